@@ -1,0 +1,74 @@
+"""What several test files share."""
+
+import contextlib
+import io
+import pathlib
+import tempfile
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from xla_ops import catalog, cli, formats
+
+ROOT = pathlib.Path(__file__).parent.parent
+
+
+def run_cli(*words):
+    """The exit status, stdout and stderr of `xla-ops`."""
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        try:
+            status = cli.main([str(word) for word in words])
+        except SystemExit as stop:
+            status = stop.code
+    return status, out.getvalue(), err.getvalue()
+
+
+def scratch(test):
+    """A folder that lasts as long as the test."""
+    return pathlib.Path(test.enterContext(tempfile.TemporaryDirectory()))
+
+
+def planted(function, at, value):
+    """`function`, except that the input with the bits of `at` gives `value`."""
+
+    def wrong(x):
+        pattern = formats.bits(np.asarray(at, x.dtype))
+        result = function(x)
+        here = lax.bitcast_convert_type(x, pattern.dtype) == pattern
+        return jnp.where(here, np.asarray(value, result.dtype), result)
+
+    return wrong
+
+
+def stepped(values, steps):
+    """Floats moved by a number of places in their format's order."""
+    values = np.asarray(values)
+    fmt = formats.FORMATS[values.dtype]
+    return fmt.unrank(fmt.rank(values) + steps)
+
+
+def cases(keep=lambda op, dtype: True):
+    """Named parameters for ops and their dtypes."""
+    return [
+        (f"_{op.name}_{dtype}", op, dtype)
+        for op in catalog.OPS.values()
+        for dtype in op.dtypes
+        if keep(op, dtype)
+    ]
+
+
+def assert_identical(got, want):
+    """The same dtype, shape and bits, all NaNs counting as one."""
+    got, want = np.asarray(got), np.asarray(want)
+    assert (got.dtype, got.shape) == (want.dtype, want.shape), (got, want)
+    same = formats.identical(formats.split(got), formats.split(want)).all(axis=0)
+    assert same.all(), (
+        f"at {np.argwhere(~same)[:5].tolist()}: {got[~same][:5]} != {want[~same][:5]}"
+    )
+
+
+def on_cpu():
+    return jax.default_backend() == "cpu"

@@ -1,0 +1,1 @@
+"""Chooses inputs, runs a function on them and judges the results."""

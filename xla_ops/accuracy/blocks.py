@@ -1,0 +1,114 @@
+"""Describes the exact results over blocks of consecutive float32 inputs, for the device to screen.
+
+A result's bit pattern, read as an integer, counts ULPs. Within a binade the exact values of a
+smooth function over one block are a cubic in the offset, on that same scale.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from xla_ops import formats
+from xla_ops.formats import FLOAT32, Array
+from xla_ops.oracle.meaning import Meaning
+
+BLOCK = 2048
+CENTRE = BLOCK // 2
+
+_FORMAT = formats.FORMATS[FLOAT32]
+_BINADE = 2**23
+_SIGN, _INF = 0x80000000, 0x7F800000
+# Four samples fix the cubic. The other three lie where its error peaks.
+_OFFSETS = np.array([0, 512, 1536, BLOCK - 1, 216, CENTRE, 1832], np.uint32)
+_POWERS = ((_OFFSETS[:, np.newaxis] - float(CENTRE)) / CENTRE) ** np.arange(4)
+_SOLVE = np.linalg.inv(_POWERS[:4])
+_MAX_MISFIT = 0.004
+# How often float32 rounds each term of the cubic on the device, its coefficient included.
+_ROUNDINGS = np.array([2.0, 4.0, 6.0, 8.0])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Blocks:
+    """Arrays with one entry per block."""
+
+    table: Array
+    """What the device needs, eight uint32 a block: a mask, the lowest masked pattern that is no
+    fault and how many follow it, the whole part of the cubic, and its four float32 coefficients."""
+    fits: Array
+    """Whether the row holds for the whole block."""
+    constant: Array
+    """Whether the right result is NaN or an infinity throughout, and so has no distance."""
+    margin: Array
+    """A screened error plus this is no less than the true one."""
+    inputs: tuple[Array, Array]
+    """The first and the last input."""
+    wants: tuple[Array, Array]
+    """Bounds on the right results, in float64."""
+
+
+@np.errstate(all="ignore")
+def fit(meaning: Meaning, starts: Array) -> Blocks:
+    """Describes the blocks that begin at the bit patterns `starts`."""
+    assert meaning.smooth is not None
+    inputs = (starts + _OFFSETS[:, np.newaxis]).view(np.float32)
+    truth = meaning.estimate([inputs.ravel()], FLOAT32)
+    want, ulp, doubt = (
+        values.reshape(inputs.shape) for values in (truth.want, truth.ulp, truth.margin)
+    )
+    size = np.abs(truth.units + truth.residue).reshape(inputs.shape)
+    first, last = formats.widen(inputs[0]), formats.widen(inputs[3])
+    smooth = meaning.smooth(np.minimum(first, last), np.maximum(first, last))
+    smooth &= np.isnan(first) == np.isnan(last)
+    doubt = doubt.max(axis=0)
+
+    whole = np.rint(size[5])
+    cubic = _SOLVE @ (size[:4] - whole)
+    misfit = np.abs(_POWERS[4:] @ cubic - (size[4:] - whole)).max(axis=0)
+    slope, bend, twist = np.abs(cubic[1:])
+    bulge = np.where(slope > 2 * bend + 3 * twist, 0, bend + twist) + 2 * misfit + doubt
+    least, most = size.min(axis=0) - bulge, size.max(axis=0) + bulge
+
+    negative, unit = np.signbit(want[0]), ulp[0]
+    one_scale = (np.signbit(want) == negative).all(axis=0) & (ulp == unit).all(axis=0)
+    lowest_binade = unit == _FORMAT.smallest
+    zero = lowest_binade & (most < 0.5)
+    # Below its binade an exact value has a smaller ULP, and so a larger error than is screened.
+    in_binade = (least > np.where(lowest_binade, 0.5, _BINADE)) & (most * unit < _FORMAT.max)
+    smooth_fit = one_scale & (misfit < _MAX_MISFIT) & (doubt < _MAX_MISFIT) & (zero | in_binade)
+
+    nan = np.isnan(want).all(axis=0)
+    constant = (nan | (np.isinf(want) & (want == want[0])).all(axis=0)) & (doubt < _MAX_MISFIT)
+
+    # Results outside a window of sizes are left to the host: another binade, zero, out of range.
+    low, high = _FORMAT.round(meaning.range).astype(np.float64)
+    floor = np.maximum(
+        np.where(lowest_binade, 1, _BINADE), np.ceil(np.where(negative, -high, low) / unit)
+    )
+    top = (
+        np.minimum(2 * _BINADE, np.minimum(np.where(negative, -low, high), _FORMAT.max) / unit) // 1
+    )
+    floor, top = np.where(zero, 0, floor), np.where(zero, 0, top)
+    first_pattern = formats.bits((floor * unit).astype(np.float32))
+
+    table = np.empty((starts.size, 8), np.uint32)
+    table[:, 0] = np.where(nan, _SIGN - 1, 0xFFFFFFFF)
+    table[:, 1] = np.where(
+        nan, _INF + 1, np.where(constant, _INF, first_pattern) | negative * np.uint32(_SIGN)
+    )
+    table[:, 2] = np.where(nan, _BINADE - 2, np.where(smooth_fit, top - floor, 0))
+    table[:, 3] = np.where(smooth_fit, whole - floor, 0).astype(np.int32).view(np.uint32)
+    per_step = cubic / float(CENTRE) ** np.arange(4)[:, np.newaxis]
+    table[:, 4:] = formats.bits(np.where(smooth_fit, per_step, 0).astype(np.float32)).T
+
+    sign = np.where(negative, -unit, unit)
+    return Blocks(
+        table=table,
+        fits=smooth & (constant | (smooth_fit & (top >= floor))),
+        constant=constant,
+        margin=2 * misfit + 4 * doubt + 2.0**-24 * (_ROUNDINGS @ np.abs(cubic)),
+        inputs=(inputs[0], inputs[3]),
+        wants=(
+            np.where(constant, want[0], np.rint(np.maximum(least, 0)) * sign),
+            np.where(constant, want[0], np.rint(most) * sign),
+        ),
+    )

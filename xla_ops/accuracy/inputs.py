@@ -1,0 +1,179 @@
+"""Which inputs to try: all of them, a seeded sample, or the caller's own."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from xla_ops import formats
+from xla_ops.accuracy.spaces import Space
+from xla_ops.catalog.record import HardInputs
+from xla_ops.errors import UsageError
+from xla_ops.formats import Array
+
+CHUNK = 1 << 16
+MAX_INPUTS = 1 << 36
+# Float64 results are judged by Arb one at a time, so their samples are smaller.
+_SAMPLE_64_BIT = 1 << 14
+
+Operands = Sequence[Array]
+
+
+class Plan(ABC):
+    exhaustive = False
+
+    @property
+    @abstractmethod
+    def count(self) -> int: ...
+
+    @abstractmethod
+    def chunks(self) -> Iterator[Operands]:
+        """Flat arrays, one per operand, of at most `CHUNK` inputs."""
+
+    @property
+    def length(self) -> int:
+        """The array length to run at. XLA's results can depend on it, so ours is always the same."""
+        return CHUNK
+
+
+@dataclass(frozen=True)
+class Everything(Plan):
+    spaces: Sequence[Space]
+    exhaustive = True
+
+    @property
+    def count(self) -> int:
+        return math.prod(space.size for space in self.spaces)
+
+    def chunks(self) -> Iterator[Operands]:
+        for start in range(0, self.count, CHUNK):
+            index = np.arange(start, min(start + CHUNK, self.count), dtype=np.uint64)
+            operands = []
+            for space in reversed(self.spaces[1:]):
+                index, place = np.divmod(index, np.uint64(space.size))
+                operands.append(space.at(place))
+            yield [self.spaces[0].at(index), *reversed(operands)]
+
+
+@dataclass(frozen=True)
+class Sample(Plan):
+    """Special values and hard inputs, which take up to half of it, and then random ones."""
+
+    spaces: Sequence[Space]
+    size: int
+    hard: HardInputs | None
+    seed: int
+
+    @property
+    def count(self) -> int:
+        return self.size
+
+    def chunks(self) -> Iterator[Operands]:
+        rng = np.random.default_rng(self.seed)
+        chosen = self._chosen(rng)
+        for start in range(0, self.size, CHUNK):
+            count = min(CHUNK, self.size - start)
+            heads = [operand[start : start + count] for operand in chosen]
+            yield [
+                np.concatenate([head, space.draw(count - head.size, rng)])
+                for head, space in zip(heads, self.spaces, strict=True)
+            ]
+
+    def _chosen(self, rng: np.random.Generator) -> Operands:
+        specials = [space.specials() for space in self.spaces]
+        groups = [[grid.ravel() for grid in np.meshgrid(*specials, indexing="ij")]]
+        if len(self.spaces) > 1:
+            for index, special in enumerate(specials):
+                mixed = [space.draw(8 * special.size, rng) for space in self.spaces]
+                mixed[index] = np.tile(special, 8)
+                groups.append(mixed)
+        if self.hard:
+            groups += self._hard_with_neighbours(self.hard, rng)
+        chosen = _within(
+            self.spaces, [np.concatenate(column) for column in zip(*groups, strict=True)]
+        )
+        room = (self.size + 1) // 2
+        if chosen[0].size <= room:
+            return chosen
+        kept = np.sort(rng.choice(chosen[0].size, room, replace=False))
+        return [operand[kept] for operand in chosen]
+
+    @np.errstate(all="ignore")
+    def _hard_with_neighbours(
+        self, hard: HardInputs, rng: np.random.Generator
+    ) -> list[list[Array]]:
+        dtype = self.spaces[0].dtype
+        fmt = formats.format_of(dtype)
+        centres = [formats.rounded(values, dtype) for values in hard(fmt, rng)]
+        groups = [centres]
+        if dtype.kind != "c":
+            for index, centre in enumerate(centres):
+                for step in (-1, 1) if len(centres) > 1 else (-2, -1, 1, 2):
+                    groups.append(
+                        [
+                            *centres[:index],
+                            fmt.unrank(fmt.rank(centre) + step),
+                            *centres[index + 1 :],
+                        ]
+                    )
+        return groups
+
+
+@dataclass(frozen=True)
+class Given(Plan):
+    operands: Operands
+    repeat_to: int | None = None
+
+    @property
+    def count(self) -> int:
+        return self.operands[0].size
+
+    @property
+    def length(self) -> int:
+        return self.repeat_to or min(self.count, CHUNK)
+
+    def chunks(self) -> Iterator[Operands]:
+        for start in range(0, self.count, self.length):
+            yield [operand[start : start + self.length] for operand in self.operands]
+
+
+def _within(spaces: Sequence[Space], operands: Operands) -> Operands:
+    inside = np.all(
+        [s.contains(operand) for s, operand in zip(spaces, operands, strict=True)], axis=0
+    )
+    return [operand[inside] for operand in operands]
+
+
+def choose(inputs: Any, spaces: Sequence[Space], hard: HardInputs | None, seed: int) -> Plan:
+    """The plan for `measure`'s `inputs` argument, with given arrays already flat."""
+    if isinstance(inputs, Given):
+        given = Given(_within(spaces, inputs.operands), inputs.repeat_to)
+        if not given.count:
+            where = " inside the domain" if inputs.count else ""
+            raise UsageError(f"there is nothing to judge: the given arrays hold no input{where}")
+        return given
+    everything = Everything(spaces)
+    if inputs == "auto":
+        wide = any(formats.is_inexact(s.dtype) and formats.needs_x64(s.dtype) for s in spaces)
+        size = _SAMPLE_64_BIT * len(spaces) if wide else CHUNK
+        return everything if everything.count <= CHUNK else Sample(spaces, size, hard, seed)
+    if inputs != "all" and (
+        isinstance(inputs, bool) or not isinstance(inputs, int | np.integer) or inputs < 1
+    ):
+        raise UsageError(
+            f"inputs must be 'auto', 'all', a positive number or a tuple of arrays; got {inputs!r}"
+        )
+    plan = (
+        everything
+        if inputs == "all" or inputs >= everything.count
+        else Sample(spaces, int(inputs), hard, seed)
+    )
+    if plan.count > MAX_INPUTS:
+        raise UsageError(
+            f"that is {plan.count:,} inputs, and the limit is 2^36 ({MAX_INPUTS:,}). Narrow the "
+            "domain, use a smaller dtype, or take a sample with inputs 'auto' or a number"
+        )
+    return plan

@@ -1,0 +1,161 @@
+"""Holds results against exact values: a distance in ULPs, or a kind of fault."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from xla_ops import formats
+from xla_ops.formats import Array, DType, FloatFormat
+from xla_ops.oracle.meaning import Meaning
+from xla_ops.oracle.truth import Truth
+from xla_ops.records import FaultKind
+
+NO_DISTANCE = -1.0
+# Float64's own rounding of an estimated error, relative to that error.
+_ROUNDING = 2.0**-24
+_OVER_HALF = np.nextafter(0.5, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Judgement:
+    """Arrays with one entry per input."""
+
+    want: Array
+    """The correctly rounded result; for a float dtype, in float64 with a row per part."""
+    error: Array
+    """In ULPs, or `NO_DISTANCE`."""
+    ceiling: Array
+    """The true error is no larger than this."""
+    faults: dict[FaultKind, Array]
+    undecided: Array
+
+
+@np.errstate(all="ignore")
+def judge(
+    meaning: Meaning, operands: Sequence[Array], got: Array, *, exact: bool = False
+) -> Judgement:
+    """Judges flat arrays by the fast form where it can tell, or by the exact form alone."""
+    if not formats.is_inexact(got.dtype):
+        return _judge_discrete(meaning, operands, got, exact)
+    fmt, parts = formats.format_of(got.dtype), formats.split(got)
+    truth = (meaning.settle if exact else meaning.estimate)(operands, got.dtype)
+    right = formats.identical(parts, truth.want)
+    if not exact:
+        doubt = truth.rounding_in_doubt() | (truth.binade_in_doubt(fmt) & ~right.all(axis=0))
+        if doubt.any():
+            truth.put(doubt, meaning.settle([operand[doubt] for operand in operands], got.dtype))
+            right = formats.identical(parts, truth.want)
+    if truth.either_sign.any():
+        right |= truth.either_sign & (np.abs(parts) == np.abs(truth.want))
+
+    undecided = np.asarray(np.isinf(truth.margin).any(axis=0))
+    wrong = ~right & ~undecided
+    faults = _faults(meaning, operands, got.dtype, parts, truth, wrong)
+    measurable = (wrong | np.isfinite(parts)) & ~undecided
+    for kind, mask in faults.items():
+        if kind != "range":
+            measurable &= ~mask
+
+    error = _distance(parts, truth, fmt)
+    if len(parts) == 1:
+        # So that a bound of 0.5 means correctly rounded, ties included.
+        np.maximum(error, _OVER_HALF, out=error, where=wrong)
+    ceiling = error if exact else error * (1 + _ROUNDING) + 2 * truth.margin
+    ceiling = np.where(right, np.minimum(ceiling, 0.5), ceiling)
+    return Judgement(
+        want=truth.want,
+        error=np.where(measurable, error, NO_DISTANCE).max(axis=0),
+        ceiling=np.where(measurable, ceiling, NO_DISTANCE).max(axis=0),
+        faults={kind: np.asarray(mask.any(axis=0)) for kind, mask in faults.items() if mask.any()},
+        undecided=undecided,
+    )
+
+
+def _judge_discrete(
+    meaning: Meaning, operands: Sequence[Array], got: Array, exact: bool
+) -> Judgement:
+    want = (meaning.rounded_exactly if exact else meaning.rounded)(operands, got.dtype)
+    wrong = got != want
+    flushed = _right_if_flushed(meaning, operands, got.dtype, got[np.newaxis], wrong[np.newaxis])[0]
+    faults: dict[FaultKind, Array] = {"flushed": flushed, "wrong": wrong & ~flushed}
+    no_distance = np.full(got.shape, NO_DISTANCE)
+    return Judgement(
+        want=want,
+        error=no_distance,
+        ceiling=no_distance,
+        faults={kind: mask for kind, mask in faults.items() if mask.any()},
+        undecided=np.zeros(got.shape, bool),
+    )
+
+
+def _faults(
+    meaning: Meaning,
+    operands: Sequence[Array],
+    dtype: DType,
+    got: Array,
+    truth: Truth,
+    wrong: Array,
+) -> dict[FaultKind, Array]:
+    """The parts with each kind of fault. The first kind that matches is the one that applies."""
+    if not wrong.any():
+        return {}
+    fmt, want = formats.format_of(dtype), truth.want
+    size = np.abs(truth.units)
+    normal = 2.0 ** (fmt.precision - 1)
+    below_normal = (truth.ulp == fmt.smallest) & (
+        (size < normal) | ((size == normal) & (truth.residue * truth.units < 0))
+    )
+    underflows = below_normal & ((size != 0) | (truth.residue != 0))
+    near_overflow = (
+        (size * truth.ulp >= 2.0**fmt.emax)
+        & np.isfinite(size)
+        & (np.signbit(got) == np.signbit(want))
+    )
+    low, high = fmt.round(meaning.range).astype(np.float64)
+    matches: dict[FaultKind, Array] = {
+        "flushed": ((got == 0) & underflows)
+        | _right_if_flushed(meaning, operands, dtype, got, wrong),
+        "nan": np.isnan(got) | np.isnan(want),
+        "inf": (np.isinf(got) | np.isinf(want)) & ~near_overflow,
+        "zero_sign": (got == 0) & (want == 0),
+        "range": (got < low) | (got > high),
+    }
+    unexplained = wrong.copy()
+    for mask in matches.values():
+        mask &= unexplained
+        unexplained &= ~mask
+    return matches
+
+
+def _right_if_flushed(
+    meaning: Meaning, operands: Sequence[Array], dtype: DType, got: Array, wrong: Array
+) -> Array:
+    explained = np.zeros(got.shape, bool)
+    suspects = np.flatnonzero(wrong.any(axis=0))
+    for among, results in meaning.flushed([operand[suspects] for operand in operands], dtype):
+        columns = suspects[among]
+        explained[:, columns] |= formats.identical(got[:, columns], formats.split(results))
+    return explained & wrong
+
+
+def _distance(got: Array, truth: Truth, fmt: FloatFormat) -> Array:
+    """|got - exact| in ULPs of the larger exact part, rounded up."""
+    ulp, units, residue = truth.ulp, truth.units, truth.residue
+    overflowed = np.isinf(truth.want)
+    if overflowed.any():
+        units = np.where(overflowed, np.copysign(2.0**fmt.precision, units), units)
+        residue = np.where(overflowed, 0.0, residue)
+    if len(got) == 2:
+        ulp = ulp.max(axis=0)
+        units, residue = units * (truth.ulp / ulp), residue * (truth.ulp / ulp)
+    scaled = got / ulp
+    if (infinite := np.isinf(got)).any():
+        scaled = np.where(infinite, np.copysign(2.0**fmt.precision, got), scaled)
+    steps = scaled - units
+    error = np.abs(steps - residue)
+    # 3 + 1e-30 must not pass for 3.
+    absorbed = (error == np.abs(steps)) & (np.sign(steps) * residue < 0)
+    np.nextafter(error, np.inf, out=error, where=absorbed)
+    return np.asarray(np.minimum(error, sys.float_info.max))

@@ -1,0 +1,86 @@
+"""The function under test, compiled alone for one device."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+
+from xla_ops import formats
+from xla_ops.errors import UsageError, UsageTypeError
+from xla_ops.formats import Array, DType
+
+
+def find_device(spec: Any) -> Any:
+    """A device, the first of a platform, or JAX's default. An absent platform is an error."""
+    if spec is None:
+        spec = jax.config.values["jax_default_device"]
+    if isinstance(spec, jax.Device):
+        return spec
+    if not isinstance(spec, str | None):
+        raise UsageTypeError(f"device must be a JAX device or a platform name, got {spec!r}")
+    try:
+        return jax.local_devices(backend=spec and spec.strip().lower())[0]
+    except (RuntimeError, AssertionError) as error:
+        # JAX asserts when JAX_PLATFORMS names only platforms that it skips.
+        platform = spec or jax.config.values["jax_platforms"]
+        raise UsageError(f"platform {platform!r} is not available. {error}".strip()) from None
+
+
+def x64_for(*dtypes: DType) -> AbstractContextManager[Any]:
+    """A scope in which JAX keeps these dtypes as they are."""
+    return jax.enable_x64(True) if any(map(formats.needs_x64, dtypes)) else nullcontext()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subject:
+    """Use it inside `scope`."""
+
+    function: Callable[..., Any]
+    name: str
+    dtypes: Sequence[DType]
+    result_dtype: DType
+    device: Any
+
+    def scope(self) -> AbstractContextManager[Any]:
+        return x64_for(*self.dtypes, self.result_dtype)
+
+    def call(self, *operands: jax.Array) -> jax.Array:
+        """Calls the function, and checks that it keeps its side of the bargain."""
+        shape = operands[0].shape
+        signature = ", ".join(f"{operand.dtype}{list(operand.shape)}" for operand in operands)
+        try:
+            result = self.function(*operands)
+        except Exception as error:
+            raise UsageError(
+                f"{self.name}({signature}) raised {type(error).__name__}: {error}"
+            ) from error
+        if not isinstance(result, jax.Array | np.ndarray):
+            raise UsageTypeError(
+                f"{self.name} must return one array, but returned a {type(result).__name__}"
+            )
+        if result.shape != shape:
+            raise UsageError(
+                f"{self.name} must be elementwise, but for {signature} it returned shape {result.shape}"
+            )
+        if result.dtype != self.result_dtype:
+            raise UsageTypeError(
+                f"{self.name} returned dtype {result.dtype} for {signature}, but its reference gives {self.result_dtype}"
+            )
+        return jax.numpy.asarray(result)
+
+    @cached_property
+    def _compiled(self) -> Callable[..., jax.Array]:
+        # A new function object each time, so that a changed closure is never served from a cache.
+        return jax.jit(lambda *operands: self.call(*operands))
+
+    def run(self, operands: Sequence[Array], length: int) -> Array:
+        """The results for flat operands, which are repeated to fill arrays of `length`."""
+        filled = [
+            operand if operand.size == length else np.resize(operand, length)
+            for operand in operands
+        ]
+        return np.asarray(self._compiled(*jax.device_put(filled, self.device)))[: operands[0].size]

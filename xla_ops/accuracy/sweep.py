@@ -1,0 +1,151 @@
+"""Every float32 input of a unary function: the device screens, and the host confirms.
+
+Worker threads sift batches and hand on only the results that could matter. The caller's thread
+takes those into the ledger in order, so the outcome does not depend on timing.
+"""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from xla_ops import formats
+from xla_ops.accuracy import blocks, screen
+from xla_ops.accuracy.blocks import BLOCK
+from xla_ops.accuracy.ledger import Ledger
+from xla_ops.accuracy.regions import quantities
+from xla_ops.accuracy.screen import ROWS, Chunk, Lane
+from xla_ops.accuracy.spaces import Space
+from xla_ops.accuracy.subject import Subject
+from xla_ops.formats import Array
+
+_CHUNKS_PER_BATCH = 8
+# More threads than this only wait for Python's lock.
+_MAX_THREADS = 4
+_OFFSETS = np.arange(screen.LENGTH, dtype=np.uint32)
+
+
+@dataclass
+class _Sifted:
+    """What is left of a batch for the host."""
+
+    unclear: list[tuple[Array, Array]] = field(default_factory=list)
+    """Inputs and results that must be judged."""
+    suspects: list[tuple[float, float, int, int, Array]] = field(default_factory=list)
+    """Blocks that may hold a zone's worst error: screened error, ceiling, zone, start, results."""
+
+
+def sweep(subject: Subject, space: Space, ledger: Ledger, advance: Callable[[int], None]) -> None:
+    """Takes every input of a float32 `space` into `ledger`, whose meaning is native or smooth."""
+    sift = _sift_by_bits if ledger.meaning.native else _sift_by_screen
+    compiled = screen.compile_alone(subject)
+    local = threading.local()
+
+    def work(batch: Sequence[Chunk]) -> _Sifted:
+        with subject.scope():
+            if not hasattr(local, "lane"):
+                local.lane = Lane(subject, compiled)
+            return sift(local.lane, batch, ledger)
+
+    for batch, sifted in _in_order(work, screen.chunks_of(space)):
+        count = sum(chunk.last - chunk.first + 1 for chunk in batch)
+        judged = _confirm(ledger, sifted)
+        ledger.count += count - judged
+        advance(count)
+
+
+def _in_order(
+    work: Callable[[Sequence[Chunk]], _Sifted], chunks: Sequence[Chunk]
+) -> Iterator[tuple[Sequence[Chunk], _Sifted]]:
+    """Maps `work` over batches, running only a few ahead so that memory stays flat."""
+    threads = min(os.cpu_count() or 1, _MAX_THREADS)
+    running: deque[tuple[Sequence[Chunk], Future[_Sifted]]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for start in range(0, len(chunks), _CHUNKS_PER_BATCH):
+            batch = chunks[start : start + _CHUNKS_PER_BATCH]
+            running.append((batch, pool.submit(work, batch)))
+            if len(running) > threads:
+                batch, future = running.popleft()
+                yield batch, future.result()
+        yield from ((batch, future.result()) for batch, future in running)
+
+
+def _sift_by_screen(lane: Lane, batch: Sequence[Chunk], ledger: Ledger) -> _Sifted:
+    starts = np.concatenate([chunk.start + _OFFSETS[::BLOCK] for chunk in batch])
+    fitted = blocks.fit(ledger.meaning, starts)
+    first, last = (
+        quantities([x], want) for x, want in zip(fitted.inputs, fitted.wants, strict=True)
+    )
+    low, high = np.repeat([(chunk.first, chunk.last) for chunk in batch], ROWS, axis=0).T
+    fits = fitted.fits & (starts >= low) & (starts + (BLOCK - 1) <= high)
+    for region in ledger.regions:
+        fits &= ~region.may_cut(first, last)
+    zones = ledger.zone_keys(first)
+    # The ledger may lag behind, which only keeps more than is needed.
+    worst, harmless = np.empty((2, starts.size))
+    for zone in np.unique(zones).tolist():
+        worst[zones == zone], harmless[zones == zone] = ledger.worst(zone), ledger.harmless(zone)
+
+    sifted = _Sifted()
+    for index, chunk in enumerate(batch):
+        rows = slice(index * ROWS, (index + 1) * ROWS)
+        results = lane.run(chunk)
+        screened = np.asarray(screen.screen(results, fitted.table[rows]))
+        clear = fits[rows] & np.isfinite(screened)
+        error = np.where(clear & ~fitted.constant[rows], screened, -np.inf)
+        ceiling = error * (1 + 2.0**-22) + fitted.margin[rows]
+        suspect, top = ceiling > harmless[rows], error.argmax()
+        suspect[top] |= error[top] > worst[rows][top]
+        if clear.all() and not suspect.any():
+            continue
+        got = np.asarray(results).reshape(ROWS, BLOCK)
+        patterns = (chunk.start + _OFFSETS.reshape(ROWS, BLOCK)[~clear]).ravel()
+        inside = (patterns >= chunk.first) & (patterns <= chunk.last)
+        sifted.unclear.append((patterns[inside].view(np.float32), got[~clear].ravel()[inside]))
+        sifted.suspects += [
+            (error[row], ceiling[row], zones[rows][row], starts[rows][row], got[row].copy())
+            for row in np.flatnonzero(suspect)
+        ]
+        del got  # A view would keep the buffer from being donated.
+    return sifted
+
+
+@np.errstate(all="ignore")
+def _sift_by_bits(lane: Lane, batch: Sequence[Chunk], ledger: Ledger) -> _Sifted:
+    """For floor, sqrt and the like nearly every block ties for worst, but NumPy has the bits."""
+    native = ledger.meaning.native
+    assert native is not None
+    sifted = _Sifted()
+    for chunk in batch:
+        got = np.asarray(lane.run(chunk))[chunk.first - chunk.start : chunk.last + 1 - chunk.start]
+        inputs = (_OFFSETS[: got.size] + np.uint32(chunk.first)).view(np.float32)
+        if not ledger.ignores_right_results(got.dtype):
+            sifted.unclear.append((inputs, got.copy()))
+        elif not np.array_equal(formats.bits(got), formats.bits(want := native(inputs))):
+            differs = ~formats.identical(got, want)
+            sifted.unclear.append((inputs[differs], got[differs]))
+        del got
+    return sifted
+
+
+def _confirm(ledger: Ledger, sifted: _Sifted) -> int:
+    """Judges on the host what still matters, and returns how many inputs that was."""
+    before = ledger.count + ledger.undecided
+    for inputs, got in sifted.unclear:
+        ledger.add([inputs], got)
+    suspects = sorted(sifted.suspects, key=lambda suspect: -suspect[0])
+    size = 1
+    while suspects := [
+        (error, ceiling, zone, start, got)
+        for error, ceiling, zone, start, got in suspects
+        if error > ledger.worst(zone) + 1e-4 or ceiling > ledger.harmless(zone)
+    ]:
+        *_, starts, results = zip(*suspects[:size], strict=True)
+        patterns = np.add.outer(starts, _OFFSETS[:BLOCK]).ravel()
+        ledger.add([patterns.view(np.float32)], np.concatenate(results))
+        suspects, size = suspects[size:], size * 4
+    return ledger.count + ledger.undecided - before

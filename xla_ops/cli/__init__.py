@@ -1,0 +1,48 @@
+"""The `xla-ops` command."""
+
+import argparse
+import os
+import re
+import sys
+from collections.abc import Sequence
+from importlib import metadata
+
+from xla_ops.cli import check, measure
+from xla_ops.errors import UsageError
+from xla_ops.reporting.text import printable
+
+_COMMANDS = {"check": check, "measure": measure}
+_NEGATIVE_NUMBER = re.compile(r"-(\d|\.\d|inf|nan)", re.IGNORECASE)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="xla-ops",
+        description="What does an op, or your own function, really compute on this device?",
+        epilog="Exit status: 0 all is well, 1 a check failed, 2 the call or a file is wrong.",
+    )
+    parser.add_argument("--version", action="version", version=metadata.version("xla_ops"))
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in _COMMANDS.items():
+        module.add_arguments(
+            commands.add_parser(
+                name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
+            )
+        )
+    # argparse takes -1e-5 and -inf for flags, unless they start with a space.
+    words = [
+        f" {word}" if _NEGATIVE_NUMBER.match(word) else word
+        for word in (sys.argv[1:] if argv is None else argv)
+    ]
+    args = parser.parse_args(words)
+    try:
+        return int(_COMMANDS[args.command].run(args))
+    except UsageError as error:
+        print(f"xla-ops: {printable(str(error))}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # Python flushes stdout once more on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141

@@ -1,0 +1,37 @@
+"""Finds the function that a command line names."""
+
+import importlib
+import runpy
+import sys
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from xla_ops.errors import UsageError, unknown
+
+
+def load_function(spec: str) -> Any:
+    """The function for `module:name` or `file.py:name`. An op's name is left as it is."""
+    source, colon, name = spec.rpartition(":")
+    if not colon:
+        if spec.endswith(".py"):
+            raise UsageError(f"name the function too: {spec}:FUNCTION")
+        return spec
+    is_file = source.endswith(".py")
+    # As Python itself would for `python file.py` and `python -m module`.
+    sys.path.insert(0, str(Path(source).resolve().parent if is_file else Path.cwd()))
+    try:
+        names = (
+            runpy.run_path(source, run_name=Path(source).stem)
+            if is_file
+            else vars(importlib.import_module(source))
+        )
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"cannot load {source}: {type(error).__name__}: {error}") from error
+    first, *rest = name.split(".")
+    try:
+        return reduce(getattr, rest, names[first])
+    except (KeyError, AttributeError):
+        raise unknown(
+            f"function in {source},", name, (key for key in names if callable(names[key]))
+        ) from None

@@ -1,0 +1,123 @@
+"""Measure the error of an op, or of your own function."""
+
+import argparse
+import sys
+from typing import Any
+
+import numpy as np
+
+from xla_ops import formats, notation, records
+from xla_ops.accuracy.api import prepare
+from xla_ops.accuracy.inputs import CHUNK, Given
+from xla_ops.cli.functions import load_function
+from xla_ops.conformance.budget import plain_budget
+from xla_ops.errors import UsageError
+from xla_ops.formats import DType
+from xla_ops.reporting import text
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("function", metavar="OP|module:function|file.py:function")
+    add(
+        "--dtype",
+        action="append",
+        metavar="D",
+        help="of the operands; repeat it for one each (default: float32)",
+    )
+    add("--like", metavar="L", help="the op that gives the right answer")
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument(
+        "--inputs", default="auto", metavar="auto|all|N", help="which inputs to try (default: auto)"
+    )
+    which.add_argument(
+        "--at", nargs="+", metavar="X", help="try one input, in decimal or hex: a value per operand"
+    )
+    add(
+        "--domain",
+        nargs=2,
+        action="append",
+        metavar=("LOW", "HIGH"),
+        help="inclusive; repeat it for one per operand",
+    )
+    add(
+        "--context",
+        default="jit",
+        type=str.lower,
+        metavar="C",
+        help="how the function is compiled (default: jit)",
+    )
+    add("--seed", type=int, default=0, help="of the sample (default: 0)")
+    add(
+        "--platform",
+        metavar="P",
+        help="cpu, gpu, tpu or another JAX backend (default: JAX's default)",
+    )
+    add(
+        "--max-ulp",
+        type=float,
+        metavar="N",
+        help="exit 1 on a larger error, or on a fault that is not allowed",
+    )
+    add(
+        "--allow",
+        action="append",
+        metavar="KIND",
+        help="a kind of fault that --max-ulp lets pass, or none (default: flushed)",
+    )
+    add("--json", action="store_true", help="print the measurement as JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.allow and args.max_ulp is None:
+        raise UsageError("--allow goes with --max-ulp")
+    allow = [kind for kind in args.allow or ["flushed"] if kind.lower() != "none"]
+    budget = None if args.max_ulp is None else plain_budget(args.max_ulp, allow)
+    dtypes = [formats.dtype_named(name) for name in args.dtype or ["float32"]]
+    survey = prepare(
+        load_function(args.function),
+        like=args.like and load_function(args.like),
+        dtype=_one_or_all(dtypes),
+        inputs=_one_input(args.at, dtypes) if args.at else _inputs(args.inputs),
+        domain=args.domain and _one_or_all([tuple(map(_number, pair)) for pair in args.domain]),
+        context=args.context,
+        seed=args.seed,
+        device=args.platform,
+    )
+    measurement, findings = budget.hold(survey) if budget else (survey.run(), [])
+    problems = text.problems(measurement, findings) if budget else ""
+    print(
+        records.to_json(measurement).decode().rstrip()
+        if args.json
+        else text.printable(str(measurement))
+    )
+    if problems:
+        print(f"\nFAILED\n{problems}", file=sys.stderr if args.json else sys.stdout)
+    return 1 if problems else 0
+
+
+def _one_or_all(values: list[Any]) -> Any:
+    return values[0] if len(values) == 1 else values
+
+
+def _inputs(word: str) -> str | int:
+    word = word.strip().lower()
+    return int(word) if word.isdecimal() else word
+
+
+def _number(word: str) -> int | float:
+    try:
+        return int(word)
+    except ValueError:
+        return float(notation.parse(word, formats.FLOAT64))
+
+
+def _one_input(words: list[str], dtypes: list[DType]) -> Given:
+    each = dtypes * len(words) if len(dtypes) == 1 else dtypes
+    if len(each) != len(words):
+        raise UsageError(f"--at has {len(words)} value(s), but there are {len(each)} dtypes")
+    # It fills an array as long as a check's, so that the same machine code computes it.
+    return Given(
+        [np.array([notation.parse(*pair)]) for pair in zip(words, each, strict=True)],
+        repeat_to=CHUNK,
+    )

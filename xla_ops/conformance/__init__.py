@@ -1,0 +1,1 @@
+"""Holds measurements against a config: cases, budgets and verdicts."""

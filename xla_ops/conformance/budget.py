@@ -1,0 +1,93 @@
+"""What a function is allowed, and where a measurement falls short of it."""
+
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+from xla_ops import notation
+from xla_ops.accuracy.ledger import Ledger, Tally
+from xla_ops.accuracy.regions import Region
+from xla_ops.accuracy.survey import Survey
+from xla_ops.errors import UsageError, unknown
+from xla_ops.records import FaultKind, Finding, Measurement, Witness
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exemption:
+    """What a known deviation allows inside its region."""
+
+    region: Region
+    max_ulp: float
+    faults: frozenset[str]
+    cause: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    max_ulp: float
+    faults: frozenset[str] = frozenset()
+    exemptions: Sequence[Exemption] = ()
+
+    def hold(self, survey: Survey) -> tuple[Measurement, list[Finding]]:
+        """Runs a survey, and finds all that exceeds the budget, the exemptions aside."""
+        ledger = Ledger(
+            survey.meaning,
+            [exemption.region for exemption in self.exemptions],
+            {
+                self.max_ulp,
+                *(exemption.max_ulp for exemption in self.exemptions if exemption.max_ulp),
+            },
+        )
+        measurement = survey.run(ledger)
+        findings: dict[tuple[str, str | None], Finding] = {}
+        for zone, tally in sorted(ledger.zones.items(), key=lambda item: -item[1].max_ulp):
+            applying = [exemption for i, exemption in enumerate(self.exemptions) if zone >> i & 1]
+            for finding in self._findings(tally, applying):
+                findings.setdefault((finding.kind, finding.cause), finding)
+        return measurement, list(findings.values())
+
+    def _findings(self, tally: Tally, exemptions: Sequence[Exemption]) -> Iterator[Finding]:
+        if tally.worst and tally.max_ulp > self.max_ulp:
+            enough = [exemption for exemption in exemptions if exemption.max_ulp >= tally.max_ulp]
+            if enough:
+                cause = min(enough, key=lambda exemption: exemption.max_ulp).cause
+                yield Finding(kind="ulp", witness=tally.worst, limit=self.max_ulp, cause=cause)
+            else:
+                limit = max([self.max_ulp, *(exemption.max_ulp for exemption in exemptions)])
+                yield Finding(kind="ulp", witness=tally.worst, limit=limit)
+        for kind, fault in tally.faults.items():
+            if kind not in self.faults:
+                causes = (exemption.cause for exemption in exemptions if kind in exemption.faults)
+                yield Finding(kind=kind, witness=fault.witness, cause=next(causes, None))
+
+
+def plain_budget(max_ulp: float, allow: Iterable[str] | str) -> Budget:
+    """A budget from a caller's arguments."""
+    return Budget(
+        max_ulp=checked_bound(max_ulp),
+        faults=fault_kinds([allow] if isinstance(allow, str) else allow),
+    )
+
+
+def checked_bound(max_ulp: float) -> float:
+    if isinstance(max_ulp, str | bool | None) or not max_ulp >= 0:
+        raise UsageError(f"a bound must be a number of ULPs from 0 up, got {max_ulp!r}")
+    return float(max_ulp)
+
+
+def fault_kinds(names: Iterable[str]) -> frozenset[str]:
+    kinds = frozenset(name.strip().lower() for name in names)
+    for kind in kinds.difference(get_args(FaultKind)):
+        raise unknown("fault kind", kind, get_args(FaultKind))
+    return kinds
+
+
+def reproducer(survey: Survey, witness: Witness, budget: Budget, limit: float | None) -> str:
+    """The command that runs an op on the witness alone, and exits 1 if it is still wrong."""
+    words = ["xla-ops", "measure", survey.subject.name, "--dtype", survey.subject.dtypes[0].name]
+    words += ["--at", *map(notation.hexadecimal, witness.inputs)]
+    words += ["--max-ulp", repr(limit or budget.max_ulp).removesuffix(".0")]
+    if "flushed" not in budget.faults:
+        words += ["--allow", "none"]
+    return shlex.join([*words, "--platform", survey.subject.device.platform])

@@ -1,0 +1,20 @@
+"""Errors that mean the call or a file is wrong, as opposed to a result."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UsageError(ValueError):
+    """A mistake in an argument or a file. The command line prints it and exits 2."""
+
+
+class UsageTypeError(UsageError, TypeError):
+    """A mistake in the type or dtype of an argument."""
+
+
+def unknown(what: str, name: object, known: Iterable[str]) -> UsageError:
+    """The error for a name that is not among `known`, with the nearest ones."""
+    names = list(known)
+    near = difflib.get_close_matches(str(name).lower(), names, n=3)
+    hint = f"did you mean {' or '.join(near)}?" if near else f"choose from {', '.join(names)}"
+    return UsageError(f"unknown {what} {name!r}; {hint}")

@@ -1,0 +1,163 @@
+"""Evaluates a function in Arb, raising the precision until its rounding is decided."""
+
+import math
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+from flint import arb, ctx
+
+from xla_ops.formats import Array, FloatFormat
+from xla_ops.oracle import reals
+from xla_ops.oracle.reals import Real, Undecided
+from xla_ops.oracle.truth import Truth
+
+# The last is enough for hypot(1e308, 1e-323), whose second operand first shows after 4,200 bits.
+PRECISIONS = (128, 640, 2400, 5120)
+_GUARD_BITS = 40
+# Stands for a distance, in ULPs, that is known not to be zero but is too small to matter.
+_HAIR = 2.0**-200
+_lock = threading.RLock()
+
+
+class _Rounded(NamedTuple):
+    units: float
+    residue: float
+    ulp: float
+    margin: float = 0.0
+    either_sign: bool = False
+
+
+_UNDECIDED = _Rounded(math.nan, 0.0, 1.0, margin=math.inf)
+
+
+@contextmanager
+def precision(bits: int) -> Iterator[None]:
+    # Arb's working precision belongs to the process, not to a thread.
+    with _lock, ctx.workprec(bits):
+        yield
+
+
+def _lift(value: complex) -> Real | tuple[Real, Real]:
+    if isinstance(value, complex):
+        return reals.lift(value.real), reals.lift(value.imag)
+    return reals.lift(float(value))
+
+
+def evaluate(
+    function: Callable[..., Any], operands: Sequence[Array], decide: Callable[[Any, bool], Any]
+) -> list[Any]:
+    """`decide(function(*input), is_last_try)` for each input; None where it stays undecided."""
+    inputs = list(zip(*(operand.tolist() for operand in operands), strict=True))
+    results: list[Any] = [None] * len(inputs)
+    pending: Sequence[int] = range(len(inputs))
+    for bits in PRECISIONS:
+        retry = []
+        with precision(bits):
+            for index in pending:
+                try:
+                    value = function(*map(_lift, inputs[index]))
+                    results[index] = decide(value, bits == PRECISIONS[-1])
+                except Undecided:
+                    retry.append(index)
+        pending = retry
+    return results
+
+
+def settle(
+    function: Callable[..., Any],
+    operands: Sequence[Array],
+    fmt: FloatFormat,
+    *,
+    parts: int,
+    bounds: tuple[float, float],
+) -> Truth:
+    """The exact values of a function whose results lie within `bounds`."""
+
+    def decide(value: Any, last: bool) -> list[_Rounded]:
+        return [_round(part, fmt, bounds, last) for part in (value if parts == 2 else (value,))]
+
+    rows = [row or [_UNDECIDED] * parts for row in evaluate(function, operands, decide)]
+    table = np.array(rows, np.float64).reshape(-1, parts, len(_Rounded._fields))
+    units, residue, ulp, margin, either_sign = np.ascontiguousarray(table.T)
+    with np.errstate(all="ignore"):
+        want = fmt.overflow(units * ulp)
+    return Truth(
+        want=want,
+        ulp=ulp,
+        units=units,
+        residue=residue,
+        margin=margin,
+        either_sign=either_sign != 0,
+    )
+
+
+def _round(value: Real, fmt: FloatFormat, bounds: tuple[float, float], last: bool) -> _Rounded:
+    if isinstance(value, float):
+        return _Rounded(value, 0.0, fmt.smallest, either_sign=isinstance(value, reals.EitherSign))
+    accuracy = value.rel_accuracy_bits()
+    if accuracy < fmt.precision + _GUARD_BITS or value.is_zero():
+        return _round_out_of_range(value, fmt, bounds, last)
+
+    mantissa, exponent = map(int, value.mid().man_exp())
+    sign, mantissa = (1.0, mantissa) if mantissa > 0 else (-1.0, -mantissa)
+    top = mantissa.bit_length() + exponent - 1
+    if not fmt.emin - fmt.precision - 100 < top <= fmt.emax + 2:
+        return _round_out_of_range(value, fmt, bounds, last)
+
+    # Find the nearest value or tie, `halves` half-ULPs from zero, and the `excess` over it.
+    quantum = min(max(top, fmt.emin), fmt.emax) - fmt.precision + 1
+    shift = quantum - 1 - exponent
+    if shift < 1:
+        mantissa, shift = mantissa << (1 - shift), 1
+    halves = (mantissa + (1 << (shift - 1))) >> shift
+    excess = mantissa - (halves << shift)
+    offset = math.ldexp(excess / (1 << shift), -1)
+    if not value.is_exact() and abs(excess) <= mantissa >> max(accuracy - 2, 0):
+        offset = sign * _side(value, arb((int(sign) * halves, quantum - 1)), bounds, last)
+    elif excess and not offset:
+        offset = _HAIR if excess > 0 else -_HAIR
+
+    if offset < 0 and halves == 1 << fmt.precision and top > fmt.emin:
+        halves, quantum = 2 * halves, quantum - 1
+    elif offset >= 0 and halves == 2 << fmt.precision and top < fmt.emax:
+        halves, quantum = halves // 2, quantum + 1
+    if (halves, offset) >= (4 << fmt.precision, 0):
+        return _Rounded(sign * math.inf, 0.0, 2.0**quantum)
+    units = halves // 2
+    if halves % 2 and (offset > 0 or (offset == 0 and units % 2)):
+        units += 1
+    return _Rounded(sign * units, sign * ((halves - 2 * units) / 2 + offset), 2.0**quantum)
+
+
+def _side(value: arb, point: arb, bounds: tuple[float, float], last: bool) -> float:
+    """On which side of a point inside the ball the exact value lies."""
+    # No precision separates tanh(1e30) from 1, but tanh's range does.
+    if point == bounds[0]:
+        return _HAIR
+    if point == bounds[1]:
+        return -_HAIR
+    # Nor does any separate log10(1000) from 3, since they are equal.
+    if last and value.rel_accuracy_bits() > PRECISIONS[1]:
+        return 0.0
+    raise Undecided
+
+
+def _round_out_of_range(
+    value: arb, fmt: FloatFormat, bounds: tuple[float, float], last: bool
+) -> _Rounded:
+    """Rounds a ball that is too large or too small to need any accuracy."""
+    if value.is_zero():
+        return _Rounded(0.0, 0.0, fmt.smallest)
+    if abs(value) > arb((1, fmt.emax + 2)):
+        return _Rounded(reals.sign(value) * math.inf, 0.0, 2.0 ** (fmt.emax - fmt.precision + 1))
+    if not abs(value) < arb((1, fmt.emin - fmt.precision - 90)):
+        raise Undecided
+    if bounds[0] == 0 or not value.contains(0):
+        sign = 1.0 if bounds[0] == 0 else reals.sign(value)
+        return _Rounded(sign * 0.0, sign * _HAIR, fmt.smallest)
+    if not last:
+        raise Undecided
+    return _Rounded(0.0, 0.0, fmt.smallest, either_sign=True)

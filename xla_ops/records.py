@@ -1,0 +1,139 @@
+"""What was measured and what it means, as plain data and its JSON."""
+
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+
+from xla_ops import formats, notation
+
+FORMAT_VERSION = 1
+
+FaultKind = Literal["flushed", "nan", "inf", "zero_sign", "wrong", "range"]
+Verdict = Literal["pass", "known", "fail", "error", "skipped"]
+
+
+class Witness(msgspec.Struct, frozen=True, kw_only=True):
+    """One input with what the function gave and the correctly rounded result."""
+
+    inputs: tuple[np.generic, ...]
+    got: np.generic
+    want: np.generic
+    ulp: float | None = None
+    """The error, if a distance describes this result."""
+
+    def __str__(self) -> str:
+        inputs = ", ".join(map(notation.decimal, self.inputs))
+        return f"at {inputs}: got {notation.decimal(self.got)}, want {notation.decimal(self.want)}"
+
+
+class Fault(msgspec.Struct, frozen=True, kw_only=True):
+    """How many results had one kind of fault, and the first of them."""
+
+    count: int
+    witness: Witness
+
+
+class Measurement(msgspec.Struct, frozen=True, kw_only=True):
+    """How far a function is from the exact one over the inputs that were judged."""
+
+    op: str
+    dtype: str
+    context: str = "jit"
+    count: int = 0
+    exhaustive: bool = False
+    undecided: int = 0
+    max_ulp: float = 0.0
+    worst: Witness | None = None
+    faults: dict[FaultKind, Fault] = {}
+
+    def __str__(self) -> str:
+        coverage = f"all {self.count:,} inputs" if self.exhaustive else f"{self.count:,} inputs"
+        lines = [f"{self.op}, {self.dtype}: {coverage}"]
+        if self.worst:
+            bound = "" if self.exhaustive else " (a lower bound: not every input was tried)"
+            lines.append(f"  max error  {notation.ulps(self.max_ulp)} ULP{bound}")
+            lines.append(f"  worst      {self.worst}")
+        for kind, fault in self.faults.items():
+            lines.append(f"  {kind:<9}  {fault.count:,}, first {fault.witness}")
+        if not self.faults:
+            lines.append("  no faults")
+        return "\n".join(lines)
+
+
+class Finding(msgspec.Struct, frozen=True, kw_only=True):
+    """One way in which a case falls short of its bound."""
+
+    kind: FaultKind | Literal["ulp"]
+    witness: Witness
+    limit: float | None = None
+    """The bound in ULPs that the witness exceeds."""
+    cause: str | None = None
+    """The cause that a known deviation gives. A finding without one is a failure."""
+    command: str | None = None
+
+
+class Result(Measurement, frozen=True, kw_only=True):
+    """A measurement of one case, held against a config."""
+
+    id: str
+    verdict: Verdict
+    bound: float | None = None
+    findings: tuple[Finding, ...] = ()
+    reason: str | None = None
+    """Why the verdict is `error` or `skipped`."""
+
+
+class Environment(msgspec.Struct, frozen=True, kw_only=True):
+    """What produced a report."""
+
+    xla_ops: str
+    jax: str
+    jaxlib: str
+    platform: str
+    device_kind: str
+    config: str
+    depth: str
+    seed: int
+
+
+class Report(msgspec.Struct, frozen=True, kw_only=True):
+    """The results of one run of the catalogue."""
+
+    format_version: int = FORMAT_VERSION
+    environment: Environment
+    strict: bool = False
+    results: tuple[Result, ...]
+
+    @property
+    def ok(self) -> bool:
+        """Whether something was judged and nothing failed. If `strict`, `known` is a failure."""
+        verdicts = {result.verdict for result in self.results} - {"skipped"}
+        return bool(verdicts) and verdicts <= ({"pass"} if self.strict else {"pass", "known"})
+
+
+def to_json(record: msgspec.Struct) -> bytes:
+    return (
+        msgspec.json.format(msgspec.json.encode(record, enc_hook=_encode_scalar), indent=1) + b"\n"
+    )
+
+
+def report_from_json(data: bytes) -> Report:
+    return msgspec.json.decode(data, type=Report, dec_hook=_decode_scalar)
+
+
+def _encode_scalar(scalar: np.generic) -> dict[str, Any]:
+    parts = [scalar.real, scalar.imag] if scalar.dtype.kind == "c" else [scalar]
+    patterns = formats.bits(np.array(parts))
+    return {
+        "dtype": scalar.dtype.name,
+        "value": notation.decimal(scalar),
+        "bits": ",".join(f"0x{pattern:0{2 * patterns.itemsize}x}" for pattern in patterns.tolist()),
+    }
+
+
+def _decode_scalar(_: type, stored: dict[str, str]) -> np.generic:
+    dtype = formats.dtype_named(stored["dtype"])
+    patterns = [int(pattern, 16) for pattern in stored["bits"].split(",")]
+    scalar: np.generic = np.array(patterns, f"u{dtype.itemsize // len(patterns)}").view(dtype)[0]
+    return scalar

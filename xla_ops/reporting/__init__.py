@@ -1,0 +1,1 @@
+"""Views of records, for people and for CI systems."""

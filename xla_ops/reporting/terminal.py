@@ -1,0 +1,68 @@
+"""A report as a table in the terminal, a row at a time."""
+
+import textwrap
+
+from rich.console import Console
+from rich.text import Text
+
+from xla_ops import notation
+from xla_ops.records import Environment, Report, Result
+from xla_ops.reporting import text
+
+_ROW = "{:<24} {:<13} {:>17} {:>9} {:>5}  "
+_STYLES = {
+    "pass": "green",
+    "known": "yellow",
+    "fail": "bold red",
+    "error": "bold red",
+    "skipped": "dim",
+}
+
+
+class Table:
+    def __init__(self) -> None:
+        self._console = Console(soft_wrap=True, highlight=False)
+
+    def _print(self, *pieces: str | tuple[str, str]) -> None:
+        self._console.print(Text.assemble(*pieces))
+
+    def header(self, env: Environment) -> None:
+        device = (
+            env.platform
+            if env.device_kind == env.platform
+            else f"{env.platform} ({env.device_kind})"
+        )
+        self._print(
+            text.printable(f"jax {env.jax} on {device}, config {env.config}, depth {env.depth}\n")
+        )
+        self._print(
+            (_ROW.format("op", "dtype", "coverage", "max ULP", "bound") + "verdict faults", "bold")
+        )
+
+    def row(self, result: Result) -> None:
+        cells = _ROW.format(
+            result.op,
+            result.dtype,
+            text.coverage(result) if result.count else "-",
+            notation.ulps(result.max_ulp) if result.worst else "-",
+            f"{result.bound:g}" if result.bound else "exact",
+        )
+        faults = textwrap.shorten(
+            " ".join(result.faults), text.WIDTH - len(cells) - 8, placeholder=" +"
+        )
+        gap = " " * (8 - len(result.verdict)) if faults else ""
+        self._print(text.printable(cells), (result.verdict, _STYLES[result.verdict]), gap + faults)
+
+    def footer(self, report: Report) -> None:
+        for result in report.results:
+            if details := text.details(result, strict=report.strict):
+                title = text.printable(f"\n{result.verdict.upper()} {result.op} {result.dtype}\n")
+                self._print(
+                    (title, _STYLES[result.verdict]), textwrap.indent(text.printable(details), "  ")
+                )
+        self._print("\nWhere coverage does not say 'all', max ULP is a lower bound.")
+        if not report.strict and any(result.verdict == "known" for result in report.results):
+            self._print(
+                "'known' is over the bound, for a cause that the config states; --strict lists them."
+            )
+        self._print((text.totals(report), "bold green" if report.ok else "bold red"))

@@ -1,0 +1,95 @@
+"""Findings and results in plain words."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Sequence
+from typing import get_args
+
+from xla_ops import notation
+from xla_ops.records import Finding, Measurement, Report, Result, Verdict
+
+WIDTH = 100
+
+_FAULTS = {
+    "flushed": "a subnormal was flushed to zero",
+    "nan": "a NaN is missing or unexpected",
+    "inf": "an infinity is missing, unexpected or of the wrong sign",
+    "zero_sign": "a zero has the wrong sign",
+    "wrong": "the result is wrong",
+    "range": "the result lies outside the function's range",
+}
+
+
+def printable(text: str) -> str:
+    """`text` with its control characters spelled out, so that a terminal only shows them."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def coverage(measurement: Measurement) -> str:
+    return f"{'all ' if measurement.exhaustive else ''}{measurement.count:,}"
+
+
+def headline(finding: Finding) -> str:
+    if finding.kind != "ulp":
+        return f"{finding.kind} fault: {_FAULTS[finding.kind]}"
+    assert finding.witness.ulp is not None
+    error = notation.ulps(finding.witness.ulp)
+    if finding.limit is not None and float(error) <= finding.limit:
+        error = f"just over {finding.limit:g}"
+    return f"{error} ULP, against a bound of {finding.limit:g}"
+
+
+def describe(finding: Finding) -> str:
+    """A finding with its witness in decimal and hex, its cause and its command."""
+    witness = finding.witness
+    names = ("x", "y", "z")[: len(witness.inputs)]
+    values = [
+        *zip(names, witness.inputs, strict=True),
+        ("got", witness.got),
+        ("want", witness.want),
+    ]
+    width = max(len(notation.decimal(value)) for _, value in values)
+    lines = [headline(finding)]
+    for name, value in values:
+        start, hexadecimal = (
+            f"  {name:<5} {notation.decimal(value):<{width}}",
+            notation.hexadecimal(value),
+        )
+        too_wide = len(start) + len(hexadecimal) + 4 > WIDTH
+        lines += (
+            [start.rstrip(), " " * 8 + hexadecimal] if too_wide else [f"{start}  {hexadecimal}"]
+        )
+    if finding.cause:
+        lines += textwrap.wrap(
+            finding.cause, WIDTH - 2, initial_indent="  known ", subsequent_indent=" " * 8
+        )
+    if finding.command:
+        lines.append(f"  {finding.command}")
+    return "\n".join(lines)
+
+
+def details(result: Result, *, strict: bool) -> str:
+    """Why a result does not pass. Empty if it does."""
+    if result.reason:
+        return result.reason
+    return "\n".join(
+        describe(finding) for finding in result.findings if strict or not finding.cause
+    )
+
+
+def totals(report: Report) -> str:
+    counts = Counter(result.verdict for result in report.results)
+    parts = ", ".join(
+        f"{counts[verdict]} {verdict}" for verdict in get_args(Verdict) if counts[verdict]
+    )
+    return f"{'OK' if report.ok else 'FAILED'}: {len(report.results)} case{'s' * (len(report.results) != 1)}, {parts}"
+
+
+def problems(measurement: Measurement, findings: Sequence[Finding]) -> str:
+    """Why a measurement does not pass. Empty if it does."""
+    lines = [describe(finding) for finding in findings]
+    if measurement.undecided:
+        lines.append(
+            f"the right result is undecided at {measurement.undecided:,} inputs, which cannot pass"
+        )
+    return "\n".join(lines)
