@@ -4,7 +4,7 @@ VENV ?= .venv
 JAX ?= jax
 BIN := $(VENV)/bin
 
-.PHONY: check test lint bench
+.PHONY: check test lint bench docs
 
 check: $(VENV)/.runtime
 	$(BIN)/xla-ops check $(ARGS)
@@ -20,6 +20,10 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.runtime
 	$(BIN)/python benchmarks/sweep.py
+	$(BIN)/python benchmarks/calls.py
+
+docs: $(VENV)/.runtime
+	$(BIN)/xla-ops list --markdown > docs/ops.md
 
 $(VENV)/.runtime: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -6,17 +6,33 @@ import sys
 from unittest import mock
 from xml.etree import ElementTree
 
+import jax.numpy as jnp
 import numpy as np
 from absl.testing import absltest, parameterized
-from helpers import ROOT, planted, run_cli, scratch
+from helpers import ROOT, cases, on_cpu, planted, run_cli, scratch
+from jax import lax
 
 import xla_ops
-from xla_ops import catalog, ops, records
+from xla_ops import catalog, formats, ops, records
+from xla_ops.accuracy import subject
+from xla_ops.accuracy.regions import quantities
+from xla_ops.conformance import config
 
 
 def replace_op(test, name, function):
     broken = dataclasses.replace(catalog.OPS[name], implementation=function)
     test.enterContext(mock.patch.dict(catalog.OPS, {name: broken}))
+
+
+def first_of_each_kind(op):
+    preferred = [formats.FLOAT32, np.dtype("int32"), *op.dtypes]
+    kinds = {}
+    for dtype in preferred:
+        if dtype in op.dtypes:
+            kinds.setdefault(
+                "f" if dtype in formats.FORMATS else dtype.kind.replace("u", "i"), dtype
+            )
+    return kinds.values()
 
 
 def deviation(**keys):
@@ -33,6 +49,58 @@ class CatalogueTest(parameterized.TestCase):
         status, out, _ = run_cli("check", "--op", name)
         self.assertEqual(status, 0, out)
         self.assertLessEqual(max(map(len, out.splitlines())), 100)
+
+
+class WrongOnPurposeTest(parameterized.TestCase):
+    """Spoils one result in sixteen of each op, by just more than its bound."""
+
+    @parameterized.named_parameters(cases(lambda op, dtype: dtype in first_of_each_kind(op)))
+    def test_is_caught(self, op, dtype):
+        steps = 2 * int(config.load("standard").bound(op, dtype) or 0) + 2
+
+        def spoil(result):
+            if result.dtype == bool:
+                return ~result
+            if result.dtype.kind == "c":
+                return lax.complex(spoil(result.real), spoil(result.imag))
+            patterns = lax.bitcast_convert_type(result, f"uint{8 * result.dtype.itemsize}")
+            spoiled = lax.bitcast_convert_type(patterns + steps, result.dtype)
+            return jnp.where(
+                jnp.isfinite(result) & jnp.isfinite(spoiled) & (result != 0), spoiled, result
+            )
+
+        def wrong(*operands):
+            result = (op.implementation or op.function)(*operands)
+            return jnp.where(jnp.arange(result.size) % 16 == 1, spoil(result), result)
+
+        replace_op(self, op.name, wrong)
+        self.assertEqual(xla_ops.check(op.name, dtype).results[0].verdict, "fail")
+
+
+class BuiltInDeviationsTest(parameterized.TestCase):
+    def test_each_witness_lies_in_its_region(self):
+        for name in config.BUILT_IN:
+            for known in config.load(name).deviations:
+                operands = [np.array([value]) for value in known.witness]
+                want = formats.split(xla_ops.reference(known.ops[0], *operands))
+                region = known.exemptions[operands[0].dtype].region
+                with self.subTest(known.ops[0]):
+                    self.assertTrue(region.contains(quantities(operands, want))[0], known.witness)
+
+    @absltest.skipUnless(on_cpu(), "the deviation is the CPU's")
+    def test_strict_lists_them(self):
+        status, out, _ = run_cli("check", "--op", "sqrt", "--dtype", "c64", "--strict")
+        self.assertEqual(status, 1)
+        self.assertIn("wrong side of the cut", " ".join(out.split()))
+
+    def test_a_dtype_that_the_device_lacks_is_skipped_and_proves_nothing(self):
+        refusal = RuntimeError("UNIMPLEMENTED: no F8E5M2 here")
+        self.addCleanup(subject.lack.cache_clear)
+        subject.lack.cache_clear()
+        with mock.patch.object(subject, "_reverse", side_effect=refusal):
+            report = xla_ops.check("neg", "f8e5m2")
+        self.assertEqual((report.results[0].verdict, report.ok), ("skipped", False))
+        self.assertIn("no F8E5M2 here", report.results[0].reason)
 
 
 class VerdictTest(parameterized.TestCase):
@@ -52,18 +120,18 @@ class VerdictTest(parameterized.TestCase):
     )
     def test_a_deviation_is_as_narrow_as_it_says(self, text, value, verdict):
         replace_op(self, "neg", planted(ops.neg, 3, value))
-        (config := scratch(self) / "mine.toml").write_text(text)
-        report = xla_ops.check("neg", "f16", config=config)
+        (path := scratch(self) / "mine.toml").write_text(text)
+        report = xla_ops.check("neg", "f16", config=path)
         self.assertEqual((report.results[0].verdict, report.ok), (verdict, verdict != "fail"))
         self.assertEqual(
-            xla_ops.check("neg", "f16", config=config, strict=True).ok, verdict == "pass"
+            xla_ops.check("neg", "f16", config=path, strict=True).ok, verdict == "pass"
         )
 
     @parameterized.parameters(('flush = ["f16"]', "pass"), ('flush = ["f32"]', "fail"))
     def test_flushing_is_stated_per_dtype_and_still_counted(self, text, verdict):
         replace_op(self, "neg", planted(ops.neg, 1e-6, 0))
-        (config := scratch(self) / "mine.toml").write_text(text)
-        (result,) = xla_ops.check("neg", "f16", config=config).results
+        (path := scratch(self) / "mine.toml").write_text(text)
+        (result,) = xla_ops.check("neg", "f16", config=path).results
         self.assertEqual((result.verdict, result.faults["flushed"].count), (verdict, 1))
 
     def test_an_op_that_raises_is_an_error(self):
@@ -95,20 +163,20 @@ class ConfigMistakesTest(parameterized.TestCase):
         (deviation(max_ulp=1, witness=["three"]), r"deviation\[0\].witness"),
     )
     def test_names_the_file_and_the_key(self, text, message):
-        (config := scratch(self) / "mine.toml").write_text(text)
-        status, out, err = run_cli("check", "--config", config)
+        (path := scratch(self) / "mine.toml").write_text(text)
+        status, out, err = run_cli("check", "--config", path)
         self.assertEqual((status, out), (2, ""))
         self.assertRegex(err, message)
 
     def test_a_huge_config_is_refused(self):
-        (config := scratch(self) / "mine.toml").write_text("#" * 2**21)
-        self.assertIn("limit of 1,048,576 bytes", run_cli("check", "--config", config)[2])
+        (path := scratch(self) / "mine.toml").write_text("#" * 2**21)
+        self.assertIn("limit of 1,048,576 bytes", run_cli("check", "--config", path)[2])
 
     def test_as_windows_saves_it(self):
-        (config := scratch(self) / "mine.toml").write_bytes(
+        (path := scratch(self) / "mine.toml").write_bytes(
             b"\xef\xbb\xbf\r\n[bounds]\r\nEXP = 7\r\n"
         )
-        self.assertEqual(xla_ops.check("exp", "f16", config=config).results[0].bound, 7)
+        self.assertEqual(xla_ops.check("exp", "f16", config=path).results[0].bound, 7)
 
 
 class CommandLineTest(parameterized.TestCase):
@@ -172,6 +240,15 @@ class CommandLineTest(parameterized.TestCase):
         status, out, _ = run_cli(*words, "--domain", "-1e-3", "1e-3")
         self.assertEqual((status, json.loads(out)["exhaustive"]), (0, True))
         self.assertEqual(run_cli(*words, "--domain", "-inf", "1")[0], 1)
+
+    def test_the_page_of_ops_is_current(self):
+        self.assertEqual(run_cli("list", "--markdown")[1], (ROOT / "docs/ops.md").read_text())
+
+    def test_list(self):
+        out = run_cli("list")[1]
+        self.assertRegex(
+            out, r"\nadd\n +x \+ y.\n +dtypes: .*integers\n +bound: 0.5 .*\n +also named: AddV2"
+        )
 
     def test_a_test_file_runs_alone_and_writes_xml(self):
         xml = scratch(self) / "out.xml"

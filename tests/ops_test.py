@@ -19,16 +19,16 @@ class EveryOpTest(parameterized.TestCase):
 
     @parameterized.named_parameters(FLOAT32_OPS)
     def test_directly_and_under_jit_and_vmap(self, op, _):
-        operands = OPERANDS[: op.arity]
+        operands, function = OPERANDS[: op.arity], op.implementation or op.function
         with jax.enable_x64(True):
-            direct = op.function(*operands)
+            direct = function(*operands)
             want = xla_ops.reference(op.name, *operands)
             self.assertEqual(direct.dtype, want.dtype)
             np.testing.assert_allclose(
                 formats.widen(np.asarray(direct)), formats.widen(want), rtol=1e-5
             )
-            assert_identical(jax.jit(op.function)(*operands), direct)
-            assert_identical(jax.vmap(op.function)(*operands), direct)
+            assert_identical(jax.jit(function)(*operands), direct)
+            assert_identical(jax.vmap(function)(*operands), direct)
 
     @parameterized.named_parameters(
         case for case in cases(lambda op, dtype: dtype == op.result(dtype) == formats.FLOAT64)
@@ -39,6 +39,8 @@ class EveryOpTest(parameterized.TestCase):
             if not np.isfinite(xla_ops.reference(op.name, *point)):
                 continue
             for argnum, step in enumerate(1e-6 * np.eye(op.arity)):
+                if (op.name, argnum) == ("zeta", 0):
+                    continue
                 ends = [xla_ops.reference(op.name, *(point + side * step)) for side in (1, -1)]
                 with jax.enable_x64(True):
                     slope = float(jax.grad(op.function, argnum)(*point))

@@ -9,7 +9,7 @@ from helpers import assert_identical, cases
 from second_opinion import MPMATH
 
 import xla_ops
-from xla_ops import formats
+from xla_ops import catalog, formats, notation
 from xla_ops.accuracy.inputs import Sample
 from xla_ops.accuracy.spaces import Space
 
@@ -69,6 +69,8 @@ class FormsAgreeTest(parameterized.TestCase):
         with mpmath.workprec(300):
             for *inputs, best, below, above in table.tolist():
                 exact = MPMATH[op.name](*map(mpmath.mpf, inputs))
+                if exact is None:
+                    continue
                 self.assertLessEqual(
                     abs(exact - best), min(abs(exact - below), abs(exact - above)), inputs
                 )
@@ -102,6 +104,60 @@ class ValuesTest(parameterized.TestCase):
         dtype = formats.dtype_named(dtype)
         got = xla_ops.reference(name, *(np.array(value, dtype) for value in inputs))
         assert_identical(got, np.array(want, dtype))
+
+    @parameterized.parameters(
+        ("log1p", "f64", ["-0x1.a82136b16cf4fp-2"], "-0x1.11cbdaa6f412fp-1"),
+        ("zeta", "f64", ["2", "-9.5"], "0x1.38a14790917e2p+3"),
+        ("erf", "f32", ["0x1.dfb4ep+1"], "0x1.fffffcp-1"),
+        ("digamma", "f32", ["0"], "-inf"),
+        ("floor_mod", "f32", ["-6", "3"], "0"),
+        ("log", "f32", ["0x1p-140"], "-0x1.842994p+6"),
+        ("pow", "i8", ["2", "64"], "0"),
+        ("abs", "c64", ["inf+nanj"], "inf"),
+        ("convert_to_bfloat16", "f64", ["0x1.0100000001p+0"], "0x1.02p+0"),
+        ("div", "f32", ["1e8", "1e9"], "0x1.99999ap-4"),
+        ("div", "f32", ["41", "41"], "1"),
+    )
+    def test_inputs_from_public_bug_reports(self, name, dtype, inputs, want):
+        self.assert_gives(name, dtype, inputs, want)
+
+    @parameterized.parameters(
+        ("digamma", ["-0"], "inf"), ("digamma", ["-2"], "nan"), ("lgamma", ["-2"], "inf"),
+        ("lgamma", ["-inf"], "inf"), ("lgamma", ["2"], "0"), ("zeta", ["2", "-3"], "inf"),
+        ("zeta", ["3", "-3"], "nan"), ("zeta", ["2.5", "-0.5"], "nan"), ("zeta", ["0.5", "1"], "nan"),
+        ("rsqrt", ["-0"], "-inf"), ("atanh", ["-1"], "-inf"), ("erf_inv", ["1"], "inf"),
+        ("log1p", ["-1"], "-inf"), ("hypot", ["nan", "-inf"], "inf"), ("remainder", ["-6", "3"], "-0"),
+        ("floor_mod", ["6", "-3"], "-0"), ("floor_mod", ["-1", "inf"], "inf"), ("floor_div", ["1", "0.1"], "10"),
+        ("nextafter", ["0", "-0"], "-0"), ("round_nearest_even", ["2.5"], "2"), ("expm1", ["-0"], "-0"),
+    )  # fmt: skip
+    def test_poles_and_signed_zeros(self, name, inputs, want):
+        for dtype in ("f32", "f64"):
+            self.assert_gives(name, dtype, inputs, want)
+
+    @parameterized.parameters(
+        ("sqrt", ["-4-0j"], "0-2j"), ("sqrt", ["-4+0j"], "0+2j"), ("sqrt", ["nan+infj"], "inf+infj"),
+        ("sqrt", ["-inf-1j"], "0-infj"), ("log", ["-0-0j"], f"-inf-{pi}j"), ("log", ["nan+infj"], "inf+nanj"),
+        ("exp", ["nan-0j"], "nan-0j"), ("exp", ["-inf+2j"], "-0+0j"), ("exp", ["1+infj"], "nan+nanj"),
+        ("mul", ["inf+infj", "1+0j"], "inf+infj"), ("div", ["1-1j", "0+0j"], "inf-infj"),
+        ("div", ["inf+nanj", "1+1j"], "inf-infj"), ("div", ["1+1j", "inf+nanj"], "0+0j"),
+    )  # fmt: skip
+    def test_annex_g(self, name, inputs, want):
+        for dtype in ("c64", "c128"):
+            self.assert_gives(name, dtype, inputs, want)
+
+    @parameterized.parameters("mul", "div", "exp", "log", "sqrt", "abs")
+    def test_complex_values_against_mpmath(self, name):
+        op = catalog.OPS[name]
+        operands = np.random.default_rng(0).normal(0, 3, (op.arity, 100, 2)).view(complex)[..., 0]
+        with mpmath.workprec(300):
+            want = [complex(MPMATH[name](*map(mpmath.mpc, point))) for point in operands.T.tolist()]
+        np.testing.assert_array_equal(xla_ops.reference(name, *operands), want)
+
+    def assert_gives(self, name, dtype, inputs, want):
+        got = xla_ops.reference(
+            name, *(notation.parse(word, formats.dtype_named(dtype)) for word in inputs)
+        )
+        assert_identical(got, notation.parse(want, got.dtype))
 
     def test_broadcasts_and_takes_scalars(self):
         got = xla_ops.reference("AddV2", np.float16([[1], [2]]), 0.5)

@@ -10,6 +10,7 @@ from xla_ops import formats, notation
 FORMAT_VERSION = 1
 
 FaultKind = Literal["flushed", "nan", "inf", "zero_sign", "wrong", "range"]
+Extent = Literal["yes", "no", "partly"]
 Verdict = Literal["pass", "known", "fail", "error", "skipped"]
 
 
@@ -110,6 +111,31 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
         """Whether something was judged and nothing failed. If `strict`, `known` is a failure."""
         verdicts = {result.verdict for result in self.results} - {"skipped"}
         return bool(verdicts) and verdicts <= ({"pass"} if self.strict else {"pass", "known"})
+
+
+class Subnormals(msgspec.Struct, frozen=True, kw_only=True):
+    """Whether a multiplication reads subnormals as zero, and whether it turns them into zero."""
+
+    when: Literal["run_time", "constant"]
+    size: int
+    inputs_flushed: Extent
+    outputs_flushed: Extent
+
+
+class FormatProbe(msgspec.Struct, frozen=True, kw_only=True):
+    subnormals: tuple[Subnormals, ...] = ()
+    fused: Extent | None = None
+    """Whether a * b + c is rounded only once."""
+    skipped: str | None = None
+
+
+class Probe(msgspec.Struct, frozen=True, kw_only=True):
+    """What a device was seen to do."""
+
+    jax: str
+    platform: str
+    device_kind: str
+    formats: dict[str, FormatProbe]
 
 
 def to_json(record: msgspec.Struct) -> bytes:

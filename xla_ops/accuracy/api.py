@@ -23,8 +23,11 @@ Function = str | Callable[..., Any]
 def reference(like: Function, *arrays: Any) -> Array:
     """The correctly rounded result of an op, computed on the host without XLA.
 
-    Operands follow the op's own rules, except that 64-bit arrays need no x64.
+    Operands follow the op's own rules, except that 64-bit arrays need no x64. For `convert`, the
+    second argument is the dtype.
     """
+    if len(catalog.family(like)) > 1 and len(arrays) == 2:
+        like, arrays = f"convert_to_{formats.dtype_named(arrays[1])}", arrays[:1]
     op = catalog.find(like)
     if len(arrays) != op.arity:
         raise UsageTypeError(f"{op.name} takes {op.arity} operand(s), got {len(arrays)}")

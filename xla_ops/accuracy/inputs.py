@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -66,23 +67,26 @@ class Sample(Plan):
     size: int
     hard: HardInputs | None
     seed: int
+    grows: bool = False
+    """Whether it gets larger than `size` rather than leave out a hard input."""
 
     @property
     def count(self) -> int:
-        return self.size
+        return max(self.size, self._chosen[0].size + self.size // 2)
 
     def chunks(self) -> Iterator[Operands]:
-        rng = np.random.default_rng(self.seed)
-        chosen = self._chosen(rng)
-        for start in range(0, self.size, CHUNK):
-            count = min(CHUNK, self.size - start)
-            heads = [operand[start : start + count] for operand in chosen]
+        rng = np.random.default_rng([self.seed, 1])
+        for start in range(0, self.count, CHUNK):
+            count = min(CHUNK, self.count - start)
+            heads = [operand[start : start + count] for operand in self._chosen]
             yield [
                 np.concatenate([head, space.draw(count - head.size, rng)])
                 for head, space in zip(heads, self.spaces, strict=True)
             ]
 
-    def _chosen(self, rng: np.random.Generator) -> Operands:
+    @cached_property
+    def _chosen(self) -> Operands:
+        rng = np.random.default_rng([self.seed, 0])
         specials = [space.specials() for space in self.spaces]
         groups = [[grid.ravel() for grid in np.meshgrid(*specials, indexing="ij")]]
         if len(self.spaces) > 1:
@@ -96,7 +100,7 @@ class Sample(Plan):
             self.spaces, [np.concatenate(column) for column in zip(*groups, strict=True)]
         )
         room = (self.size + 1) // 2
-        if chosen[0].size <= room:
+        if self.grows or chosen[0].size <= room:
             return chosen
         kept = np.sort(rng.choice(chosen[0].size, room, replace=False))
         return [operand[kept] for operand in chosen]
@@ -158,8 +162,12 @@ def choose(inputs: Any, spaces: Sequence[Space], hard: HardInputs | None, seed: 
     everything = Everything(spaces)
     if inputs == "auto":
         wide = any(formats.is_inexact(s.dtype) and formats.needs_x64(s.dtype) for s in spaces)
-        size = _SAMPLE_64_BIT * len(spaces) if wide else CHUNK
-        return everything if everything.count <= CHUNK else Sample(spaces, size, hard, seed)
+        size = _SAMPLE_64_BIT if wide else CHUNK
+        return (
+            everything
+            if everything.count <= CHUNK
+            else Sample(spaces, size, hard, seed, grows=True)
+        )
     if inputs != "all" and (
         isinstance(inputs, bool) or not isinstance(inputs, int | np.integer) or inputs < 1
     ):

@@ -103,11 +103,6 @@ def _faults(
         return {}
     fmt, want = formats.format_of(dtype), truth.want
     size = np.abs(truth.units)
-    normal = 2.0 ** (fmt.precision - 1)
-    below_normal = (truth.ulp == fmt.smallest) & (
-        (size < normal) | ((size == normal) & (truth.residue * truth.units < 0))
-    )
-    underflows = below_normal & ((size != 0) | (truth.residue != 0))
     near_overflow = (
         (size * truth.ulp >= 2.0**fmt.emax)
         & np.isfinite(size)
@@ -115,7 +110,7 @@ def _faults(
     )
     low, high = fmt.round(meaning.range).astype(np.float64)
     matches: dict[FaultKind, Array] = {
-        "flushed": ((got == 0) & underflows)
+        "flushed": ((got == 0) & truth.underflows(fmt))
         | _right_if_flushed(meaning, operands, dtype, got, wrong),
         "nan": np.isnan(got) | np.isnan(want),
         "inf": (np.isinf(got) | np.isinf(want)) & ~near_overflow,
@@ -153,7 +148,7 @@ def _distance(got: Array, truth: Truth, fmt: FloatFormat) -> Array:
     scaled = got / ulp
     if (infinite := np.isinf(got)).any():
         scaled = np.where(infinite, np.copysign(2.0**fmt.precision, got), scaled)
-    steps = scaled - units
+    steps = np.where(got == truth.want, 0.0, scaled - units)
     error = np.abs(steps - residue)
     # 3 + 1e-30 must not pass for 3.
     absorbed = (error == np.abs(steps)) & (np.sign(steps) * residue < 0)

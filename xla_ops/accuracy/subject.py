@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import jax
@@ -84,3 +84,24 @@ class Subject:
             for operand in operands
         ]
         return np.asarray(self._compiled(*jax.device_put(filled, self.device)))[: operands[0].size]
+
+
+@cache
+def lack(device: Any, dtype: DType) -> str | None:
+    """Why a device cannot hold and move values of a dtype, if it cannot."""
+    values = np.array([0, 1], dtype)
+    try:
+        with x64_for(dtype):
+            np.asarray(_reverse(jax.device_put(values, device)))
+    except RuntimeError as error:
+        # Any other failure, such as a lost device, must show as an error of the case.
+        if any(
+            word in str(error).lower() for word in ("unimplemented", "unsupported", "not supported")
+        ):
+            return f"{device.device_kind} lacks {dtype}: {str(error).splitlines()[0]}"
+    return None
+
+
+@jax.jit
+def _reverse(values: jax.Array) -> jax.Array:
+    return values[::-1]

@@ -1,24 +1,21 @@
 """Arithmetic, signs and roundings."""
 
-from collections.abc import Callable
-from typing import Any
+import math
 
 import numpy as np
 from flint import arb
 
-from xla_ops import ops
-from xla_ops.catalog.record import Op, both_signs, spread
+from xla_ops import formats, ops
+from xla_ops.catalog import planar
+from xla_ops.catalog.record import Op, both_signs, lossless, real_part, spread
 from xla_ops.formats import Array, FloatFormat
 from xla_ops.oracle import reals
 from xla_ops.oracle.meaning import Meaning
+from xla_ops.oracle.reals import Real
+from xla_ops.oracle.steps import in_steps
 
 
-def lossless(fast: Callable[..., Array], exact: Callable[..., Any]) -> Meaning:
-    """The meaning of an op that NumPy computes without error in any float dtype."""
-    return Meaning(fast=fast, exact=exact, lossless=True, native=fast)
-
-
-def _add(x: Array, y: Array) -> Array:
+def add_to_odd(x: Array, y: Array) -> Array:
     """The sum rounded to odd, which a second rounding cannot spoil."""
     total = x + y
     y_share = total - x
@@ -63,49 +60,82 @@ def quotients(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
     return [quotient * y, y]
 
 
+def _nextafter(fmt: FloatFormat) -> Meaning:
+    def fast(x: Array, y: Array) -> Array:
+        start = np.where(x == 0, np.copysign(0.0, y), x)
+        moved = formats.widen(fmt.unrank(fmt.rank(fmt.round(start)) + np.where(y > x, 1, -1)))
+        return np.where(x == y, y, np.where(np.isnan(x) | np.isnan(y), np.nan, moved))
+
+    def exact(x: Real, y: Real) -> Real:
+        way = reals.compare(y, x)
+        if not way or way != way:
+            return way or y
+        if reals.is_inf(x):
+            return reals.with_sign_of(arb(fmt.max), x)
+        # The gap is the ULP just beside x, on the side of y.
+        step = float(fmt.ulp(np.nextafter(np.array([float(x)]), way * np.inf))[0])
+        moved = reals.lift(float(fmt.overflow(np.array(float(x) + math.copysign(step, way)))))
+        return reals.with_sign_of(moved, x) if reals.is_zero(moved) else moved
+
+    return Meaning(fast=fast, exact=exact, lossless=True)
+
+
+# Float64 has over twice the bits of the narrower formats, so a product or a quotient in it is safe
+# to round again.
+ADD = Meaning(fast=add_to_odd, exact=reals.add, error=None, native=np.add)
+SUB = Meaning(fast=lambda x, y: add_to_odd(x, -y), exact=reals.sub, error=None, native=np.subtract)
+MUL = Meaning(fast=np.multiply, exact=reals.mul, error=None, native=np.multiply)
+SQUARE = Meaning(fast=np.square, exact=reals.square, error=None)
+FLOOR = lossless(np.floor, reals.floor)
+
 OPS = (
-    Op(ops.abs, lossless(np.abs, reals.absolute)),
-    Op(ops.neg, lossless(np.negative, reals.neg), ("Negate",)),
     Op(
-        ops.sign,
-        lossless(
-            lambda x: np.copysign(np.sign(x), x),
-            lambda x: reals.lift(reals.sign(x)) if not reals.is_inf(x) else arb(1 if x > 0 else -1),
-        ),
+        ops.abs,
+        lossless(np.abs, reals.absolute),
+        ("ComplexAbs",),
+        integer=abs,
+        complex=planar.ABS,
+        result=real_part,
+        hard_complex=planar.extremes,
     ),
-    Op(ops.floor, lossless(np.floor, reals.floor), hard=_halves),
+    Op(
+        ops.neg,
+        lossless(np.negative, reals.neg),
+        ("Negate",),
+        integer=np.negative,
+        complex=planar.NEG,
+    ),
+    Op(ops.sign, lossless(lambda x: np.copysign(np.sign(x), x), reals.signum), integer=np.sign),
+    Op(ops.floor, FLOOR, hard=_halves),
     Op(ops.ceil, lossless(np.ceil, reals.ceil), hard=_halves),
     Op(
         ops.round,
-        lossless(_round_half_away, reals.to_integer(lambda x: (abs(x) + 0.5).floor() * x.sgn())),
+        lossless(_round_half_away, reals.round_half_away),
         ("RoundNearestAfz",),
         hard=_halves,
     ),
-    Op(
-        ops.add,
-        Meaning(fast=_add, exact=reals.add, error=None, native=np.add),
-        ("AddV2",),
-        hard=_sums,
-    ),
-    Op(
-        ops.sub,
-        Meaning(fast=lambda x, y: _add(x, -y), exact=reals.sub, error=None, native=np.subtract),
-        ("Subtract",),
-        hard=_sums,
-    ),
-    # Float64 has over twice the bits of the narrower formats, so these two are safe to round again.
+    Op(ops.round_nearest_even, lossless(np.rint, reals.round_half_even), ("Rint",), hard=_halves),
+    Op(ops.add, ADD, ("AddV2",), integer=np.add, complex=planar.by_parts(ADD), hard=_sums),
+    Op(ops.sub, SUB, ("Subtract",), integer=np.subtract, complex=planar.by_parts(SUB), hard=_sums),
     Op(
         ops.mul,
-        Meaning(fast=np.multiply, exact=reals.mul, error=None, native=np.multiply),
+        MUL,
         ("Multiply",),
+        integer=np.multiply,
+        complex=planar.MUL,
         hard=_products,
+        hard_complex=planar.cancelling,
     ),
     Op(
-        ops.div,
-        Meaning(fast=np.divide, exact=reals.div, error=None, native=np.divide),
-        ("Divide",),
-        hard=quotients,
+        ops.squared_difference, in_steps(SUB, SQUARE), integer=lambda x, y: (x - y) ** 2, hard=_sums
     ),
-    Op(ops.maximum, lossless(_maximum, reals.maximum), ("Max",), hard=_sums),
-    Op(ops.minimum, lossless(lambda x, y: -_maximum(-x, -y), reals.minimum), ("Min",), hard=_sums),
+    Op(ops.maximum, lossless(_maximum, reals.maximum), ("Max",), integer=np.maximum, hard=_sums),
+    Op(
+        ops.minimum,
+        lossless(lambda x, y: -_maximum(-x, -y), reals.minimum),
+        ("Min",),
+        integer=np.minimum,
+        hard=_sums,
+    ),
+    Op(ops.nextafter, _nextafter, hard=_sums),
 )

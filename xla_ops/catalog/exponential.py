@@ -7,10 +7,11 @@ import numpy as np
 from flint import arb
 
 from xla_ops import ops
+from xla_ops.catalog import lists, planar
 from xla_ops.catalog.record import HardInputs, Op, both_signs, everywhere, exponent_limits, spread
 from xla_ops.formats import Array, FloatFormat
-from xla_ops.oracle import reals
-from xla_ops.oracle.meaning import Meaning, beside
+from xla_ops.oracle import integers, reals
+from xla_ops.oracle.meaning import Meaning, beside, short_of
 
 
 def clamped(x: Array, limit: float) -> Array:
@@ -72,8 +73,122 @@ def _pow(x: Array, y: Array) -> Array:
     return np.where(underflow, np.copysign(1e-300, value), value)
 
 
+def _near_minus_one(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
+    # Implementations of log1p change their method near 1 - sqrt(2) and sqrt(2) - 1.
+    return both_signs(_near_powers(fmt, rng)[0] - 1, 2**0.5 - 1 + rng.uniform(-1e-2, 1e-2, 64))
+
+
+def _right_triangles(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
+    scale = np.concatenate(
+        [2.0 ** np.rint(np.log2(np.abs(spread(fmt, rng, 64)))), [fmt.max / 5, fmt.smallest]]
+    )
+    return [3 * scale, 4 * scale]
+
+
+def _logistic(x: Array) -> Array:
+    return short_of(beside(1 / (1 + np.exp(-clamped(x, 600))), 0.5, np.sign(x)), 1, x)
+
+
+_LN2 = growth_limits(np.log(2))
+
 OPS = (
-    Op(ops.exp, _exponential(np.exp, arb.exp), ("Exponential",), hard=growth_limits(np.log(2))),
-    Op(ops.log, _logarithm(np.log, arb.log), hard=_near_powers),
-    Op(ops.pow, Meaning(fast=_pow, exact=reals.power), ("Power",), hard=_powers),
+    Op(
+        ops.sqrt,
+        Meaning(
+            fast=np.sqrt,
+            exact=reals.sqrt,
+            error=None,
+            range=(0, inf),
+            smooth=everywhere,
+            native=np.sqrt,
+        ),
+        complex=planar.SQRT,
+        hard=_near_powers,
+        hard_complex=planar.extremes,
+    ),
+    Op(
+        ops.rsqrt,
+        Meaning(
+            fast=lambda x: 1 / np.sqrt(x),
+            exact=lambda x: reals.div(arb(1), reals.sqrt(x)),
+            smooth=everywhere,
+        ),
+        hard=_near_powers,
+    ),
+    Op(
+        ops.cbrt,
+        Meaning(
+            fast=np.cbrt,
+            exact=reals.analytic(lambda x: abs(x).root(3) * x.sgn(), limits=(-inf, inf)),
+            smooth=everywhere,
+        ),
+        hard=_near_powers,
+    ),
+    Op(
+        ops.hypot,
+        Meaning(
+            fast=lambda x, y: np.where(np.isinf(x) | np.isinf(y), inf, np.hypot(x, y)),
+            exact=reals.hypot,
+            range=(0, inf),
+        ),
+        hard=_right_triangles,
+    ),
+    Op(
+        ops.exp,
+        _exponential(np.exp, arb.exp),
+        ("Exponential",),
+        complex=planar.EXP,
+        hard=_LN2,
+        hard_complex=planar.near_overflow,
+    ),
+    Op(ops.exp2, _exponential(np.exp2, lambda x: arb(2) ** x), hard=growth_limits(1)),
+    Op(
+        ops.expm1,
+        Meaning(
+            fast=lambda x: short_of(np.expm1(clamped(x, 600)), -1, x),
+            exact=reals.analytic(arb.expm1, limits=(-1, inf)),
+            range=(-1, inf),
+            smooth=everywhere,
+        ),
+        ("ExponentialMinusOne",),
+        hard=_LN2,
+    ),
+    Op(
+        ops.log,
+        _logarithm(np.log, arb.log),
+        complex=planar.LOG,
+        hard=_near_powers,
+        hard_complex=planar.extremes,
+    ),
+    Op(
+        ops.log1p,
+        Meaning(
+            fast=np.log1p,
+            exact=reals.analytic(arb.log1p, limits=(nan, inf), domain=(-1, inf), poles={-1: -inf}),
+            smooth=everywhere,
+        ),
+        ("LogPlusOne",),
+        hard=_near_minus_one,
+    ),
+    Op(ops.log2, _logarithm(np.log2, lambda x: x.log_base(2)), hard=_near_powers),
+    Op(ops.log10, _logarithm(np.log10, lambda x: x.log_base(10)), hard=_near_powers),
+    Op(
+        ops.logistic,
+        Meaning(
+            fast=_logistic,
+            exact=reals.analytic(lambda x: 1 / (1 + (-x).exp()), limits=(0.0, 1)),
+            range=(0, 1),
+            smooth=everywhere,
+        ),
+        ("Sigmoid",),
+        hard=_LN2,
+    ),
+    Op(
+        ops.pow,
+        Meaning(fast=_pow, exact=reals.power),
+        ("Power",),
+        integer=integers.power,
+        hard=_powers,
+        listed=lists.powers,
+    ),
 )

@@ -1,33 +1,91 @@
 """Comparisons and tests."""
 
+import cmath
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from xla_ops import formats, ops
-from xla_ops.catalog.arithmetic import lossless
-from xla_ops.catalog.record import Op, spread
+from xla_ops import ops
+from xla_ops.catalog.record import Op, boolean, lossless, spread
+from xla_ops.formats import Array, FloatFormat
+from xla_ops.ops._isclose import ATOL, RTOL
 from xla_ops.oracle import reals
+from xla_ops.oracle.meaning import Meaning
 
 
 def _comparison(function: Callable[..., Any], holds: Callable[[Any, Any], Any], alias: str) -> Op:
+    def exact_complex(z: Any, w: Any) -> bool:
+        return bool(holds(sum(abs(reals.compare(a, b)) for a, b in zip(z, w, strict=True)), 0))
+
     return Op(
         function,
         lossless(holds, lambda x, y: holds(reals.compare(x, y), 0)),
         (alias,),
-        result=lambda _: formats.BOOL,
+        integer=holds,
+        complex=lossless(holds, exact_complex),
+        result=boolean,
         hard=lambda fmt, rng: [spread(fmt, rng)] * 2,
     )
 
 
+def _isclose(*operands: Any) -> bool:
+    """The op is defined by float64 arithmetic, which Python's scalars do."""
+    x, y = (
+        complex(*map(float, z)) if isinstance(z, tuple) else complex(float(z)) for z in operands
+    )
+    distance, size = (math.hypot(z.real, z.imag) for z in (x - y, y))
+    return x == y or (cmath.isfinite(x) and cmath.isfinite(y) and distance <= ATOL + RTOL * size)
+
+
+def _at_the_tolerance(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
+    y = np.concatenate(
+        [spread(fmt, rng), fmt.round(rng.normal(0, 1e-3, 256)).astype(float), [0, 0]]
+    )
+    return [y + (ATOL + RTOL * np.abs(y)) * np.resize([1, -1], y.size), y]
+
+
+def _around_the_tolerance(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
+    y = spread(fmt, rng) / 2 * np.exp(1j * rng.uniform(0, 7, 256))
+    return [
+        y
+        + (ATOL + RTOL * np.abs(y))
+        * rng.uniform(0.5, 1.5, 256)
+        * np.exp(1j * rng.uniform(0, 7, 256)),
+        y,
+    ]
+
+
+_ISCLOSE = Meaning(
+    fast=lambda x, y: np.isclose(x, y, RTOL, ATOL) & (np.isfinite(x) | (x == y)), exact=_isclose
+)
+
 OPS = (
-    Op(ops.is_finite, lossless(np.isfinite, reals.is_finite), result=lambda _: formats.BOOL),
+    Op(ops.is_finite, lossless(np.isfinite, reals.is_finite), result=boolean),
+    Op(
+        ops.is_nan,
+        lossless(np.isnan, lambda x: not reals.is_finite(x) and reals.is_nan(x)),
+        result=boolean,
+    ),
+    Op(
+        ops.is_inf,
+        lossless(np.isinf, lambda x: not reals.is_finite(x) and reals.is_inf(x)),
+        result=boolean,
+    ),
     _comparison(ops.equal, operator.eq, "Eq"),
     _comparison(ops.not_equal, operator.ne, "Ne"),
     _comparison(ops.greater, operator.gt, "Gt"),
     _comparison(ops.greater_equal, operator.ge, "Ge"),
     _comparison(ops.less, operator.lt, "Lt"),
     _comparison(ops.less_equal, operator.le, "Le"),
+    Op(
+        ops.isclose,
+        _ISCLOSE,
+        complex=_ISCLOSE,
+        result=boolean,
+        hard=_at_the_tolerance,
+        hard_complex=_around_the_tolerance,
+    ),
 )

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from xla_ops.catalog import lists
 from xla_ops.errors import UsageTypeError
-from xla_ops.formats import FORMATS, Array, DType, FloatFormat
+from xla_ops.formats import BOOL, FORMATS, Array, DType, FloatFormat, format_of
 from xla_ops.ops._operands import DTYPES
+from xla_ops.oracle.integers import wrapping
 from xla_ops.oracle.meaning import Meaning
 
 # Float64 inputs, one array per operand, where implementations tend to go wrong. The sampler rounds
@@ -21,42 +23,72 @@ HardInputs = Callable[[FloatFormat, np.random.Generator], Sequence[npt.ArrayLike
 @dataclass(frozen=True)
 class Op:
     function: Callable[..., Any]
-    real: Meaning
+    real: Meaning | Callable[[FloatFormat], Meaning] | None = None
+    """What it means for float operands; a function of their format if that matters."""
     aliases: tuple[str, ...] = ()
     """Its TensorFlow and XLA names, where they differ by more than case and underscores."""
+    integer: Callable[..., Array] | None = None
+    """What it means for integer and bool operands, before wrapping."""
+    complex: Meaning | None = None
     result: Callable[[DType], DType] = lambda dtype: dtype
     hard: HardInputs | None = None
+    hard_complex: HardInputs | None = None
+    listed: Callable[[DType], lists.Pair] = lists.default
+    """The values that a binary op's suite of shapes is filled with."""
+    target: DType | None = None
+    """For `convert`, which has a record for each dtype that it gives."""
     implementation: Callable[..., Any] | None = None
-    """Runs in place of `function`, for tests that break an op on purpose."""
+    """Runs in place of `function`."""
 
     @property
     def name(self) -> str:
-        return self.function.__name__
+        return self.family if self.target is None else f"{self.family}_to_{self.target}"
 
     @property
     def family(self) -> str:
         """The name of its function in `ops`."""
-        return self.name
+        return self.function.__name__
 
     @property
     def arity(self) -> int:
-        return len(inspect.signature(self.function).parameters)
+        return len({"x", "y", "q"}.intersection(inspect.signature(self.function).parameters))
 
     @property
     def dtypes(self) -> tuple[DType, ...]:
-        return DTYPES[self.function]
+        if self.target is None:
+            return DTYPES[self.function]
+        return tuple(dtype for dtype in FORMATS if dtype != self.target)
 
     def meaning(self, dtypes: Sequence[DType]) -> Meaning:
         """What the op means for operands of these dtypes."""
-        if len(set(dtypes)) > 1 or dtypes[0] not in self.dtypes:
+        dtype = dtypes[0]
+        if len(set(dtypes)) > 1 or dtype not in self.dtypes:
             raise UsageTypeError(
                 f"{self.name} takes operands of one dtype among {', '.join(map(str, self.dtypes))}; "
                 f"got {' and '.join(map(str, dict.fromkeys(dtypes)))}"
             )
-        return self.real
+        if dtype in FORMATS:
+            meaning = self.real(FORMATS[dtype]) if callable(self.real) else self.real
+        else:
+            meaning = self.complex if dtype.kind == "c" else self.integer and wrapping(self.integer)
+        assert isinstance(meaning, Meaning), f"{self.name} has no meaning for {dtype}"
+        return meaning
 
     def hard_inputs(self, dtype: DType) -> HardInputs | None:
-        return self.hard if dtype in FORMATS else None
+        return self.hard if dtype in FORMATS else self.hard_complex if dtype.kind == "c" else None
+
+
+def lossless(fast: Callable[..., Array], exact: Callable[..., Any]) -> Meaning:
+    """The meaning of an op that NumPy computes without error in any float dtype."""
+    return Meaning(fast=fast, exact=exact, lossless=True, native=fast)
+
+
+def boolean(_: DType) -> DType:
+    return BOOL
+
+
+def real_part(dtype: DType) -> DType:
+    return format_of(dtype).dtype if dtype.kind == "c" else dtype
 
 
 def everywhere(low: Array, _high: Array) -> Array:

@@ -1,14 +1,91 @@
 """Error functions, gamma functions and zeta."""
 
+from math import inf
+
 import numpy as np
 from flint import arb
 from scipy import special
 
 from xla_ops import ops
-from xla_ops.catalog.record import Op, everywhere
-from xla_ops.catalog.trigonometric import saturation, short_of
-from xla_ops.oracle import reals
-from xla_ops.oracle.meaning import Meaning
+from xla_ops.catalog.exponential import clamped
+from xla_ops.catalog.record import Op, both_signs, everywhere, exponent_limits
+from xla_ops.catalog.trigonometric import near_one, saturation
+from xla_ops.formats import Array, FloatFormat
+from xla_ops.oracle import gamma, reals
+from xla_ops.oracle.meaning import Meaning, beside, cancelling_error, library_error, short_of
+
+
+def _erfc(x: Array) -> Array:
+    return short_of(beside(special.erfc(clamped(x, 25)), 1, -np.sign(x)), 2, x)
+
+
+def _erfc_tail(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
+    underflow = np.sqrt(-np.log(2) * exponent_limits(fmt)[:3])
+    return both_signs(saturation(fmt, rng), underflow + rng.uniform(-0.4, 0.1, (32, 3)))
+
+
+def _digamma(x: Array) -> Array:
+    # SciPy multiplies by pi before it has reduced x fully, and loses half its bits near a pole.
+    offset = x - np.rint(x)
+    reflected = np.where(
+        offset == 0, np.nan, special.psi(1 - np.minimum(x, 0)) - np.pi / np.tan(np.pi * offset)
+    )
+    return np.where(x < 0, reflected, np.where(x == 0, -1 / x, special.psi(np.abs(x))))
+
+
+def _between_poles(low: Array, high: Array) -> Array:
+    """Poles lie at the ends of narrow blocks. Below -2^23 every float32 is one."""
+    return ~((low < 0) & (high - low > 0.125) & (high > -(2.0**23)))
+
+
+def _poles_and_zeros(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
+    zeros = [
+        1,
+        2,
+        1.4616321449683623,
+        -0.5040830082644554,
+        -1.5734984731623904,
+        -2.4570247382208006,
+        -2.7476826467274127,
+    ]
+    centres = np.concatenate([zeros, -np.arange(20.0)])
+    nearby = centres + rng.choice([-1, 1], (8, 1)) * 2.0 ** -rng.uniform(
+        2, fmt.precision, (8, centres.size)
+    )
+    halves = 2.0 ** np.arange(fmt.precision) + 0.5
+    overflow = fmt.max / np.log(fmt.max) * rng.uniform(0.9, 1.3, 32)
+    return both_signs(centres, nearby, halves, overflow)
+
+
+def _zeta(x: Array, q: Array) -> Array:
+    # SciPy adds up a term for each unit that q is below zero.
+    return np.where(
+        (x < 1) | ((q <= 0) & (x != np.rint(x))),
+        np.nan,
+        special.zeta(x, np.where(q > 0, q, np.nan)),
+    )
+
+
+def _zeta_error(value: Array, x: Array, q: Array) -> Array:
+    undefined = (x < 1) | ((q <= 0) & (x != np.rint(x)))
+    # SciPy stops at the first negligible term, but near x = 1 the rest add up to 1 / (x - 1) such.
+    error = library_error(value) * (1 + 2.0**-6 / (x - 1))
+    return np.where(undefined, 0.0, np.where(np.isfinite(value) & (value > 1e-290), error, inf))
+
+
+def _zeta_poles(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
+    orders, shifts = np.meshgrid([1, 2, 3, 4, 7, 2.5], np.arange(-40, 4) / 2)
+    return [
+        np.concatenate(
+            [
+                orders.ravel(),
+                rng.integers(2, 12, 128),
+                1 + 2.0 ** -rng.uniform(0, fmt.precision, 128),
+            ]
+        ),
+        np.concatenate([shifts.ravel(), rng.uniform(-30, 0, 128), rng.uniform(0, 30, 128)]),
+    ]
+
 
 OPS = (
     Op(
@@ -21,4 +98,39 @@ OPS = (
         ),
         hard=saturation,
     ),
+    Op(
+        ops.erfc,
+        Meaning(
+            fast=_erfc,
+            exact=reals.analytic(arb.erfc, limits=(2, 0.0)),
+            range=(0, 2),
+            smooth=everywhere,
+        ),
+        hard=_erfc_tail,
+    ),
+    Op(
+        ops.erf_inv,
+        Meaning(
+            fast=lambda x: np.copysign(special.erfinv(x), x),
+            exact=reals.analytic(arb.erfinv, domain=(-1, 1), poles={-1: -inf, 1: inf}),
+            smooth=everywhere,
+        ),
+        hard=near_one,
+    ),
+    Op(
+        ops.lgamma,
+        Meaning(
+            fast=lambda x: np.where(np.isinf(x), inf, special.gammaln(x)),
+            exact=gamma.lgamma,
+            error=cancelling_error,
+            smooth=_between_poles,
+        ),
+        hard=_poles_and_zeros,
+    ),
+    Op(
+        ops.digamma,
+        Meaning(fast=_digamma, exact=gamma.digamma, error=cancelling_error, smooth=_between_poles),
+        hard=_poles_and_zeros,
+    ),
+    Op(ops.zeta, Meaning(fast=_zeta, exact=gamma.zeta, error=_zeta_error), hard=_zeta_poles),
 )

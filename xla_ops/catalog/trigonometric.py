@@ -1,19 +1,19 @@
 """Circular and hyperbolic functions, and their inverses."""
 
+from collections.abc import Callable
+from math import inf, pi
+
 import numpy as np
 from flint import arb
 
 from xla_ops import ops
 from xla_ops.catalog.arithmetic import quotients
+from xla_ops.catalog.exponential import clamped, growth_limits
 from xla_ops.catalog.record import Op, both_signs, everywhere
 from xla_ops.formats import Array, FloatFormat
 from xla_ops.oracle import reals
-from xla_ops.oracle.meaning import Meaning, beside
-
-
-def short_of(value: Array, limit: float, x: Array) -> Array:
-    """For a function that reaches `limit` only at infinity: keeps finite inputs short of it."""
-    return beside(value, limit, np.isfinite(x) * -np.sign(limit))
+from xla_ops.oracle.meaning import Meaning, beside, short_of
+from xla_ops.oracle.reals import Real
 
 
 def _within_a_period(low: Array, high: Array) -> Array:
@@ -30,6 +30,18 @@ def _quarter_turns(_: FloatFormat, rng: np.random.Generator) -> list[Array]:
 def saturation(_: FloatFormat, rng: np.random.Generator) -> list[Array]:
     """Hard inputs of a function that levels off, where approximations are cut short."""
     return both_signs(rng.uniform(2, 20, 256))
+
+
+def near_one(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
+    """Hard inputs of a function with a pole or a branch point at 1 or -1."""
+    steps = 2.0 ** -rng.uniform(1, fmt.precision, 256)
+    return both_signs(1 - steps, 1 + steps)
+
+
+def _inverse(
+    fast: Callable[[Array], Array], exact: Callable[..., Real], low: float = -inf, high: float = inf
+) -> Meaning:
+    return Meaning(fast=fast, exact=exact, range=(low, high), smooth=everywhere)
 
 
 OPS = (
@@ -51,9 +63,48 @@ OPS = (
         hard=_quarter_turns,
     ),
     Op(
+        ops.tan,
+        Meaning(fast=np.tan, exact=reals.analytic(arb.tan), smooth=_within_a_period),
+        hard=_quarter_turns,
+    ),
+    Op(
+        ops.asin,
+        _inverse(np.arcsin, reals.analytic(arb.asin, domain=(-1, 1)), -pi / 2, pi / 2),
+        hard=near_one,
+    ),
+    Op(
+        ops.acos,
+        _inverse(np.arccos, reals.analytic(arb.acos, domain=(-1, 1)), 0, pi),
+        hard=near_one,
+    ),
+    Op(
+        ops.atan,
+        _inverse(np.arctan, lambda x: reals.atan2(x, arb(1)), -pi / 2, pi / 2),
+        hard=near_one,
+    ),
+    Op(
         ops.atan2,
         Meaning(fast=np.arctan2, exact=reals.atan2, range=(-np.pi, np.pi)),
         hard=quotients,
+    ),
+    Op(
+        ops.sinh,
+        Meaning(
+            fast=lambda x: np.sinh(clamped(x, 600)),
+            exact=reals.analytic(arb.sinh, limits=(-inf, inf)),
+            smooth=everywhere,
+        ),
+        hard=growth_limits(np.log(2)),
+    ),
+    Op(
+        ops.cosh,
+        Meaning(
+            fast=lambda x: beside(np.cosh(clamped(x, 600)), 1, np.abs(np.sign(x))),
+            exact=reals.analytic(arb.cosh, limits=(inf, inf)),
+            range=(1, inf),
+            smooth=everywhere,
+        ),
+        hard=growth_limits(np.log(2)),
     ),
     Op(
         ops.tanh,
@@ -64,5 +115,20 @@ OPS = (
             smooth=everywhere,
         ),
         hard=saturation,
+    ),
+    Op(
+        ops.asinh,
+        _inverse(np.arcsinh, reals.analytic(arb.asinh, limits=(-inf, inf))),
+        hard=near_one,
+    ),
+    Op(
+        ops.acosh,
+        _inverse(np.arccosh, reals.analytic(arb.acosh, limits=(np.nan, inf), domain=(1, inf)), 0),
+        hard=near_one,
+    ),
+    Op(
+        ops.atanh,
+        _inverse(np.arctanh, reals.analytic(arb.atanh, domain=(-1, 1), poles={-1: -inf, 1: inf})),
+        hard=near_one,
     ),
 )

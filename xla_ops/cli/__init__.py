@@ -7,11 +7,11 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-from xla_ops.cli import check, measure
+from xla_ops.cli import check, listing, measure, probe
 from xla_ops.errors import UsageError
 from xla_ops.reporting.text import printable
 
-_COMMANDS = {"check": check, "measure": measure}
+_COMMANDS = {"check": check, "measure": measure, "probe": probe, "list": listing}
 _NEGATIVE_NUMBER = re.compile(r"-(\d|\.\d|inf|nan)", re.IGNORECASE)
 
 

@@ -10,6 +10,7 @@ from xla_ops.accuracy.ledger import Ledger, Tally
 from xla_ops.accuracy.regions import Region
 from xla_ops.accuracy.survey import Survey
 from xla_ops.errors import UsageError, unknown
+from xla_ops.oracle.meaning import Meaning
 from xla_ops.records import FaultKind, Finding, Measurement, Witness
 
 
@@ -29,23 +30,26 @@ class Budget:
     faults: frozenset[str] = frozenset()
     exemptions: Sequence[Exemption] = ()
 
+    def ledger(self, meaning: Meaning) -> Ledger:
+        """A ledger that keeps apart all that this budget tells apart."""
+        bounds = {
+            self.max_ulp,
+            *(exemption.max_ulp for exemption in self.exemptions if exemption.max_ulp),
+        }
+        return Ledger(meaning, [exemption.region for exemption in self.exemptions], bounds)
+
     def hold(self, survey: Survey) -> tuple[Measurement, list[Finding]]:
-        """Runs a survey, and finds all that exceeds the budget, the exemptions aside."""
-        ledger = Ledger(
-            survey.meaning,
-            [exemption.region for exemption in self.exemptions],
-            {
-                self.max_ulp,
-                *(exemption.max_ulp for exemption in self.exemptions if exemption.max_ulp),
-            },
-        )
-        measurement = survey.run(ledger)
+        ledger = self.ledger(survey.meaning)
+        return survey.run(ledger), self.findings(ledger)
+
+    def findings(self, ledger: Ledger) -> list[Finding]:
+        """All that exceeds the budget. What an exemption covers carries its cause."""
         findings: dict[tuple[str, str | None], Finding] = {}
         for zone, tally in sorted(ledger.zones.items(), key=lambda item: -item[1].max_ulp):
             applying = [exemption for i, exemption in enumerate(self.exemptions) if zone >> i & 1]
             for finding in self._findings(tally, applying):
                 findings.setdefault((finding.kind, finding.cause), finding)
-        return measurement, list(findings.values())
+        return list(findings.values())
 
     def _findings(self, tally: Tally, exemptions: Sequence[Exemption]) -> Iterator[Finding]:
         if tally.worst and tally.max_ulp > self.max_ulp:

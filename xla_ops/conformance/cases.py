@@ -4,13 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import msgspec
-import numpy as np
 
 from xla_ops import catalog, formats
 from xla_ops.accuracy.api import prepare
-from xla_ops.accuracy.subject import x64_for
+from xla_ops.accuracy.subject import lack
 from xla_ops.catalog.record import Op
 from xla_ops.conformance.budget import reproducer
 from xla_ops.conformance.config import Config
@@ -80,32 +78,14 @@ class Case:
         )
 
 
-def lack(device: Any, dtype: DType) -> str | None:
-    """Why a device cannot hold and move values of a dtype, if it cannot."""
-    values = np.array([0, 1], dtype)
-    try:
-        with x64_for(dtype):
-            np.asarray(_reverse(jax.device_put(values, device)))
-    except RuntimeError as error:
-        # Any other failure, such as a lost device, must show as an error of the case.
-        if any(
-            word in str(error).lower() for word in ("unimplemented", "unsupported", "not supported")
-        ):
-            return f"{device.device_kind} lacks {dtype}: {str(error).splitlines()[0]}"
-    return None
-
-
-@jax.jit
-def _reverse(values: jax.Array) -> jax.Array:
-    return values[::-1]
-
-
 def select(ops: Any, dtypes: Any, depth: str) -> list[Case]:
     """The cases for some ops and dtypes, or for all where that is None."""
     if depth not in DEPTHS:
         raise unknown("depth", depth, DEPTHS)
     chosen = (
-        list(catalog.OPS.values()) if ops is None else [catalog.find(op) for op in _several(ops)]
+        list(catalog.OPS.values())
+        if ops is None
+        else [op for spec in _several(ops) for op in catalog.members(spec)]
     )
     wanted = (
         formats.DTYPES if dtypes is None else [formats.dtype_named(d) for d in _several(dtypes)]

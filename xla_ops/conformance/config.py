@@ -13,6 +13,7 @@ import msgspec
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from xla_ops import catalog, formats, notation
+from xla_ops.accuracy.contexts import CONTEXTS, context_named
 from xla_ops.accuracy.regions import OPERANDS, Interval, Region
 from xla_ops.catalog.record import Op
 from xla_ops.conformance.budget import Budget, Exemption, checked_bound, fault_kinds
@@ -30,8 +31,7 @@ BUILT_IN = {path.stem: path for path in _FOLDER.glob("*.toml")}
 
 _GROUPS = {
     "default": formats.DTYPES,
-    "8bit": formats.FLOAT8S,
-    "16bit": (formats.FLOAT16, formats.BFLOAT16),
+    "narrow": (*formats.FLOAT8S, formats.FLOAT16, formats.BFLOAT16),
     "complex": formats.COMPLEXES,
 }
 
@@ -39,6 +39,7 @@ _GROUPS = {
 class _DeviationTable(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     ops: list[str]
     dtypes: list[str]
+    contexts: list[str] | None = None
     jax: str = ""
     region: list[dict[str, Interval]] | dict[str, Interval] = {}
     max_ulp: float = 0
@@ -58,13 +59,16 @@ class _ConfigFile(msgspec.Struct, forbid_unknown_fields=True):
 class Deviation:
     ops: tuple[str, ...]
     exemptions: Mapping[DType, Exemption]
+    contexts: tuple[str, ...]
     jax: SpecifierSet
     witness: tuple[Any, ...]
     """An input of the first op and dtype that shows it."""
 
-    def applies(self, op: str, dtype: DType) -> bool:
+    def applies(self, op: str, dtype: DType, context: str) -> bool:
         in_version = self.jax.contains(jax.__version__, prereleases=True)
-        return op in self.ops and dtype in self.exemptions and in_version
+        return (
+            op in self.ops and dtype in self.exemptions and context in self.contexts and in_version
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,8 +92,10 @@ class Config:
         emin = max((fmt.emin for fmt in involved), default=0)
         return any(fmt.dtype in self.flush for fmt in involved if fmt.emin == emin)
 
-    def budget(self, op: Op, dtype: DType) -> Budget:
-        exemptions = [d.exemptions[dtype] for d in self.deviations if d.applies(op.name, dtype)]
+    def budget(self, op: Op, dtype: DType, context: str = "jit") -> Budget:
+        exemptions = [
+            d.exemptions[dtype] for d in self.deviations if d.applies(op.name, dtype, context)
+        ]
         if len(exemptions) > MAX_DEVIATIONS_PER_CASE:
             raise UsageError(
                 f"{self.name}: {op.name} has over {MAX_DEVIATIONS_PER_CASE} deviations for {dtype}"
@@ -123,7 +129,8 @@ def load(source: str | os.PathLike[str], _extended_by: tuple[Path, ...] = ()) ->
     bounds = dict(base.bounds)
     for name, bound in file.bounds.items():
         with _naming(path, f"bounds.{name}"):
-            bounds |= _bounds(catalog.find(name), bound)
+            for op in catalog.members(name):
+                bounds |= _bounds(op, bound)
     deviations = [
         _deviation(table, path, f"deviation[{i}]") for i, table in enumerate(file.deviation)
     ]
@@ -185,7 +192,7 @@ def _bounds(op: Op, entry: Any) -> dict[tuple[str, DType], float]:
 
 def _deviation(table: _DeviationTable, path: Path, key: str) -> Deviation:
     with _naming(path, f"{key}.ops"):
-        ops = [catalog.find(name) for name in table.ops]
+        ops = [op for name in table.ops for op in catalog.members(name)]
         if not ops:
             raise UsageError("name at least one op")
     with _naming(path, f"{key}.dtypes"):
@@ -201,6 +208,8 @@ def _deviation(table: _DeviationTable, path: Path, key: str) -> Deviation:
         for condition in regions[dtypes[0]].conditions():
             if condition.name in OPERANDS[min(op.arity for op in ops) :]:
                 raise UsageError(f"there is no operand {condition.name}")
+    with _naming(path, f"{key}.contexts"):
+        contexts = CONTEXTS if table.contexts is None else tuple(map(context_named, table.contexts))
     with _naming(path, f"{key}.jax"):
         versions = SpecifierSet(table.jax)
     with _naming(path, f"{key}.faults"):
@@ -224,6 +233,7 @@ def _deviation(table: _DeviationTable, path: Path, key: str) -> Deviation:
             dtype: Exemption(region=region, max_ulp=table.max_ulp, faults=faults, cause=cause)
             for dtype, region in regions.items()
         },
+        contexts=contexts,
         jax=versions,
         witness=witness,
     )

@@ -1,55 +1,165 @@
-"""Elementary and special functions, each as XLA lowers it."""
+"""Elementary functions, each as JAX and XLA lower it."""
 
 import jax
+import jax.numpy as jnp
 from jax import lax
 
-from xla_ops.formats import FLOATS
+from xla_ops.formats import COMPLEXES, FLOAT8S, FLOATS, INTEGERS
+from xla_ops.ops import _integer
 from xla_ops.ops._operands import Operand, op
 
 
-@op(*FLOATS)
+@op(*FLOAT8S, *FLOATS, *COMPLEXES)
+def sqrt(x: Operand, /) -> jax.Array:
+    """The square root: -0 at -0, NaN below. Complex: cut along the negative real axis."""
+    return lax.sqrt(x)
+
+
+@op(*FLOAT8S, *FLOATS)
+def rsqrt(x: Operand, /) -> jax.Array:
+    """1 / sqrt(x): infinite at a zero, with its sign, and NaN below."""
+    return lax.rsqrt(x)
+
+
+@op(*FLOAT8S, *FLOATS)
+def cbrt(x: Operand, /) -> jax.Array:
+    """The real cube root."""
+    return lax.cbrt(x)
+
+
+@op(*FLOAT8S, *FLOATS)
+def hypot(x: Operand, y: Operand, /) -> jax.Array:
+    """sqrt(x^2 + y^2), without overflow on the way. Infinite if either is, even beside NaN."""
+    return jnp.hypot(x, y)
+
+
+@op(*FLOAT8S, *FLOATS, *COMPLEXES)
 def exp(x: Operand, /) -> jax.Array:
     """e to the power x."""
     return lax.exp(x)
 
 
-@op(*FLOATS)
+@op(*FLOAT8S, *FLOATS)
+def exp2(x: Operand, /) -> jax.Array:
+    """2 to the power x."""
+    return lax.exp2(x)
+
+
+@op(*FLOAT8S, *FLOATS)
+def expm1(x: Operand, /) -> jax.Array:
+    """exp(x) - 1."""
+    return lax.expm1(x)
+
+
+@op(*FLOAT8S, *FLOATS, *COMPLEXES)
 def log(x: Operand, /) -> jax.Array:
-    """The natural logarithm: -inf at either zero, NaN below."""
+    """The natural logarithm: -inf at either zero, NaN below. Complex: cut along the negative real axis."""
     return lax.log(x)
 
 
-@op(*FLOATS)
+@op(*FLOAT8S, *FLOATS)
+def log1p(x: Operand, /) -> jax.Array:
+    """log(1 + x)."""
+    return lax.log1p(x)
+
+
+@op(*FLOAT8S, *FLOATS)
+def log2(x: Operand, /) -> jax.Array:
+    """The logarithm to base 2."""
+    return jnp.log2(x)
+
+
+@op(*FLOAT8S, *FLOATS)
+def log10(x: Operand, /) -> jax.Array:
+    """The logarithm to base 10."""
+    return jnp.log10(x)
+
+
+@op(*FLOAT8S, *FLOATS)
+def logistic(x: Operand, /) -> jax.Array:
+    """1 / (1 + exp(-x))."""
+    return lax.logistic(x)
+
+
+@op(*FLOAT8S, *FLOATS, *INTEGERS)
 def pow(x: Operand, y: Operand, /) -> jax.Array:
-    """x to the power y, with C99's special cases: pow(x, 0) and pow(1, y) are always 1."""
-    return lax.pow(x, y)
+    """x to the power y, as C99's pow. Integers wrap, and a negative power is 0 unless |x| is 1."""
+    return _integer.power(x, y) if x.dtype in INTEGERS else lax.pow(x, y)
 
 
-@op(*FLOATS)
+@op(*FLOAT8S, *FLOATS)
 def sin(x: Operand, /) -> jax.Array:
     """The sine of x radians."""
     return lax.sin(x)
 
 
-@op(*FLOATS)
+@op(*FLOAT8S, *FLOATS)
 def cos(x: Operand, /) -> jax.Array:
     """The cosine of x radians."""
     return lax.cos(x)
 
 
-@op(*FLOATS)
+@op(*FLOAT8S, *FLOATS)
+def tan(x: Operand, /) -> jax.Array:
+    """The tangent of x radians."""
+    return lax.tan(x)
+
+
+@op(*FLOAT8S, *FLOATS)
+def asin(x: Operand, /) -> jax.Array:
+    """The inverse sine, from -pi/2 to pi/2. NaN outside [-1, 1]."""
+    return lax.asin(x)
+
+
+@op(*FLOAT8S, *FLOATS)
+def acos(x: Operand, /) -> jax.Array:
+    """The inverse cosine, from 0 to pi. NaN outside [-1, 1]."""
+    return lax.acos(x)
+
+
+@op(*FLOAT8S, *FLOATS)
+def atan(x: Operand, /) -> jax.Array:
+    """The inverse tangent, from -pi/2 to pi/2."""
+    return lax.atan(x)
+
+
+@op(*FLOAT8S, *FLOATS)
 def atan2(x: Operand, y: Operand, /) -> jax.Array:
     """The angle of the point (y, x), from -pi to pi: atan(x / y) in the right quadrant."""
     return lax.atan2(x, y)
 
 
-@op(*FLOATS)
+@op(*FLOAT8S, *FLOATS)
+def sinh(x: Operand, /) -> jax.Array:
+    """The hyperbolic sine."""
+    return lax.sinh(x)
+
+
+@op(*FLOAT8S, *FLOATS)
+def cosh(x: Operand, /) -> jax.Array:
+    """The hyperbolic cosine."""
+    return lax.cosh(x)
+
+
+@op(*FLOAT8S, *FLOATS)
 def tanh(x: Operand, /) -> jax.Array:
     """The hyperbolic tangent."""
     return lax.tanh(x)
 
 
-@op(*FLOATS)
-def erf(x: Operand, /) -> jax.Array:
-    """The error function: 2 / sqrt(pi) times the integral of exp(-t^2) from 0 to x."""
-    return lax.erf(x)
+@op(*FLOAT8S, *FLOATS)
+def asinh(x: Operand, /) -> jax.Array:
+    """The inverse hyperbolic sine."""
+    return lax.asinh(x)
+
+
+@op(*FLOAT8S, *FLOATS)
+def acosh(x: Operand, /) -> jax.Array:
+    """The inverse hyperbolic cosine. NaN below 1."""
+    return lax.acosh(x)
+
+
+@op(*FLOAT8S, *FLOATS)
+def atanh(x: Operand, /) -> jax.Array:
+    """The inverse hyperbolic tangent: infinite at 1 and -1, NaN beyond."""
+    return lax.atanh(x)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,8 @@ from jax import lax
 from xla_ops import formats
 from xla_ops.formats import DType
 
-Operand = jax.typing.ArrayLike
+# An array or a Python scalar to the caller, and a JAX array inside the op.
+Operand: TypeAlias = Any
 Function = TypeVar("Function", bound=Callable[..., jax.Array])
 
 # The dtypes that each op takes.

@@ -73,11 +73,18 @@ def settle(
     *,
     parts: int,
     bounds: tuple[float, float],
+    thorough: bool,
 ) -> Truth:
-    """The exact values of a function whose results lie within `bounds`."""
+    """The exact values of a function whose results lie within `bounds`.
+
+    Only if `thorough` is it worked out on which side of x a value such as sin(1e-300) lies.
+    """
 
     def decide(value: Any, last: bool) -> list[_Rounded]:
-        return [_round(part, fmt, bounds, last) for part in (value if parts == 2 else (value,))]
+        return [
+            _round(part, fmt, bounds, last, thorough)
+            for part in (value if parts == 2 else (value,))
+        ]
 
     rows = [row or [_UNDECIDED] * parts for row in evaluate(function, operands, decide)]
     table = np.array(rows, np.float64).reshape(-1, parts, len(_Rounded._fields))
@@ -94,7 +101,9 @@ def settle(
     )
 
 
-def _round(value: Real, fmt: FloatFormat, bounds: tuple[float, float], last: bool) -> _Rounded:
+def _round(
+    value: Real, fmt: FloatFormat, bounds: tuple[float, float], last: bool, thorough: bool
+) -> _Rounded:
     if isinstance(value, float):
         return _Rounded(value, 0.0, fmt.smallest, either_sign=isinstance(value, reals.EitherSign))
     accuracy = value.rel_accuracy_bits()
@@ -116,6 +125,10 @@ def _round(value: Real, fmt: FloatFormat, bounds: tuple[float, float], last: boo
     excess = mantissa - (halves << shift)
     offset = math.ldexp(excess / (1 << shift), -1)
     if not value.is_exact() and abs(excess) <= mantissa >> max(accuracy - 2, 0):
+        if not thorough and halves % 2 == 0 and halves & (halves - 1):
+            return _Rounded(
+                sign * (halves // 2), 0.0, 2.0**quantum, margin=2.0 ** (4 - _GUARD_BITS)
+            )
         offset = sign * _side(value, arb((int(sign) * halves, quantum - 1)), bounds, last)
     elif excess and not offset:
         offset = _HAIR if excess > 0 else -_HAIR

@@ -20,6 +20,11 @@ def library_error(value: Array, *_operands: Array) -> Array:
     return np.where(np.isfinite(value), np.abs(value) * FAST_ERROR, 0.0)
 
 
+def cancelling_error(value: Array, *_operands: Array) -> Array:
+    """For a function whose zeros come from terms, up to about 30 in size, that cancel."""
+    return library_error(value) + np.where(np.isfinite(value), 2.0**-46, 0.0)
+
+
 def beside(value: Array, anchor: float, side: Array | float) -> Array:
     """Moves a value that float64 cannot tell from a power of two to the side where it belongs.
 
@@ -28,6 +33,11 @@ def beside(value: Array, anchor: float, side: Array | float) -> Array:
     """
     gap = 1.25 * FAST_ERROR * abs(anchor)
     return np.where(np.abs(value - anchor) < gap, anchor + side * gap, value)
+
+
+def short_of(value: Array, limit: float, x: Array) -> Array:
+    """For a function that reaches `limit` only at infinity: keeps finite inputs short of it."""
+    return beside(value, limit, np.isfinite(x) * -np.sign(limit))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,13 +66,13 @@ class Meaning:
         """Values in a float or complex `dtype`, by the fast form wherever it has bits to spare."""
         fmt = formats.format_of(dtype)
         if fmt.precision == 53 and not self.lossless:
-            return self.settle(operands, dtype)
+            return self.settle(operands, dtype, thorough=False)
         wide = [formats.widen(operand) for operand in operands]
         value = formats.split(self.fast(*wide))
         error = 0.0 if self.lossless or self.error is None else self.error(value, *wide)
         return Truth.near(value, error, fmt)
 
-    def settle(self, operands: Sequence[Array], dtype: DType) -> Truth:
+    def settle(self, operands: Sequence[Array], dtype: DType, *, thorough: bool = True) -> Truth:
         """Values in a float or complex `dtype`, by the exact form."""
         return balls.settle(
             self.exact,
@@ -70,6 +80,7 @@ class Meaning:
             formats.format_of(dtype),
             parts=2 if dtype.kind == "c" else 1,
             bounds=self.range,
+            thorough=thorough,
         )
 
     @np.errstate(all="ignore")

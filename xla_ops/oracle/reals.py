@@ -61,6 +61,10 @@ def sign(x: Real) -> float:
     raise Undecided
 
 
+def signum(x: Real) -> Real:
+    return lift(math.copysign(1, x) if is_inf(x) else sign(x))
+
+
 def is_negative(x: Real) -> bool:
     """Whether the sign bit is set."""
     return math.copysign(1, sign(x)) < 0
@@ -107,6 +111,10 @@ def mul(x: Real, y: Real) -> Real:
     return x * y
 
 
+def square(x: Real) -> Real:
+    return mul(x, x)
+
+
 def div(x: Real, y: Real) -> Real:
     if isinstance(y, float):
         return mul(x, 1 / y if y else math.copysign(inf, y))
@@ -147,6 +155,9 @@ def to_integer(rounding: Callable[[arb], arb]) -> Callable[[Real], Real]:
 
 floor = to_integer(arb.floor)
 ceil = to_integer(arb.ceil)
+trunc = to_integer(lambda x: abs(x).floor() * x.sgn())
+round_half_away = to_integer(lambda x: (abs(x) + 0.5).floor() * x.sgn())
+round_half_even = to_integer(lambda x: ((x + 0.5) / 2).floor() + ((x - 0.5) / 2).ceil())
 
 
 def analytic(
@@ -172,6 +183,33 @@ def analytic(
         return signed(function(ball(x)), x if isinstance(x, float) else 0.0)
 
     return exact
+
+
+exp = analytic(arb.exp, limits=(0.0, inf))
+log = analytic(arb.log, limits=(nan, inf), domain=(0, inf), poles={0: -inf})
+sqrt = analytic(arb.sqrt, limits=(nan, inf), domain=(0, inf))
+
+
+def hypot(x: Real, y: Real) -> Real:
+    if is_inf(x) or is_inf(y):
+        return inf
+    return sqrt(add(square(x), square(y)))
+
+
+def remainder(x: Real, y: Real) -> Real:
+    """C's fmod."""
+    if not is_finite(x) or is_nan(y) or is_zero(y):
+        return nan
+    if isinstance(x, float) or isinstance(y, float):
+        return x
+    return with_sign_of(sub(x, mul(y, trunc(x / y))), x)
+
+
+def floor_mod(x: Real, y: Real) -> Real:
+    rest = remainder(x, y)
+    if isinstance(rest, float):
+        return with_sign_of(rest, y)
+    return rest if is_negative(rest) == is_negative(y) else add(rest, y)
 
 
 def atan2(y: Real, x: Real) -> Real:

@@ -62,6 +62,12 @@ class Truth:
         at_edge = (size == 2.0 ** (fmt.precision - 1)) | (size >= 2.0**fmt.precision)
         return np.asarray((at_edge & (np.abs(self.residue) < self.margin)).any(axis=0))
 
+    def underflows(self, fmt: FloatFormat) -> Array:
+        """The parts with 0 < |exact| < the smallest normal number."""
+        size, normal = np.abs(self.units), 2.0 ** (fmt.precision - 1)
+        below = (size < normal) | ((size == normal) & (self.residue * self.units < 0))
+        return below & (self.ulp == fmt.smallest) & ((size != 0) | (self.residue != 0))
+
     def put(self, columns: Array, other: Self) -> None:
         for field in fields(self):
             getattr(self, field.name)[:, columns] = getattr(other, field.name)

@@ -1,0 +1,20 @@
+"""Ops on bits and on truth values."""
+
+import operator
+
+from xla_ops import ops
+from xla_ops.catalog import lists
+from xla_ops.catalog.record import Op
+from xla_ops.oracle import integers
+
+OPS = (
+    Op(ops.bitwise_and, aliases=("And",), integer=operator.and_),
+    Op(ops.bitwise_or, aliases=("Or",), integer=operator.or_),
+    Op(ops.bitwise_xor, aliases=("Xor",), integer=operator.xor),
+    Op(ops.bitwise_not, aliases=("Invert", "Not"), integer=operator.invert),
+    Op(ops.left_shift, aliases=("ShiftLeft",), integer=integers.left_shift, listed=lists.shifts),
+    Op(ops.right_shift, integer=integers.right_shift, listed=lists.shifts),
+    Op(ops.logical_and, integer=operator.mul),
+    Op(ops.logical_or, integer=lambda x, y: x + y > 0),
+    Op(ops.logical_not, integer=lambda x: x == 0),
+)

@@ -1,0 +1,76 @@
+"""Quotients and remainders."""
+
+import numpy as np
+
+from xla_ops import ops
+from xla_ops.catalog import lists, planar
+from xla_ops.catalog.arithmetic import FLOOR, add_to_odd, quotients
+from xla_ops.catalog.record import Op, lossless, spread
+from xla_ops.formats import Array, FloatFormat
+from xla_ops.oracle import integers, reals
+from xla_ops.oracle.meaning import Meaning
+from xla_ops.oracle.steps import in_steps
+
+DIV = Meaning(fast=np.divide, exact=reals.div, error=None, native=np.divide)
+
+
+def _floor_mod(x: Array, y: Array) -> Array:
+    rest = np.fmod(x, y)
+    moved = np.where(np.signbit(rest) == np.signbit(y), rest, add_to_odd(rest, y))
+    return np.where(rest == 0, np.copysign(0.0, y), moved)
+
+
+def _multiples(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
+    """Whole quotients, exact and nearly so, and quotients at the format's limits."""
+    y = np.concatenate(
+        [spread(fmt, rng, 128), rng.integers(-50, 50, 128), rng.integers(-50, 50, 128) / 10]
+    )
+    extreme = quotients(fmt, rng)
+    return [
+        np.concatenate([y * rng.integers(-9, 10, y.size), extreme[0]]),
+        np.concatenate([y, extreme[1]]),
+    ]
+
+
+OPS = (
+    Op(
+        ops.div,
+        DIV,
+        ("Divide",),
+        integer=integers.truncate_div,
+        complex=planar.DIV,
+        hard=_multiples,
+        hard_complex=planar.cancelling,
+        listed=lists.quotients,
+    ),
+    Op(ops.real_div, DIV, complex=planar.DIV, hard=_multiples, hard_complex=planar.cancelling),
+    Op(
+        ops.truncate_div,
+        in_steps(DIV, lossless(np.trunc, reals.trunc)),
+        integer=integers.truncate_div,
+        hard=_multiples,
+        listed=lists.non_zero_divisors,
+    ),
+    Op(
+        ops.floor_div,
+        in_steps(DIV, FLOOR),
+        integer=integers.floor_div,
+        hard=_multiples,
+        listed=lists.non_zero_divisors,
+    ),
+    Op(
+        ops.remainder,
+        lossless(np.fmod, reals.remainder),
+        ("Rem", "TruncateMod"),
+        integer=integers.remainder,
+        hard=_multiples,
+        listed=lists.non_zero_divisors,
+    ),
+    Op(
+        ops.floor_mod,
+        Meaning(fast=_floor_mod, exact=reals.floor_mod, error=None),
+        integer=integers.floor_mod,
+        hard=_multiples,
+        listed=lists.non_zero_divisors,
+    ),
+)

@@ -1,0 +1,77 @@
+"""List the ops with their meanings, dtypes, aliases and standard bounds."""
+
+import argparse
+import inspect
+import textwrap
+from collections import defaultdict
+from collections.abc import Sequence
+
+from xla_ops import catalog, formats
+from xla_ops.catalog.record import Op
+from xla_ops.conformance import config
+from xla_ops.formats import DType
+from xla_ops.reporting.text import WIDTH
+
+_GROUPS = {
+    "float8": formats.FLOAT8S,
+    "floats": formats.FLOATS,
+    "complex": formats.COMPLEXES,
+    "integers": formats.INTEGERS,
+}
+_PREFACE = """\
+# Ops
+
+`make docs` writes this page from the catalogue, and `xla-ops list` prints the same. Bounds are the
+standard's, in ULPs. `floats` are float16, bfloat16, float32 and float64; `float8` is float8_e4m3fn
+and float8_e5m2; `integers` are signed and unsigned, of 8 to 64 bits. Names may be in any letter
+case, with or without underscores.
+
+| Op | Meaning | Dtypes | Bound | Also named |
+|---|---|---|---|---|"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--markdown", action="store_true", help="print a Markdown table")
+
+
+def run(args: argparse.Namespace) -> int:
+    standard = config.load("standard")
+    if args.markdown:
+        print(_PREFACE)
+    for op in catalog.OPS.values():
+        meaning = " ".join((inspect.getdoc(op.function) or "").split())
+        facts = {
+            "dtypes": _dtypes(op.dtypes),
+            "bound": _bounds(op, standard),
+            "also named": ", ".join(op.aliases),
+        }
+        if args.markdown:
+            cells = [
+                f"`{op.name}`",
+                meaning.replace("|", r"\|").replace("*", r"\*"),
+                *facts.values(),
+            ]
+            print(f"| {' | '.join(cells)} |")
+            continue
+        print(op.name)
+        for line in [meaning, *(f"{label}: {fact}" for label, fact in facts.items() if fact)]:
+            print(textwrap.fill(line, WIDTH, initial_indent="    ", subsequent_indent="    "))
+    return 0
+
+
+def _dtypes(dtypes: Sequence[DType]) -> str:
+    names = {dtype: dtype.name for dtype in dtypes}
+    for name, group in _GROUPS.items():
+        if all(dtype in names for dtype in group):
+            names |= dict.fromkeys(group, name)
+    return ", ".join(dict.fromkeys(names.values()))
+
+
+def _bounds(op: Op, standard: config.Config) -> str:
+    dtypes = defaultdict(list)
+    for dtype in op.dtypes:
+        bound = standard.bound(op, dtype)
+        dtypes[f"{bound:g}" if bound else "exact"].append(dtype)
+    if len(dtypes) == 1:
+        return next(iter(dtypes))
+    return "; ".join(f"{bound} ({_dtypes(some)})" for bound, some in dtypes.items())

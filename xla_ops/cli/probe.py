@@ -1,0 +1,22 @@
+"""Measure what this device does with subnormals and with a * b + c."""
+
+import argparse
+
+from xla_ops import records
+from xla_ops.accuracy.probe import probe
+from xla_ops.reporting.probe import describe
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--platform",
+        metavar="P",
+        help="cpu, gpu, tpu or another JAX backend (default: JAX's default)",
+    )
+    parser.add_argument("--json", action="store_true", help="print the findings as JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    found = probe(args.platform)
+    print(records.to_json(found).decode().rstrip() if args.json else describe(found))
+    return 0

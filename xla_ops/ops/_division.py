@@ -1,0 +1,53 @@
+"""Quotients and remainders."""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from xla_ops.formats import COMPLEXES, FLOAT8S, FLOATS, INTEGERS
+from xla_ops.ops import _integer
+from xla_ops.ops._operands import Operand, op
+
+
+@op(*FLOAT8S, *FLOATS, *INTEGERS, *COMPLEXES)
+def div(x: Operand, y: Operand, /) -> jax.Array:
+    """x / y. Integers round toward zero; x / 0 has all bits set, and MIN / -1 is MIN."""
+    return _integer.div(x, y) if x.dtype in INTEGERS else lax.div(x, y)
+
+
+@op(*FLOAT8S, *FLOATS, *COMPLEXES)
+def real_div(x: Operand, y: Operand, /) -> jax.Array:
+    """x / y, for float and complex operands only."""
+    return lax.div(x, y)
+
+
+@op(*FLOAT8S, *FLOATS, *INTEGERS)
+def truncate_div(x: Operand, y: Operand, /) -> jax.Array:
+    """The rounded quotient x / y, then rounded toward zero. For integers it is `div`."""
+    return _integer.div(x, y) if x.dtype in INTEGERS else jnp.trunc(lax.div(x, y))
+
+
+@op(*FLOAT8S, *FLOATS, *INTEGERS)
+def floor_div(x: Operand, y: Operand, /) -> jax.Array:
+    """The floor of the rounded quotient, unlike `jnp.floor_divide`. Integer x / 0 has all bits set."""
+    return _integer.floor_div(x, y) if x.dtype in INTEGERS else lax.floor(lax.div(x, y))
+
+
+@op(*FLOAT8S, *FLOATS, *INTEGERS)
+def remainder(x: Operand, y: Operand, /) -> jax.Array:
+    """x - y * trunc(x / y), exactly, with the sign of x, as C's fmod. Integer x % 0 is x."""
+    return _integer.rem(x, y) if x.dtype in INTEGERS else lax.rem(x, y)
+
+
+@op(*FLOAT8S, *FLOATS, *INTEGERS)
+def floor_mod(x: Operand, y: Operand, /) -> jax.Array:
+    """x - y * floor(x / y), with the sign of y even if it is zero. Integer x % 0 is x."""
+    if x.dtype in INTEGERS:
+        return _integer.floor_mod(x, y)
+    rest = lax.rem(x, y)
+    # `jnp.signbit` takes no 8-bit floats.
+    rest_bits, y_bits = (
+        lax.bitcast_convert_type(z, f"int{8 * z.dtype.itemsize}") for z in (rest, y)
+    )
+    zero = lax.bitcast_convert_type(y_bits & jnp.iinfo(y_bits.dtype).min, y.dtype)
+    return jnp.where(rest_bits ^ y_bits < 0, jnp.where(rest == 0, zero, rest + y), rest)

@@ -1,0 +1,58 @@
+"""Integer results that XLA leaves open, fixed to be the same on every backend."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+
+def _safe_divisor(x: jax.Array, y: jax.Array) -> jax.Array:
+    """1 in place of a divisor that traps. XLA's constant folder dies on those."""
+    overflows = (x == jnp.iinfo(x.dtype).min) & (y == -1) if x.dtype.kind == "i" else False
+    return jnp.where((y == 0) | overflows, 1, y)
+
+
+def div(x: jax.Array, y: jax.Array) -> jax.Array:
+    return jnp.where(y == 0, ~jnp.zeros_like(x), lax.div(x, _safe_divisor(x, y)))
+
+
+def rem(x: jax.Array, y: jax.Array) -> jax.Array:
+    return jnp.where(y == 0, x, lax.rem(x, _safe_divisor(x, y)))
+
+
+def _truncation_rounds_up(x: jax.Array, y: jax.Array) -> jax.Array:
+    return (y != 0) & (rem(x, y) != 0) & ((x < 0) != (y < 0))
+
+
+def floor_div(x: jax.Array, y: jax.Array) -> jax.Array:
+    return div(x, y) - _truncation_rounds_up(x, y).astype(x.dtype)
+
+
+def floor_mod(x: jax.Array, y: jax.Array) -> jax.Array:
+    return rem(x, y) + jnp.where(_truncation_rounds_up(x, y), y, 0)
+
+
+def power(x: jax.Array, y: jax.Array) -> jax.Array:
+    """Squares and multiplies over every bit of the exponent. `jnp.power` stops after six."""
+
+    def step(_: int, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        result, square, exponent = state
+        return jnp.where(exponent & 1, result * square, result), square * square, exponent >> 1
+
+    result, _, _ = lax.fori_loop(0, 8 * x.dtype.itemsize, step, (jnp.ones_like(x), x, y))
+    return jnp.where((y < 0) & (jnp.abs(x) != 1), 0, result)
+
+
+def _stays_in(y: jax.Array) -> jax.Array:
+    return (y >= 0) & (y < 8 * y.dtype.itemsize)
+
+
+def left_shift(x: jax.Array, y: jax.Array) -> jax.Array:
+    return jnp.where(_stays_in(y), lax.shift_left(x, y), 0)
+
+
+def right_shift(x: jax.Array, y: jax.Array) -> jax.Array:
+    if x.dtype.kind == "u":
+        return jnp.where(_stays_in(y), lax.shift_right_logical(x, y), 0)
+    all_but_the_sign = np.asarray(8 * y.dtype.itemsize - 1, y.dtype)
+    return lax.shift_right_arithmetic(x, jnp.where(_stays_in(y), y, all_but_the_sign))

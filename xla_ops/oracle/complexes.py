@@ -1,0 +1,90 @@
+"""Complex arithmetic on pairs of `Real`, with the special values of C99's Annex G."""
+
+from math import inf, nan
+from typing import TypeAlias
+
+from flint import arb
+
+from xla_ops.oracle import reals
+from xla_ops.oracle.reals import EitherSign, Real, is_finite, is_inf, is_nan, is_zero, with_sign_of
+
+Complex: TypeAlias = tuple[Real, Real]
+
+
+def _product(z: Complex, w: Complex) -> Complex:
+    (a, b), (c, d) = z, w
+    return reals.sub(reals.mul(a, c), reals.mul(b, d)), reals.add(reals.mul(a, d), reals.mul(b, c))
+
+
+def _is_infinite(z: Complex) -> bool:
+    return any(map(is_inf, z))
+
+
+def _direction(z: Complex) -> Complex:
+    """An infinity shrunk to parts of 1 and 0; anything else with 0 in place of NaN."""
+    a, b = (0.0 if is_nan(part) else part for part in z)
+    if not _is_infinite(z):
+        return a, b
+    return with_sign_of(arb(1) if is_inf(a) else 0.0, a), with_sign_of(
+        arb(1) if is_inf(b) else 0.0, b
+    )
+
+
+def _scaled(z: Complex, factor: Real) -> Complex:
+    return reals.mul(z[0], factor), reals.mul(z[1], factor)
+
+
+def mul(z: Complex, w: Complex) -> Complex:
+    product = _product(z, w)
+    if all(map(is_nan, product)) and (_is_infinite(z) or _is_infinite(w)):
+        return _scaled(_product(_direction(z), _direction(w)), inf)
+    return product
+
+
+def div(z: Complex, w: Complex) -> Complex:
+    conjugate = w[0], -w[1]
+    if all(map(is_zero, w)):
+        return _scaled(z, with_sign_of(inf, w[0]))
+    if _is_infinite(w) and all(map(is_finite, z)):
+        return EitherSign(0), EitherSign(0)
+    a, b = (reals.div(part, _norm(w)) for part in _product(z, conjugate))
+    if is_nan(a) and is_nan(b) and _is_infinite(z) and all(map(is_finite, w)):
+        return _scaled(_product(_direction(z), conjugate), inf)
+    # The standard says nothing of the sign of a zero here.
+    return EitherSign(0) if is_zero(a) else a, EitherSign(0) if is_zero(b) else b
+
+
+def _norm(z: Complex) -> Real:
+    return reals.add(reals.square(z[0]), reals.square(z[1]))
+
+
+def exp(z: Complex) -> Complex:
+    x, y = z
+    if is_zero(y):
+        return reals.exp(x), y
+    if is_finite(y):
+        return _scaled((y.cos(), y.sin()), reals.exp(x))  # type: ignore[union-attr]
+    if is_inf(x):
+        return (EitherSign(inf), nan) if x > 0 else (EitherSign(0), EitherSign(0))
+    return nan, nan
+
+
+def log(z: Complex) -> Complex:
+    size = inf if _is_infinite(z) else reals.mul(reals.log(_norm(z)), arb(0.5))
+    return size, reals.atan2(z[1], z[0])
+
+
+def sqrt(z: Complex) -> Complex:
+    x, y = z
+    if is_inf(y):
+        return inf, y
+    if is_inf(x) and is_nan(y):
+        return (inf, nan) if x > 0 else (nan, EitherSign(inf))
+    if is_nan(x) or is_nan(y):
+        return nan, nan
+    if is_zero(x) and is_zero(y):
+        return 0.0, y
+    larger = reals.sqrt(reals.mul(reals.add(abs(x), reals.hypot(x, y)), arb(0.5)))
+    smaller = reals.div(abs(y), reals.mul(larger, arb(2)))
+    real, imag = (smaller, larger) if reals.is_negative(x) else (larger, smaller)
+    return real, with_sign_of(imag, y)
