@@ -80,7 +80,11 @@ class EqualShapesTest(parameterized.TestCase):
             np.testing.assert_allclose(ops.zeta(x, q), want, rtol, atol)
 
     def test_the_zeta_reference_matches_the_table(self):
-        np.testing.assert_allclose(xla_ops.reference("zeta", *ZETA.T[:2]), ZETA.T[2], rtol=2e-6)
+        # The table gives q to eight decimals, and zeta magnifies that by x / q.
+        for x, q, want in ZETA:
+            np.testing.assert_allclose(
+                xla_ops.reference("zeta", x, q), want, rtol=5e-9 * (x / q + 4)
+            )
 
     def test_floor_div_is_not_floor_divide(self):
         x, y = (np.resize(values, 91) for values in lists.non_zero_divisors(formats.FLOAT32))

@@ -1,4 +1,3 @@
-import dataclasses
 import json
 import shlex
 import subprocess
@@ -9,7 +8,7 @@ from xml.etree import ElementTree
 import jax.numpy as jnp
 import numpy as np
 from absl.testing import absltest, parameterized
-from helpers import ROOT, cases, on_cpu, planted, run_cli, scratch
+from helpers import ROOT, cases, on_cpu, planted, replace_op, run_cli, scratch
 from jax import lax
 
 import xla_ops
@@ -17,11 +16,6 @@ from xla_ops import catalog, formats, ops, records
 from xla_ops.accuracy import subject
 from xla_ops.accuracy.regions import quantities
 from xla_ops.conformance import config
-
-
-def replace_op(test, name, function):
-    broken = dataclasses.replace(catalog.OPS[name], implementation=function)
-    test.enterContext(mock.patch.dict(catalog.OPS, {name: broken}))
 
 
 def first_of_each_kind(op):
@@ -44,7 +38,7 @@ def deviation(**keys):
 
 
 class CatalogueTest(parameterized.TestCase):
-    @parameterized.named_parameters((f"_{name}", name) for name in catalog.OPS)
+    @parameterized.named_parameters((f"_{name}", name) for name in catalog.ALL)
     def test_conforms(self, name):
         status, out, _ = run_cli("check", "--op", name)
         self.assertEqual(status, 0, out)

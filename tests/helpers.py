@@ -1,9 +1,11 @@
 """What several test files share."""
 
 import contextlib
+import dataclasses
 import io
 import pathlib
 import tempfile
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -54,7 +56,7 @@ def cases(keep=lambda op, dtype: True):
     """Named parameters for ops and their dtypes."""
     return [
         (f"_{op.name}_{dtype}", op, dtype)
-        for op in catalog.OPS.values()
+        for op in catalog.ELEMENTWISE
         for dtype in op.dtypes
         if keep(op, dtype)
     ]
@@ -72,3 +74,9 @@ def assert_identical(got, want):
 
 def on_cpu():
     return jax.default_backend() == "cpu"
+
+
+def replace_op(test, name, function):
+    """Makes the check run `function` in place of an op, for the length of a test."""
+    broken = dataclasses.replace(catalog.ALL[name], implementation=function)
+    test.enterContext(mock.patch.dict(catalog.ALL, {name: broken}))

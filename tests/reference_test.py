@@ -147,7 +147,7 @@ class ValuesTest(parameterized.TestCase):
 
     @parameterized.parameters("mul", "div", "exp", "log", "sqrt", "abs")
     def test_complex_values_against_mpmath(self, name):
-        op = catalog.OPS[name]
+        op = catalog.ALL[name]
         operands = np.random.default_rng(0).normal(0, 3, (op.arity, 100, 2)).view(complex)[..., 0]
         with mpmath.workprec(300):
             want = [complex(MPMATH[name](*map(mpmath.mpc, point))) for point in operands.T.tolist()]

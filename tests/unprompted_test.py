@@ -23,11 +23,8 @@ class UnpromptedTest(parameterized.TestCase):
         ("lgamma", -7), ("digamma", 0), ("div", 0), ("zeta", -7),
     )  # fmt: skip
     def test_a_pole(self, name, pole):
-        def at_the_pole(*operands):
-            return (operands[-1] == pole) & jnp.isinf(getattr(ops, name)(*operands))
-
         for dtype in ("f32", "f64"):
-            fn = except_where(name, at_the_pole, lambda result: -result)
+            fn = except_where(name, lambda *operands: operands[-1] == pole, jnp.ones_like)
             self.assertGreater(
                 self.count(fn, name, dtype, "inf"), self.count(name, name, dtype, "inf")
             )

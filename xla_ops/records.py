@@ -10,6 +10,7 @@ from xla_ops import formats, notation
 FORMAT_VERSION = 1
 
 FaultKind = Literal["flushed", "nan", "inf", "zero_sign", "wrong", "range"]
+Unit = Literal["ulp", "forward_bound"]
 Extent = Literal["yes", "no", "partly"]
 Verdict = Literal["pass", "known", "fail", "error", "skipped"]
 
@@ -22,9 +23,11 @@ class Witness(msgspec.Struct, frozen=True, kw_only=True):
     want: np.generic
     ulp: float | None = None
     """The error, if a distance describes this result."""
+    place: str | None = None
+    """For a matrix product, which has no scalar inputs: the element and the shapes."""
 
     def __str__(self) -> str:
-        inputs = ", ".join(map(notation.decimal, self.inputs))
+        inputs = self.place or ", ".join(map(notation.decimal, self.inputs))
         return f"at {inputs}: got {notation.decimal(self.got)}, want {notation.decimal(self.want)}"
 
 
@@ -45,6 +48,8 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True):
     exhaustive: bool = False
     undecided: int = 0
     max_ulp: float = 0.0
+    unit: Unit = "ulp"
+    """Of `max_ulp`. A matrix product's error is a fraction of its forward bound."""
     worst: Witness | None = None
     faults: dict[FaultKind, Fault] = {}
 
@@ -65,7 +70,7 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True):
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
     """One way in which a case falls short of its bound."""
 
-    kind: FaultKind | Literal["ulp"]
+    kind: FaultKind | Unit
     witness: Witness
     limit: float | None = None
     """The bound in ULPs that the witness exceeds."""
@@ -129,6 +134,17 @@ class FormatProbe(msgspec.Struct, frozen=True, kw_only=True):
     skipped: str | None = None
 
 
+class MatmulProbe(msgspec.Struct, frozen=True, kw_only=True):
+    """What a mode does to the float32 operands of a product of square matrices."""
+
+    mode: str
+    size: int
+    bits: int
+    """How many significand bits it keeps, of 24."""
+    rounding: str | None
+    """How it drops the rest: one of `emulate`'s roundings or "other". None if it keeps all."""
+
+
 class Probe(msgspec.Struct, frozen=True, kw_only=True):
     """What a device was seen to do."""
 
@@ -136,6 +152,7 @@ class Probe(msgspec.Struct, frozen=True, kw_only=True):
     platform: str
     device_kind: str
     formats: dict[str, FormatProbe]
+    matmul: tuple[MatmulProbe, ...]
 
 
 def to_json(record: msgspec.Struct) -> bytes:

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from xla_ops import catalog, formats
+from xla_ops import catalog, formats, ops
 from xla_ops.accuracy.inputs import Given, choose
 from xla_ops.accuracy.spaces import Domain, Space
 from xla_ops.accuracy.subject import Subject, find_device
@@ -15,6 +15,8 @@ from xla_ops.accuracy.survey import Survey
 from xla_ops.errors import UsageError, UsageTypeError, unknown
 from xla_ops.formats import Array, DType
 from xla_ops.ops import _operands
+from xla_ops.ops._matmul import matmul_dtype
+from xla_ops.oracle import products
 from xla_ops.records import Measurement
 
 Function = str | Callable[..., Any]
@@ -26,12 +28,16 @@ def reference(like: Function, *arrays: Any) -> Array:
     Operands follow the op's own rules, except that 64-bit arrays need no x64. For `convert`, the
     second argument is the dtype.
     """
-    if len(catalog.family(like)) > 1 and len(arrays) == 2:
+    arrays = tuple(np.asarray(a) if isinstance(a, jax.Array) else a for a in arrays)
+    functions = [op.function for op in catalog.members(like)]
+    if functions == [ops.matmul] and len(arrays) == 2:
+        matmul_dtype(*arrays)
+        return products.rounded(*arrays)
+    if len(functions) > 1 and len(arrays) == 2:
         like, arrays = f"convert_to_{formats.dtype_named(arrays[1])}", arrays[:1]
     op = catalog.find(like)
     if len(arrays) != op.arity:
         raise UsageTypeError(f"{op.name} takes {op.arity} operand(s), got {len(arrays)}")
-    arrays = tuple(np.asarray(a) if isinstance(a, jax.Array) else a for a in arrays)
     dtype = _operands.common_dtype(op.name, arrays, op.dtypes)
     _operands.require_broadcast(op.name, arrays)
     operands = np.broadcast_arrays(*(_operands.in_dtype(op.name, array, dtype) for array in arrays))

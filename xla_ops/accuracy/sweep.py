@@ -94,7 +94,7 @@ def _sift_by_screen(lane: Lane, batch: Sequence[Chunk], ledger: Ledger) -> _Sift
     for index, chunk in enumerate(batch):
         rows = slice(index * ROWS, (index + 1) * ROWS)
         results = lane.run(chunk)
-        screened = np.asarray(screen.screen(results, fitted.table[rows]))
+        screened = np.asarray(screen.screen(results, fitted.table[rows]), np.float64)
         clear = fits[rows] & np.isfinite(screened)
         error = np.where(clear & ~fitted.constant[rows], screened, -np.inf)
         ceiling = error * (1 + 2.0**-22) + fitted.margin[rows]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from xla_ops import ops
 from xla_ops.catalog import (
     arithmetic,
     bitwise,
@@ -27,43 +28,43 @@ _FAMILIES = (
     planar,
     conversion,
 )
-OPS: dict[str, Op] = {op.name: op for family in _FAMILIES for op in family.OPS}
+ELEMENTWISE = tuple(op for family in _FAMILIES for op in family.OPS)
+ALL: dict[str, Op] = {
+    op.name: op for op in (*ELEMENTWISE, Op(ops.matmul, aliases=("BatchMatMul", "Dot")))
+}
 
 
 def _key(name: str) -> str:
     return name.strip().lower().replace("_", "").replace("-", "")
 
 
-_NAMES = {_key(name): op.name for op in OPS.values() for name in (op.name, *op.aliases)}
-
-
-def family(spec: Any) -> list[Op]:
-    """All records of a function in `ops`, or of its name."""
-    key = _key(spec) if isinstance(spec, str) else None
-    return [op for op in OPS.values() if op.function is spec or _key(op.family) == key]
+def members(spec: Any) -> list[Op]:
+    """The records for an op or its name: one, or several for `convert`. None for other functions."""
+    if not isinstance(spec, str):
+        return [op for op in ALL.values() if op.function is spec]
+    found = [
+        op for op in ALL.values() if _key(spec) in map(_key, (op.name, op.family, *op.aliases))
+    ]
+    if not found:
+        raise unknown("op", spec, ALL)
+    return found
 
 
 def lookup(spec: Any) -> Op | None:
-    """The record for an op or its name; None for any other function."""
-    if len(members := family(spec)) > 1:
+    """The record for an elementwise op or its name; None for any other function."""
+    found = members(spec)
+    if len(found) > 1:
         raise UsageError(
-            f"{members[0].family} has a record for each dtype it gives: {', '.join(op.name for op in members)}"
+            f"{found[0].family} has a record for each dtype it gives: {', '.join(op.name for op in found)}"
         )
-    if not isinstance(spec, str):
-        return next((op for op in OPS.values() if op.function is spec), None)
-    if _key(spec) not in _NAMES:
-        raise unknown("op", spec, OPS)
-    return OPS[_NAMES[_key(spec)]]
+    if found and found[0].function is ops.matmul:
+        raise UsageError("matmul is not elementwise; it is measured by `xla-ops check --op matmul`")
+    return found[0] if found else None
 
 
 def find(spec: Any) -> Op:
-    """The record for an op or its name."""
+    """The record for an elementwise op or its name."""
     op = lookup(spec)
     if op is None:
-        raise unknown("op", getattr(spec, "__name__", spec), OPS)
+        raise UsageError(f"{getattr(spec, '__name__', spec)} is not an op")
     return op
-
-
-def members(spec: Any) -> list[Op]:
-    """The same, where `convert` stands for all of its records."""
-    return family(spec) or [find(spec)]

@@ -1,4 +1,4 @@
-"""Measure what this device does with subnormals and with a * b + c."""
+"""Measure what this device does with subnormals, a * b + c and each matmul mode."""
 
 import argparse
 

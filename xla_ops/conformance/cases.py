@@ -1,56 +1,55 @@
 """The cases of a check, and the verdict on each."""
 
-from collections.abc import Iterable
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import msgspec
+from msgspec import structs
 
 from xla_ops import catalog, formats
 from xla_ops.accuracy.api import prepare
+from xla_ops.accuracy.products import measure_product
 from xla_ops.accuracy.subject import lack
 from xla_ops.catalog.record import Op
-from xla_ops.conformance.budget import reproducer
+from xla_ops.conformance.budget import Budget, reproducer
 from xla_ops.conformance.config import Config
 from xla_ops.errors import UsageError, unknown
 from xla_ops.formats import DType
-from xla_ops.records import Measurement, Result, Verdict
+from xla_ops.precision._setting import MODES
+from xla_ops.records import Finding, Measurement, Result, Verdict
 
 DEPTHS = ("quick", "full")
 
 
 @dataclass(frozen=True)
-class Case:
-    op: Op
+class Case(ABC):
+    name: str
     dtype: DType
-    depth: str = "quick"
+    context: str
+    depth: str
+
+    @property
+    def op(self) -> Op:
+        return catalog.ALL[self.name]
 
     @property
     def id(self) -> str:
-        return f"{self.op.name}/{self.dtype}/jit"
+        return f"{self.name}/{self.dtype}/{self.context}"
 
-    @property
-    def inputs(self) -> str | int:
-        if self.depth == "quick":
-            return "auto"
-        if self.op.arity == 1 and self.dtype == formats.FLOAT32:
-            return "all"
-        return 1 << 17 if formats.needs_x64(self.dtype) or self.dtype.kind == "c" else 1 << 20
+    def budget(self, config: Config) -> Budget:
+        return config.budget(self.op, self.dtype, self.context)
 
-    def run(self, config: Config, device: Any, seed: int = 0) -> Result:
-        budget = config.budget(self.op, self.dtype)
-        unmeasured = Measurement(op=self.op.name, dtype=self.dtype.name)
-        if reason := lack(device, self.dtype) or lack(device, self.op.result(self.dtype)):
-            return self._result(config, unmeasured, "skipped", reason=reason)
+    @abstractmethod
+    def hold(self, budget: Budget, device: Any, seed: int) -> tuple[Measurement, list[Finding]]: ...
+
+    def run(self, config: Config, device: Any, seed: int) -> Result:
         try:
-            survey = prepare(
-                self.op.name, dtype=self.dtype, inputs=self.inputs, seed=seed, device=device
-            )
-            measurement, findings = budget.hold(survey)
+            if reason := lack(device, self.dtype) or lack(device, self.op.result(self.dtype)):
+                return self.unmeasured(config, "skipped", reason)
+            measurement, findings = self.hold(self.budget(config), device, seed)
         except Exception as error:
-            return self._result(
-                config, unmeasured, "error", reason=f"{type(error).__name__}: {error}"
-            )
+            return self.unmeasured(config, "error", f"{type(error).__name__}: {error}")
         if measurement.undecided:
             reason = f"the right result is undecided at {measurement.undecided:,} inputs"
             return self._result(config, measurement, "error", reason=reason)
@@ -59,43 +58,97 @@ class Case:
             config,
             measurement,
             "fail" if failed else "known" if findings else "pass",
-            findings=tuple(
-                msgspec.structs.replace(f, command=reproducer(survey, f.witness, budget, f.limit))
-                for f in findings
-            ),
+            findings=tuple(findings),
         )
+
+    def unmeasured(self, config: Config, verdict: Verdict, reason: str) -> Result:
+        nothing = Measurement(op=self.name, dtype=self.dtype.name, context=self.context)
+        return self._result(config, nothing, verdict, reason=reason)
 
     def _result(
         self, config: Config, measurement: Measurement, verdict: Verdict, **details: Any
     ) -> Result:
         bound = config.bound(self.op, self.dtype)
         return Result(
-            id=self.id,
-            verdict=verdict,
-            bound=bound,
-            **msgspec.structs.asdict(measurement),
-            **details,
+            id=self.id, verdict=verdict, bound=bound, **structs.asdict(measurement), **details
         )
+
+
+class ElementwiseCase(Case):
+    @property
+    def inputs(self) -> str | int:
+        if self.depth == "quick":
+            return "auto"
+        if self.op.arity == 1 and self.dtype == formats.FLOAT32:
+            return "all"
+        return 1 << 17 if formats.needs_x64(self.dtype) or self.dtype.kind == "c" else 1 << 20
+
+    def hold(self, budget: Budget, device: Any, seed: int) -> tuple[Measurement, list[Finding]]:
+        survey = prepare(
+            self.name,
+            dtype=self.dtype,
+            inputs=self.inputs,
+            context=self.context,
+            seed=seed,
+            device=device,
+        )
+        measurement, findings = budget.hold(survey)
+        return measurement, [
+            structs.replace(f, command=reproducer(survey, f.witness, budget, f.limit))
+            for f in findings
+        ]
+
+
+class ProductCase(Case):
+    """Its context is a matmul mode."""
+
+    def hold(self, budget: Budget, device: Any, seed: int) -> tuple[Measurement, list[Finding]]:
+        measured = measure_product(
+            self.op.implementation or self.op.function, self.dtype, self.context, device, seed
+        )
+        command = f"xla-ops check --op matmul --dtype {self.dtype} --platform {device.platform}"
+        findings = [
+            Finding(kind=kind, witness=fault.witness, command=command)
+            for kind, fault in measured.faults.items()
+        ]
+        if measured.worst and measured.max_ulp > budget.max_ulp:
+            findings.append(
+                Finding(
+                    kind="forward_bound",
+                    witness=measured.worst,
+                    limit=budget.max_ulp,
+                    command=command,
+                )
+            )
+        return measured, findings
+
+
+def _cases(op: Op, dtype: DType, depth: str) -> Iterator[Case]:
+    if op.name == "matmul":
+        yield from (ProductCase(op.name, dtype, mode, depth) for mode in MODES)
+    else:
+        yield ElementwiseCase(op.name, dtype, "jit", depth)
 
 
 def select(ops: Any, dtypes: Any, depth: str) -> list[Case]:
     """The cases for some ops and dtypes, or for all where that is None."""
     if depth not in DEPTHS:
         raise unknown("depth", depth, DEPTHS)
-    chosen = (
-        list(catalog.OPS.values())
-        if ops is None
-        else [op for spec in _several(ops) for op in catalog.members(spec)]
-    )
+    chosen = [
+        op
+        for spec in (catalog.ALL if ops is None else _several(ops))
+        for op in catalog.members(spec) or [catalog.find(spec)]
+    ]
     wanted = (
         formats.DTYPES if dtypes is None else [formats.dtype_named(d) for d in _several(dtypes)]
     )
-    cases = {
-        (op.name, dtype): Case(op, dtype, depth)
+    cases = [
+        case
         for op in chosen
         for dtype in op.dtypes
         if dtype in wanted
-    }
+        for case in _cases(op, dtype, depth)
+    ]
     if not cases:
         takes = "".join(
             f"; {op.name} takes {', '.join(map(str, op.dtypes))}"
@@ -103,7 +156,7 @@ def select(ops: Any, dtypes: Any, depth: str) -> list[Case]:
             if ops is not None
         )
         raise UsageError(f"the selection matches no case{takes}")
-    return list(cases.values())
+    return list(dict.fromkeys(cases))
 
 
 def _several(spec: Any) -> Iterable[Any]:

@@ -192,7 +192,7 @@ def _bounds(op: Op, entry: Any) -> dict[tuple[str, DType], float]:
 
 def _deviation(table: _DeviationTable, path: Path, key: str) -> Deviation:
     with _naming(path, f"{key}.ops"):
-        ops = [op for name in table.ops for op in catalog.members(name)]
+        ops = [catalog.find(op.name) for name in table.ops for op in catalog.members(name)]
         if not ops:
             raise UsageError("name at least one op")
     with _naming(path, f"{key}.dtypes"):

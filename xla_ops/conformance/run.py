@@ -57,7 +57,7 @@ def plan(
     device = find_device(platform)
     loaded = configs.for_platform(device.platform) if config is None else configs.load(config)
     for case in cases:
-        loaded.budget(case.op, case.dtype)
+        case.budget(loaded)
     return Run(cases=cases, config=loaded, device=device, strict=strict)
 
 

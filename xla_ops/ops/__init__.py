@@ -63,6 +63,7 @@ from xla_ops.ops._elementary import (
     tanh,
 )
 from xla_ops.ops._isclose import isclose
+from xla_ops.ops._matmul import matmul
 from xla_ops.ops._predicates import (
     equal,
     greater,
@@ -129,6 +130,7 @@ __all__ = [
     "logical_not",
     "logical_or",
     "logistic",
+    "matmul",
     "maximum",
     "minimum",
     "mul",

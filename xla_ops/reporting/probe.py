@@ -3,6 +3,7 @@
 from xla_ops.records import FormatProbe, Probe
 
 _ROW = "{:<14}" + "{:<17}" * 4 + "{}"
+_MATMUL_ROW = "{:<14}{:<10}{:<12}{}"
 
 
 def describe(probe: Probe) -> str:
@@ -19,6 +20,17 @@ def describe(probe: Probe) -> str:
             if found.skipped
             else _ROW.format(name, *_cells(found))
         )
+    lines.append("\nWhat each matmul mode keeps of float32 operands:\n")
+    lines.append(_MATMUL_ROW.format("mode", "shape", "bits of 24", "rounding"))
+    for seen in probe.matmul:
+        lines.append(
+            _MATMUL_ROW.format(
+                seen.mode, f"{seen.size}x{seen.size}", seen.bits, seen.rounding or "none"
+            )
+        )
+    if all(seen.bits == 24 for seen in probe.matmul if seen.mode == "tensorfloat32"):
+        lines.append("\ntensorfloat32 is ignored on this device: it gives full float32.")
+        lines.append("To foresee a GPU's results here, use xla_ops.precision.emulate.")
     return "\n".join(lines)
 
 

@@ -9,7 +9,7 @@ from xla_ops import notation
 from xla_ops.records import Environment, Report, Result
 from xla_ops.reporting import text
 
-_ROW = "{:<24} {:<13} {:>17} {:>9} {:>5}  "
+_ROW = "{:<33} {:<13} {:>10} {:>9} {:>5}  "
 _STYLES = {
     "pass": "green",
     "known": "yellow",
@@ -41,7 +41,7 @@ class Table:
 
     def row(self, result: Result) -> None:
         cells = _ROW.format(
-            result.op,
+            text.label(result),
             result.dtype,
             text.coverage(result) if result.count else "-",
             notation.ulps(result.max_ulp) if result.worst else "-",
@@ -56,11 +56,17 @@ class Table:
     def footer(self, report: Report) -> None:
         for result in report.results:
             if details := text.details(result, strict=report.strict):
-                title = text.printable(f"\n{result.verdict.upper()} {result.op} {result.dtype}\n")
+                title = text.printable(
+                    f"\n{result.verdict.upper()} {text.label(result)} {result.dtype}\n"
+                )
                 self._print(
                     (title, _STYLES[result.verdict]), textwrap.indent(text.printable(details), "  ")
                 )
         self._print("\nWhere coverage does not say 'all', max ULP is a lower bound.")
+        if any(result.unit == "forward_bound" for result in report.results):
+            self._print(
+                "matmul's error is not in ULPs, but a fraction of the forward bound of its mode."
+            )
         if not report.strict and any(result.verdict == "known" for result in report.results):
             self._print(
                 "'known' is over the bound, for a cause that the config states; --strict lists them."

@@ -26,17 +26,31 @@ def printable(text: str) -> str:
 
 
 def coverage(measurement: Measurement) -> str:
-    return f"{'all ' if measurement.exhaustive else ''}{measurement.count:,}"
+    count = measurement.count
+    number = (
+        f"2^{count.bit_length() - 1}" if count > 10**6 and count.bit_count() == 1 else f"{count:,}"
+    )
+    return f"all {number}" if measurement.exhaustive else number
+
+
+def label(measurement: Measurement) -> str:
+    """The op, with its context unless that is the usual one."""
+    return (
+        measurement.op
+        if measurement.context == "jit"
+        else f"{measurement.op} {measurement.context}"
+    )
 
 
 def headline(finding: Finding) -> str:
-    if finding.kind != "ulp":
+    if finding.kind in _FAULTS:
         return f"{finding.kind} fault: {_FAULTS[finding.kind]}"
     assert finding.witness.ulp is not None
     error = notation.ulps(finding.witness.ulp)
     if finding.limit is not None and float(error) <= finding.limit:
         error = f"just over {finding.limit:g}"
-    return f"{error} ULP, against a bound of {finding.limit:g}"
+    unit = "ULP" if finding.kind == "ulp" else "times the forward bound"
+    return f"{error} {unit}, against a bound of {finding.limit:g}"
 
 
 def describe(finding: Finding) -> str:
@@ -50,6 +64,8 @@ def describe(finding: Finding) -> str:
     ]
     width = max(len(notation.decimal(value)) for _, value in values)
     lines = [headline(finding)]
+    if witness.place:
+        lines.append(f"  at    {witness.place}")
     for name, value in values:
         start, hexadecimal = (
             f"  {name:<5} {notation.decimal(value):<{width}}",

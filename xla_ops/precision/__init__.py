@@ -1,0 +1,21 @@
+"""The precision of float32 matrix products: set it, foresee it on any backend, and audit it."""
+
+from xla_ops.precision._audit import audit
+from xla_ops.precision._emulate import emulate
+from xla_ops.precision._setting import (
+    current,
+    enable_tensor_float_32_execution,
+    scope,
+    set_default,
+    tensor_float_32_execution_enabled,
+)
+
+__all__ = [
+    "audit",
+    "current",
+    "emulate",
+    "enable_tensor_float_32_execution",
+    "scope",
+    "set_default",
+    "tensor_float_32_execution_enabled",
+]

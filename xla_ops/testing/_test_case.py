@@ -1,0 +1,109 @@
+"""A base class for numerical tests."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+from absl.testing import parameterized
+
+from xla_ops import formats, precision
+from xla_ops.formats import DType
+from xla_ops.precision._setting import OPTION, mode_named
+from xla_ops.testing import _compare
+
+_DEFAULT_TOLERANCES = {
+    formats.dtype_named(name): tolerance
+    for name, tolerance in {
+        "f8e4m3fn": 0.125,
+        "f8e5m2": 0.25,
+        "f16": 1e-3,
+        "bf16": 1e-2,
+        "f32": 1e-6,
+        "f64": 1e-12,
+        "c64": 1e-6,
+        "c128": 1e-12,
+    }.items()
+}
+
+
+def _by_dtype(tolerances: Mapping[Any, float]) -> dict[DType, float]:
+    if not isinstance(tolerances, Mapping):
+        raise TypeError(
+            f'atol and rtol map dtypes to numbers, as in {{"float32": 1e-4}}; got {tolerances!r}'
+        )
+    return {formats.dtype_named(name): value for name, value in tolerances.items()}
+
+
+class TestCase(parameterized.TestCase):  # type: ignore[misc]
+    """absl's `parameterized.TestCase`, with a matmul mode and tolerances for each dtype.
+
+    ```
+    class SolveTest(testing.TestCase):
+        matmul_precision = "highest"
+        atol = rtol = {"float32": 1e-4}
+    ```
+
+    A subclass overrides only the dtypes that it names, and a test's own changes end with it.
+    """
+
+    matmul_precision: str | None = None
+    atol: dict[Any, float] = dict(_DEFAULT_TOLERANCES)
+    rtol: dict[Any, float] = dict(_DEFAULT_TOLERANCES)
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if cls.matmul_precision is not None:
+            mode_named(cls.matmul_precision)
+        for name in ("atol", "rtol"):
+            merged: dict[DType, float] = {}
+            for base in reversed(cls.__mro__):
+                merged |= _by_dtype(vars(base).get(name, {}))
+            setattr(cls, name, merged)
+
+    def run(self, result: Any = None) -> Any:
+        # Here and not in setUp, which a subclass can forget to pass on.
+        with self._isolated():
+            return super().run(result)
+
+    @contextlib.contextmanager
+    def _isolated(self) -> Iterator[None]:
+        self.atol, self.rtol = dict(type(self).atol), dict(type(self).rtol)
+        before = jax.config.values[OPTION]
+        try:
+            with (
+                precision.scope(self.matmul_precision)
+                if self.matmul_precision
+                else contextlib.nullcontext()
+            ):
+                yield
+        finally:
+            if jax.config.values[OPTION] != before:
+                jax.config.update(OPTION, before)
+
+    def assertAllClose(
+        self,
+        got: Any,
+        want: Any,
+        *,
+        atol: float | None = None,
+        rtol: float | None = None,
+        msg: str | None = None,
+    ) -> None:
+        """Fails unless |got - want| <= atol + rtol * |want| throughout. NaN matches NaN.
+
+        The default tolerances are those of the less precise dtype, and zero for integers.
+        """
+        __tracebackhide__ = True
+        got, want, dtype = _compare.arrays(got, want)
+        if atol is None:
+            atol = _by_dtype(type(self).atol | self.atol).get(dtype, 0)
+        if rtol is None:
+            rtol = _by_dtype(type(self).rtol | self.rtol).get(dtype, 0)
+        if difference := _compare.difference(got, want, dtype, atol, rtol):
+            self.fail(self._formatMessage(msg, difference))
+
+    def assertAllEqual(self, got: Any, want: Any, *, msg: str | None = None) -> None:
+        """Fails unless all values are equal. NaN matches NaN, and the two zeros match."""
+        __tracebackhide__ = True
+        self.assertAllClose(got, want, atol=0, rtol=0, msg=msg)
