@@ -1,11 +1,13 @@
 """What was measured and what it means, as plain data and its JSON."""
 
+import os
 from typing import Any, Literal
 
 import msgspec
 import numpy as np
 
 from xla_ops import formats, notation
+from xla_ops.profiles import Profile
 
 FORMAT_VERSION = 1
 
@@ -23,12 +25,20 @@ class Witness(msgspec.Struct, frozen=True, kw_only=True):
     want: np.generic
     ulp: float | None = None
     """The error, if a distance describes this result."""
+    context: str | None = None
+    size: int | None = None
+    """The length of the arrays that gave it; 0 for scalars."""
     place: str | None = None
     """For a matrix product, which has no scalar inputs: the element and the shapes."""
 
     def __str__(self) -> str:
         inputs = self.place or ", ".join(map(notation.decimal, self.inputs))
-        return f"at {inputs}: got {notation.decimal(self.got)}, want {notation.decimal(self.want)}"
+        size = f" ({self.setting})" if self.context == "sizes" else ""
+        return f"at {inputs}{size}: got {notation.decimal(self.got)}, want {notation.decimal(self.want)}"
+
+    @property
+    def setting(self) -> str:
+        return f"size {self.size:,}" if self.size else "a scalar"
 
 
 class Fault(msgspec.Struct, frozen=True, kw_only=True):
@@ -52,16 +62,33 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True):
     """Of `max_ulp`. A matrix product's error is a fraction of its forward bound."""
     worst: Witness | None = None
     faults: dict[FaultKind, Fault] = {}
+    bound: float | None = None
+    """What it was held against, in `unit`."""
+    profile: Profile | None = None
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
+        """A matplotlib figure of error against input, also saved to `path` if that is given."""
+        from xla_ops.reporting.plots import plot
+
+        return plot(self, path)
+
+    def __repr__(self) -> str:
+        return str(self)
 
     def __str__(self) -> str:
         coverage = f"all {self.count:,} inputs" if self.exhaustive else f"{self.count:,} inputs"
-        lines = [f"{self.op}, {self.dtype}: {coverage}"]
+        context = "" if self.context == "jit" else f", {self.context}"
+        lines = [f"{self.op}, {self.dtype}{context}: {coverage}"]
         if self.worst:
             bound = "" if self.exhaustive else " (a lower bound: not every input was tried)"
             lines.append(f"  max error  {notation.ulps(self.max_ulp)} ULP{bound}")
             lines.append(f"  worst      {self.worst}")
         for kind, fault in self.faults.items():
             lines.append(f"  {kind:<9}  {fault.count:,}, first {fault.witness}")
+        if self.undecided:
+            lines.append(
+                f"  undecided  {self.undecided:,} more, where the formula's exact value is not known"
+            )
         if not self.faults:
             lines.append("  no faults")
         return "\n".join(lines)
@@ -84,10 +111,12 @@ class Result(Measurement, frozen=True, kw_only=True):
 
     id: str
     verdict: Verdict
-    bound: float | None = None
     findings: tuple[Finding, ...] = ()
     reason: str | None = None
     """Why the verdict is `error` or `skipped`."""
+
+    def __str__(self) -> str:
+        return f"{self.verdict}: {self.reason or Measurement.__str__(self)}"
 
 
 class Environment(msgspec.Struct, frozen=True, kw_only=True):

@@ -1,6 +1,8 @@
 """`measure` and `reference`: from the caller's arguments to a survey."""
 
+import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -8,11 +10,14 @@ import jax
 import numpy as np
 
 from xla_ops import catalog, formats, ops
-from xla_ops.accuracy.inputs import Given, choose
+from xla_ops.accuracy import search
+from xla_ops.accuracy.answers import answer, arity_of, base_of
+from xla_ops.accuracy.contexts import SCALAR_CONTEXTS, context_named
+from xla_ops.accuracy.inputs import ByScalar, Given, Plan, Sample, choose
 from xla_ops.accuracy.spaces import Domain, Space
 from xla_ops.accuracy.subject import Subject, find_device
 from xla_ops.accuracy.survey import Survey
-from xla_ops.errors import UsageError, UsageTypeError, unknown
+from xla_ops.errors import UsageError, UsageTypeError
 from xla_ops.formats import Array, DType
 from xla_ops.ops import _operands
 from xla_ops.ops._matmul import matmul_dtype
@@ -22,29 +27,38 @@ from xla_ops.records import Measurement
 Function = str | Callable[..., Any]
 
 
-def reference(like: Function, *arrays: Any) -> Array:
-    """The correctly rounded result of an op, computed on the host without XLA.
+MAX_SHAPE = 1 << 24
+_SCALARS = {"literal": 32, "broadcast": 128}
 
-    Operands follow the op's own rules, except that 64-bit arrays need no x64. For `convert`, the
-    second argument is the dtype.
+
+def reference(like: Function, *arrays: Any) -> Array:
+    """The correctly rounded result of an op or a formula, computed on the host without XLA.
+
+    Operands broadcast, a Python scalar takes the arrays' dtype, and 64-bit arrays need no x64. For
+    `convert`, the second argument is the dtype.
     """
     arrays = tuple(np.asarray(a) if isinstance(a, jax.Array) else a for a in arrays)
-    functions = [op.function for op in catalog.members(like)]
-    if functions == [ops.matmul] and len(arrays) == 2:
+    records = catalog.members(like)
+    if [op.function for op in records] == [ops.matmul] and len(arrays) == 2:
         matmul_dtype(*arrays)
         return products.rounded(*arrays)
-    if len(functions) > 1 and len(arrays) == 2:
+    if len(records) > 1 and len(arrays) == 2:
         like, arrays = f"convert_to_{formats.dtype_named(arrays[1])}", arrays[:1]
-    op = catalog.find(like)
-    if len(arrays) != op.arity:
-        raise UsageTypeError(f"{op.name} takes {op.arity} operand(s), got {len(arrays)}")
-    dtype = _operands.common_dtype(op.name, arrays, op.dtypes)
-    _operands.require_broadcast(op.name, arrays)
-    operands = np.broadcast_arrays(*(_operands.in_dtype(op.name, array, dtype) for array in arrays))
-    results = op.meaning([dtype]).rounded(
-        [operand.ravel() for operand in operands], op.result(dtype)
+    op = catalog.lookup(like)
+    name = op.name if op else "reference"
+    if not arrays or len(arrays) != (op.arity if op else len(arrays)):
+        raise UsageTypeError(
+            f"{name} takes {op.arity if op else 'one to three'} operand(s), got {len(arrays)}"
+        )
+    if op or not all(isinstance(array, np.ndarray | np.generic) for array in arrays):
+        dtype = _operands.common_dtype(name, arrays, op.dtypes if op else tuple(formats.FORMATS))
+        arrays = tuple(_operands.in_dtype(name, array, dtype) for array in arrays)
+    _operands.require_broadcast(name, arrays)
+    operands = np.broadcast_arrays(*arrays)
+    right = answer(like, [formats.dtype_named(operand.dtype) for operand in operands])
+    return right.meaning.decided([operand.ravel() for operand in operands], right.dtype).reshape(
+        operands[0].shape
     )
-    return results.reshape(operands[0].shape)
 
 
 def measure(
@@ -55,21 +69,24 @@ def measure(
     inputs: Any = "auto",
     domain: Any = None,
     context: str = "jit",
+    shape: int | Sequence[int] | None = None,
     seed: int = 0,
     device: Any = None,
 ) -> Measurement:
     """Measures how far an elementwise function is from the exact result.
 
     Args:
-      fn: An op, its name, or any elementwise JAX function.
-      like: The op that gives the right answer, or its name. Required unless `fn` is an op.
+      fn: An op, its name, or any elementwise JAX function, such as a Pallas kernel.
+      like: The right answer: an op, its name, or a JAX formula, which is read over the real
+        numbers. Required unless `fn` is an op or the derivative of one.
       dtype: Of the operands, or a sequence with one each. Default: that of `inputs`, else float32.
       inputs: "all"; a number of samples; a tuple with one array per operand; or "auto", which is
-        every input if there are at most 2^16, and otherwise special values, hard inputs and a
-        sample from all exponents.
+        every input if there are at most 2^16, and otherwise a search for the worst.
       domain: `(low, high)`, inclusive and without NaN, or a sequence with one such pair each.
-      context: How `fn` is compiled.
-      seed: Of the sample.
+      context: How `fn` is compiled: "jit", "eager", "constant", "literal", "broadcast", "vmap" or
+        "sizes".
+      shape: The length or the shape of the arrays that `fn` gets. Default: long and flat.
+      seed: Of the sample and the search.
       device: A JAX device or the name of a platform. Default: JAX's default device.
     """
     return prepare(
@@ -79,6 +96,7 @@ def measure(
         inputs=inputs,
         domain=domain,
         context=context,
+        shape=shape,
         seed=seed,
         device=device,
     ).run()
@@ -92,43 +110,92 @@ def prepare(
     inputs: Any = "auto",
     domain: Any = None,
     context: str = "jit",
+    shape: int | Sequence[int] | None = None,
     seed: int = 0,
     device: Any = None,
 ) -> Survey:
-    """Checks `measure`'s arguments. Nothing runs yet."""
+    """Checks `measure`'s arguments. The function does not run yet."""
     own = catalog.lookup(fn)
     function = (own.implementation or own.function) if own else fn
     if not callable(function):
         raise UsageTypeError(f"fn must be an op, its name or a function, got {fn!r}")
     name = own.name if own else getattr(function, "__name__", type(function).__name__)
-    op = own if like is None else catalog.find(like)
-    if op is None:
+    if like is None and not catalog.lookup(base_of(fn)):
         raise UsageError(f"{name} is not an op, so say what it should compute with `like`")
-    if context != "jit":
-        raise unknown("context", context, ["jit"])
+    like = fn if like is None else like
+    context = context_named(context)
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise UsageError(f"seed must be a whole number from 0 up, got {seed!r}")
 
     if isinstance(inputs, tuple | list | np.ndarray | jax.Array):
         inputs = _given(inputs)
-    if isinstance(inputs, Given) and len(inputs.operands) != op.arity:
-        raise UsageError(
-            f"give one array or value per operand of {op.name}: {op.arity}, not {len(inputs.operands)}"
-        )
-    dtypes = _dtypes(dtype, inputs, op.arity)
-    meaning = op.meaning(dtypes)
-    spaces = [Space(*pair) for pair in zip(dtypes, _domains(domain, op.arity), strict=True)]
-    return Survey(
-        subject=Subject(
-            function=function,
-            name=name,
-            dtypes=dtypes,
-            result_dtype=op.result(dtypes[0]),
-            device=find_device(device),
-        ),
-        meaning=meaning,
-        plan=choose(inputs, spaces, op.hard_inputs(dtypes[0]), seed),
+    counts = (
+        isinstance(inputs, Given) and len(inputs.operands),
+        isinstance(dtype, tuple | list) and len(dtype),
     )
+    needed = arity_of(like) or arity_of(fn)
+    # A formula may have optional operands, which the caller's arguments then speak for.
+    arity = (needed if catalog.lookup(base_of(like)) else max(needed or 1, *counts)) or 1
+    if isinstance(inputs, Given) and len(inputs.operands) != arity:
+        raise UsageError(
+            f"give one array or value per operand: {arity}, not {len(inputs.operands)}"
+        )
+    dtypes = _dtypes(dtype, inputs, arity)
+    right = answer(like, dtypes)
+    spaces = [Space(*pair) for pair in zip(dtypes, _domains(domain, arity), strict=True)]
+    subject = Subject(
+        function=function,
+        name=name,
+        dtypes=dtypes,
+        result_dtype=right.dtype,
+        device=find_device(device),
+        shape=_shape(shape, context, arity),
+    )
+    plan = choose(inputs, spaces, right.hard, seed)
+    searches = isinstance(plan, Sample) and plan.grows and context not in SCALAR_CONTEXTS
+    if isinstance(plan, Sample) and searches and right.is_formula:
+        plan = replace(
+            plan,
+            landmarks=search.landmarks(
+                right.meaning, spaces, right.dtype, np.random.default_rng([seed, 4])
+            ),
+        )
+    if context in SCALAR_CONTEXTS and not isinstance(inputs, Given) and inputs != "all":
+        plan = _by_scalar(plan, Sample(spaces, plan.count, right.hard, seed), context)
+    return Survey(
+        subject=subject,
+        meaning=right.meaning,
+        spaces=spaces,
+        plan=plan,
+        context=context,
+        search_seed=seed if searches else None,
+    )
+
+
+def _by_scalar(plan: Plan, sample: Sample, context: str) -> Plan:
+    """A plan that needs few compilations or calls, where each value of the last operand takes one."""
+    scalars = _SCALARS[context] * (16 if len(sample.spaces) == 1 else 1)
+    if plan.exhaustive and sample.spaces[-1].size <= scalars:
+        return plan
+    return ByScalar(sample, min(scalars, plan.count))
+
+
+def _shape(shape: Any, context: str, arity: int) -> tuple[int, ...] | None:
+    if shape is None:
+        return None
+    lengths = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
+    if (
+        not all(isinstance(n, int | np.integer) and n > 0 for n in lengths)
+        or math.prod(lengths) > MAX_SHAPE
+    ):
+        raise UsageError(
+            f"shape must be positive whole numbers, for at most {MAX_SHAPE:,} elements; got {shape!r}"
+        )
+    if context in ("vmap", "sizes") or (context in SCALAR_CONTEXTS and arity == 1):
+        raise UsageError(
+            f"the {context} context sets the shapes itself, so it cannot go with `shape`"
+        )
+    return tuple(map(int, lengths))
 
 
 def _given(inputs: Any) -> Given:

@@ -52,11 +52,12 @@ class Everything(Plan):
     def chunks(self) -> Iterator[Operands]:
         for start in range(0, self.count, CHUNK):
             index = np.arange(start, min(start + CHUNK, self.count), dtype=np.uint64)
+            # The last operand changes slowest, so that a chunk has few values of it.
             operands = []
-            for space in reversed(self.spaces[1:]):
+            for space in self.spaces[:-1]:
                 index, place = np.divmod(index, np.uint64(space.size))
                 operands.append(space.at(place))
-            yield [self.spaces[0].at(index), *reversed(operands)]
+            yield [*operands, self.spaces[-1].at(index)]
 
 
 @dataclass(frozen=True)
@@ -69,10 +70,13 @@ class Sample(Plan):
     seed: int
     grows: bool = False
     """Whether it gets larger than `size` rather than leave out a hard input."""
+    landmarks: Operands | None = None
 
     @property
     def count(self) -> int:
-        return max(self.size, self._chosen[0].size + self.size // 2)
+        return (
+            max(self.size, self._chosen[0].size + 3 * self.size // 4) if self.grows else self.size
+        )
 
     def chunks(self) -> Iterator[Operands]:
         rng = np.random.default_rng([self.seed, 1])
@@ -94,9 +98,11 @@ class Sample(Plan):
                 mixed = [space.draw(8 * special.size, rng) for space in self.spaces]
                 mixed[index] = np.tile(special, 8)
                 groups.append(mixed)
+        if self.landmarks:
+            groups.append(list(self.landmarks))
         if self.hard:
             groups += self._hard_with_neighbours(self.hard, rng)
-        chosen = _within(
+        chosen = within(
             self.spaces, [np.concatenate(column) for column in zip(*groups, strict=True)]
         )
         room = (self.size + 1) // 2
@@ -127,6 +133,44 @@ class Sample(Plan):
 
 
 @dataclass(frozen=True)
+class ByScalar(Plan):
+    """A sample with few values of the last operand, each beside many of the others."""
+
+    sample: Sample
+    scalars: int
+
+    @cached_property
+    def _operands(self) -> Operands:
+        *others, last = next(self.sample.chunks())
+        space, rng = self.sample.spaces[-1], np.random.default_rng([self.sample.seed, 3])
+        specials = space.specials()
+        # Compilers treat a few values in special ways, and those come first among the specials.
+        values = np.concatenate(
+            [specials[: self.scalars // 2], specials[-4:], space.draw(self.scalars, rng)[::2]]
+        )[: self.scalars]
+        if not others:
+            return [values]
+        each = max(self.sample.size // values.size, 1)
+        scalars = np.repeat(values, each)
+        columns = []
+        for space, operand in zip(self.sample.spaces, others, strict=False):
+            column = operand[rng.integers(last.size, size=(values.size, each))]
+            special = space.specials()[: each // 4]
+            column[:, : special.size] = special
+            if operand.dtype == values.dtype:
+                column[:, -1] = np.where(space.contains(values), values, column[:, -1])
+            columns.append(column.ravel())
+        return [*columns, scalars]
+
+    @property
+    def count(self) -> int:
+        return self._operands[0].size
+
+    def chunks(self) -> Iterator[Operands]:
+        return Given(self._operands).chunks()
+
+
+@dataclass(frozen=True)
 class Given(Plan):
     operands: Operands
     repeat_to: int | None = None
@@ -144,7 +188,7 @@ class Given(Plan):
             yield [operand[start : start + self.length] for operand in self.operands]
 
 
-def _within(spaces: Sequence[Space], operands: Operands) -> Operands:
+def within(spaces: Sequence[Space], operands: Operands) -> Operands:
     inside = np.all(
         [s.contains(operand) for s, operand in zip(spaces, operands, strict=True)], axis=0
     )
@@ -154,7 +198,7 @@ def _within(spaces: Sequence[Space], operands: Operands) -> Operands:
 def choose(inputs: Any, spaces: Sequence[Space], hard: HardInputs | None, seed: int) -> Plan:
     """The plan for `measure`'s `inputs` argument, with given arrays already flat."""
     if isinstance(inputs, Given):
-        given = Given(_within(spaces, inputs.operands), inputs.repeat_to)
+        given = Given(within(spaces, inputs.operands), inputs.repeat_to)
         if not given.count:
             where = " inside the domain" if inputs.count else ""
             raise UsageError(f"there is nothing to judge: the given arrays hold no input{where}")

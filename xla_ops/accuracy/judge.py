@@ -30,11 +30,18 @@ class Judgement:
     """The true error is no larger than this."""
     faults: dict[FaultKind, Array]
     undecided: Array
+    negligible: Array | None = None
+    """Where the result is within `atol` of the exact value."""
 
 
 @np.errstate(all="ignore")
 def judge(
-    meaning: Meaning, operands: Sequence[Array], got: Array, *, exact: bool = False
+    meaning: Meaning,
+    operands: Sequence[Array],
+    got: Array,
+    *,
+    exact: bool = False,
+    atol: float = 0.0,
 ) -> Judgement:
     """Judges flat arrays by the fast form where it can tell, or by the exact form alone."""
     if not formats.is_inexact(got.dtype):
@@ -43,17 +50,19 @@ def judge(
     truth = (meaning.settle if exact else meaning.estimate)(operands, got.dtype)
     right = formats.identical(parts, truth.want)
     if not exact:
-        doubt = truth.rounding_in_doubt() | (truth.binade_in_doubt(fmt) & ~right.all(axis=0))
+        doubt = truth.rounding_in_doubt(parts) | (truth.binade_in_doubt(fmt) & ~right.all(axis=0))
         if doubt.any():
             truth.put(doubt, meaning.settle([operand[doubt] for operand in operands], got.dtype))
             right = formats.identical(parts, truth.want)
+    if meaning.partial:
+        right |= np.isnan(truth.want) | (parts == truth.want)
     if truth.either_sign.any():
         right |= truth.either_sign & (np.abs(parts) == np.abs(truth.want))
 
     undecided = np.asarray(np.isinf(truth.margin).any(axis=0))
     wrong = ~right & ~undecided
     faults = _faults(meaning, operands, got.dtype, parts, truth, wrong)
-    measurable = (wrong | np.isfinite(parts)) & ~undecided
+    measurable = (wrong | np.isfinite(truth.want)) & ~undecided
     for kind, mask in faults.items():
         if kind != "range":
             measurable &= ~mask
@@ -70,7 +79,13 @@ def judge(
         ceiling=np.where(measurable, ceiling, NO_DISTANCE).max(axis=0),
         faults={kind: np.asarray(mask.any(axis=0)) for kind, mask in faults.items() if mask.any()},
         undecided=undecided,
+        negligible=_within(atol, parts, truth, right) if atol else None,
     )
+
+
+def _within(atol: float, got: Array, truth: Truth, right: Array) -> Array:
+    gap = np.abs((got - truth.want) - truth.residue * truth.ulp) + 2 * truth.margin * truth.ulp
+    return np.asarray(((gap <= atol) | (right & ~np.isfinite(got))).all(axis=0))
 
 
 def _judge_discrete(
@@ -131,7 +146,10 @@ def _right_if_flushed(
     suspects = np.flatnonzero(wrong.any(axis=0))
     for among, results in meaning.flushed([operand[suspects] for operand in operands], dtype):
         columns = suspects[among]
-        explained[:, columns] |= formats.identical(got[:, columns], formats.split(results))
+        seen, right = got[:, columns], formats.split(results)
+        explained[:, columns] |= formats.identical(seen, right)
+        if meaning.partial:
+            explained[:, columns] |= np.isnan(right) | (seen == right)
     return explained & wrong
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from xla_ops import formats
 from xla_ops.accuracy.judge import NO_DISTANCE, Judgement, judge
+from xla_ops.accuracy.profiles import Profiler
 from xla_ops.accuracy.regions import Region, quantities
 from xla_ops.formats import Array, DType
 from xla_ops.oracle.meaning import Meaning
@@ -16,7 +17,17 @@ from xla_ops.records import Fault, FaultKind, Witness
 # An input that beats the worst error by less than this need not be found.
 SLACK = 0.009
 # The judge's float64 temporaries for this many inputs stay in cache.
-_PIECE = 1 << 14
+PIECE = 1 << 14
+NEGLIGIBLE = -1
+_LEADERS = 24
+
+
+@dataclass(frozen=True)
+class Results:
+    operands: Sequence[Array]
+    got: Array
+    size: int | None
+    judged: Judgement
 
 
 @dataclass
@@ -38,15 +49,25 @@ class Ledger:
     """Whether a zone's `max_ulp` exceeds one of `thresholds` is exact, with no slack."""
 
     def __init__(
-        self, meaning: Meaning, regions: Sequence[Region] = (), thresholds: Iterable[float] = ()
+        self,
+        meaning: Meaning,
+        regions: Sequence[Region] = (),
+        thresholds: Iterable[float] = (),
+        atol: float = 0.0,
     ):
         self.meaning = meaning
         self.regions = regions
         self.thresholds = sorted(thresholds)
+        self.atol = atol
+        self.context = "jit"
+        self.profiler = Profiler([])
         self.count = 0
         self.undecided = 0
         self.zones: dict[int, Tally] = {}
-        """Bit i of a key says that the zone lies in region i."""
+        """Bit i of a key says that the zone lies in region i. Results within `atol` are `NEGLIGIBLE`."""
+        self.leaders: list[Array] = []
+        """The operands of the largest errors, for a search to start from."""
+        self._leading_errors = np.empty(0)
 
     def total(self) -> Tally:
         total = Tally()
@@ -84,50 +105,77 @@ class Ledger:
             keys |= region.contains(values).astype(np.int64) << index
         return keys
 
-    def add(self, operands: Sequence[Array], got: Array) -> None:
-        """Judges results on the host and takes them in."""
-        for start in range(0, got.size, _PIECE):
-            piece = slice(start, start + _PIECE)
-            self._add_piece([operand[piece] for operand in operands], got[piece])
+    def add(
+        self,
+        operands: Sequence[Array],
+        got: Array,
+        size: int | None = None,
+        *,
+        counted: bool = True,
+    ) -> None:
+        """Judges results on the host and takes them in. `size` is that of the arrays they came from."""
+        for start in range(0, got.size, PIECE):
+            piece = slice(start, start + PIECE)
+            self.take(
+                self.judge([operand[piece] for operand in operands], got[piece], size),
+                counted=counted,
+            )
 
-    def _add_piece(self, operands: Sequence[Array], got: Array) -> None:
-        judged = judge(self.meaning, operands, got)
-        undecided = int(judged.undecided.sum())
-        self.count += got.size - undecided
-        self.undecided += undecided
-        for zone, inside in self._split(operands, judged):
+    def judge(self, operands: Sequence[Array], got: Array, size: int | None) -> Results:
+        """The part of `add` that changes nothing, and so can run on any thread."""
+        return Results(operands, got, size, judge(self.meaning, operands, got, atol=self.atol))
+
+    def take(self, results: Results, *, counted: bool = True) -> None:
+        judged = results.judged
+        if counted:
+            undecided = int(np.count_nonzero(judged.undecided))
+            self.count += results.got.size - undecided
+            self.undecided += undecided
+        self.profiler.add(results.operands, judged.error, judged.faults)
+        self._update_leaders(results)
+        for zone, inside in self._split(results):
             tally = self.zones.setdefault(zone, Tally())
             for kind, mask in judged.faults.items():
                 if count := int(np.count_nonzero(mask := mask & inside)):
                     earlier = tally.faults.get(kind)
                     witness = (
-                        earlier.witness
-                        if earlier
-                        else self._fault_witness(kind, operands, got, mask)
+                        earlier.witness if earlier else self._fault_witness(kind, results, mask)
                     )
                     tally.add_fault(kind, Fault(count=count, witness=witness))
-            self._find_worst(zone, operands, got, judged, inside)
+            self._find_worst(zone, results, inside)
 
-    def _split(
-        self, operands: Sequence[Array], judged: Judgement
-    ) -> Iterator[tuple[int, Array | bool]]:
-        if not self.regions:
+    def _split(self, results: Results) -> Iterator[tuple[int, Array | bool]]:
+        judged = results.judged
+        if not self.regions and judged.negligible is None:
             yield 0, True
             return
-        keys = self.zone_keys(quantities(operands, judged.want))
-        for zone in np.unique(keys).tolist():
+        keys = self.zone_keys(quantities(results.operands, judged.want))
+        if judged.negligible is not None:
+            keys[judged.negligible] = NEGLIGIBLE
+        for zone in np.unique(keys).tolist() if keys.min() < keys.max() else [int(keys[0])]:
             yield zone, keys == zone
 
-    def _find_worst(
-        self,
-        zone: int,
-        operands: Sequence[Array],
-        got: Array,
-        judged: Judgement,
-        inside: Array | bool,
-    ) -> None:
+    def _update_leaders(self, results: Results) -> None:
+        errors = results.judged.error
+        if results.judged.negligible is not None:
+            errors = np.where(results.judged.negligible, NO_DISTANCE, errors)
+        better = np.flatnonzero(
+            errors > (self._leading_errors[-1] if self._leading_errors.size == _LEADERS else 0)
+        )
+        if not better.size:
+            return
+        earlier = self.leaders or [operand[:0] for operand in results.operands]
+        errors = np.concatenate([self._leading_errors, errors[better]])
+        order = np.argsort(-errors, kind="stable")[:_LEADERS]
+        self._leading_errors = errors[order]
+        self.leaders = [
+            np.concatenate([old, new[better]])[order]
+            for old, new in zip(earlier, results.operands, strict=True)
+        ]
+
+    def _find_worst(self, zone: int, results: Results, inside: Array | bool) -> None:
         """Confirms candidates with the exact form, the likeliest first, until none could matter."""
-        tally = self.zones[zone]
+        tally, judged = self.zones[zone], results.judged
         candidates = np.flatnonzero((judged.ceiling > tally.max_ulp) & inside)
         batch_size = 1
         while candidates.size:
@@ -137,37 +185,45 @@ class Ledger:
                 if batch_size == 1
                 else np.argsort(-errors, kind="stable")[:batch_size]
             )
-            batch = candidates[order]
-            chosen = [operand[batch] for operand in operands]
-            confirmed = judge(self.meaning, chosen, got[batch], exact=True)
-            top = int(confirmed.error.argmax())
-            if confirmed.error[top] > tally.max_ulp:
-                tally.max_ulp = float(confirmed.error[top])
-                tally.worst = _witness(chosen, got[batch], confirmed, top)
+            confirmed = self._confirm(results, candidates[order])
+            top = int(confirmed.judged.error.argmax())
+            if confirmed.judged.error[top] > tally.max_ulp:
+                tally.max_ulp, tally.worst = (
+                    float(confirmed.judged.error[top]),
+                    self._witness(confirmed, top),
+                )
             candidates = np.delete(candidates, order)
             candidates = candidates[judged.ceiling[candidates] > self.harmless(zone)]
             batch_size *= 8
 
-    def _fault_witness(
-        self, kind: FaultKind, operands: Sequence[Array], got: Array, mask: Array
-    ) -> Witness:
-        first = mask.argmax(0, keepdims=True)
-        chosen = [operand[first] for operand in operands]
-        confirmed = judge(self.meaning, chosen, got[first], exact=True)
-        witness = _witness(chosen, got[first], confirmed, 0)
-        if kind not in confirmed.faults:
+    def _fault_witness(self, kind: FaultKind, results: Results, mask: Array) -> Witness:
+        confirmed = self._confirm(results, mask.argmax(0, keepdims=True))
+        witness = self._witness(confirmed, 0)
+        if kind not in confirmed.judged.faults:
             raise AssertionError(
                 f"the fast and the exact reference disagree on a {kind} fault {witness}"
             )
         return witness
 
+    def _confirm(self, results: Results, indices: Array) -> Results:
+        operands, got = [operand[indices] for operand in results.operands], results.got[indices]
+        judged = judge(self.meaning, operands, got, exact=True)
+        if judged.undecided.any():
+            # A formula's intervals can settle what Arb's balls cannot, such as exp(-exp(x)).
+            judged = judge(self.meaning, operands, got)
+        return Results(operands, got, results.size, judged)
 
-def _witness(operands: Sequence[Array], got: Array, judged: Judgement, index: int) -> Witness:
-    want = formats.join(judged.want, got.dtype) if formats.is_inexact(got.dtype) else judged.want
-    error = float(judged.error[index])
-    return Witness(
-        inputs=tuple(operand[index] for operand in operands),
-        got=got[index],
-        want=want[index],
-        ulp=None if error == NO_DISTANCE else error,
-    )
+    def _witness(self, results: Results, index: int) -> Witness:
+        judged, got = results.judged, results.got
+        want = (
+            formats.join(judged.want, got.dtype) if formats.is_inexact(got.dtype) else judged.want
+        )
+        error = float(judged.error[index])
+        return Witness(
+            inputs=tuple(operand[index] for operand in results.operands),
+            got=got[index],
+            want=want[index],
+            ulp=None if error == NO_DISTANCE else error,
+            context=self.context,
+            size=results.size,
+        )

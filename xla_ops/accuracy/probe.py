@@ -99,10 +99,12 @@ def _run(
     constant: bool,
     device: Any,
 ) -> Array:
-    operands = [np.full(size if size > 1 else (), fmt.round(value)) for value in values]
+    def operands() -> list[jax.Array]:
+        return [lax.full((size,) if size > 1 else (), fmt.round(value)) for value in values]
+
     with x64_for(fmt.dtype), jax.default_device(device):
         result = (
-            jax.jit(lambda: function(*operands))() if constant else jax.jit(function)(*operands)
+            jax.jit(lambda: function(*operands()))() if constant else jax.jit(function)(*operands())
         )
     return formats.widen(np.asarray(result))
 

@@ -52,7 +52,13 @@ def _make_inputs(limits: jax.Array, _spare: jax.Array) -> jax.Array:
 
 def compile_alone(subject: Subject) -> Any:
     """Compiled ahead of time, so that the caller's thread-local JAX settings hold in any thread."""
-    run = jax.jit(lambda x, _spare: subject.call(x), donate_argnums=1, keep_unused=True)
+
+    def whole_chunk(x: jax.Array, _spare: jax.Array) -> jax.Array:
+        if subject.fixed_length is None:
+            return subject.call(x)
+        return lax.map(subject.call, x.reshape(-1, subject.fixed_length)).ravel()
+
+    run = jax.jit(whole_chunk, donate_argnums=1, keep_unused=True)
     return run.lower(*_buffers(subject)).compile()
 
 

@@ -141,7 +141,7 @@ class Space:
             return (rng.integers(-(2**63), 2**63, count) >> widths).astype(self.dtype)
         low, high = np.clip(self.domain or (-np.inf, np.inf), -_ORDINARY, _ORDINARY)
         # One value in each of equal cells leaves no gap wider than two cells.
-        cells = count // 2
+        cells = 3 * count // 4
         even = low + (high - low) * (rng.permutation(cells) + rng.random(cells)) / max(cells, 1)
         moderate = rng.choice([-1, 1], count - cells) * 2.0 ** rng.uniform(-12, 4, count - cells)
         return formats.rounded(rng.permutation(np.concatenate([even, moderate])), self.dtype)

@@ -1,9 +1,10 @@
 """The function under test, compiled alone for one device."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import jax
@@ -11,7 +12,7 @@ import numpy as np
 
 from xla_ops import formats
 from xla_ops.errors import UsageError, UsageTypeError
-from xla_ops.formats import Array, DType
+from xla_ops.formats import DType
 
 
 def find_device(spec: Any) -> Any:
@@ -44,12 +45,23 @@ class Subject:
     dtypes: Sequence[DType]
     result_dtype: DType
     device: Any
+    shape: tuple[int, ...] | None = None
+    """The one shape that the function takes, if it needs one."""
+
+    @property
+    def fixed_length(self) -> int | None:
+        return None if self.shape is None else math.prod(self.shape)
 
     def scope(self) -> AbstractContextManager[Any]:
         return x64_for(*self.dtypes, self.result_dtype)
 
     def call(self, *operands: jax.Array) -> jax.Array:
-        """Calls the function, and checks that it keeps its side of the bargain."""
+        """Calls the function on flat arrays or scalars, and checks that it keeps its side of the bargain."""
+        flat_shape = operands[0].shape
+        if self.shape is not None:
+            operands = tuple(
+                operand.reshape(self.shape) if operand.ndim else operand for operand in operands
+            )
         shape = operands[0].shape
         signature = ", ".join(f"{operand.dtype}{list(operand.shape)}" for operand in operands)
         try:
@@ -70,20 +82,7 @@ class Subject:
             raise UsageTypeError(
                 f"{self.name} returned dtype {result.dtype} for {signature}, but its reference gives {self.result_dtype}"
             )
-        return jax.numpy.asarray(result)
-
-    @cached_property
-    def _compiled(self) -> Callable[..., jax.Array]:
-        # A new function object each time, so that a changed closure is never served from a cache.
-        return jax.jit(lambda *operands: self.call(*operands))
-
-    def run(self, operands: Sequence[Array], length: int) -> Array:
-        """The results for flat operands, which are repeated to fill arrays of `length`."""
-        filled = [
-            operand if operand.size == length else np.resize(operand, length)
-            for operand in operands
-        ]
-        return np.asarray(self._compiled(*jax.device_put(filled, self.device)))[: operands[0].size]
+        return jax.numpy.asarray(result).reshape(flat_shape)
 
 
 @cache

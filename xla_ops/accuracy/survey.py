@@ -1,23 +1,22 @@
 """Runs a plan by the quickest path that is sound for it."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from rich import progress
-from rich.console import Console
-from rich.markup import escape
+import numpy as np
 
-from xla_ops.accuracy.inputs import CHUNK, Everything, Plan
+from xla_ops.accuracy import progress, screen, search
+from xla_ops.accuracy.contexts import MAX_AT_SMALL_SIZES, Runner
+from xla_ops.accuracy.inputs import CHUNK, Everything, Plan, within
 from xla_ops.accuracy.ledger import Ledger
+from xla_ops.accuracy.profiles import Profiler
+from xla_ops.accuracy.spaces import Space
 from xla_ops.accuracy.subject import Subject
 from xla_ops.accuracy.sweep import sweep
 from xla_ops.errors import UsageError
-from xla_ops.formats import FLOAT32
+from xla_ops.formats import FLOAT32, Array
 from xla_ops.oracle.meaning import Meaning
 from xla_ops.records import Measurement
-
-_WORTH_A_BAR = 1 << 22
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,19 +25,59 @@ class Survey:
 
     subject: Subject
     meaning: Meaning
+    spaces: Sequence[Space]
     plan: Plan
+    context: str
+    search_seed: int | None
+    """If set, the plan is followed by a search around the worst inputs."""
 
     def run(self, ledger: Ledger | None = None, *, host_only: bool = False) -> Measurement:
         """Fills `ledger` and sums it up. `host_only` takes the plain path that tests trust."""
         ledger = ledger or Ledger(self.meaning)
-        with self.subject.scope(), _progress(self.subject.name, self.plan.count) as advance:
-            if isinstance(self.plan, Everything) and self._can_sweep() and not host_only:
-                sweep(self.subject, self.plan.spaces[0], ledger, advance)
+        ledger.context, ledger.profiler = self.context, Profiler(self.spaces)
+        on_device = self._can_sweep() and not host_only
+        progress.announce_if_long(
+            self.subject, self.meaning, self.spaces, self.plan.count, on_device=on_device
+        )
+        with self.subject.scope(), progress.bar(self.subject.name, self.plan.count) as advance:
+            if on_device:
+                sweep(self.subject, self.spaces[0], ledger, advance)
             else:
-                for operands in self.plan.chunks():
-                    ledger.add(operands, self.subject.run(operands, self.plan.length))
-                    advance(operands[0].size)
-        assert ledger.count + ledger.undecided == self.plan.count
+                self._on_host(ledger, advance)
+        return self._summary(ledger)
+
+    def _on_host(self, ledger: Ledger, advance: Callable[[int], None]) -> None:
+        runner = Runner(self.subject, self.context, self.plan.length)
+
+        def take(operands: Sequence[Array]) -> None:
+            for outcome in runner.run(operands):
+                ledger.add(outcome.operands, outcome.got, outcome.size, counted=not outcome.repeat)
+
+        for operands in self.plan.chunks():
+            take(operands)
+            advance(operands[0].size)
+        if self.search_seed is not None:
+            rng = np.random.default_rng([self.search_seed, 2])
+            for _ in range(search.ROUNDS):
+                if (
+                    ledger.leaders
+                    and (nearby := within(self.spaces, search.around(ledger.leaders, rng)))[0].size
+                ):
+                    take(nearby)
+
+    def _can_sweep(self) -> bool:
+        smooth = self.meaning.smooth and self.subject.result_dtype == FLOAT32
+        return (
+            isinstance(self.plan, Everything)
+            and self.plan.count > CHUNK
+            and self.context == "jit"
+            and list(self.subject.dtypes) == [FLOAT32]
+            and screen.LENGTH % (self.subject.fixed_length or 1) == 0
+            and bool(smooth or self.meaning.native)
+        )
+
+    def _summary(self, ledger: Ledger) -> Measurement:
+        assert ledger.count + ledger.undecided >= self.plan.count
         if not ledger.count:
             raise UsageError(
                 f"nothing was judged: the right result is undecided at all {ledger.undecided:,} inputs"
@@ -47,29 +86,13 @@ class Survey:
         return Measurement(
             op=self.subject.name,
             dtype=",".join(dict.fromkeys(dtype.name for dtype in self.subject.dtypes)),
+            context=self.context,
             count=ledger.count,
-            exhaustive=self.plan.exhaustive,
+            exhaustive=self.plan.exhaustive
+            and (self.context != "sizes" or self.plan.count <= MAX_AT_SMALL_SIZES),
             undecided=ledger.undecided,
             max_ulp=max(total.max_ulp, 0.0),
             worst=total.worst,
             faults=total.faults,
+            profile=ledger.profiler.profile(),
         )
-
-    def _can_sweep(self) -> bool:
-        smooth = self.meaning.smooth and self.subject.result_dtype == FLOAT32
-        return (
-            list(self.subject.dtypes) == [FLOAT32]
-            and self.plan.count > CHUNK
-            and bool(smooth or self.meaning.native)
-        )
-
-
-@contextmanager
-def _progress(name: str, count: int) -> Iterator[Callable[[int], None]]:
-    console = Console(stderr=True)
-    if count < _WORTH_A_BAR or not console.is_terminal:
-        yield lambda _: None
-        return
-    with progress.Progress(console=console, transient=True, refresh_per_second=4) as bar:
-        task = bar.add_task(f"{escape(name)}: {count:,} inputs", total=count)
-        yield lambda done: bar.advance(task, done)

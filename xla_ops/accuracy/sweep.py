@@ -16,7 +16,7 @@ import numpy as np
 from xla_ops import formats
 from xla_ops.accuracy import blocks, screen
 from xla_ops.accuracy.blocks import BLOCK
-from xla_ops.accuracy.ledger import Ledger
+from xla_ops.accuracy.ledger import NEGLIGIBLE, Ledger
 from xla_ops.accuracy.regions import quantities
 from xla_ops.accuracy.screen import ROWS, Chunk, Lane
 from xla_ops.accuracy.spaces import Space
@@ -26,6 +26,7 @@ from xla_ops.formats import Array
 _CHUNKS_PER_BATCH = 8
 # More threads than this only wait for Python's lock.
 _MAX_THREADS = 4
+_FORMAT = formats.FORMATS[formats.FLOAT32]
 _OFFSETS = np.arange(screen.LENGTH, dtype=np.uint32)
 
 
@@ -37,6 +38,8 @@ class _Sifted:
     """Inputs and results that must be judged."""
     suspects: list[tuple[float, float, int, int, Array]] = field(default_factory=list)
     """Blocks that may hold a zone's worst error: screened error, ceiling, zone, start, results."""
+    screened: list[tuple[Array, Array]] = field(default_factory=list)
+    """An input of each cleared block, and about how large the block's error is."""
 
 
 def sweep(subject: Subject, space: Space, ledger: Ledger, advance: Callable[[int], None]) -> None:
@@ -53,7 +56,7 @@ def sweep(subject: Subject, space: Space, ledger: Ledger, advance: Callable[[int
 
     for batch, sifted in _in_order(work, screen.chunks_of(space)):
         count = sum(chunk.last - chunk.first + 1 for chunk in batch)
-        judged = _confirm(ledger, sifted)
+        judged = _confirm(ledger, sifted, subject.fixed_length or screen.LENGTH)
         ledger.count += count - judged
         advance(count)
 
@@ -85,8 +88,10 @@ def _sift_by_screen(lane: Lane, batch: Sequence[Chunk], ledger: Ledger) -> _Sift
     for region in ledger.regions:
         fits &= ~region.may_cut(first, last)
     zones = ledger.zone_keys(first)
+    ulp = _FORMAT.ulp(fitted.wants[1])
     # The ledger may lag behind, which only keeps more than is needed.
     worst, harmless = np.empty((2, starts.size))
+    negligible = ledger.harmless(NEGLIGIBLE)
     for zone in np.unique(zones).tolist():
         worst[zones == zone], harmless[zones == zone] = ledger.worst(zone), ledger.harmless(zone)
 
@@ -100,6 +105,9 @@ def _sift_by_screen(lane: Lane, batch: Sequence[Chunk], ledger: Ledger) -> _Sift
         ceiling = error * (1 + 2.0**-22) + fitted.margin[rows]
         suspect, top = ceiling > harmless[rows], error.argmax()
         suspect[top] |= error[top] > worst[rows][top]
+        if ledger.atol:
+            suspect &= (ceiling * ulp[rows] > ledger.atol) | (ceiling > negligible)
+        sifted.screened.append((fitted.inputs[0][rows], error))
         if clear.all() and not suspect.any():
             continue
         got = np.asarray(results).reshape(ROWS, BLOCK)
@@ -132,20 +140,23 @@ def _sift_by_bits(lane: Lane, batch: Sequence[Chunk], ledger: Ledger) -> _Sifted
     return sifted
 
 
-def _confirm(ledger: Ledger, sifted: _Sifted) -> int:
+def _confirm(ledger: Ledger, sifted: _Sifted, size: int) -> int:
     """Judges on the host what still matters, and returns how many inputs that was."""
     before = ledger.count + ledger.undecided
+    if sifted.screened:
+        inputs, errors = map(np.concatenate, zip(*sifted.screened, strict=True))
+        ledger.profiler.add([inputs], errors, {})
     for inputs, got in sifted.unclear:
-        ledger.add([inputs], got)
+        ledger.add([inputs], got, size)
     suspects = sorted(sifted.suspects, key=lambda suspect: -suspect[0])
-    size = 1
+    step = 1
     while suspects := [
         (error, ceiling, zone, start, got)
         for error, ceiling, zone, start, got in suspects
         if error > ledger.worst(zone) + 1e-4 or ceiling > ledger.harmless(zone)
     ]:
-        *_, starts, results = zip(*suspects[:size], strict=True)
+        *_, starts, results = zip(*suspects[:step], strict=True)
         patterns = np.add.outer(starts, _OFFSETS[:BLOCK]).ravel()
-        ledger.add([patterns.view(np.float32)], np.concatenate(results))
-        suspects, size = suspects[size:], size * 4
+        ledger.add([patterns.view(np.float32)], np.concatenate(results), size)
+        suspects, step = suspects[step:], step * 4
     return ledger.count + ledger.undecided - before

@@ -12,6 +12,7 @@ from xla_ops.oracle.meaning import Meaning
 from xla_ops.oracle.steps import in_steps
 
 DIV = Meaning(fast=np.divide, exact=reals.div, error=None, native=np.divide)
+_QUOTIENT_RULE = (lambda x, y: 1 / y, lambda x, y: -x / y**2)
 
 
 def _floor_mod(x: Array, y: Array) -> Array:
@@ -42,8 +43,17 @@ OPS = (
         hard=_multiples,
         hard_complex=planar.cancelling,
         listed=lists.quotients,
+        slopes=_QUOTIENT_RULE,
+        contexts_when_quick=True,
     ),
-    Op(ops.real_div, DIV, complex=planar.DIV, hard=_multiples, hard_complex=planar.cancelling),
+    Op(
+        ops.real_div,
+        DIV,
+        complex=planar.DIV,
+        hard=_multiples,
+        hard_complex=planar.cancelling,
+        slopes=_QUOTIENT_RULE,
+    ),
     Op(
         ops.truncate_div,
         in_steps(DIV, lossless(np.trunc, reals.trunc)),
@@ -65,6 +75,7 @@ OPS = (
         integer=integers.remainder,
         hard=_multiples,
         listed=lists.non_zero_divisors,
+        slopes=(lambda x, y: 1.0, lambda x, y: -ops.truncate_div(x, y)),
     ),
     Op(
         ops.floor_mod,
@@ -72,5 +83,6 @@ OPS = (
         integer=integers.floor_mod,
         hard=_multiples,
         listed=lists.non_zero_divisors,
+        slopes=(lambda x, y: 1.0, lambda x, y: -ops.floor_div(x, y)),
     ),
 )

@@ -105,6 +105,7 @@ OPS = (
         complex=planar.SQRT,
         hard=_near_powers,
         hard_complex=planar.extremes,
+        slopes=(lambda x: ops.rsqrt(x) / 2,),
     ),
     Op(
         ops.rsqrt,
@@ -114,6 +115,7 @@ OPS = (
             smooth=everywhere,
         ),
         hard=_near_powers,
+        slopes=(lambda x: -ops.rsqrt(x) / (2 * x),),
     ),
     Op(
         ops.cbrt,
@@ -123,6 +125,7 @@ OPS = (
             smooth=everywhere,
         ),
         hard=_near_powers,
+        slopes=(lambda x: 1 / (3 * ops.cbrt(x) ** 2),),
     ),
     Op(
         ops.hypot,
@@ -132,6 +135,7 @@ OPS = (
             range=(0, inf),
         ),
         hard=_right_triangles,
+        slopes=(lambda x, y: x / ops.hypot(x, y), lambda x, y: y / ops.hypot(x, y)),
     ),
     Op(
         ops.exp,
@@ -140,8 +144,14 @@ OPS = (
         complex=planar.EXP,
         hard=_LN2,
         hard_complex=planar.near_overflow,
+        slopes=(ops.exp,),
     ),
-    Op(ops.exp2, _exponential(np.exp2, lambda x: arb(2) ** x), hard=growth_limits(1)),
+    Op(
+        ops.exp2,
+        _exponential(np.exp2, lambda x: arb(2) ** x),
+        hard=growth_limits(1),
+        slopes=(lambda x: ops.exp2(x) * np.log(2),),
+    ),
     Op(
         ops.expm1,
         Meaning(
@@ -152,6 +162,7 @@ OPS = (
         ),
         ("ExponentialMinusOne",),
         hard=_LN2,
+        slopes=(ops.exp,),
     ),
     Op(
         ops.log,
@@ -159,6 +170,7 @@ OPS = (
         complex=planar.LOG,
         hard=_near_powers,
         hard_complex=planar.extremes,
+        slopes=(lambda x: 1 / x,),
     ),
     Op(
         ops.log1p,
@@ -169,9 +181,20 @@ OPS = (
         ),
         ("LogPlusOne",),
         hard=_near_minus_one,
+        slopes=(lambda x: 1 / (1 + x),),
     ),
-    Op(ops.log2, _logarithm(np.log2, lambda x: x.log_base(2)), hard=_near_powers),
-    Op(ops.log10, _logarithm(np.log10, lambda x: x.log_base(10)), hard=_near_powers),
+    Op(
+        ops.log2,
+        _logarithm(np.log2, lambda x: x.log_base(2)),
+        hard=_near_powers,
+        slopes=(lambda x: 1 / (x * np.log(2)),),
+    ),
+    Op(
+        ops.log10,
+        _logarithm(np.log10, lambda x: x.log_base(10)),
+        hard=_near_powers,
+        slopes=(lambda x: 1 / (x * np.log(10)),),
+    ),
     Op(
         ops.logistic,
         Meaning(
@@ -182,6 +205,7 @@ OPS = (
         ),
         ("Sigmoid",),
         hard=_LN2,
+        slopes=(lambda x: ops.logistic(x) * ops.logistic(-x),),
     ),
     Op(
         ops.pow,
@@ -190,5 +214,7 @@ OPS = (
         integer=integers.power,
         hard=_powers,
         listed=lists.powers,
+        slopes=(lambda x, y: y * ops.pow(x, y - 1), lambda x, y: ops.log(x) * ops.pow(x, y)),
+        contexts_when_quick=True,
     ),
 )

@@ -33,6 +33,12 @@ class Op:
     result: Callable[[DType], DType] = lambda dtype: dtype
     hard: HardInputs | None = None
     hard_complex: HardInputs | None = None
+    slopes: tuple[Callable[..., Any] | None, ...] = ()
+    """A formula for its derivative in each operand. Empty if it is flat, or `picks`."""
+    picks: bool = False
+    """Whether it picks the larger or smaller of two values, and so has a kink."""
+    contexts_when_quick: bool = False
+    """Whether XLA is known to compile it in several ways, so that a quick check tries them."""
     listed: Callable[[DType], lists.Pair] = lists.default
     """The values that a binary op's suite of shapes is filled with."""
     target: DType | None = None
@@ -58,6 +64,11 @@ class Op:
         if self.target is None:
             return DTYPES[self.function]
         return tuple(dtype for dtype in FORMATS if dtype != self.target)
+
+    @property
+    def gradients(self) -> list[bool]:
+        """For each operand, whether it has a derivative that is not zero throughout."""
+        return [slope is not None for slope in self.slopes] or [self.picks] * self.arity
 
     def meaning(self, dtypes: Sequence[DType]) -> Meaning:
         """What the op means for operands of these dtypes."""

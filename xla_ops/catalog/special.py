@@ -1,6 +1,7 @@
 """Error functions, gamma functions and zeta."""
 
 from math import inf
+from typing import Any
 
 import numpy as np
 from flint import arb
@@ -14,6 +15,12 @@ from xla_ops.formats import Array, FloatFormat
 from xla_ops.oracle import gamma, reals
 from xla_ops.oracle.meaning import Meaning, beside, cancelling_error, library_error, short_of
 
+_LEVELS_OFF = saturation(special.erfcinv)
+
+
+def _bell(x: Any) -> Any:
+    return 2 / np.sqrt(np.pi) * ops.exp(-(x**2))
+
 
 def _erfc(x: Array) -> Array:
     return short_of(beside(special.erfc(clamped(x, 25)), 1, -np.sign(x)), 2, x)
@@ -21,7 +28,7 @@ def _erfc(x: Array) -> Array:
 
 def _erfc_tail(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
     underflow = np.sqrt(-np.log(2) * exponent_limits(fmt)[:3])
-    return both_signs(saturation(fmt, rng), underflow + rng.uniform(-0.4, 0.1, (32, 3)))
+    return both_signs(*_LEVELS_OFF(fmt, rng), underflow + rng.uniform(-0.4, 0.1, (32, 3)))
 
 
 def _digamma(x: Array) -> Array:
@@ -96,7 +103,9 @@ OPS = (
             range=(-1, 1),
             smooth=everywhere,
         ),
-        hard=saturation,
+        hard=_LEVELS_OFF,
+        slopes=(_bell,),
+        contexts_when_quick=True,
     ),
     Op(
         ops.erfc,
@@ -107,6 +116,7 @@ OPS = (
             smooth=everywhere,
         ),
         hard=_erfc_tail,
+        slopes=(lambda x: -_bell(x),),
     ),
     Op(
         ops.erf_inv,
@@ -116,6 +126,7 @@ OPS = (
             smooth=everywhere,
         ),
         hard=near_one,
+        slopes=(lambda x: 1 / _bell(ops.erf_inv(x)),),
     ),
     Op(
         ops.lgamma,
@@ -126,11 +137,18 @@ OPS = (
             smooth=_between_poles,
         ),
         hard=_poles_and_zeros,
+        slopes=(ops.digamma,),
     ),
     Op(
         ops.digamma,
         Meaning(fast=_digamma, exact=gamma.digamma, error=cancelling_error, smooth=_between_poles),
         hard=_poles_and_zeros,
+        slopes=(lambda x: ops.zeta(2.0, x),),
     ),
-    Op(ops.zeta, Meaning(fast=_zeta, exact=gamma.zeta, error=_zeta_error), hard=_zeta_poles),
+    Op(
+        ops.zeta,
+        Meaning(fast=_zeta, exact=gamma.zeta, error=_zeta_error),
+        hard=_zeta_poles,
+        slopes=(None, lambda x, q: -x * ops.zeta(x + 1, q)),
+    ),
 )

@@ -9,7 +9,7 @@ from flint import arb
 from xla_ops import ops
 from xla_ops.catalog.arithmetic import quotients
 from xla_ops.catalog.exponential import clamped, growth_limits
-from xla_ops.catalog.record import Op, both_signs, everywhere
+from xla_ops.catalog.record import HardInputs, Op, both_signs, everywhere
 from xla_ops.formats import Array, FloatFormat
 from xla_ops.oracle import reals
 from xla_ops.oracle.meaning import Meaning, beside, short_of
@@ -27,9 +27,15 @@ def _quarter_turns(_: FloatFormat, rng: np.random.Generator) -> list[Array]:
     return both_signs(turns * np.pi / 2, closest)
 
 
-def saturation(_: FloatFormat, rng: np.random.Generator) -> list[Array]:
-    """Hard inputs of a function that levels off, where approximations are cut short."""
-    return both_signs(rng.uniform(2, 20, 256))
+def saturation(inverse: Callable[[Array], Array]) -> HardInputs:
+    """Hard inputs of a function that levels off at 1: where approximations overshoot or are cut short."""
+
+    def hard(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
+        return both_signs(
+            inverse(2.0 ** (rng.uniform(-2, min(5, fmt.precision - 1), 384) - fmt.precision))
+        )
+
+    return hard
 
 
 def near_one(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
@@ -50,6 +56,7 @@ OPS = (
         Meaning(fast=np.sin, exact=reals.analytic(arb.sin), range=(-1, 1), smooth=_within_a_period),
         ("Sine",),
         hard=_quarter_turns,
+        slopes=(ops.cos,),
     ),
     Op(
         ops.cos,
@@ -61,31 +68,37 @@ OPS = (
         ),
         ("Cosine",),
         hard=_quarter_turns,
+        slopes=(lambda x: -ops.sin(x),),
     ),
     Op(
         ops.tan,
         Meaning(fast=np.tan, exact=reals.analytic(arb.tan), smooth=_within_a_period),
         hard=_quarter_turns,
+        slopes=(lambda x: 1 + ops.tan(x) ** 2,),
     ),
     Op(
         ops.asin,
         _inverse(np.arcsin, reals.analytic(arb.asin, domain=(-1, 1)), -pi / 2, pi / 2),
         hard=near_one,
+        slopes=(lambda x: ops.rsqrt((1 - x) * (1 + x)),),
     ),
     Op(
         ops.acos,
         _inverse(np.arccos, reals.analytic(arb.acos, domain=(-1, 1)), 0, pi),
         hard=near_one,
+        slopes=(lambda x: -ops.rsqrt((1 - x) * (1 + x)),),
     ),
     Op(
         ops.atan,
         _inverse(np.arctan, lambda x: reals.atan2(x, arb(1)), -pi / 2, pi / 2),
         hard=near_one,
+        slopes=(lambda x: 1 / (1 + x**2),),
     ),
     Op(
         ops.atan2,
         Meaning(fast=np.arctan2, exact=reals.atan2, range=(-np.pi, np.pi)),
         hard=quotients,
+        slopes=(lambda x, y: y / (x**2 + y**2), lambda x, y: -x / (x**2 + y**2)),
     ),
     Op(
         ops.sinh,
@@ -95,6 +108,7 @@ OPS = (
             smooth=everywhere,
         ),
         hard=growth_limits(np.log(2)),
+        slopes=(ops.cosh,),
     ),
     Op(
         ops.cosh,
@@ -105,6 +119,7 @@ OPS = (
             smooth=everywhere,
         ),
         hard=growth_limits(np.log(2)),
+        slopes=(ops.sinh,),
     ),
     Op(
         ops.tanh,
@@ -114,21 +129,25 @@ OPS = (
             range=(-1, 1),
             smooth=everywhere,
         ),
-        hard=saturation,
+        hard=saturation(lambda gap: np.log(2 / gap) / 2),
+        slopes=(lambda x: 4 * ops.logistic(2 * x) * ops.logistic(-2 * x),),
     ),
     Op(
         ops.asinh,
         _inverse(np.arcsinh, reals.analytic(arb.asinh, limits=(-inf, inf))),
         hard=near_one,
+        slopes=(lambda x: ops.rsqrt(x**2 + 1),),
     ),
     Op(
         ops.acosh,
         _inverse(np.arccosh, reals.analytic(arb.acosh, limits=(np.nan, inf), domain=(1, inf)), 0),
         hard=near_one,
+        slopes=(lambda x: ops.rsqrt((x - 1) * (x + 1)),),
     ),
     Op(
         ops.atanh,
         _inverse(np.arctanh, reals.analytic(arb.atanh, domain=(-1, 1), poles={-1: -inf, 1: inf})),
         hard=near_one,
+        slopes=(lambda x: 1 / ((1 - x) * (1 + x)),),
     ),
 )

@@ -2,18 +2,21 @@
 
 import argparse
 import sys
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from xla_ops import formats, notation, records
 from xla_ops.accuracy.api import prepare
+from xla_ops.accuracy.contexts import CONTEXTS
+from xla_ops.accuracy.derivative import derivative
 from xla_ops.accuracy.inputs import CHUNK, Given
 from xla_ops.cli.functions import load_function
 from xla_ops.conformance.budget import plain_budget
 from xla_ops.errors import UsageError
 from xla_ops.formats import DType
-from xla_ops.reporting import text
+from xla_ops.reporting import files, plots, text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +28,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="D",
         help="of the operands; repeat it for one each (default: float32)",
     )
-    add("--like", metavar="L", help="the op that gives the right answer")
+    add(
+        "--like",
+        metavar="L",
+        help="the right answer: an op, or a formula as module:function or file.py:function",
+    )
+    add("--derivative", type=int, metavar="N", help="measure the derivative in operand N, from 0")
     which = parser.add_mutually_exclusive_group()
     which.add_argument(
         "--inputs", default="auto", metavar="auto|all|N", help="which inputs to try (default: auto)"
@@ -45,7 +53,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="jit",
         type=str.lower,
         metavar="C",
-        help="how the function is compiled (default: jit)",
+        help=f"how the function is compiled: {', '.join(CONTEXTS)} (default: jit)",
+    )
+    add(
+        "--shape",
+        nargs="+",
+        type=int,
+        metavar="N",
+        help="of the arrays that the function gets (default: long and flat)",
     )
     add("--seed", type=int, default=0, help="of the sample (default: 0)")
     add(
@@ -65,18 +80,38 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="KIND",
         help="a kind of fault that --max-ulp lets pass, or none (default: flushed)",
     )
+    add(
+        "--atol",
+        type=float,
+        default=0.0,
+        metavar="A",
+        help="an absolute error that --max-ulp lets pass",
+    )
+    add("--plot", type=Path, metavar="FILE.png", help="draw error against input")
     add("--json", action="store_true", help="print the measurement as JSON")
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.allow and args.max_ulp is None:
-        raise UsageError("--allow goes with --max-ulp")
+    if (args.allow or args.atol) and args.max_ulp is None:
+        raise UsageError("--allow and --atol go with --max-ulp")
+    if args.plot:
+        plots.require_matplotlib()
+        if args.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise UsageError(f"a plot's file must end in .png, .svg or .pdf, unlike {args.plot}")
+        files.require_writable(args.plot)
+    function, like = load_function(args.function), args.like and load_function(args.like)
+    if args.derivative is not None:
+        function, like = (
+            derivative(function, args.derivative),
+            like and derivative(like, args.derivative),
+        )
     allow = [kind for kind in args.allow or ["flushed"] if kind.lower() != "none"]
-    budget = None if args.max_ulp is None else plain_budget(args.max_ulp, allow)
+    budget = None if args.max_ulp is None else plain_budget(args.max_ulp, allow, args.atol)
     dtypes = [formats.dtype_named(name) for name in args.dtype or ["float32"]]
     survey = prepare(
-        load_function(args.function),
-        like=args.like and load_function(args.like),
+        function,
+        like=like,
+        shape=args.shape,
         dtype=_one_or_all(dtypes),
         inputs=_one_input(args.at, dtypes) if args.at else _inputs(args.inputs),
         domain=args.domain and _one_or_all([tuple(map(_number, pair)) for pair in args.domain]),
@@ -93,6 +128,8 @@ def run(args: argparse.Namespace) -> int:
     )
     if problems:
         print(f"\nFAILED\n{problems}", file=sys.stderr if args.json else sys.stdout)
+    if args.plot:
+        measurement.plot(args.plot)
     return 1 if problems else 0
 
 

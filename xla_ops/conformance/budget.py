@@ -1,12 +1,16 @@
 """What a function is allowed, and where a measurement falls short of it."""
 
+import math
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import get_args
 
+from msgspec import structs
+
 from xla_ops import notation
-from xla_ops.accuracy.ledger import Ledger, Tally
+from xla_ops.accuracy.ledger import NEGLIGIBLE, Ledger, Tally
 from xla_ops.accuracy.regions import Region
 from xla_ops.accuracy.survey import Survey
 from xla_ops.errors import UsageError, unknown
@@ -29,6 +33,8 @@ class Budget:
     max_ulp: float
     faults: frozenset[str] = frozenset()
     exemptions: Sequence[Exemption] = ()
+    atol: float = 0.0
+    """A result this near the exact value passes, whatever its error in ULPs or its fault."""
 
     def ledger(self, meaning: Meaning) -> Ledger:
         """A ledger that keeps apart all that this budget tells apart."""
@@ -36,16 +42,20 @@ class Budget:
             self.max_ulp,
             *(exemption.max_ulp for exemption in self.exemptions if exemption.max_ulp),
         }
-        return Ledger(meaning, [exemption.region for exemption in self.exemptions], bounds)
+        return Ledger(
+            meaning, [exemption.region for exemption in self.exemptions], bounds, self.atol
+        )
 
     def hold(self, survey: Survey) -> tuple[Measurement, list[Finding]]:
         ledger = self.ledger(survey.meaning)
-        return survey.run(ledger), self.findings(ledger)
+        return structs.replace(survey.run(ledger), bound=self.max_ulp), self.findings(ledger)
 
     def findings(self, ledger: Ledger) -> list[Finding]:
         """All that exceeds the budget. What an exemption covers carries its cause."""
         findings: dict[tuple[str, str | None], Finding] = {}
         for zone, tally in sorted(ledger.zones.items(), key=lambda item: -item[1].max_ulp):
+            if zone == NEGLIGIBLE:
+                continue
             applying = [exemption for i, exemption in enumerate(self.exemptions) if zone >> i & 1]
             for finding in self._findings(tally, applying):
                 findings.setdefault((finding.kind, finding.cause), finding)
@@ -66,9 +76,12 @@ class Budget:
                 yield Finding(kind=kind, witness=fault.witness, cause=next(causes, None))
 
 
-def plain_budget(max_ulp: float, allow: Iterable[str] | str) -> Budget:
+def plain_budget(max_ulp: float, allow: Iterable[str] | str, atol: float) -> Budget:
     """A budget from a caller's arguments."""
+    if not isinstance(atol, Real) or not 0 <= atol < math.inf:
+        raise UsageError(f"atol must be a finite number from 0 up, got {atol!r}")
     return Budget(
+        atol=float(atol),
         max_ulp=checked_bound(max_ulp),
         faults=fault_kinds([allow] if isinstance(allow, str) else allow),
     )
@@ -87,11 +100,12 @@ def fault_kinds(names: Iterable[str]) -> frozenset[str]:
     return kinds
 
 
-def reproducer(survey: Survey, witness: Witness, budget: Budget, limit: float | None) -> str:
-    """The command that runs an op on the witness alone, and exits 1 if it is still wrong."""
-    words = ["xla-ops", "measure", survey.subject.name, "--dtype", survey.subject.dtypes[0].name]
-    words += ["--at", *map(notation.hexadecimal, witness.inputs)]
+def reproducer(
+    arguments: Sequence[str], witness: Witness, budget: Budget, limit: float | None
+) -> str:
+    """The command that measures at the witness alone, and exits 1 if it is still wrong."""
+    words = ["xla-ops", "measure", *arguments, "--at", *map(notation.hexadecimal, witness.inputs)]
+    if witness.context != "jit":
+        words += ["--context", str(witness.context)]
     words += ["--max-ulp", repr(limit or budget.max_ulp).removesuffix(".0")]
-    if "flushed" not in budget.faults:
-        words += ["--allow", "none"]
-    return shlex.join([*words, "--platform", survey.subject.device.platform])
+    return shlex.join(words if "flushed" in budget.faults else [*words, "--allow", "none"])

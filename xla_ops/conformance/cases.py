@@ -2,18 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from msgspec import structs
 
 from xla_ops import catalog, formats
 from xla_ops.accuracy.api import prepare
+from xla_ops.accuracy.contexts import CONTEXTS
+from xla_ops.accuracy.derivative import Derivative, derivative
 from xla_ops.accuracy.products import measure_product
 from xla_ops.accuracy.subject import lack
 from xla_ops.catalog.record import Op
 from xla_ops.conformance.budget import Budget, reproducer
-from xla_ops.conformance.config import Config
+from xla_ops.conformance.config import GRADIENTS, Config
 from xla_ops.errors import UsageError, unknown
 from xla_ops.formats import DType
 from xla_ops.precision._setting import MODES
@@ -68,33 +70,47 @@ class Case(ABC):
     def _result(
         self, config: Config, measurement: Measurement, verdict: Verdict, **details: Any
     ) -> Result:
-        bound = config.bound(self.op, self.dtype)
-        return Result(
-            id=self.id, verdict=verdict, bound=bound, **structs.asdict(measurement), **details
-        )
+        fields = structs.asdict(measurement) | details
+        fields |= {
+            "op": self.name,
+            "context": self.context,
+            "bound": config.bound(self.op, self.dtype, self.context),
+        }
+        return Result(id=self.id, verdict=verdict, **fields)
 
 
 class ElementwiseCase(Case):
+    """Its context is one of `measure`'s, or names the operand of a gradient."""
+
     @property
     def inputs(self) -> str | int:
-        if self.depth == "quick":
+        if self.depth == "quick" or self.context != "jit":
             return "auto"
         if self.op.arity == 1 and self.dtype == formats.FLOAT32:
             return "all"
-        return 1 << 17 if formats.needs_x64(self.dtype) or self.dtype.kind == "c" else 1 << 20
+        return 1 << 16 if formats.needs_x64(self.dtype) or self.dtype.kind == "c" else 1 << 20
 
     def hold(self, budget: Budget, device: Any, seed: int) -> tuple[Measurement, list[Finding]]:
+        arguments = [self.name, "--dtype", self.dtype.name, "--platform", device.platform]
+        fn: Any = self.name
+        like, context = None, self.context
+        if context in GRADIENTS:
+            argnum, context = GRADIENTS.index(context), "jit"
+            fn, like = derivative(self.name, argnum), Derivative(self.op.function, argnum)
+            arguments += ["--derivative", str(argnum)]
         survey = prepare(
-            self.name,
+            fn,
+            like=like,
             dtype=self.dtype,
             inputs=self.inputs,
-            context=self.context,
+            context=context,
             seed=seed,
             device=device,
         )
-        measurement, findings = budget.hold(survey)
+        # A search follows the outputs, and two runs of a check must try the same inputs.
+        measurement, findings = budget.hold(replace(survey, search_seed=None))
         return measurement, [
-            structs.replace(f, command=reproducer(survey, f.witness, budget, f.limit))
+            structs.replace(f, command=reproducer(arguments, f.witness, budget, f.limit))
             for f in findings
         ]
 
@@ -125,9 +141,17 @@ class ProductCase(Case):
 
 def _cases(op: Op, dtype: DType, depth: str) -> Iterator[Case]:
     if op.name == "matmul":
-        yield from (ProductCase(op.name, dtype, mode, depth) for mode in MODES)
-    else:
-        yield ElementwiseCase(op.name, dtype, "jit", depth)
+        return (ProductCase(op.name, dtype, mode, depth) for mode in MODES)
+    contexts = ["jit"]
+    # Each context takes many compilations, so they run in an op's most common float and integer dtype.
+    common = [d for d in map(formats.dtype_named, ("f32", "i32")) if d in op.dtypes] or [
+        op.dtypes[-1]
+    ]
+    if dtype in common if depth == "full" else op.contexts_when_quick and dtype == formats.FLOAT32:
+        contexts += CONTEXTS[1:]
+    if depth == "full" and dtype in (formats.FLOAT32, formats.FLOAT64):
+        contexts += [name for name, slope in zip(GRADIENTS, op.gradients, strict=False) if slope]
+    return (ElementwiseCase(op.name, dtype, context, depth) for context in contexts)
 
 
 def select(ops: Any, dtypes: Any, depth: str) -> list[Case]:

@@ -13,16 +13,19 @@ import msgspec
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from xla_ops import catalog, formats, notation
-from xla_ops.accuracy.contexts import CONTEXTS, context_named
+from xla_ops.accuracy.contexts import CONTEXTS
 from xla_ops.accuracy.regions import OPERANDS, Interval, Region
 from xla_ops.catalog.record import Op
 from xla_ops.conformance.budget import Budget, Exemption, checked_bound, fault_kinds
-from xla_ops.errors import UsageError
+from xla_ops.errors import UsageError, unknown
 from xla_ops.formats import DType
 
 MAX_BYTES = 1 << 20
 # A zone's key has one bit for each.
 MAX_DEVIATIONS_PER_CASE = 60
+
+# The contexts of a check that judge the derivative in the first and in the second operand.
+GRADIENTS = ("grad_x", "grad_y")
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel holds the folder inside the package, and a checkout beside it.
@@ -52,6 +55,7 @@ class _ConfigFile(msgspec.Struct, forbid_unknown_fields=True):
     extends: str = "standard"
     flush: list[str] | None = None
     bounds: dict[str, Any] = {}
+    gradient_bounds: dict[str, Any] = {}
     deviation: list[_DeviationTable] = []
 
 
@@ -74,17 +78,19 @@ class Deviation:
 @dataclass(frozen=True, kw_only=True)
 class Config:
     name: str = ""
-    bounds: Mapping[tuple[str, DType], float] = field(default_factory=dict)
+    bounds: Mapping[tuple[str, str, DType], float] = field(default_factory=dict)
+    """By table, op and dtype."""
     flush: frozenset[DType] = frozenset()
     deviations: tuple[Deviation, ...] = ()
 
-    def bound(self, op: Op, dtype: DType) -> float | None:
+    def bound(self, op: Op, dtype: DType, context: str = "jit") -> float | None:
         """In ULPs; None for integer and bool results, which must be exact."""
         if not formats.is_inexact(op.result(dtype)):
             return None
-        if (op.name, dtype) not in self.bounds:
-            raise UsageError(f"{self.name}: bounds.{op.name} has no bound for {dtype}")
-        return self.bounds[op.name, dtype]
+        table = "gradient_bounds" if context in GRADIENTS else "bounds"
+        if (table, op.name, dtype) not in self.bounds:
+            raise UsageError(f"{self.name}: {table}.{op.name} has no bound for {dtype}")
+        return self.bounds[table, op.name, dtype]
 
     def flushes(self, *dtypes: DType) -> bool:
         """Whether flushing is expected where these dtypes meet: the narrowest range decides."""
@@ -101,7 +107,7 @@ class Config:
                 f"{self.name}: {op.name} has over {MAX_DEVIATIONS_PER_CASE} deviations for {dtype}"
             )
         return Budget(
-            max_ulp=self.bound(op, dtype) or 0.0,
+            max_ulp=self.bound(op, dtype, context) or 0.0,
             faults=frozenset(["flushed"] if self.flushes(dtype, op.result(dtype)) else []),
             exemptions=exemptions,
         )
@@ -127,10 +133,13 @@ def load(source: str | os.PathLike[str], _extended_by: tuple[Path, ...] = ()) ->
     with _naming(path, "flush"):
         flush = base.flush if file.flush is None else frozenset(map(_flushable, file.flush))
     bounds = dict(base.bounds)
-    for name, bound in file.bounds.items():
-        with _naming(path, f"bounds.{name}"):
-            for op in catalog.members(name):
-                bounds |= _bounds(op, bound)
+    for table in ("bounds", "gradient_bounds"):
+        for name, entry in getattr(file, table).items():
+            with _naming(path, f"{table}.{name}"):
+                for op in catalog.members(name):
+                    bounds |= {
+                        (table, op.name, dtype): bound for dtype, bound in _bounds(entry).items()
+                    }
     deviations = [
         _deviation(table, path, f"deviation[{i}]") for i, table in enumerate(file.deviation)
     ]
@@ -169,6 +178,12 @@ def _read(path: Path) -> _ConfigFile:
     return msgspec.convert(tomllib.loads(data.decode("utf-8-sig")), _ConfigFile)
 
 
+def _context(name: str) -> str:
+    if name.strip().lower() not in (*CONTEXTS, *GRADIENTS):
+        raise unknown("context", name, (*CONTEXTS, *GRADIENTS))
+    return name.strip().lower()
+
+
 def _flushable(name: str) -> DType:
     dtype = formats.dtype_named(name)
     if dtype not in formats.FORMATS:
@@ -180,11 +195,11 @@ def _dtypes(name: str) -> tuple[DType, ...]:
     return _GROUPS.get(name.strip().lower()) or (formats.dtype_named(name),)
 
 
-def _bounds(op: Op, entry: Any) -> dict[tuple[str, DType], float]:
+def _bounds(entry: Any) -> dict[DType, float]:
     table = entry if isinstance(entry, dict) else {"default": entry}
     narrowest_last = sorted(table, key=lambda name: -len(_dtypes(name)))
     return {
-        (op.name, dtype): checked_bound(msgspec.convert(table[name], float))
+        dtype: checked_bound(msgspec.convert(table[name], float))
         for name in narrowest_last
         for dtype in _dtypes(name)
     }
@@ -209,7 +224,7 @@ def _deviation(table: _DeviationTable, path: Path, key: str) -> Deviation:
             if condition.name in OPERANDS[min(op.arity for op in ops) :]:
                 raise UsageError(f"there is no operand {condition.name}")
     with _naming(path, f"{key}.contexts"):
-        contexts = CONTEXTS if table.contexts is None else tuple(map(context_named, table.contexts))
+        contexts = CONTEXTS if table.contexts is None else tuple(map(_context, table.contexts))
     with _naming(path, f"{key}.jax"):
         versions = SpecifierSet(table.jax)
     with _naming(path, f"{key}.faults"):

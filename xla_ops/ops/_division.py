@@ -1,8 +1,12 @@
 """Quotients and remainders."""
 
+import functools
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.custom_derivatives import SymbolicZero
 
 from xla_ops.formats import COMPLEXES, FLOAT8S, FLOATS, INTEGERS
 from xla_ops.ops import _integer
@@ -42,8 +46,11 @@ def remainder(x: Operand, y: Operand, /) -> jax.Array:
 @op(*FLOAT8S, *FLOATS, *INTEGERS)
 def floor_mod(x: Operand, y: Operand, /) -> jax.Array:
     """x - y * floor(x / y), with the sign of y even if it is zero. Integer x % 0 is x."""
-    if x.dtype in INTEGERS:
-        return _integer.floor_mod(x, y)
+    return _integer.floor_mod(x, y) if x.dtype in INTEGERS else _floor_mod(x, y)
+
+
+@jax.custom_jvp
+def _floor_mod(x: jax.Array, y: jax.Array) -> jax.Array:
     rest = lax.rem(x, y)
     # `jnp.signbit` takes no 8-bit floats.
     rest_bits, y_bits = (
@@ -51,3 +58,15 @@ def floor_mod(x: Operand, y: Operand, /) -> jax.Array:
     )
     zero = lax.bitcast_convert_type(y_bits & jnp.iinfo(y_bits.dtype).min, y.dtype)
     return jnp.where(rest_bits ^ y_bits < 0, jnp.where(rest == 0, zero, rest + y), rest)
+
+
+# The selects above would lose the gradient where the result is zero.
+@functools.partial(_floor_mod.defjvp, symbolic_zeros=True)
+def _floor_mod_jvp(
+    operands: tuple[jax.Array, ...], tangents: tuple[Any, ...]
+) -> tuple[jax.Array, jax.Array]:
+    (x, y), (dx, dy) = operands, tangents
+    if isinstance(dy, SymbolicZero):
+        return _floor_mod(x, y), dx
+    along_y = -lax.floor(x / y) * dy
+    return _floor_mod(x, y), along_y if isinstance(dx, SymbolicZero) else dx + along_y

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from xla_ops import formats
+from xla_ops.errors import UsageError
 from xla_ops.formats import Array, DType
 from xla_ops.oracle import balls
 from xla_ops.oracle.truth import Truth
@@ -58,6 +59,8 @@ class Meaning:
     smooth: Callable[[Array, Array], Array] | None = None
     """For a unary function, on which intervals (low, high) inside one float32 binade it has no
     pole, jump, kink or oscillation that seven samples could miss."""
+    partial: bool = False
+    """Whether NaN means that there is no right answer, and a zero has no sign: a derivative."""
     native: Callable[..., Array] | None = None
     """NumPy's correctly rounded result for float32 operands, where that is quick to get."""
 
@@ -85,17 +88,28 @@ class Meaning:
 
     @np.errstate(all="ignore")
     def rounded(self, operands: Sequence[Array], dtype: DType) -> Array:
-        """The correctly rounded results, in any `dtype`."""
+        """The correctly rounded results, in any `dtype`. NaN where they cannot be decided."""
         if not formats.is_inexact(dtype):
             return self.fast(*map(formats.widen, operands))
+        return formats.join(self._sure(operands, dtype).want, dtype)
+
+    def decided(self, operands: Sequence[Array], dtype: DType) -> Array:
+        """The same, but a result that cannot be decided is an error."""
+        if not formats.is_inexact(dtype):
+            return self.rounded(operands, dtype)
+        truth = self._sure(operands, dtype)
+        if (undecided := np.isinf(truth.margin).any(axis=0)).any():
+            place = ", ".join(str(operand[undecided.argmax()]) for operand in operands)
+            raise UsageError(
+                f"the exact value is undecided at {undecided.sum():,} input(s), the first being {place}"
+            )
+        return formats.join(truth.want, dtype)
+
+    def _sure(self, operands: Sequence[Array], dtype: DType) -> Truth:
         truth = self.estimate(operands, dtype)
         doubt = np.flatnonzero(truth.rounding_in_doubt())
         truth.put(doubt, self.settle([operand[doubt] for operand in operands], dtype))
-        if np.isinf(truth.margin).any():
-            index = np.isinf(truth.margin).any(axis=0).argmax()
-            place = ", ".join(str(operand[index]) for operand in operands)
-            raise ArithmeticError(f"the exact value at {place} cannot be decided")
-        return formats.join(truth.want, dtype)
+        return truth
 
     def rounded_exactly(self, operands: Sequence[Array], dtype: DType) -> Array:
         """The same as `rounded`, by the exact form alone."""

@@ -40,6 +40,7 @@ def in_steps(first: Meaning, last: Meaning) -> Meaning:
     """`last`, applied exactly to the correctly rounded result of `first`. Either may flush."""
     return _Steps(
         first=first,
+        error=lambda value, *_: np.full_like(value, np.inf),
         last=last,
         fast=lambda *operands: last.fast(first.fast(*operands)),
         exact=lambda *operands: last.exact(first.exact(*operands)),

@@ -50,9 +50,12 @@ class Truth:
             want=want, ulp=ulp, units=units, residue=residue, margin=margin, either_sign=either_sign
         )
 
-    def rounding_in_doubt(self) -> Array:
-        """The inputs whose `want` could be another number."""
-        sure = (np.abs(self.residue) + self.margin < 0.5) & (self.margin < MAX_MARGIN)
+    def rounding_in_doubt(self, got: Array | None = None) -> Array:
+        """The inputs whose `want` could be another number, unless `got` is wrong either way."""
+        sure = np.abs(self.residue) + self.margin < 0.5
+        if got is not None and not sure.all():
+            sure |= (np.abs(got / self.ulp - self.units) > 1) & (self.ulp < 1)
+        sure &= self.margin < MAX_MARGIN
         sure &= (self.units != 0) | (np.abs(self.residue) > self.margin)
         return np.asarray((~sure & (self.margin != 0)).any(axis=0))
 

@@ -64,6 +64,8 @@ def describe(finding: Finding) -> str:
     ]
     width = max(len(notation.decimal(value)) for _, value in values)
     lines = [headline(finding)]
+    if witness.context not in (None, "jit"):
+        lines.append(f"  in    the {witness.context} context, {witness.setting}")
     if witness.place:
         lines.append(f"  at    {witness.place}")
     for name, value in values:

@@ -10,14 +10,22 @@ from xla_ops.reporting import text
 
 
 def assert_accurate(
-    fn: Function, *, max_ulp: float, allow: Iterable[str] = ("flushed",), **measure_arguments: Any
+    fn: Function,
+    *,
+    max_ulp: float,
+    allow: Iterable[str] = ("flushed",),
+    atol: float = 0.0,
+    **measure_arguments: Any,
 ) -> Measurement:
     """Measures `fn`, and fails if an error exceeds `max_ulp` or a fault's kind is not in `allow`.
 
-    The bound has no slack, and 0.5 means correctly rounded. Other arguments are `measure`'s.
+    The bound has no slack, and 0.5 means correctly rounded. A result within `atol` of the exact
+    value passes, and is still reported. Other arguments are `measure`'s.
     """
     __tracebackhide__ = True
-    measurement, findings = plain_budget(max_ulp, allow).hold(prepare(fn, **measure_arguments))
+    measurement, findings = plain_budget(max_ulp, allow, atol).hold(
+        prepare(fn, **measure_arguments)
+    )
     if problems := text.problems(measurement, findings):
         raise AssertionError(f"{problems}\n\n{measurement}")
     return measurement

@@ -1,0 +1,48 @@
+"""The elementwise derivative, as a function to test and as a reference."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from xla_ops import catalog
+from xla_ops.errors import UsageError, UsageTypeError
+
+
+@dataclass(frozen=True)
+class Derivative:
+    of: Callable[..., Any]
+    argnum: int
+
+    @property
+    def __name__(self) -> str:
+        return f"derivative({getattr(self.of, '__name__', 'function')}{f', {self.argnum}' if self.argnum else ''})"
+
+    def __call__(self, *operands: Any) -> jax.Array:
+        if self.argnum >= len(operands):
+            raise UsageError(f"argnum is {self.argnum}, but there are {len(operands)} operand(s)")
+        shape = jnp.broadcast_shapes(*map(jnp.shape, operands))
+
+        def along(x: jax.Array) -> jax.Array:
+            return self.of(*operands[: self.argnum], x, *operands[self.argnum + 1 :])
+
+        result, pull_back = jax.vjp(along, jnp.broadcast_to(operands[self.argnum], shape))
+        return pull_back(jnp.ones_like(result))[0]
+
+
+def derivative(fn: str | Callable[..., Any], argnum: int = 0) -> Callable[..., jax.Array]:
+    """The derivative of an op, its name or an elementwise function, in operand `argnum`.
+
+    Called, or measured as `fn`, it is what `jax.grad` computes. As `like` it is the true
+    derivative of the formula, which owes nothing to JAX's rules or to a custom one. Where there is
+    no derivative, as at a kink or a pole, any result is right.
+    """
+    op = catalog.lookup(fn)
+    function = (op.implementation or op.function) if op and op.target is None else fn
+    if not callable(function):
+        raise UsageTypeError(f"fn must be an op, its name or a function, got {fn!r}")
+    if not isinstance(argnum, int) or argnum < 0:
+        raise UsageError(f"argnum must be a whole number from 0 up, got {argnum!r}")
+    return Derivative(function, argnum)

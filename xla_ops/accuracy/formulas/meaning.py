@@ -1,0 +1,74 @@
+"""The meaning of a formula, in a fast form and an exact one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from xla_ops import formats
+from xla_ops.accuracy.formulas import exact, intervals
+from xla_ops.accuracy.formulas.graph import Node
+from xla_ops.formats import Array, DType
+from xla_ops.oracle.meaning import Meaning
+from xla_ops.oracle.truth import Truth
+
+# Beyond these sizes a result in 32 bits or fewer is zero or infinite, whatever its digits.
+_NOTHING, _ENDLESS = 1e-100, 1e100
+_FLOAT32 = formats.FORMATS[formats.FLOAT32]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _FormulaMeaning(Meaning):
+    root: Node
+
+    @np.errstate(all="ignore")
+    def estimate(self, operands: Sequence[Array], dtype: DType) -> Truth:
+        if dtype == formats.FLOAT64:
+            return self.settle(operands, dtype, thorough=False)
+        value, error = _middle(self.root, [formats.widen(operand) for operand in operands])
+        return Truth.near(value[np.newaxis], error, formats.format_of(dtype))
+
+    def rounded(self, operands: Sequence[Array], dtype: DType) -> Array:
+        if dtype.kind == "b":
+            return self.decided(operands, formats.FLOAT32) != 0
+        return super().rounded(operands, dtype)
+
+    def rounded_exactly(self, operands: Sequence[Array], dtype: DType) -> Array:
+        if dtype.kind == "b":
+            return super().rounded_exactly(operands, formats.FLOAT32) != 0
+        return super().rounded_exactly(operands, dtype)
+
+
+def _middle(root: Node, operands: Sequence[Array]) -> tuple[Array, Array]:
+    span = intervals.enclose(root, operands, operands)
+    settled = span.nonzero & ~span.exact
+    low, high = (
+        np.where(settled, np.copysign(np.clip(np.abs(end), _NOTHING, _ENDLESS), end), end)
+        for end in (span.low, span.high)
+    )
+    known = span.exact | (np.isfinite(low) & np.isfinite(high))
+    return np.where(span.exact, low, np.where(known, low / 2 + high / 2, 0)), np.where(
+        span.exact, 0, np.where(known, (high - low) / 2, np.inf)
+    )
+
+
+@np.errstate(all="ignore")
+def _smooth(root: Node, low: Array, high: Array) -> Array:
+    span = intervals.enclose(root, [low], [high])
+    negligible = span.nonzero & (
+        np.maximum(np.abs(span.low), np.abs(span.high)) < _FLOAT32.smallest / 4
+    )
+    endless = ~span.unknown & (span.distance(0) > 4 * _FLOAT32.max)
+    # Whether a result is the right one for a flushed operand is for the host to say.
+    subnormal = np.minimum(np.abs(low), np.abs(high)) < _FLOAT32.tiny
+    return np.asarray((span.calm | negligible | endless) & ~subnormal)
+
+
+def formula_meaning(root: Node, *, is_derivative: bool) -> Meaning:
+    return _FormulaMeaning(
+        root=root,
+        fast=lambda *operands: _middle(root, operands)[0],
+        exact=exact.evaluator(root),
+        smooth=lambda low, high: _smooth(root, low, high),
+        partial=is_derivative,
+    )
