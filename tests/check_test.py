@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import jax.numpy as jnp
 import numpy as np
 from absl.testing import absltest, parameterized
-from helpers import ROOT, cases, on_cpu, planted, replace_op, run_cli, scratch
+from helpers import ROOT, cases, check, on_cpu, planted, replace_op, run_cli, scratch
 from jax import lax
 
 import xla_ops
@@ -68,15 +68,20 @@ class WrongOnPurposeTest(parameterized.TestCase):
             return jnp.where(jnp.arange(result.size) % 16 == 1, spoil(result), result)
 
         replace_op(self, op.name, wrong)
-        self.assertEqual(xla_ops.check(op.name, dtype).results[0].verdict, "fail")
+        self.assertEqual(check(op.name, dtype).results[0].verdict, "fail")
 
 
 class BuiltInDeviationsTest(parameterized.TestCase):
     def test_each_witness_lies_in_its_region(self):
         for name in config.BUILT_IN:
             for known in config.load(name).deviations:
+                if not known.witness:
+                    continue
                 operands = [np.array([value]) for value in known.witness]
-                want = formats.split(xla_ops.reference(known.ops[0], *operands))
+                context, like = known.contexts[0], known.ops[0]
+                if context in config.GRADIENTS:
+                    like = xla_ops.derivative(like, config.GRADIENTS.index(context))
+                want = formats.split(xla_ops.reference(like, *operands))
                 region = known.exemptions[operands[0].dtype].region
                 with self.subTest(known.ops[0]):
                     self.assertTrue(region.contains(quantities(operands, want))[0], known.witness)
@@ -92,7 +97,7 @@ class BuiltInDeviationsTest(parameterized.TestCase):
         self.addCleanup(subject.lack.cache_clear)
         subject.lack.cache_clear()
         with mock.patch.object(subject, "_reverse", side_effect=refusal):
-            report = xla_ops.check("neg", "f8e5m2")
+            report = check("neg", "f8e5m2")
         self.assertEqual((report.results[0].verdict, report.ok), ("skipped", False))
         self.assertIn("no F8E5M2 here", report.results[0].reason)
 
@@ -115,17 +120,15 @@ class VerdictTest(parameterized.TestCase):
     def test_a_deviation_is_as_narrow_as_it_says(self, text, value, verdict):
         replace_op(self, "neg", planted(ops.neg, 3, value))
         (path := scratch(self) / "mine.toml").write_text(text)
-        report = xla_ops.check("neg", "f16", config=path)
+        report = check("neg", "f16", config=path)
         self.assertEqual((report.results[0].verdict, report.ok), (verdict, verdict != "fail"))
-        self.assertEqual(
-            xla_ops.check("neg", "f16", config=path, strict=True).ok, verdict == "pass"
-        )
+        self.assertEqual(check("neg", "f16", config=path, strict=True).ok, verdict == "pass")
 
     @parameterized.parameters(('flush = ["f16"]', "pass"), ('flush = ["f32"]', "fail"))
     def test_flushing_is_stated_per_dtype_and_still_counted(self, text, verdict):
         replace_op(self, "neg", planted(ops.neg, 1e-6, 0))
         (path := scratch(self) / "mine.toml").write_text(text)
-        (result,) = xla_ops.check("neg", "f16", config=path).results
+        (result,) = check("neg", "f16", config=path).results
         self.assertEqual((result.verdict, result.faults["flushed"].count), (verdict, 1))
 
     def test_an_op_that_raises_is_an_error(self):
@@ -143,7 +146,7 @@ class ConfigMistakesTest(parameterized.TestCase):
         ('extends = "nowhere.toml"', "mine.toml: extends: .*nowhere.toml: No such file"),
         ('extends = "mine.toml"', "mine.toml extends itself"),
         ("[bounds]\ntnah = 1", "mine.toml: bounds.tnah: .*did you mean tanh"),
-        ('[bounds]\nexp = "3"', "mine.toml: bounds.exp: Expected `float`"),
+        ('[bounds]\nexp = "3"', "mine.toml: bounds.exp: a bound must be"),
         ("[bounds]\nexp = nan", "mine.toml: bounds.exp: a bound must be"),
         (deviation(), r"deviation\[0\].max_ulp: say how bad"),
         (deviation(max_ulp=1, cause=" "), r"deviation\[0\].cause"),
@@ -164,13 +167,13 @@ class ConfigMistakesTest(parameterized.TestCase):
 
     def test_a_huge_config_is_refused(self):
         (path := scratch(self) / "mine.toml").write_text("#" * 2**21)
-        self.assertIn("limit of 1,048,576 bytes", run_cli("check", "--config", path)[2])
+        self.assertIn("limit of 1 MiB", run_cli("check", "--config", path)[2])
 
     def test_as_windows_saves_it(self):
         (path := scratch(self) / "mine.toml").write_bytes(
             b"\xef\xbb\xbf\r\n[bounds]\r\nEXP = 7\r\n"
         )
-        self.assertEqual(xla_ops.check("exp", "f16", config=path).results[0].bound, 7)
+        self.assertEqual(check("exp", "f16", config=path).results[0].bound, 7)
 
 
 class CommandLineTest(parameterized.TestCase):

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import mpmath as mp
 import numpy as np
 from absl.testing import absltest, parameterized
-from helpers import assert_identical, cases, planted, replace_op, stepped
+from helpers import assert_identical, cases, check, planted, replace_op, stepped
 from hypothesis import strategies as st
 from jax import lax, nn
 
@@ -284,7 +284,7 @@ class DerivativeTest(parameterized.TestCase):
     def test_the_full_check_catches_a_wrong_gradient(self):
         replace_op(self, "exp", lambda x: lax.stop_gradient(ops.exp(x)))
         with mock.patch("xla_ops.conformance.cases.ElementwiseCase.inputs", 1000):
-            report = xla_ops.check("exp", "f64", depth="full")
+            report = check("exp", "f64", depth="full")
         self.assertEqual(
             {r.context: r.verdict for r in report.results}, {"jit": "pass", "grad_x": "fail"}
         )

@@ -2,8 +2,8 @@
 
 import numpy as np
 from absl.testing import absltest, parameterized
+from helpers import check
 
-import xla_ops
 from xla_ops import ops
 
 UNARY_INPUTS = np.float16([1.4, -2.3, 3.2, -4.1, 9, 42, -9, -100])
@@ -26,7 +26,7 @@ class HalfTestCase(parameterized.TestCase):
         self.assertTrue(near.all(), f"{got} is not {want}")
 
     def assert_conforms(self, name, *, exhaustive):
-        (result,) = xla_ops.check(name, "float16").results
+        (result,) = check(name, "float16").results
         self.assertEqual(result.verdict, "pass", result)
         self.assertEqual((result.count, result.exhaustive), (65536, exhaustive))
 

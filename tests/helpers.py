@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+import xla_ops
 from xla_ops import catalog, cli, formats
 
 ROOT = pathlib.Path(__file__).parent.parent
@@ -19,6 +20,8 @@ ROOT = pathlib.Path(__file__).parent.parent
 
 def run_cli(*words):
     """The exit status, stdout and stderr of `xla-ops`."""
+    if words[0] == "check" and "--workers" not in words:
+        words = (*words, "--workers", 0)
     out, err = io.StringIO(), io.StringIO()
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         try:
@@ -26,6 +29,11 @@ def run_cli(*words):
         except SystemExit as stop:
             status = stop.code
     return status, out.getvalue(), err.getvalue()
+
+
+def check(*args, **kwargs):
+    """`xla_ops.check`, without the seconds that workers take to start."""
+    return xla_ops.check(*args, workers=0, **kwargs)
 
 
 def scratch(test):

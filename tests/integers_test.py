@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 from absl.testing import absltest, parameterized
-from helpers import assert_identical
+from helpers import assert_identical, check
 
 import xla_ops
 from xla_ops import formats, ops
@@ -58,7 +58,7 @@ class IntegersTest(parameterized.TestCase):
         )
 
     def test_all_pairs_of_8_bit_integers_are_tried(self):
-        for result in xla_ops.check(["div", "pow"], ["i8", "u8"]).results:
+        for result in check(["div", "pow"], ["i8", "u8"]).results:
             self.assertEqual(
                 (result.count, result.exhaustive, result.verdict), (65536, True, "pass")
             )

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from absl.testing import absltest, parameterized
-from helpers import assert_identical, replace_op, run_cli
+from helpers import assert_identical, check, replace_op, run_cli
 from jax import lax
 
 import xla_ops
@@ -62,7 +62,7 @@ class MatmulTest(parameterized.TestCase):
 class CheckTest(parameterized.TestCase):
     def verdicts(self, matmul):
         replace_op(self, "matmul", matmul)
-        return [result.verdict for result in xla_ops.check("matmul", "f32").results]
+        return [result.verdict for result in check("matmul", "f32").results]
 
     def test_hardware_that_obeys_the_mode_passes(self):
         self.assertEqual(

@@ -26,7 +26,7 @@ class FlushTest(parameterized.TestCase):
         tiny = np.full(shape, formats.FORMATS[dtype].tiny, dtype)
         with jax.enable_x64(True):
             got = formats.widen(np.asarray(ops.mul(0.1, tiny)))
-        flushes = config.for_platform(jax.default_backend()).flushes(dtype)
+        flushes = config.for_device(jax.devices()[0]).flushes(dtype)
         np.testing.assert_array_equal(got == 0, flushes)
         # No floating-point flag leaks to this thread.
         np.testing.assert_array_equal(tiny / dtype.type(16) * dtype.type(16), tiny)

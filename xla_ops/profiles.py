@@ -1,5 +1,6 @@
 """Error against input on a coarse grid: what a plot needs, small enough to store."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -10,6 +11,7 @@ from xla_ops.formats import Array, FloatFormat
 
 # On a logarithmic axis, sizes between these powers of two get half of the room.
 _ORDINARY = (-6.0, 7.0)
+_SHARES = (0, 0.25, 0.75, 1)
 
 
 class Axis(msgspec.Struct, frozen=True, kw_only=True):
@@ -42,11 +44,29 @@ class Axis(msgspec.Struct, frozen=True, kw_only=True):
     @np.errstate(all="ignore")
     def position(self, values: Array) -> Array:
         """From 0 at `low` to 1 at `high`. NaN goes with the largest values."""
-        wide = np.append(values, [self.low, self.high])
-        if self.exponents:
-            knots = [self.exponents[0], *_ORDINARY, self.exponents[1]]
-            wide = np.copysign(np.interp(np.log2(np.abs(wide)), knots, [0, 0.25, 0.75, 1]), wide)
+        wide = self._warp(np.append(values, [self.low, self.high]))
         return np.clip(np.nan_to_num((wide[:-2] - wide[-2]) / (wide[-1] - wide[-2]), nan=1), 0, 1)
+
+    def edge(self, cell: int) -> float:
+        """Where a cell begins. The outer cells reach to infinity."""
+        if not 0 < cell < self.cells:
+            return -np.inf if cell <= 0 else np.inf
+        ends = np.array([self.low, self.high])
+        if self.exponents is None:
+            return float(np.interp(cell, [0, self.cells], ends))
+        place = np.interp(cell, [0, self.cells], self._warp(ends))
+        return float(np.sign(place) * 2.0 ** np.interp(abs(place), _SHARES, self._knots))
+
+    @property
+    def _knots(self) -> list[float]:
+        assert self.exponents
+        return [self.exponents[0], *_ORDINARY, self.exponents[1]]
+
+    @np.errstate(all="ignore")
+    def _warp(self, values: Array) -> Array:
+        if self.exponents is None:
+            return values
+        return np.copysign(np.interp(np.log2(np.abs(values)), self._knots, _SHARES), values)
 
     def cell(self, values: Array) -> Array:
         return np.minimum((self.position(values) * self.cells).astype(np.intp), self.cells - 1)
@@ -60,6 +80,15 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
     """The base-2 logarithm of each cell's largest error, as little-endian float16; NaN for none."""
     faults: bytes
     """A byte for each cell, with a bit for each kind of fault."""
+
+    def __post_init__(self) -> None:
+        cells = math.prod(axis.cells for axis in self.axes)
+        if (
+            len(self.axes) not in (1, 2)
+            or min(axis.cells for axis in self.axes) < 1
+            or (len(self.errors), len(self.faults)) != (2 * cells, cells)
+        ):
+            raise ValueError("the profile does not match its axes")
 
     def __repr__(self) -> str:
         return f"Profile({', '.join(axis.name for axis in self.axes)})"

@@ -1,17 +1,19 @@
 """What was measured and what it means, as plain data and its JSON."""
 
 import os
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import msgspec
 import numpy as np
 
 from xla_ops import formats, notation
+from xla_ops.errors import UsageError
 from xla_ops.profiles import Profile
 
 FORMAT_VERSION = 1
 
 FaultKind = Literal["flushed", "nan", "inf", "zero_sign", "wrong", "range"]
+_Record = TypeVar("_Record")
 Unit = Literal["ulp", "forward_bound"]
 Extent = Literal["yes", "no", "partly"]
 Verdict = Literal["pass", "known", "fail", "error", "skipped"]
@@ -64,6 +66,9 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True):
     faults: dict[FaultKind, Fault] = {}
     bound: float | None = None
     """What it was held against, in `unit`."""
+    inputs_digest: str | None = None
+    outputs_digest: str | None = None
+    """Changes with any bit of any result, all NaNs counting as one. Only a check makes digests."""
     profile: Profile | None = None
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
@@ -114,22 +119,54 @@ class Result(Measurement, frozen=True, kw_only=True):
     findings: tuple[Finding, ...] = ()
     reason: str | None = None
     """Why the verdict is `error` or `skipped`."""
+    stale: tuple[str, ...] = ()
+    """Known deviations whose witness no longer fails."""
 
     def __str__(self) -> str:
         return f"{self.verdict}: {self.reason or Measurement.__str__(self)}"
 
 
-class Environment(msgspec.Struct, frozen=True, kw_only=True):
-    """What produced a report."""
+class Machine(msgspec.Struct, frozen=True, kw_only=True):
+    """What cases run on."""
 
     xla_ops: str
     jax: str
     jaxlib: str
     platform: str
     device_kind: str
+    cpu_model: str
+    xla_flags: str
+
+
+class Environment(Machine, frozen=True, kw_only=True):
+    """All that decides the results of a run."""
+
     config: str
+    config_digest: str
     depth: str
     seed: int
+
+
+def differences(a: Machine, b: Machine) -> str:
+    """How two environments differ, in words. Empty if they do not."""
+    # A config's name is a path, which may vary. Its digest speaks for it.
+    names = [name for name in a.__struct_fields__ if name != "config"]
+    return "; ".join(
+        f"{name} {getattr(a, name)!r} -> {getattr(b, name)!r}"
+        for name in names
+        if getattr(a, name) != getattr(b, name)
+    )
+
+
+class Shard(msgspec.Struct, frozen=True, kw_only=True):
+    index: int
+    count: int
+    selection: str
+    """A digest of the cases that were shared out."""
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.index < self.count:
+            raise ValueError(f"there is no shard {self.index} of {self.count}")
 
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):
@@ -138,13 +175,20 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     format_version: int = FORMAT_VERSION
     environment: Environment
     strict: bool = False
+    shard: Shard | None = None
     results: tuple[Result, ...]
 
     @property
     def ok(self) -> bool:
         """Whether something was judged and nothing failed. If `strict`, `known` is a failure."""
         verdicts = {result.verdict for result in self.results} - {"skipped"}
-        return bool(verdicts) and verdicts <= ({"pass"} if self.strict else {"pass", "known"})
+        # One shard may well be left with nothing to judge.
+        return bool(verdicts or self.shard) and verdicts <= (
+            {"pass"} if self.strict else {"pass", "known"}
+        )
+
+    def __repr__(self) -> str:
+        return f"<Report of {len(self.results)} cases on {self.environment.platform}, ok={self.ok}>"
 
 
 class Subnormals(msgspec.Struct, frozen=True, kw_only=True):
@@ -184,14 +228,29 @@ class Probe(msgspec.Struct, frozen=True, kw_only=True):
     matmul: tuple[MatmulProbe, ...]
 
 
-def to_json(record: msgspec.Struct) -> bytes:
-    return (
-        msgspec.json.format(msgspec.json.encode(record, enc_hook=_encode_scalar), indent=1) + b"\n"
-    )
+def to_json(record: msgspec.Struct, indent: int = 1) -> bytes:
+    data = msgspec.json.encode(record, enc_hook=_encode_scalar)
+    return (msgspec.json.format(data, indent=indent) if indent else data) + b"\n"
 
 
-def report_from_json(data: bytes) -> Report:
-    return msgspec.json.decode(data, type=Report, dec_hook=_decode_scalar)
+def from_json(data: bytes | str, kind: type[_Record]) -> _Record:
+    try:
+        return msgspec.json.decode(data, type=kind, dec_hook=_decode_scalar)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise UsageError(f"it is not a whole xla_ops report: {error}") from None
+
+
+class _Versioned(msgspec.Struct):
+    format_version: int
+
+
+def report_from_json(data: bytes | str) -> Report:
+    version = from_json(data, _Versioned).format_version
+    if version != FORMAT_VERSION:
+        raise UsageError(
+            f"it has format version {version}, and this xla_ops reads {FORMAT_VERSION}; a newer one may read it"
+        )
+    return from_json(data, Report)
 
 
 def _encode_scalar(scalar: np.generic) -> dict[str, Any]:
@@ -204,8 +263,11 @@ def _encode_scalar(scalar: np.generic) -> dict[str, Any]:
     }
 
 
-def _decode_scalar(_: type, stored: dict[str, str]) -> np.generic:
-    dtype = formats.dtype_named(stored["dtype"])
-    patterns = [int(pattern, 16) for pattern in stored["bits"].split(",")]
-    scalar: np.generic = np.array(patterns, f"u{dtype.itemsize // len(patterns)}").view(dtype)[0]
+def _decode_scalar(_: type, stored: Any) -> np.generic:
+    try:
+        dtype = formats.dtype_named(stored["dtype"])
+        patterns = [int(pattern, 16) for pattern in stored["bits"].split(",")]
+        (scalar,) = np.array(patterns, f"u{dtype.itemsize // len(patterns)}").view(dtype)
+    except (AttributeError, KeyError, OverflowError) as error:
+        raise ValueError(f"a value needs its dtype and its bits: {error!r}") from None
     return scalar

@@ -87,7 +87,8 @@ def measure(
         "sizes".
       shape: The length or the shape of the arrays that `fn` gets. Default: long and flat.
       seed: Of the sample and the search.
-      device: A JAX device or the name of a platform. Default: JAX's default device.
+      device: A JAX device or the name of a platform. Default: JAX's default platform. A sweep
+        uses all of a platform's local devices.
     """
     return prepare(
         fn,
@@ -143,12 +144,20 @@ def prepare(
     dtypes = _dtypes(dtype, inputs, arity)
     right = answer(like, dtypes)
     spaces = [Space(*pair) for pair in zip(dtypes, _domains(domain, arity), strict=True)]
+    found = find_device(device)
     subject = Subject(
         function=function,
         name=name,
         dtypes=dtypes,
         result_dtype=right.dtype,
-        device=find_device(device),
+        device=found,
+        peers=()
+        if isinstance(device, jax.Device)
+        else [
+            d
+            for d in jax.local_devices(backend=found.client)
+            if d != found and d.device_kind == found.device_kind
+        ],
         shape=_shape(shape, context, arity),
     )
     plan = choose(inputs, spaces, right.hard, seed)

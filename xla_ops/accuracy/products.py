@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from xla_ops import formats, precision
+from xla_ops.accuracy.digests import Digest
 from xla_ops.accuracy.ledger import Tally
 from xla_ops.accuracy.subject import x64_for
 from xla_ops.formats import Array, DType
@@ -60,6 +61,7 @@ def measure_product(
     matmul: Callable[..., Any], dtype: DType, mode: str, device: Any, seed: int
 ) -> Measurement:
     rng, tally, count = np.random.default_rng(seed), Tally(), 0
+    inputs, outputs = Digest(), Digest()
     for shapes in SHAPES:
         run = jax.jit(jax.vmap(matmul) if len(shapes[0]) == 3 else matmul)
         for operands in _operands(shapes, dtype, rng):
@@ -72,6 +74,9 @@ def measure_product(
             a, b = products.as_matrices(*operands)
             _judge(tally, a, b, got.reshape(*a.shape[:-1], -1), mode, f"{shapes[0]} @ {shapes[1]}")
             count += got.size
+            outputs.add(got)
+            for operand in operands:
+                inputs.add(operand)
     return Measurement(
         op="matmul",
         dtype=dtype.name,
@@ -81,6 +86,8 @@ def measure_product(
         max_ulp=max(tally.max_ulp, 0),
         worst=tally.worst,
         faults=tally.faults,
+        inputs_digest=str(inputs),
+        outputs_digest=str(outputs),
     )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 
 from xla_ops.accuracy.blocks import BLOCK, CENTRE
+from xla_ops.accuracy.digests import checksum
 from xla_ops.accuracy.spaces import Space
 from xla_ops.accuracy.subject import Subject
 from xla_ops.formats import Array
@@ -72,9 +73,11 @@ def _buffers(subject: Subject) -> list[jax.Array]:
 class Lane:
     """One thread's pair of buffers."""
 
-    def __init__(self, subject: Subject, compiled: Any):
+    def __init__(self, subject: Subject, compiled: Any, *, checksums: bool):
+        self._checksums: list[jax.Array] | None = [] if checksums else None
         self._compiled = compiled
-        self._inputs, self._results = _buffers(subject)
+        with subject.scope():
+            self._inputs, self._results = _buffers(subject)
 
     def run(self, chunk: Chunk) -> jax.Array:
         """The function's results, valid until the next call."""
@@ -82,7 +85,16 @@ class Lane:
             np.array([chunk.start, chunk.first, chunk.last], np.uint32), self._inputs
         )
         self._results = self._compiled(self._inputs, self._results)
+        if self._checksums is not None:
+            self._checksums.append(checksum(self._results))
         return self._results
+
+    def take_checksums(self) -> list[int]:
+        """Of each call since this was last asked."""
+        taken = [int(value) for value in self._checksums or ()]
+        if self._checksums:
+            self._checksums.clear()
+        return taken
 
 
 @jax.jit

@@ -45,6 +45,8 @@ class Subject:
     dtypes: Sequence[DType]
     result_dtype: DType
     device: Any
+    peers: Sequence[Any] = ()
+    """Other devices of the same kind, which a sweep may use too."""
     shape: tuple[int, ...] | None = None
     """The one shape that the function takes, if it needs one."""
 

@@ -4,9 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec import structs
 
 from xla_ops.accuracy import progress, screen, search
 from xla_ops.accuracy.contexts import MAX_AT_SMALL_SIZES, Runner
+from xla_ops.accuracy.digests import Digest
 from xla_ops.accuracy.inputs import CHUNK, Everything, Plan, within
 from xla_ops.accuracy.ledger import Ledger
 from xla_ops.accuracy.profiles import Profiler
@@ -30,6 +32,7 @@ class Survey:
     context: str
     search_seed: int | None
     """If set, the plan is followed by a search around the worst inputs."""
+    digests: bool = False
 
     def run(self, ledger: Ledger | None = None, *, host_only: bool = False) -> Measurement:
         """Fills `ledger` and sums it up. `host_only` takes the plain path that tests trust."""
@@ -40,17 +43,32 @@ class Survey:
             self.subject, self.meaning, self.spaces, self.plan.count, on_device=on_device
         )
         with self.subject.scope(), progress.bar(self.subject.name, self.plan.count) as advance:
+            inputs, outputs = Digest(), Digest()
             if on_device:
-                sweep(self.subject, self.spaces[0], ledger, advance)
+                inputs.add(np.array(self.spaces[0].ranks))
+                sweep(
+                    self.subject, self.spaces[0], ledger, advance, outputs if self.digests else None
+                )
             else:
-                self._on_host(ledger, advance)
-        return self._summary(ledger)
+                self._on_host(ledger, advance, inputs, outputs)
+        summary = self._summary(ledger)
+        return (
+            structs.replace(summary, inputs_digest=str(inputs), outputs_digest=str(outputs))
+            if self.digests
+            else summary
+        )
 
-    def _on_host(self, ledger: Ledger, advance: Callable[[int], None]) -> None:
+    def _on_host(
+        self, ledger: Ledger, advance: Callable[[int], None], inputs: Digest, outputs: Digest
+    ) -> None:
         runner = Runner(self.subject, self.context, self.plan.length)
 
         def take(operands: Sequence[Array]) -> None:
+            for operand in operands if self.digests else ():
+                inputs.add(operand)
             for outcome in runner.run(operands):
+                if self.digests:
+                    outputs.add(outcome.got)
                 ledger.add(outcome.operands, outcome.got, outcome.size, counted=not outcome.repeat)
 
         for operands in self.plan.chunks():

@@ -5,22 +5,22 @@ takes those into the ledger in order, so the outcome does not depend on timing.
 """
 
 import os
-import threading
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from queue import SimpleQueue
 
 import numpy as np
 
 from xla_ops import formats
 from xla_ops.accuracy import blocks, screen
 from xla_ops.accuracy.blocks import BLOCK
+from xla_ops.accuracy.digests import Digest
 from xla_ops.accuracy.ledger import NEGLIGIBLE, Ledger
 from xla_ops.accuracy.regions import quantities
 from xla_ops.accuracy.screen import ROWS, Chunk, Lane
 from xla_ops.accuracy.spaces import Space
 from xla_ops.accuracy.subject import Subject
+from xla_ops.accuracy.threads import in_order
 from xla_ops.formats import Array
 
 _CHUNKS_PER_BATCH = 8
@@ -40,41 +40,50 @@ class _Sifted:
     """Blocks that may hold a zone's worst error: screened error, ceiling, zone, start, results."""
     screened: list[tuple[Array, Array]] = field(default_factory=list)
     """An input of each cleared block, and about how large the block's error is."""
+    checksums: list[int] = field(default_factory=list)
 
 
-def sweep(subject: Subject, space: Space, ledger: Ledger, advance: Callable[[int], None]) -> None:
+def sweep(
+    subject: Subject,
+    space: Space,
+    ledger: Ledger,
+    advance: Callable[[int], None],
+    digest: Digest | None,
+) -> None:
     """Takes every input of a float32 `space` into `ledger`, whose meaning is native or smooth."""
     sift = _sift_by_bits if ledger.meaning.native else _sift_by_screen
-    compiled = screen.compile_alone(subject)
-    local = threading.local()
+    chunks = screen.chunks_of(space)
+    batches = [
+        chunks[start : start + _CHUNKS_PER_BATCH]
+        for start in range(0, len(chunks), _CHUNKS_PER_BATCH)
+    ]
+    devices = [subject.device, *subject.peers][: len(batches)]
+    programs = [
+        (replace(subject, device=device), screen.compile_alone(replace(subject, device=device)))
+        for device in devices
+    ]
+    threads = max(min(os.cpu_count() or 1, _MAX_THREADS), len(devices))
+    lanes: SimpleQueue[Lane] = SimpleQueue()
+    for index in range(threads):
+        lanes.put(Lane(*programs[index % len(programs)], checksums=digest is not None))
 
     def work(batch: Sequence[Chunk]) -> _Sifted:
-        with subject.scope():
-            if not hasattr(local, "lane"):
-                local.lane = Lane(subject, compiled)
-            return sift(local.lane, batch, ledger)
+        lane = lanes.get()
+        try:
+            with subject.scope():
+                sifted = sift(lane, batch, ledger)
+            sifted.checksums = lane.take_checksums()
+            return sifted
+        finally:
+            lanes.put(lane)
 
-    for batch, sifted in _in_order(work, screen.chunks_of(space)):
+    for batch, sifted in zip(batches, in_order(work, batches, threads), strict=True):
         count = sum(chunk.last - chunk.first + 1 for chunk in batch)
         judged = _confirm(ledger, sifted, subject.fixed_length or screen.LENGTH)
         ledger.count += count - judged
+        if digest:
+            digest.add(np.array(sifted.checksums, np.uint32))
         advance(count)
-
-
-def _in_order(
-    work: Callable[[Sequence[Chunk]], _Sifted], chunks: Sequence[Chunk]
-) -> Iterator[tuple[Sequence[Chunk], _Sifted]]:
-    """Maps `work` over batches, running only a few ahead so that memory stays flat."""
-    threads = min(os.cpu_count() or 1, _MAX_THREADS)
-    running: deque[tuple[Sequence[Chunk], Future[_Sifted]]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        for start in range(0, len(chunks), _CHUNKS_PER_BATCH):
-            batch = chunks[start : start + _CHUNKS_PER_BATCH]
-            running.append((batch, pool.submit(work, batch)))
-            if len(running) > threads:
-                batch, future = running.popleft()
-                yield batch, future.result()
-        yield from ((batch, future.result()) for batch, future in running)
 
 
 def _sift_by_screen(lane: Lane, batch: Sequence[Chunk], ledger: Ledger) -> _Sifted:

@@ -26,7 +26,7 @@ class Op:
     real: Meaning | Callable[[FloatFormat], Meaning] | None = None
     """What it means for float operands; a function of their format if that matters."""
     aliases: tuple[str, ...] = ()
-    """Its TensorFlow and XLA names, where they differ by more than case and underscores."""
+    """Its TensorFlow, XLA and NumPy names, where they differ by more than case and underscores."""
     integer: Callable[..., Array] | None = None
     """What it means for integer and bool operands, before wrapping."""
     complex: Meaning | None = None

@@ -7,11 +7,20 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-from xla_ops.cli import check, listing, measure, probe
+from xla_ops.cli import check, diff, listing, measure, merge, probe, replay, show
 from xla_ops.errors import UsageError
 from xla_ops.reporting.text import printable
 
-_COMMANDS = {"check": check, "measure": measure, "probe": probe, "list": listing}
+_COMMANDS = {
+    "check": check,
+    "measure": measure,
+    "probe": probe,
+    "list": listing,
+    "show": show,
+    "diff": diff,
+    "merge": merge,
+    "replay": replay,
+}
 _NEGATIVE_NUMBER = re.compile(r"-(\d|\.\d|inf|nan)", re.IGNORECASE)
 
 

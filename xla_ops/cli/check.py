@@ -1,12 +1,20 @@
 """Hold the catalogue's ops against their bounds on this device."""
 
 import argparse
+import os
+import re
+import sys
 from pathlib import Path
 
-from xla_ops import records
+from xla_ops import storage
+from xla_ops.cli import outputs
+from xla_ops.conformance import config, suggest
 from xla_ops.conformance.cases import DEPTHS
-from xla_ops.conformance.run import plan
-from xla_ops.reporting import files, terminal
+from xla_ops.conformance.journal import Journal
+from xla_ops.conformance.run import TIMEOUT_SECONDS, Options, start
+from xla_ops.errors import UsageError
+from xla_ops.records import Report
+from xla_ops.reporting import terminal
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=DEPTHS,
         type=str.lower,
         default="quick",
-        help="full tries every input of each unary float32 op",
+        help="full adds all float32 inputs, gradients and contexts",
     )
     add(
         "--config",
@@ -41,17 +49,106 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="cpu, gpu, tpu or another JAX backend (default: JAX's default)",
     )
     add("--strict", action="store_true", help="fail on known deviations too, and list them")
-    add("--report", type=Path, metavar="FILE.json", help="write the results as JSON")
+    add("--seed", type=int, default=0, help="of the samples (default: 0)")
+    outputs.add_arguments(parser)
+    add(
+        "--suggest-config",
+        type=Path,
+        metavar="FILE",
+        help="draft deviations from the failures, in a new file",
+    )
+    add(
+        "--resume",
+        action="store_true",
+        help="keep the finished cases of an interrupted run with the same outputs",
+    )
+    add(
+        "--shard",
+        metavar="I/N",
+        help="run one of N shares of the cases, with I from 0 (default: Bazel's variables)",
+    )
+    add(
+        "--workers",
+        type=int,
+        metavar="N",
+        help="processes to use, or 0 for this one (default: one per core or accelerator)",
+    )
+    add(
+        "--timeout",
+        type=float,
+        default=TIMEOUT_SECONDS,
+        metavar="SECONDS",
+        help="for each case (default: %(default)g)",
+    )
+    add("--scheduler", metavar="ADDRESS", help="run the cases on this Dask scheduler's workers")
 
 
 def run(args: argparse.Namespace) -> int:
-    planned = plan(args.op, args.dtype, args.depth, args.config, args.platform, args.strict)
-    if args.report:
-        files.require_writable(args.report)
+    paths = outputs.checked_paths(
+        args, keep=[args.config and Path(args.config), args.suggest_config]
+    )
+    journal = next((Journal(path) for path in paths if not storage.is_stream(path)), None)
+    if args.resume and not journal:
+        raise UsageError(
+            "--resume needs the --report, --junit or --html file of the interrupted run"
+        )
+    if args.suggest_config:
+        storage.require_writable(args.suggest_config)
+        if args.suggest_config.is_file():
+            raise UsageError(f"{args.suggest_config} exists; --suggest-config writes a new file")
+    shared = {
+        name: getattr(args, name)
+        for name in (
+            "depth",
+            "config",
+            "platform",
+            "strict",
+            "seed",
+            "workers",
+            "timeout",
+            "scheduler",
+        )
+    }
     table = terminal.Table()
-    table.header(planned.environment)
-    report = planned.execute(table.row)
-    if args.report:
-        files.write(args.report, records.to_json(report))
+    with start(
+        Options(ops=args.op, dtypes=args.dtype, shard=_shard(args.shard), **shared)
+    ) as started:
+        if journal and args.resume:
+            started.finished = journal.recover(started.blank.environment)
+            print(f"resuming with {len(started.finished)} finished case(s)", file=sys.stderr)
+        table.header(started.blank.environment)
+        try:
+            report = started.execute(table.row, journal)
+        except KeyboardInterrupt:
+            if journal:
+                print(
+                    f"\ninterrupted; add --resume to keep {len(started.finished)} finished case(s)",
+                    file=sys.stderr,
+                )
+            raise
+    outputs.write(args, report)
+    if journal:
+        journal.discard()
+    if args.suggest_config:
+        _suggest(report, args.suggest_config)
     table.footer(report)
     return 0 if report.ok else 1
+
+
+def _shard(text: str | None) -> tuple[int, int] | None:
+    if text is None and "TEST_TOTAL_SHARDS" in os.environ:
+        text = f"{os.environ.get('TEST_SHARD_INDEX', '')}/{os.environ['TEST_TOTAL_SHARDS']}"
+        if status := os.environ.get("TEST_SHARD_STATUS_FILE"):
+            # This tells Bazel that sharding is understood.
+            storage.write(Path(status), b"")
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", text)):
+        raise UsageError(f"a shard is I/N, such as 0/4; got {text!r}")
+    return int(match[1]), int(match[2])
+
+
+def _suggest(report: Report, path: Path) -> None:
+    used = report.environment.config
+    extends = used if used in config.BUILT_IN else os.path.relpath(used, path.parent)
+    storage.write(path, suggest.draft(report, extends).encode())

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from xla_ops import formats, notation, records
+from xla_ops import formats, notation, records, storage
 from xla_ops.accuracy.api import prepare
 from xla_ops.accuracy.contexts import CONTEXTS
 from xla_ops.accuracy.derivative import derivative
@@ -16,7 +16,7 @@ from xla_ops.cli.functions import load_function
 from xla_ops.conformance.budget import plain_budget
 from xla_ops.errors import UsageError
 from xla_ops.formats import DType
-from xla_ops.reporting import files, plots, text
+from xla_ops.reporting import plots, text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -98,7 +98,7 @@ def run(args: argparse.Namespace) -> int:
         plots.require_matplotlib()
         if args.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
             raise UsageError(f"a plot's file must end in .png, .svg or .pdf, unlike {args.plot}")
-        files.require_writable(args.plot)
+        storage.require_writable(args.plot)
     function, like = load_function(args.function), args.like and load_function(args.like)
     if args.derivative is not None:
         function, like = (

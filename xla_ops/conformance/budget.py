@@ -5,15 +5,18 @@ import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import get_args
+from typing import Any, get_args
 
+import numpy as np
 from msgspec import structs
 
 from xla_ops import notation
+from xla_ops.accuracy.judge import Judgement
 from xla_ops.accuracy.ledger import NEGLIGIBLE, Ledger, Tally
-from xla_ops.accuracy.regions import Region
+from xla_ops.accuracy.regions import Region, quantities
 from xla_ops.accuracy.survey import Survey
 from xla_ops.errors import UsageError, unknown
+from xla_ops.formats import Array
 from xla_ops.oracle.meaning import Meaning
 from xla_ops.records import FaultKind, Finding, Measurement, Witness
 
@@ -26,6 +29,8 @@ class Exemption:
     max_ulp: float
     faults: frozenset[str]
     cause: str
+    witness: tuple[Any, ...] = ()
+    """An input that should show it in this very case."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +66,26 @@ class Budget:
                 findings.setdefault((finding.kind, finding.cause), finding)
         return list(findings.values())
 
+    def verdicts(self, operands: Sequence[Array], judged: Judgement) -> Array:
+        """Pass, known or fail for each of some inputs that were judged exactly."""
+        values = quantities(operands, judged.want)
+        inside = [(exemption, exemption.region.contains(values)) for exemption in self.exemptions]
+        shortfalls = [
+            (
+                judged.error > self.max_ulp,
+                [within & (judged.error <= e.max_ulp) for e, within in inside],
+            )
+        ]
+        for kind in judged.faults.keys() - self.faults:
+            shortfalls.append(
+                (judged.faults[kind], [within for e, within in inside if kind in e.faults])
+            )
+        short = np.any([mask for mask, _ in shortfalls], axis=0)
+        unexcused = np.any(
+            [mask & ~np.any(excuses, axis=0) for mask, excuses in shortfalls], axis=0
+        )
+        return np.where(unexcused, "fail", np.where(short, "known", "pass"))
+
     def _findings(self, tally: Tally, exemptions: Sequence[Exemption]) -> Iterator[Finding]:
         if tally.worst and tally.max_ulp > self.max_ulp:
             enough = [exemption for exemption in exemptions if exemption.max_ulp >= tally.max_ulp]
@@ -88,7 +113,7 @@ def plain_budget(max_ulp: float, allow: Iterable[str] | str, atol: float) -> Bud
 
 
 def checked_bound(max_ulp: float) -> float:
-    if isinstance(max_ulp, str | bool | None) or not max_ulp >= 0:
+    if isinstance(max_ulp, bool) or not isinstance(max_ulp, Real) or not float(max_ulp) >= 0:
         raise UsageError(f"a bound must be a number of ULPs from 0 up, got {max_ulp!r}")
     return float(max_ulp)
 

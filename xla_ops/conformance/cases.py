@@ -1,18 +1,21 @@
 """The cases of a check, and the verdict on each."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from msgspec import structs
 
-from xla_ops import catalog, formats
+from xla_ops import catalog, formats, notation
 from xla_ops.accuracy.api import prepare
 from xla_ops.accuracy.contexts import CONTEXTS
-from xla_ops.accuracy.derivative import Derivative, derivative
+from xla_ops.accuracy.derivative import Derivative
+from xla_ops.accuracy.inputs import CHUNK, Given
 from xla_ops.accuracy.products import measure_product
 from xla_ops.accuracy.subject import lack
+from xla_ops.accuracy.survey import Survey
 from xla_ops.catalog.record import Op
 from xla_ops.conformance.budget import Budget, reproducer
 from xla_ops.conformance.config import GRADIENTS, Config
@@ -30,10 +33,12 @@ class Case(ABC):
     dtype: DType
     context: str
     depth: str
+    implementation: Callable[..., Any] | None = None
+    """What runs in place of the op, if its record in the selecting process says so."""
 
     @property
     def op(self) -> Op:
-        return catalog.ALL[self.name]
+        return replace(catalog.ALL[self.name], implementation=self.implementation)
 
     @property
     def id(self) -> str:
@@ -45,11 +50,16 @@ class Case(ABC):
     @abstractmethod
     def hold(self, budget: Budget, device: Any, seed: int) -> tuple[Measurement, list[Finding]]: ...
 
+    def stale(self, budget: Budget, device: Any) -> tuple[str, ...]:
+        return ()
+
     def run(self, config: Config, device: Any, seed: int) -> Result:
         try:
             if reason := lack(device, self.dtype) or lack(device, self.op.result(self.dtype)):
                 return self.unmeasured(config, "skipped", reason)
-            measurement, findings = self.hold(self.budget(config), device, seed)
+            budget = self.budget(config)
+            measurement, findings = self.hold(budget, device, seed)
+            stale = self.stale(budget, device)
         except Exception as error:
             return self.unmeasured(config, "error", f"{type(error).__name__}: {error}")
         if measurement.undecided:
@@ -61,6 +71,7 @@ class Case(ABC):
             measurement,
             "fail" if failed else "known" if findings else "pass",
             findings=tuple(findings),
+            stale=stale,
         )
 
     def unmeasured(self, config: Config, verdict: Verdict, reason: str) -> Result:
@@ -92,27 +103,44 @@ class ElementwiseCase(Case):
 
     def hold(self, budget: Budget, device: Any, seed: int) -> tuple[Measurement, list[Finding]]:
         arguments = [self.name, "--dtype", self.dtype.name, "--platform", device.platform]
-        fn: Any = self.name
-        like, context = None, self.context
-        if context in GRADIENTS:
-            argnum, context = GRADIENTS.index(context), "jit"
-            fn, like = derivative(self.name, argnum), Derivative(self.op.function, argnum)
-            arguments += ["--derivative", str(argnum)]
-        survey = prepare(
-            fn,
-            like=like,
-            dtype=self.dtype,
-            inputs=self.inputs,
-            context=context,
-            seed=seed,
-            device=device,
-        )
+        if self.context in GRADIENTS:
+            arguments += ["--derivative", str(GRADIENTS.index(self.context))]
         # A search follows the outputs, and two runs of a check must try the same inputs.
-        measurement, findings = budget.hold(replace(survey, search_seed=None))
+        survey = replace(self._survey(self.inputs, device, seed), search_seed=None, digests=True)
+        measurement, findings = budget.hold(survey)
         return measurement, [
             structs.replace(f, command=reproducer(arguments, f.witness, budget, f.limit))
             for f in findings
         ]
+
+    def stale(self, budget: Budget, device: Any) -> tuple[str, ...]:
+        notes = []
+        for exemption in budget.exemptions:
+            if exemption.witness:
+                witness = Given([np.array([value]) for value in exemption.witness], repeat_to=CHUNK)
+                if not replace(budget, exemptions=()).hold(self._survey(witness, device, 0))[1]:
+                    place = ", ".join(map(notation.decimal, exemption.witness))
+                    notes.append(
+                        f"The witness {place} of this deviation no longer fails: {exemption.cause}"
+                    )
+        return tuple(notes)
+
+    def _survey(self, inputs: Any, device: Any, seed: int) -> Survey:
+        fn: Any = self.implementation or self.op.function
+        like: Any = self.name
+        context = self.context
+        if context in GRADIENTS:
+            argnum, context = GRADIENTS.index(context), "jit"
+            fn, like = Derivative(fn, argnum), Derivative(self.op.function, argnum)
+        return prepare(
+            fn,
+            like=like,
+            dtype=self.dtype,
+            inputs=inputs,
+            context=context,
+            seed=seed,
+            device=device,
+        )
 
 
 class ProductCase(Case):
@@ -141,7 +169,7 @@ class ProductCase(Case):
 
 def _cases(op: Op, dtype: DType, depth: str) -> Iterator[Case]:
     if op.name == "matmul":
-        return (ProductCase(op.name, dtype, mode, depth) for mode in MODES)
+        return (ProductCase(op.name, dtype, mode, depth, op.implementation) for mode in MODES)
     contexts = ["jit"]
     # Each context takes many compilations, so they run in an op's most common float and integer dtype.
     common = [d for d in map(formats.dtype_named, ("f32", "i32")) if d in op.dtypes] or [
@@ -151,7 +179,9 @@ def _cases(op: Op, dtype: DType, depth: str) -> Iterator[Case]:
         contexts += CONTEXTS[1:]
     if depth == "full" and dtype in (formats.FLOAT32, formats.FLOAT64):
         contexts += [name for name, slope in zip(GRADIENTS, op.gradients, strict=False) if slope]
-    return (ElementwiseCase(op.name, dtype, context, depth) for context in contexts)
+    return (
+        ElementwiseCase(op.name, dtype, context, depth, op.implementation) for context in contexts
+    )
 
 
 def select(ops: Any, dtypes: Any, depth: str) -> list[Case]:

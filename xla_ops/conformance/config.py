@@ -1,24 +1,27 @@
 """Configs: the bounds that ops must meet, and a backend's known deviations from them."""
 
+import hashlib
 import os
 import tomllib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatch
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import jax
 import msgspec
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.specifiers import SpecifierSet
 
-from xla_ops import catalog, formats, notation
+from xla_ops import catalog, formats, notation, storage
 from xla_ops.accuracy.contexts import CONTEXTS
 from xla_ops.accuracy.regions import OPERANDS, Interval, Region
 from xla_ops.catalog.record import Op
 from xla_ops.conformance.budget import Budget, Exemption, checked_bound, fault_kinds
 from xla_ops.errors import UsageError, unknown
 from xla_ops.formats import DType
+from xla_ops.storage import naming
 
 MAX_BYTES = 1 << 20
 # A zone's key has one bit for each.
@@ -43,11 +46,13 @@ class _DeviationTable(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     ops: list[str]
     dtypes: list[str]
     contexts: list[str] | None = None
+    device_kinds: list[str] = []
     jax: str = ""
     region: list[dict[str, Interval]] | dict[str, Interval] = {}
     max_ulp: float = 0
     faults: list[str] = []
-    witness: list[str]
+    witness: list[str] = []
+    published: str = ""
     cause: str
 
 
@@ -64,20 +69,33 @@ class Deviation:
     ops: tuple[str, ...]
     exemptions: Mapping[DType, Exemption]
     contexts: tuple[str, ...]
+    device_kinds: tuple[str, ...]
     jax: SpecifierSet
     witness: tuple[Any, ...]
-    """An input of the first op and dtype that shows it."""
+    """An input of the first op, dtype and context that shows it."""
 
-    def applies(self, op: str, dtype: DType, context: str) -> bool:
-        in_version = self.jax.contains(jax.__version__, prereleases=True)
-        return (
-            op in self.ops and dtype in self.exemptions and context in self.contexts and in_version
+    def holds_on(self, jax_version: str, device_kind: str) -> bool:
+        named = any(
+            fnmatch(device_kind.lower(), pattern.lower()) for pattern in self.device_kinds or "*"
         )
+        return named and self.jax.contains(jax_version, prereleases=True)
+
+    def exemption(self, op: str, dtype: DType, context: str) -> Exemption | None:
+        if op not in self.ops or dtype not in self.exemptions or context not in self.contexts:
+            return None
+        is_first = (op, dtype, context) == (
+            self.ops[0],
+            next(iter(self.exemptions)),
+            self.contexts[0],
+        )
+        return replace(self.exemptions[dtype], witness=self.witness if is_first else ())
 
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
     name: str = ""
+    digest: str = ""
+    """Of what it and the configs that it extends say."""
     bounds: Mapping[tuple[str, str, DType], float] = field(default_factory=dict)
     """By table, op and dtype."""
     flush: frozenset[DType] = frozenset()
@@ -92,6 +110,20 @@ class Config:
             raise UsageError(f"{self.name}: {table}.{op.name} has no bound for {dtype}")
         return self.bounds[table, op.name, dtype]
 
+    def on(self, jax_version: str, device_kind: str) -> "Config":
+        """With only the deviations that hold for a version and a device."""
+        return replace(
+            self,
+            deviations=tuple(d for d in self.deviations if d.holds_on(jax_version, device_kind)),
+        )
+
+    def of(self, op: str) -> "Config":
+        """Only what concerns one op, which is all that its worker needs."""
+        bounds = {key: bound for key, bound in self.bounds.items() if key[1] == op}
+        return replace(
+            self, bounds=bounds, deviations=tuple(d for d in self.deviations if op in d.ops)
+        )
+
     def flushes(self, *dtypes: DType) -> bool:
         """Whether flushing is expected where these dtypes meet: the narrowest range decides."""
         involved = [formats.format_of(dtype) for dtype in dtypes if formats.is_inexact(dtype)]
@@ -99,9 +131,7 @@ class Config:
         return any(fmt.dtype in self.flush for fmt in involved if fmt.emin == emin)
 
     def budget(self, op: Op, dtype: DType, context: str = "jit") -> Budget:
-        exemptions = [
-            d.exemptions[dtype] for d in self.deviations if d.applies(op.name, dtype, context)
-        ]
+        exemptions = [e for d in self.deviations if (e := d.exemption(op.name, dtype, context))]
         if len(exemptions) > MAX_DEVIATIONS_PER_CASE:
             raise UsageError(
                 f"{self.name}: {op.name} has over {MAX_DEVIATIONS_PER_CASE} deviations for {dtype}"
@@ -113,6 +143,19 @@ class Config:
         )
 
 
+def for_device(device: Any, source: Config | str | os.PathLike[str] | None = None) -> Config:
+    """A config as it holds in this process for a device. Default: that of its platform."""
+    config = (
+        for_platform(device.platform)
+        if source is None
+        else source
+        if isinstance(source, Config)
+        else load(source)
+    )
+    return config.on(jax.__version__, device.device_kind)
+
+
+@cache
 def for_platform(platform: str) -> Config:
     """The built-in config of a platform, or the standard if it has none."""
     return load(platform if platform in BUILT_IN else "standard")
@@ -125,17 +168,21 @@ def load(source: str | os.PathLike[str], _extended_by: tuple[Path, ...] = ()) ->
     path = built_in or folder / source
     if any(path.resolve() == other.resolve() for other in _extended_by):
         raise UsageError(f"{path} extends itself")
-    with _naming(path):
-        file = _read(path)
-    with _naming(path, "extends"):
+    text = storage.read_text(path, MAX_BYTES)
+    with naming(path):
+        try:
+            file = msgspec.convert(tomllib.loads(text), _ConfigFile)
+        except (msgspec.ValidationError, RecursionError) as error:
+            raise UsageError(str(error)) from None
+    with naming(path, "extends"):
         is_root = path.resolve() == BUILT_IN["standard"].resolve()
         base = Config() if is_root else load(file.extends, (*_extended_by, path))
-    with _naming(path, "flush"):
+    with naming(path, "flush"):
         flush = base.flush if file.flush is None else frozenset(map(_flushable, file.flush))
     bounds = dict(base.bounds)
     for table in ("bounds", "gradient_bounds"):
         for name, entry in getattr(file, table).items():
-            with _naming(path, f"{table}.{name}"):
+            with naming(path, f"{table}.{name}"):
                 for op in catalog.members(name):
                     bounds |= {
                         (table, op.name, dtype): bound for dtype, bound in _bounds(entry).items()
@@ -145,37 +192,13 @@ def load(source: str | os.PathLike[str], _extended_by: tuple[Path, ...] = ()) ->
     ]
     return Config(
         name=path.stem if built_in else str(path),
+        digest=hashlib.blake2b(
+            base.digest.encode() + repr(file).encode(), digest_size=8
+        ).hexdigest(),
         bounds=bounds,
         flush=flush,
         deviations=(*base.deviations, *deviations),
     )
-
-
-@contextmanager
-def _naming(path: Path, key: str = "") -> Iterator[None]:
-    """Puts the file and the key in front of what goes wrong."""
-    try:
-        yield
-    except (
-        UsageError,
-        msgspec.ValidationError,
-        tomllib.TOMLDecodeError,
-        InvalidSpecifier,
-        UnicodeError,
-        OSError,
-    ) as error:
-        cause = error.strerror if isinstance(error, OSError) else error
-        if isinstance(error, UnicodeError):
-            cause = "not UTF-8 text, which TOML requires"
-        raise UsageError(f"{path}: {key}: {cause}" if key else f"{path}: {cause}") from None
-
-
-def _read(path: Path) -> _ConfigFile:
-    with path.open("rb") as file:
-        data = file.read(MAX_BYTES + 1)
-    if len(data) > MAX_BYTES:
-        raise UsageError(f"larger than the limit of {MAX_BYTES:,} bytes for a config")
-    return msgspec.convert(tomllib.loads(data.decode("utf-8-sig")), _ConfigFile)
 
 
 def _context(name: str) -> str:
@@ -198,50 +221,48 @@ def _dtypes(name: str) -> tuple[DType, ...]:
 def _bounds(entry: Any) -> dict[DType, float]:
     table = entry if isinstance(entry, dict) else {"default": entry}
     narrowest_last = sorted(table, key=lambda name: -len(_dtypes(name)))
-    return {
-        dtype: checked_bound(msgspec.convert(table[name], float))
-        for name in narrowest_last
-        for dtype in _dtypes(name)
-    }
+    return {dtype: checked_bound(table[name]) for name in narrowest_last for dtype in _dtypes(name)}
 
 
 def _deviation(table: _DeviationTable, path: Path, key: str) -> Deviation:
-    with _naming(path, f"{key}.ops"):
+    with naming(path, f"{key}.ops"):
         ops = [catalog.find(op.name) for name in table.ops for op in catalog.members(name)]
         if not ops:
             raise UsageError("name at least one op")
-    with _naming(path, f"{key}.dtypes"):
+    with naming(path, f"{key}.dtypes"):
         dtypes = [dtype for name in table.dtypes for dtype in _dtypes(name)]
         if not dtypes:
             raise UsageError("name at least one dtype")
         for op in ops:
             for dtype in dtypes:
                 op.meaning([dtype])
-    with _naming(path, f"{key}.region"):
+    with naming(path, f"{key}.region"):
         boxes = table.region if isinstance(table.region, list) else [table.region]
         regions = {dtype: Region.parse(boxes, dtype) for dtype in dtypes}
         for condition in regions[dtypes[0]].conditions():
             if condition.name in OPERANDS[min(op.arity for op in ops) :]:
                 raise UsageError(f"there is no operand {condition.name}")
-    with _naming(path, f"{key}.contexts"):
+    with naming(path, f"{key}.contexts"):
         contexts = CONTEXTS if table.contexts is None else tuple(map(_context, table.contexts))
-    with _naming(path, f"{key}.jax"):
+    with naming(path, f"{key}.jax"):
         versions = SpecifierSet(table.jax)
-    with _naming(path, f"{key}.faults"):
+    with naming(path, f"{key}.faults"):
         faults = fault_kinds(table.faults)
-    with _naming(path, f"{key}.max_ulp"):
+    with naming(path, f"{key}.max_ulp"):
         if not checked_bound(table.max_ulp) and not faults:
             raise UsageError("say how bad it is, with max_ulp or faults")
-    with _naming(path, f"{key}.witness"):
-        if len(table.witness) != ops[0].arity:
+    with naming(path, f"{key}.witness"):
+        if len(table.witness) != ops[0].arity and (table.witness or not table.published):
             raise UsageError(
                 f"give one value for each of {ops[0].name}'s {ops[0].arity} operand(s)"
             )
         witness = tuple(notation.parse(text, dtypes[0]) for text in table.witness)
-    with _naming(path, f"{key}.cause"):
+    with naming(path, f"{key}.cause"):
         if not table.cause.strip():
             raise UsageError("say why it happens")
     cause = " ".join(table.cause.split())
+    if table.published:
+        cause += f" Published, not measured: {table.published}"
     return Deviation(
         ops=tuple(op.name for op in ops),
         exemptions={
@@ -249,6 +270,7 @@ def _deviation(table: _DeviationTable, path: Path, key: str) -> Deviation:
             for dtype, region in regions.items()
         },
         contexts=contexts,
+        device_kinds=tuple(table.device_kinds),
         jax=versions,
         witness=witness,
     )

@@ -12,10 +12,10 @@ from xla_ops.profiles import Axis
 from xla_ops.records import FaultKind, Measurement
 from xla_ops.reporting import text
 
-_FAULT_COLOURS = ("#8c8c8c", "#d62728", "#ff7f0e", "#9467bd", "#000000", "#e377c2")
+FAULT_COLOURS = ("#8c8c8c", "#d62728", "#ff7f0e", "#9467bd", "#000000", "#e377c2")
 _MARKERS = "s", "x", "^", "o", "+", "D"
 # Larger errors are drawn at this height, so that they do not flatten the rest.
-_TOP = 1e9
+TOP = 1e9
 
 
 def require_matplotlib() -> Any:
@@ -37,10 +37,10 @@ def plot(measurement: Measurement, path: str | os.PathLike[str] | None = None) -
     )
     axes = figure.subplots()
     errors, faults = profile.grids()
-    errors = np.minimum(errors, _TOP)
+    errors = np.minimum(errors, TOP)
     (_draw_curve if errors.ndim == 1 else _draw_map)(axes, measurement, errors, faults)
     for axis, drawn in zip(profile.axes, (axes.xaxis, axes.yaxis), strict=False):
-        drawn.set_ticks(*_ticks(axis))
+        drawn.set_ticks(*ticks(axis))
         drawn.set_label_text(
             axis.name
             if axis.exponents is None
@@ -80,7 +80,7 @@ def _fault_marks(measurement: Measurement, faults: Array) -> list[tuple[Array, d
         (
             faults >> bit & 1 == 1,
             {
-                "color": _FAULT_COLOURS[bit],
+                "color": FAULT_COLOURS[bit],
                 "marker": _MARKERS[bit],
                 "s": 14,
                 "label": f"{kind}: {measurement.faults[kind].count:,}",
@@ -97,10 +97,10 @@ def _draw_curve(axes: Any, measurement: Measurement, errors: Array, faults: Arra
     axes.bar(
         centres, errors, width=1 / len(centres), color="#4c78a8", linewidth=0, label="largest error"
     )
-    top = max(min(measurement.max_ulp, _TOP), min(measurement.bound or 0, _TOP), 0.5)
+    top = max(min(measurement.max_ulp, TOP), min(measurement.bound or 0, TOP), 0.5)
     if top > 50:
         axes.set_yscale("symlog", linthresh=1)
-    if measurement.bound is not None and measurement.bound <= _TOP:
+    if measurement.bound is not None and measurement.bound <= TOP:
         axes.axhline(
             measurement.bound,
             color="#d62728",
@@ -112,7 +112,7 @@ def _draw_curve(axes: Any, measurement: Measurement, errors: Array, faults: Arra
         place = notation.decimal(measurement.worst.inputs[0])
         axes.plot(
             *_worst_position(measurement),
-            min(measurement.max_ulp, _TOP),
+            min(measurement.max_ulp, TOP),
             "k*",
             label=f"worst, at {place}",
             clip_on=False,
@@ -125,7 +125,7 @@ def _draw_curve(axes: Any, measurement: Measurement, errors: Array, faults: Arra
             clip_on=False,
             **style,
         )
-    label = "error in ULPs" + (f" (cut off at {_TOP:g})" if measurement.max_ulp > _TOP else "")
+    label = "error in ULPs" + (f" (cut off at {TOP:g})" if measurement.max_ulp > TOP else "")
     axes.set(xlim=(0, 1), ylim=(0, top**1.25 if top > 50 else top * 1.25), ylabel=label)
 
 
@@ -133,7 +133,7 @@ def _draw_map(axes: Any, measurement: Measurement, errors: Array, faults: Array)
     from matplotlib import colormaps, colors
 
     assert measurement.profile
-    bound = measurement.bound if measurement.bound and measurement.bound < _TOP else None
+    bound = measurement.bound if measurement.bound and measurement.bound < TOP else None
     top = bound or max(np.nanmax(errors, initial=0), 0.5)
     norm = colors.SymLogNorm(1, vmin=0, vmax=top) if top > 50 else colors.Normalize(0, top)
     palette = colormaps["YlGnBu"].with_extremes(over="#d62728", bad="#eeeeee")
@@ -155,7 +155,7 @@ def _draw_map(axes: Any, measurement: Measurement, errors: Array, faults: Array)
         )
 
 
-def _ticks(axis: Axis) -> tuple[Array, list[str]]:
+def ticks(axis: Axis) -> tuple[Array, list[str]]:
     if axis.exponents is None:
         from matplotlib import ticker
 

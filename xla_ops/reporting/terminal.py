@@ -53,6 +53,12 @@ class Table:
         gap = " " * (8 - len(result.verdict)) if faults else ""
         self._print(text.printable(cells), (result.verdict, _STYLES[result.verdict]), gap + faults)
 
+    def whole(self, report: Report) -> None:
+        self.header(report.environment)
+        for result in report.results:
+            self.row(result)
+        self.footer(report)
+
     def footer(self, report: Report) -> None:
         for result in report.results:
             if details := text.details(result, strict=report.strict):
@@ -61,6 +67,15 @@ class Table:
                 )
                 self._print(
                     (title, _STYLES[result.verdict]), textwrap.indent(text.printable(details), "  ")
+                )
+        for result in report.results:
+            for stale in result.stale:
+                note = textwrap.fill(
+                    text.printable(stale), text.WIDTH, initial_indent="  ", subsequent_indent="  "
+                )
+                self._print(
+                    (text.printable(f"\nSTALE {text.label(result)} {result.dtype}\n"), "yellow"),
+                    note,
                 )
         self._print("\nWhere coverage does not say 'all', max ULP is a lower bound.")
         if any(result.unit == "forward_bound" for result in report.results):

@@ -97,10 +97,9 @@ def details(result: Result, *, strict: bool) -> str:
 
 def totals(report: Report) -> str:
     counts = Counter(result.verdict for result in report.results)
-    parts = ", ".join(
-        f"{counts[verdict]} {verdict}" for verdict in get_args(Verdict) if counts[verdict]
-    )
-    return f"{'OK' if report.ok else 'FAILED'}: {len(report.results)} case{'s' * (len(report.results) != 1)}, {parts}"
+    parts = [f"{len(report.results)} case{'s' * (len(report.results) != 1)}"]
+    parts += [f"{counts[verdict]} {verdict}" for verdict in get_args(Verdict) if counts[verdict]]
+    return f"{'OK' if report.ok else 'FAILED'}: {', '.join(parts)}"
 
 
 def problems(measurement: Measurement, findings: Sequence[Finding]) -> str:

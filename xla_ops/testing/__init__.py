@@ -2,7 +2,14 @@
 
 from xla_ops.testing._accuracy import assert_accurate
 from xla_ops.testing._binary_suite import binary_suite
+from xla_ops.testing._catalogue_suite import catalogue_suite
 from xla_ops.testing._precision import assert_full_precision
 from xla_ops.testing._test_case import TestCase
 
-__all__ = ["TestCase", "assert_accurate", "assert_full_precision", "binary_suite"]
+__all__ = [
+    "TestCase",
+    "assert_accurate",
+    "assert_full_precision",
+    "binary_suite",
+    "catalogue_suite",
+]

@@ -122,7 +122,7 @@ def _assert_right(
 ) -> None:
     dtype, shape = lists[0].dtype, np.broadcast_shapes(*shapes)
     context = "broadcast" if math.prod(shapes[1]) < math.prod(shape) else "jit"
-    budget = config.for_platform(find_device(None).platform).budget(op, dtype, context)
+    budget = config.for_device(find_device(None)).budget(op, dtype, context)
     if bound is not None or not is_op:
         budget = replace(budget, max_ulp=budget.max_ulp if bound is None else bound, exemptions=())
 

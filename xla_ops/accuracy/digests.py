@@ -1,0 +1,52 @@
+"""Digests of a run's inputs and outputs, so that one changed bit shows."""
+
+import hashlib
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from xla_ops import formats
+from xla_ops.formats import Array
+
+_FOLDS = 16
+_GOLDEN = np.uint32(0x9E3779B1)
+
+
+class Digest:
+    def __init__(self) -> None:
+        self._hash = hashlib.blake2b(digest_size=8)
+
+    def add(self, values: Array) -> None:
+        """Takes in values, with all NaNs alike."""
+        if formats.is_inexact(values.dtype):
+            parts = np.ascontiguousarray(values).view(formats.format_of(values.dtype).dtype)
+            with np.errstate(all="ignore"):
+                values = np.where(
+                    parts != parts, ~np.zeros((), f"u{parts.itemsize}"), formats.bits(parts)
+                )
+        self._hash.update(np.ascontiguousarray(values).tobytes())
+
+    def __str__(self) -> str:
+        return self._hash.hexdigest()
+
+
+@jax.jit
+def checksum(results: jax.Array) -> jax.Array:
+    """For a sweep, whose results never leave the device. Any one changed result changes it."""
+    width = results.size // _FOLDS
+    total = jnp.zeros(width, np.uint32)
+    for fold in range(_FOLDS):
+        some = results[fold * width : (fold + 1) * width]
+        if some.dtype != np.bool_:
+            patterns = lax.bitcast_convert_type(some, f"uint{8 * some.dtype.itemsize}")
+            some = jnp.where(some != some, ~np.zeros((), patterns.dtype), patterns)
+        if some.dtype.itemsize == 8:
+            some = some ^ some >> 32
+        words = some.astype(np.uint32)
+        # An odd factor loses no bit, and differs from place to place.
+        total += (words ^ words >> 15) * (
+            (2 * (lax.iota(np.uint32, width) + fold * width) + 1) * _GOLDEN
+        )
+    return total.sum()

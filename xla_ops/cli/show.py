@@ -1,0 +1,22 @@
+"""Show a stored report, or write it in another form."""
+
+import argparse
+from pathlib import Path
+
+from xla_ops import storage
+from xla_ops.cli import outputs
+from xla_ops.reporting import terminal
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", type=Path, metavar="REPORT")
+    outputs.add_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    report = storage.read_report(args.source)
+    if outputs.checked_paths(args, keep=[args.source]):
+        outputs.write(args, report)
+    else:
+        terminal.Table().whole(report)
+    return 0 if report.ok else 1

@@ -1,0 +1,49 @@
+"""Keeps each finished case on disk, so that an interrupted run can be resumed."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from xla_ops import records, storage
+from xla_ops.errors import UsageError
+from xla_ops.records import Environment, Report, Result
+
+
+class Journal:
+    """A file of JSON lines beside an output: a report without results, and then a result a line."""
+
+    def __init__(self, output: Path):
+        self._output = output
+        self.path = output.with_name(f"{output.name}.partial")
+
+    def recover(self, environment: Environment) -> dict[str, Result]:
+        """The finished cases of an earlier run: from the journal, or else from its report."""
+        if self.path.exists():
+            # What follows the last line end was torn by the interruption.
+            source, lines = (
+                self.path,
+                storage.read(self.path, storage.MAX_REPORT_BYTES).split(b"\n")[:-1],
+            )
+            with storage.naming(source):
+                earlier = records.report_from_json(lines[0] if lines else b"")
+                results: Iterable[Result] = [records.from_json(line, Result) for line in lines[1:]]
+        elif self._output.exists() and self._output.suffix.lower() not in (".xml", ".html"):
+            source, earlier = self._output, storage.read_report(self._output)
+            results = earlier.results
+        else:
+            return {}
+        if differing := records.differences(earlier.environment, environment):
+            raise UsageError(
+                f"cannot resume from {source}, since the environment differs: {differing}"
+            )
+        return {result.id: result for result in results}
+
+    def start(self, environment: Environment, finished: Iterable[Result]) -> None:
+        lines = [Report(environment=environment, results=()), *finished]
+        storage.write(self.path, b"".join(records.to_json(record, indent=0) for record in lines))
+
+    def add(self, result: Result) -> None:
+        with self.path.open("ab") as file:
+            file.write(records.to_json(result, indent=0))
+
+    def discard(self) -> None:
+        self.path.unlink(missing_ok=True)

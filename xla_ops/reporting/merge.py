@@ -1,0 +1,54 @@
+"""Joins the reports of shards, or of runs with different selections."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import zip_longest
+
+from xla_ops.errors import UsageError
+from xla_ops.records import Report, Shard, differences
+
+
+def merge(reports: Sequence[tuple[str, Report]]) -> Report:
+    """From reports with their file names. A missing shard or a mixed environment is an error."""
+    first_name, first = reports[0]
+    for name, report in reports:
+        if differing := differences(first.environment, report.environment):
+            raise UsageError(f"{first_name} and {name} are of different environments: {differing}")
+        if _split(report.shard) != _split(first.shard):
+            raise UsageError(f"{first_name} and {name} are not shards of one selection of cases")
+    if first.shard:
+        by_index = {report.shard.index: report for _, report in reports if report.shard}
+        if missing := first.shard.count - len(by_index):
+            absent = [
+                index
+                for index in range(min(first.shard.count, len(by_index) + 20))
+                if index not in by_index
+            ]
+            raise UsageError(
+                f"{missing} shard(s) missing: {', '.join(f'{index}/{first.shard.count}' for index in absent)}"
+            )
+        shards = sorted(
+            (report for _, report in reports),
+            key=lambda report: report.shard.index if report.shard else 0,
+        )
+        # Shards were dealt in turn, and are gathered in turn.
+        results = [
+            result
+            for turn in zip_longest(*(shard.results for shard in shards))
+            for result in turn
+            if result
+        ]
+    else:
+        results = [result for _, report in reports for result in report.results]
+    for key, count in Counter(result.id for result in results).most_common(1):
+        if count > 1:
+            raise UsageError(f"the case {key} is in more than one of the reports")
+    return Report(
+        environment=first.environment,
+        strict=any(report.strict for _, report in reports),
+        results=tuple(results),
+    )
+
+
+def _split(shard: Shard | None) -> tuple[int, str] | None:
+    return (shard.count, shard.selection) if shard else None

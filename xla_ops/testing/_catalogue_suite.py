@@ -1,0 +1,50 @@
+"""Generates a test for each case of the check."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from absl.testing import absltest
+
+from xla_ops.accuracy.subject import find_device
+from xla_ops.conformance import config as configs
+from xla_ops.conformance.cases import Case, select
+from xla_ops.reporting import text
+
+
+def catalogue_suite(
+    ops: Any = None,
+    dtypes: Any = None,
+    depth: str = "quick",
+    config: str | os.PathLike[str] | None = None,
+    *,
+    platform: str | None = None,
+    strict: bool = False,
+) -> type[absltest.TestCase]:
+    """A test class with a named test for each case of `xla_ops.check`, whose arguments it takes.
+
+    `CatalogueTest = testing.catalogue_suite(config="my_backend.toml")`
+    """
+    loaded = None if config is None else configs.load(config)
+
+    def make_test(case: Case) -> Callable[[absltest.TestCase], None]:
+        def test(self: absltest.TestCase) -> None:
+            device = find_device(platform)
+            result = case.run(configs.for_device(device, loaded), device, seed=0)
+            if result.verdict == "skipped":
+                self.skipTest(result.reason)
+            if details := text.details(result, strict=strict):
+                self.fail(details)
+
+        return test
+
+    tests = {
+        f"test_{case.id.removesuffix('/jit').replace('/', '_')}": make_test(case)
+        for case in select(ops, dtypes, depth)
+    }
+    return type(
+        "CatalogueTest",
+        (absltest.TestCase,),
+        tests | {"__module__": sys._getframe(1).f_globals.get("__name__")},
+    )
