@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 
 import xla_ops
-from xla_ops import catalog, cli, formats
+from xla_ops import catalog, cli, formats, records
 
 ROOT = pathlib.Path(__file__).parent.parent
 
@@ -39,6 +39,12 @@ def check(*args, **kwargs):
 def scratch(test):
     """A folder that lasts as long as the test."""
     return pathlib.Path(test.enterContext(tempfile.TemporaryDirectory()))
+
+
+def stored(test, report):
+    """The path of a file that holds `report`."""
+    (path := scratch(test) / "stored.json").write_bytes(records.to_json(report))
+    return path
 
 
 def planted(function, at, value):

@@ -53,7 +53,7 @@ class _DeviationTable(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     faults: list[str] = []
     witness: list[str] = []
     published: str = ""
-    cause: str
+    cause: str = ""
 
 
 class _ConfigFile(msgspec.Struct, forbid_unknown_fields=True):
@@ -258,11 +258,10 @@ def _deviation(table: _DeviationTable, path: Path, key: str) -> Deviation:
             )
         witness = tuple(notation.parse(text, dtypes[0]) for text in table.witness)
     with naming(path, f"{key}.cause"):
-        if not table.cause.strip():
+        if not table.cause.strip() and not table.published:
             raise UsageError("say why it happens")
-    cause = " ".join(table.cause.split())
-    if table.published:
-        cause += f" Published, not measured: {table.published}"
+    source = table.published and f"Published, not measured: {table.published}"
+    cause = " ".join(f"{table.cause} {source}".split())
     return Deviation(
         ops=tuple(op.name for op in ops),
         exemptions={
