@@ -1,22 +1,33 @@
 """The on-device path over float32, against planted faults and against the plain host path."""
 
+import dataclasses
+from unittest import mock
+
 import jax.numpy as jnp
+import mpmath
 import numpy as np
 from absl.testing import absltest, parameterized
 from helpers import assert_identical, cases, planted, stepped
 from jax import lax
 
 import xla_ops
-from xla_ops import formats, ops, testing
+from xla_ops import catalog, formats, ops, testing
 from xla_ops.accuracy.api import prepare
 from xla_ops.accuracy.ledger import Ledger
 from xla_ops.accuracy.regions import Region
+from xla_ops.accuracy.sweeps import bitwise, chunks
+from xla_ops.oracle import strides
 
 MAX = np.finfo(np.float32).max
 
 
 def off_by(name, at, steps):
     return stepped(xla_ops.reference(name, np.float32(at)), steps)
+
+
+def function_of(name):
+    op = catalog.find(name)
+    return op.implementation or op.function
 
 
 def around(centre, places=40_000):
@@ -65,13 +76,18 @@ class TrapsTest(parameterized.TestCase):
         ("exp", -1000, 7),  # Where the right answer is 0.
         ("exp", -95, 7),  # A subnormal result.
         ("sin", 1e20, 5),  # No cubic fits.
+        ("cos", -3e38, -5),
+        ("tan", 12345.678, 9),
         ("floor", 1234.5, 1),
+        ("floor", 0.3, 1),  # Where every result of the block should be the same.
+        ("convert_to_float16", 1e-30, 1),
+        ("convert_to_float8_e4m3fn", 3.3, 2),
     )
     def test_finds_the_true_error(self, name, at, steps):
-        fn = planted(getattr(ops, name), at, off_by(name, at, steps))
+        fn = planted(function_of(name), at, off_by(name, at, steps))
         alone = xla_ops.measure(fn, like=name, inputs=(np.float32([at]),))
         swept = xla_ops.measure(fn, like=name, inputs="all", domain=around(at, 600_000))
-        self.assertEqual((swept.max_ulp, swept.worst), (alone.max_ulp, alone.worst))
+        self.assertEqual((swept.max_ulp, str(swept.worst)), (alone.max_ulp, str(alone.worst)))
 
     @parameterized.parameters(
         ("erf", 1e10, 1 + 2.0**-23, "range"),
@@ -79,6 +95,10 @@ class TrapsTest(parameterized.TestCase):
         ("log", -5, 1, "nan"),
         ("exp", 1e10, -np.inf, "inf"),
         ("ceil", -0.5, 0.0, "zero_sign"),
+        ("sin", 1e20, 1 + 2.0**-23, "range"),
+        ("sin", 1e20, np.nan, "nan"),
+        ("tan", 1e20, np.inf, "inf"),
+        ("lgamma", -70000, 1e30, "inf"),  # One of the many poles in its block.
         ("is_finite", 77, False, "wrong"),
     )
     def test_counts_one_fault(self, name, at, value, kind):
@@ -112,10 +132,10 @@ class TrapsTest(parameterized.TestCase):
 
 
 class PathsAgreeTest(parameterized.TestCase):
-    def assert_agree(self, fn, like, domain, regions=()):
-        survey = prepare(fn, like=like, inputs="all", domain=domain)
+    def assert_agree(self, fn, like, domain, regions=(), atol=0.0, dtype=None):
+        survey = prepare(fn, like=like, inputs="all", domain=domain, dtype=dtype)
         self.assertGreater(survey.plan.count, 65536)
-        device, host = Ledger(survey.meaning, regions), Ledger(survey.meaning, regions)
+        device, host = (Ledger(survey.meaning, regions, atol=atol) for _ in range(2))
         swept, plain = survey.run(device), survey.run(host, host_only=True)
         self.assertEqual(
             (swept.count, counts(swept.faults)), (plain.count, counts(plain.faults)), domain
@@ -123,8 +143,12 @@ class PathsAgreeTest(parameterized.TestCase):
         self.assertAlmostEqual(
             swept.max_ulp, plain.max_ulp, delta=max(0.01, plain.max_ulp / 1000), msg=domain
         )
-        for zone in host.zones if regions else ():
-            self.assertAlmostEqual(device.worst(zone), host.worst(zone), delta=0.01)
+        for zone, tally in host.zones.items() if regions or atol else ():
+            self.assertAlmostEqual(
+                device.worst(zone), tally.max_ulp, delta=max(0.01, tally.max_ulp / 1000)
+            )
+            self.assertEqual(counts(device.zones[zone].faults), counts(tally.faults))
+        return swept
 
     @parameterized.named_parameters(
         cases(lambda op, dtype: op.arity == 1 and dtype == formats.FLOAT32)
@@ -142,10 +166,99 @@ class PathsAgreeTest(parameterized.TestCase):
         for centre in (1e-30, 0.5493, 8, 1e9):
             self.assert_agree(noisy, "tanh", around(centre, 200_000))
 
+    @parameterized.product(
+        fn=[
+            lambda x: x * 0,
+            lambda x: x * np.inf,
+            lambda x: x * np.nan,
+            lambda x: x * 1.5,
+            lambda x: jnp.ones_like(x),
+            lambda x: -jnp.exp(x),
+            lambda x: jnp.log(x - 0.999),
+            lambda x: jnp.exp(x * 1.01),
+        ],
+        like=["exp", "tanh"],
+    )
+    def test_blocks_that_are_wrong_throughout(self, fn, like):
+        # Subnormals, the edge of a range, and where exp underflows, overflows and leaves its format.
+        for centre in (0, 0.6667, 1, -87.3365, -103.97, 88.03, 88.7228, 89.416, 3e38):
+            self.assert_agree(fn, like, around(centre, 33_000))
+
+    def test_atol_splits_blocks_that_are_wrong_throughout(self):
+        for centre, atol in ((-10, np.exp(-10)), (-90, np.exp(-90))):
+            self.assert_agree(lambda x: x * 0, "exp", around(centre), atol=atol)
+
+    def test_a_formula_of_subnormals(self):
+        # The result for zero is within a ULP or two of the right one, and yet a fault.
+        def formula(x):
+            return 1 + x * 2.0**110
+
+        found = self.assert_agree(jnp.ones_like, formula, around(0, 300_000))
+        self.assertIn("flushed", found.faults)
+
+    def test_regions_of_the_result_where_no_cubic_fits(self):
+        regions = [Region.parse([{"|want|": (0, 1e-4)}], formats.FLOAT32)]
+        self.assert_agree("sin", "sin", around(1e20), regions)
+
+    @parameterized.product(
+        name=["add", "sub", "mul", "div", "less", "maximum", "remainder"], dtype=["f16", "bf16"]
+    )
+    def test_pairs(self, name, dtype):
+        fmt = formats.FORMATS[formats.dtype_named(dtype)]
+        for y in ((-fmt.smallest, 0), (1.33, 1.345), (fmt.max, np.inf)):
+            self.assert_agree(name, name, [None, y], dtype=dtype)
+
+    @parameterized.parameters(("add", 0.5, "ulp"), ("mul", np.inf, "inf"), ("less", False, "wrong"))
+    def test_one_wrong_pair(self, name, value, kind):
+        x, y = np.float16(-3.14), np.float16(271.8)
+
+        def fn(a, b):
+            result = getattr(ops, name)(a, b)
+            return jnp.where((a == x) & (b == y), np.asarray(value, result.dtype), result)
+
+        m = xla_ops.measure(fn, like=name, dtype="f16", inputs="all", domain=[None, (250, 300)])
+        self.assertEqual(counts(m.faults), {} if kind == "ulp" else {kind: 1})
+        self.assertEqual((m.worst if kind == "ulp" else m.faults[kind].witness).inputs, (x, y))
+
+    def test_an_accelerator_s_longer_chunks_give_the_same(self):
+        fn = planted(ops.log, 2.5, off_by("log", 2.5, 7))
+        survey = dataclasses.replace(
+            prepare(fn, like="log", inputs="all", domain=(1, stepped(np.float32(4), -1))),
+            digests=True,
+        )
+        short = survey.run()
+        with mock.patch.object(chunks, "length_on", lambda _: chunks.BATCH):
+            long = survey.run()
+        self.assertEqual(
+            *((m.count, m.max_ulp, m.worst.inputs, m.outputs_digest) for m in (short, long))
+        )
+
     def test_regions_are_measured_apart(self):
         boxes = [{"x": (1.001, 1.00101)}, {"|x|": (1.01, 1.02)}, {"want": (2.74, 2.75)}]
         regions = [Region.parse([box], formats.FLOAT32) for box in boxes]
         self.assert_agree(lambda x: jnp.exp(x * 1.000001), "exp", (1, 1.03), regions)
+
+
+class QuickReferencesTest(parameterized.TestCase):
+    @parameterized.parameters("sin", "cos", "tan")
+    def test_strides_keep_within_their_error(self, name):
+        rng = np.random.default_rng(0)
+        for exponent in range(8, 128, 7):
+            first = np.float32(rng.uniform(1, 1.9, 3) * 2.0**exponent).astype(float)
+            stride = 2.0 ** (exponent - 23)
+            values, error = getattr(strides, name)(first, stride, chunks.BLOCK)
+            error = np.broadcast_to(error, values.shape)
+            for row, x in enumerate(first):
+                for k in (np.abs(values[row]).argmin(), np.abs(values[row]).argmax(), 777):
+                    with mpmath.workprec(300):
+                        exact = getattr(mpmath, name)(mpmath.mpf(x + k * stride))
+                        self.assertLess(abs(exact - values[row, k]), error[row, k] / 4)
+
+    @np.errstate(all="ignore")
+    def test_the_float16_cast_at_every_tie_and_beside_it(self):
+        ties = np.arange(2**20, dtype=np.uint32) << 12
+        values = np.concatenate([ties - 1, ties, ties + 1]).view(np.float32)
+        assert_identical(bitwise._narrowed(values, formats.FLOAT16), values.astype(np.float16))
 
 
 if __name__ == "__main__":

@@ -38,18 +38,18 @@ jax.config.update("jax_num_cpu_devices", 3)  # This raises once a backend has st
 SEVERAL_DEVICES = """
 import jax
 jax.config.update("jax_num_cpu_devices", 3)
-from xla_ops.accuracy import screen
+from xla_ops.accuracy.sweeps import device
 from xla_ops.accuracy.api import prepare
 from dataclasses import replace
 
-used, run = set(), screen.Lane.run
+used, run = set(), device.Lane.run
 
 def watched(lane, chunk):
     results = run(lane, chunk)
     used.update(results.devices())
     return results
 
-screen.Lane.run = watched
+device.Lane.run = watched
 found = [
     replace(prepare("tanh", inputs="all", domain=(1e-3, 100), device=device), digests=True).run()
     for device in (jax.devices("cpu")[0], "cpu")

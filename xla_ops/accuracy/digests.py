@@ -10,6 +10,8 @@ from jax import lax
 from xla_ops import formats
 from xla_ops.formats import Array
 
+# The same on every platform, so that equal results give equal digests.
+_SUMMED = 1 << 20
 _FOLDS = 16
 _GOLDEN = np.uint32(0x9E3779B1)
 
@@ -33,8 +35,12 @@ class Digest:
 
 
 @jax.jit
-def checksum(results: jax.Array) -> jax.Array:
-    """For a sweep, whose results never leave the device. Any one changed result changes it."""
+def checksums(results: jax.Array) -> jax.Array:
+    """For a sweep, whose results never leave the device. Any one changed result changes one."""
+    return jnp.stack([_checksum(some) for some in jnp.split(results, results.size // _SUMMED)])
+
+
+def _checksum(results: jax.Array) -> jax.Array:
     width = results.size // _FOLDS
     total = jnp.zeros(width, np.uint32)
     for fold in range(_FOLDS):

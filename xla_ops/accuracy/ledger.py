@@ -96,6 +96,8 @@ class Ledger:
         if not formats.is_inexact(dtype):
             return True
         error = 0.0 if self.meaning.lossless else 0.5
+        if not self.regions and not self.atol:
+            return self.harmless(0) >= error
         worst = max(map(self.worst, list(self.zones)), default=NO_DISTANCE)
         return worst + SLACK >= error and all(threshold >= error for threshold in self.thresholds)
 
@@ -111,32 +113,34 @@ class Ledger:
         got: Array,
         size: int | None = None,
         *,
-        counted: bool = True,
+        weight: int = 1,
+        repeat: bool = False,
     ) -> None:
         """Judges results on the host and takes them in. `size` is that of the arrays they came from."""
         for start in range(0, got.size, PIECE):
             piece = slice(start, start + PIECE)
             self.take(
                 self.judge([operand[piece] for operand in operands], got[piece], size),
-                counted=counted,
+                weight=weight,
+                repeat=repeat,
             )
 
     def judge(self, operands: Sequence[Array], got: Array, size: int | None) -> Results:
-        """The part of `add` that changes nothing, and so can run on any thread."""
         return Results(operands, got, size, judge(self.meaning, operands, got, atol=self.atol))
 
-    def take(self, results: Results, *, counted: bool = True) -> None:
+    def take(self, results: Results, *, weight: int = 1, repeat: bool = False) -> None:
+        """Each result stands for `weight` of them. A `repeat` is of inputs that are counted already."""
         judged = results.judged
-        if counted:
+        if not repeat:
             undecided = int(np.count_nonzero(judged.undecided))
-            self.count += results.got.size - undecided
-            self.undecided += undecided
+            self.count += weight * (results.got.size - undecided)
+            self.undecided += weight * undecided
         self.profiler.add(results.operands, judged.error, judged.faults)
         self._update_leaders(results)
         for zone, inside in self._split(results):
             tally = self.zones.setdefault(zone, Tally())
             for kind, mask in judged.faults.items():
-                if count := int(np.count_nonzero(mask := mask & inside)):
+                if count := weight * int(np.count_nonzero(mask := mask & inside)):
                     earlier = tally.faults.get(kind)
                     witness = (
                         earlier.witness if earlier else self._fault_witness(kind, results, mask)

@@ -11,9 +11,10 @@ from rich.console import Console
 from rich.markup import escape
 
 from xla_ops import formats
-from xla_ops.accuracy import blocks
 from xla_ops.accuracy.spaces import Space
 from xla_ops.accuracy.subject import Subject
+from xla_ops.accuracy.sweeps import blocks
+from xla_ops.accuracy.sweeps.chunks import BLOCK
 from xla_ops.oracle.meaning import Meaning
 
 _WORTH_A_BAR = 1 << 22
@@ -27,7 +28,7 @@ def announce_if_long(
     subject: Subject, meaning: Meaning, spaces: Sequence[Space], count: int, *, on_device: bool
 ) -> None:
     """Times the reference on inputs from all over, and prints an estimate if it is a long one."""
-    if count < _WORTH_A_BAR or (on_device and meaning.native):
+    if count < _WORTH_A_BAR or (on_device and (meaning.native or meaning.in_strides)):
         return
     rng = np.random.default_rng(0)
     operands = [
@@ -35,11 +36,8 @@ def announce_if_long(
         for space in spaces
     ]
     if on_device:
-        operands = [
-            operands[0][
-                ~blocks.fit(meaning, formats.bits(operands[0]) // blocks.BLOCK * blocks.BLOCK).fits
-            ]
-        ]
+        starts = formats.bits(operands[0]) // BLOCK * BLOCK
+        operands = [operands[0][~blocks.fit(meaning, starts).fits]]
     on_host = count * operands[0].size / _PILOT
     if operands[0].size < 64:
         return

@@ -39,6 +39,17 @@ class _Condition:
             return np.asarray(np.isnan(value))
         return (self.interval[0] <= value) & (value <= self.interval[1])
 
+    def may_cross(self, first: Mapping[str, Array], last: Mapping[str, Array]) -> Array:
+        ends = self.select(first), self.select(last)
+        crosses = np.asarray(np.isnan(ends[0]) != np.isnan(ends[1]))
+        if self.interval == "nan":
+            return crosses
+        low, high = np.minimum(*ends), np.maximum(*ends)
+        if self.absolute or self.part in ("larger", "smaller"):
+            low = np.where(np.sign(first[self.name][0]) * np.sign(last[self.name][0]) < 0, 0, low)
+        start, stop = self.interval
+        return crosses | ((low < start) & (start <= high)) | ((low <= stop) & (stop < high))
+
 
 @dataclass(frozen=True)
 class Region:
@@ -65,15 +76,15 @@ class Region:
         return inside
 
     def may_cut(self, first: Mapping[str, Array], last: Mapping[str, Array]) -> Array:
-        """Which blocks an edge may cross, where no quantity changes sign from `first` to `last`."""
+        """Which blocks an edge may cross, where each real quantity stays from `first` to `last`."""
         cut = np.zeros(first["x"].shape[1], bool)
-        for condition in self.conditions():
-            ends = condition.select(first), condition.select(last)
-            cut |= np.isnan(ends[0]) != np.isnan(ends[1])
-            if condition.interval != "nan":
-                low, high = np.minimum(*ends), np.maximum(*ends)
-                start, stop = condition.interval
-                cut |= ((low < start) & (start <= high)) | ((low <= stop) & (stop < high))
+        for box in self.boxes:
+            crossed, possible = np.zeros_like(cut), np.ones_like(cut)
+            for condition in box:
+                crosses = condition.may_cross(first, last)
+                crossed |= crosses
+                possible &= crosses | condition.holds(first)
+            cut |= crossed & possible
         return cut
 
 

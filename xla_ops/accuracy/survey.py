@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec import structs
 
-from xla_ops.accuracy import progress, screen, search
+from xla_ops.accuracy import progress, search
 from xla_ops.accuracy.contexts import MAX_AT_SMALL_SIZES, Runner
 from xla_ops.accuracy.digests import Digest
 from xla_ops.accuracy.inputs import CHUNK, Everything, Plan, within
@@ -14,9 +14,9 @@ from xla_ops.accuracy.ledger import Ledger
 from xla_ops.accuracy.profiles import Profiler
 from xla_ops.accuracy.spaces import Space
 from xla_ops.accuracy.subject import Subject
-from xla_ops.accuracy.sweep import sweep
+from xla_ops.accuracy.sweeps.run import can_sweep, sweep
 from xla_ops.errors import UsageError
-from xla_ops.formats import FLOAT32, Array
+from xla_ops.formats import Array
 from xla_ops.oracle.meaning import Meaning
 from xla_ops.records import Measurement
 
@@ -45,10 +45,8 @@ class Survey:
         with self.subject.scope(), progress.bar(self.subject.name, self.plan.count) as advance:
             inputs, outputs = Digest(), Digest()
             if on_device:
-                inputs.add(np.array(self.spaces[0].ranks))
-                sweep(
-                    self.subject, self.spaces[0], ledger, advance, outputs if self.digests else None
-                )
+                inputs.add(np.array([space.ranks for space in self.spaces]))
+                sweep(self.subject, self.spaces, ledger, advance, outputs if self.digests else None)
             else:
                 self._on_host(ledger, advance, inputs, outputs)
         summary = self._summary(ledger)
@@ -69,7 +67,7 @@ class Survey:
             for outcome in runner.run(operands):
                 if self.digests:
                     outputs.add(outcome.got)
-                ledger.add(outcome.operands, outcome.got, outcome.size, counted=not outcome.repeat)
+                ledger.add(outcome.operands, outcome.got, outcome.size, repeat=outcome.repeat)
 
         for operands in self.plan.chunks():
             take(operands)
@@ -84,14 +82,11 @@ class Survey:
                     take(nearby)
 
     def _can_sweep(self) -> bool:
-        smooth = self.meaning.smooth and self.subject.result_dtype == FLOAT32
         return (
             isinstance(self.plan, Everything)
             and self.plan.count > CHUNK
             and self.context == "jit"
-            and list(self.subject.dtypes) == [FLOAT32]
-            and screen.LENGTH % (self.subject.fixed_length or 1) == 0
-            and bool(smooth or self.meaning.native)
+            and can_sweep(self.subject, self.meaning, self.spaces)
         )
 
     def _summary(self, ledger: Ledger) -> Measurement:

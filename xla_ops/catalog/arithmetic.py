@@ -86,7 +86,7 @@ ADD = Meaning(fast=add_to_odd, exact=reals.add, error=None, native=np.add)
 SUB = Meaning(fast=lambda x, y: add_to_odd(x, -y), exact=reals.sub, error=None, native=np.subtract)
 MUL = Meaning(fast=np.multiply, exact=reals.mul, error=None, native=np.multiply)
 SQUARE = Meaning(fast=np.square, exact=reals.square, error=None)
-FLOOR = lossless(np.floor, reals.floor)
+FLOOR = lossless(np.floor, reals.floor, monotonic=True)
 
 OPS = (
     Op(
@@ -107,16 +107,25 @@ OPS = (
         complex=planar.NEG,
         slopes=(lambda x: -1.0,),
     ),
-    Op(ops.sign, lossless(lambda x: np.copysign(np.sign(x), x), reals.signum), integer=np.sign),
+    Op(
+        ops.sign,
+        lossless(lambda x: np.copysign(np.sign(x), x), reals.signum, monotonic=True),
+        integer=np.sign,
+    ),
     Op(ops.floor, FLOOR, hard=_halves),
-    Op(ops.ceil, lossless(np.ceil, reals.ceil), hard=_halves),
+    Op(ops.ceil, lossless(np.ceil, reals.ceil, monotonic=True), hard=_halves),
     Op(
         ops.round,
-        lossless(_round_half_away, reals.round_half_away),
+        lossless(_round_half_away, reals.round_half_away, monotonic=True),
         ("RoundNearestAfz",),
         hard=_halves,
     ),
-    Op(ops.round_nearest_even, lossless(np.rint, reals.round_half_even), ("Rint",), hard=_halves),
+    Op(
+        ops.round_nearest_even,
+        lossless(np.rint, reals.round_half_even, monotonic=True),
+        ("Rint",),
+        hard=_halves,
+    ),
     Op(
         ops.add,
         ADD,

@@ -29,6 +29,7 @@ def _conversion(target: FloatFormat) -> Op:
             error=None,
             lossless=exact,
             native=lambda x: x.astype(target.dtype),
+            monotonic=True,
         ),
         result=lambda _: target.dtype,
         hard=None if exact else lambda _, rng: _ties(target, rng),

@@ -89,9 +89,11 @@ class Op:
         return self.hard if dtype in FORMATS else self.hard_complex if dtype.kind == "c" else None
 
 
-def lossless(fast: Callable[..., Array], exact: Callable[..., Any]) -> Meaning:
+def lossless(
+    fast: Callable[..., Array], exact: Callable[..., Any], *, monotonic: bool = False
+) -> Meaning:
     """The meaning of an op that NumPy computes without error in any float dtype."""
-    return Meaning(fast=fast, exact=exact, lossless=True, native=fast)
+    return Meaning(fast=fast, exact=exact, lossless=True, native=fast, monotonic=monotonic)
 
 
 def boolean(_: DType) -> DType:

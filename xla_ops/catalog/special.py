@@ -26,6 +26,12 @@ def _erfc(x: Array) -> Array:
     return short_of(beside(special.erfc(clamped(x, 25)), 1, -np.sign(x)), 2, x)
 
 
+def _erf_inv(x: Array) -> Array:
+    # SciPy takes microseconds over each input outside the domain.
+    inside = np.abs(x) <= 1
+    return np.where(inside, np.copysign(special.erfinv(np.where(inside, x, 0)), x), np.nan)
+
+
 def _erfc_tail(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
     underflow = np.sqrt(-np.log(2) * exponent_limits(fmt)[:3])
     return both_signs(*_LEVELS_OFF(fmt, rng), underflow + rng.uniform(-0.4, 0.1, (32, 3)))
@@ -121,7 +127,7 @@ OPS = (
     Op(
         ops.erf_inv,
         Meaning(
-            fast=lambda x: np.copysign(special.erfinv(x), x),
+            fast=_erf_inv,
             exact=reals.analytic(arb.erfinv, domain=(-1, 1), poles={-1: -inf, 1: inf}),
             smooth=everywhere,
         ),

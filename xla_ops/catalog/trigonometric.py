@@ -11,7 +11,7 @@ from xla_ops.catalog.arithmetic import quotients
 from xla_ops.catalog.exponential import clamped, growth_limits
 from xla_ops.catalog.record import HardInputs, Op, both_signs, everywhere
 from xla_ops.formats import Array, FloatFormat
-from xla_ops.oracle import reals
+from xla_ops.oracle import reals, strides
 from xla_ops.oracle.meaning import Meaning, beside, short_of
 from xla_ops.oracle.reals import Real
 
@@ -53,7 +53,13 @@ def _inverse(
 OPS = (
     Op(
         ops.sin,
-        Meaning(fast=np.sin, exact=reals.analytic(arb.sin), range=(-1, 1), smooth=_within_a_period),
+        Meaning(
+            fast=np.sin,
+            exact=reals.analytic(arb.sin),
+            range=(-1, 1),
+            smooth=_within_a_period,
+            in_strides=strides.sin,
+        ),
         ("Sine",),
         hard=_quarter_turns,
         slopes=(ops.cos,),
@@ -65,6 +71,7 @@ OPS = (
             exact=reals.analytic(arb.cos),
             range=(-1, 1),
             smooth=_within_a_period,
+            in_strides=strides.cos,
         ),
         ("Cosine",),
         hard=_quarter_turns,
@@ -72,7 +79,12 @@ OPS = (
     ),
     Op(
         ops.tan,
-        Meaning(fast=np.tan, exact=reals.analytic(arb.tan), smooth=_within_a_period),
+        Meaning(
+            fast=np.tan,
+            exact=reals.analytic(arb.tan),
+            smooth=_within_a_period,
+            in_strides=strides.tan,
+        ),
         hard=_quarter_turns,
         slopes=(lambda x: 1 + ops.tan(x) ** 2,),
     ),

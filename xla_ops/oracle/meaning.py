@@ -63,6 +63,20 @@ class Meaning:
     """Whether NaN means that there is no right answer, and a zero has no sign: a derivative."""
     native: Callable[..., Array] | None = None
     """NumPy's correctly rounded result for float32 operands, where that is quick to get."""
+    monotonic: bool = False
+    """Whether `native` never falls as its one operand rises."""
+    in_strides: Callable[[Array, float, int], tuple[Array, Any]] | None = None
+    """A quicker `approximate` for the inputs `first + k * stride`, with k below a count. It gives a
+    row for each of the firsts."""
+
+    def approximate(self, *operands: Array) -> tuple[Array, Any]:
+        """The fast form on float64 or complex128 arrays, and a bound on its absolute error."""
+        value = self.fast(*operands)
+        if self.lossless or self.error is None:
+            return value, 0.0
+        return value, self.error(
+            formats.split(value) if value.dtype.kind == "c" else value, *operands
+        )
 
     @np.errstate(all="ignore")
     def estimate(self, operands: Sequence[Array], dtype: DType) -> Truth:
@@ -70,10 +84,8 @@ class Meaning:
         fmt = formats.format_of(dtype)
         if fmt.precision == 53 and not self.lossless:
             return self.settle(operands, dtype, thorough=False)
-        wide = [formats.widen(operand) for operand in operands]
-        value = formats.split(self.fast(*wide))
-        error = 0.0 if self.lossless or self.error is None else self.error(value, *wide)
-        return Truth.near(value, error, fmt)
+        value, error = self.approximate(*map(formats.widen, operands))
+        return Truth.near(formats.split(value), error, fmt)
 
     def settle(self, operands: Sequence[Array], dtype: DType, *, thorough: bool = True) -> Truth:
         """Values in a float or complex `dtype`, by the exact form."""

@@ -10,7 +10,6 @@ from xla_ops.accuracy.formulas import exact, intervals
 from xla_ops.accuracy.formulas.graph import Node
 from xla_ops.formats import Array, DType
 from xla_ops.oracle.meaning import Meaning
-from xla_ops.oracle.truth import Truth
 
 # Beyond these sizes a result in 32 bits or fewer is zero or infinite, whatever its digits.
 _NOTHING, _ENDLESS = 1e-100, 1e100
@@ -21,12 +20,8 @@ _FLOAT32 = formats.FORMATS[formats.FLOAT32]
 class _FormulaMeaning(Meaning):
     root: Node
 
-    @np.errstate(all="ignore")
-    def estimate(self, operands: Sequence[Array], dtype: DType) -> Truth:
-        if dtype == formats.FLOAT64:
-            return self.settle(operands, dtype, thorough=False)
-        value, error = _middle(self.root, [formats.widen(operand) for operand in operands])
-        return Truth.near(value[np.newaxis], error, formats.format_of(dtype))
+    def approximate(self, *operands: Array) -> tuple[Array, Array]:
+        return _middle(self.root, operands)
 
     def rounded(self, operands: Sequence[Array], dtype: DType) -> Array:
         if dtype.kind == "b":
@@ -59,9 +54,7 @@ def _smooth(root: Node, low: Array, high: Array) -> Array:
         np.maximum(np.abs(span.low), np.abs(span.high)) < _FLOAT32.smallest / 4
     )
     endless = ~span.unknown & (span.distance(0) > 4 * _FLOAT32.max)
-    # Whether a result is the right one for a flushed operand is for the host to say.
-    subnormal = np.minimum(np.abs(low), np.abs(high)) < _FLOAT32.tiny
-    return np.asarray((span.calm | negligible | endless) & ~subnormal)
+    return np.asarray(span.calm | negligible | endless)
 
 
 def formula_meaning(root: Node, *, is_derivative: bool) -> Meaning:

@@ -9,17 +9,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from xla_ops import formats
+from xla_ops.accuracy.sweeps.chunks import BLOCK
 from xla_ops.formats import FLOAT32, Array
 from xla_ops.oracle.meaning import Meaning
 
-BLOCK = 2048
 CENTRE = BLOCK // 2
 
 _FORMAT = formats.FORMATS[FLOAT32]
 _BINADE = 2**23
 _SIGN, _INF = 0x80000000, 0x7F800000
 # Four samples fix the cubic. The other three lie where its error peaks.
-_OFFSETS = np.array([0, 512, 1536, BLOCK - 1, 216, CENTRE, 1832], np.uint32)
+_OFFSETS = np.array([0, 1024, 3072, BLOCK - 1, 432, CENTRE, 3664], np.uint32)
 _POWERS = ((_OFFSETS[:, np.newaxis] - float(CENTRE)) / CENTRE) ** np.arange(4)
 _SOLVE = np.linalg.inv(_POWERS[:4])
 _MAX_MISFIT = 0.004
@@ -36,14 +36,24 @@ class Blocks:
     fault and how many follow it, the whole part of the cubic, and its four float32 coefficients."""
     fits: Array
     """Whether the row holds for the whole block."""
+    bounded: Array
+    """Whether `wants` and `exacts` do. An infinity is then far past the overflow threshold."""
     constant: Array
     """Whether the right result is NaN or an infinity throughout, and so has no distance."""
     margin: Array
     """A screened error plus this is no less than the true one."""
-    inputs: tuple[Array, Array]
-    """The first and the last input."""
-    wants: tuple[Array, Array]
-    """Bounds on the right results, in float64."""
+    wants: Array
+    """Bounds on the right results, in float64: a column for the lower and one for the upper."""
+    exacts: Array
+    """The same, before rounding."""
+    ulp: Array
+
+    def at(self, rows: Array) -> "Blocks":
+        return Blocks(**{name: values[rows] for name, values in vars(self).items()})
+
+
+def subnormal_blocks(starts: Array) -> Array:
+    return starts & _INF == 0
 
 
 @np.errstate(all="ignore")
@@ -100,15 +110,30 @@ def fit(meaning: Meaning, starts: Array) -> Blocks:
     per_step = cubic / float(CENTRE) ** np.arange(4)[:, np.newaxis]
     table[:, 4:] = formats.bits(np.where(smooth_fit, per_step, 0).astype(np.float32)).T
 
-    sign = np.where(negative, -unit, unit)
+    sizes = np.stack([np.maximum(least, 0), most])
+    sizes = np.where(constant, np.abs(want[0]), sizes)
+    signed = np.where(negative, -sizes[::-1], sizes).T
+    wants = np.rint(signed) * unit[:, np.newaxis]
+    fits = smooth & (constant | (smooth_fit & (top >= floor)))
+    if (low_inputs := subnormal_blocks(starts)).any():
+        fits[low_inputs] &= ~_hides_flushing(
+            meaning, starts[low_inputs], table[low_inputs], wants[low_inputs]
+        )
     return Blocks(
         table=table,
-        fits=smooth & (constant | (smooth_fit & (top >= floor))),
+        fits=fits,
+        bounded=smooth & np.where(constant, ~np.isfinite(size).any(axis=0), smooth_fit),
         constant=constant,
         margin=2 * misfit + 4 * doubt + 2.0**-24 * (_ROUNDINGS @ np.abs(cubic)),
-        inputs=(inputs[0], inputs[3]),
-        wants=(
-            np.where(constant, want[0], np.rint(np.maximum(least, 0)) * sign),
-            np.where(constant, want[0], np.rint(most) * sign),
-        ),
+        wants=wants,
+        exacts=signed * unit[:, np.newaxis],
+        ulp=unit,
     )
+
+
+def _hides_flushing(meaning: Meaning, starts: Array, table: Array, wants: Array) -> Array:
+    """Whether the result for a subnormal read as zero could pass the screen while it is wrong."""
+    at_zero = meaning.rounded([np.array([0.0, -0.0], FLOAT32)], FLOAT32)[starts >> 31]
+    mask, lowest, span = table[:, :3].T
+    passes = (formats.bits(at_zero) & mask) - lowest <= span
+    return passes & ~formats.identical(wants, formats.widen(at_zero)[:, np.newaxis]).all(axis=1)

@@ -1,0 +1,105 @@
+"""Runs a sweep.
+
+Worker threads sift batches and hand on only the results that could matter. The caller's thread
+takes those into the ledger in order, so the outcome does not depend on timing.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+from queue import SimpleQueue
+
+import numpy as np
+
+from xla_ops.accuracy.digests import Digest
+from xla_ops.accuracy.ledger import Ledger
+from xla_ops.accuracy.spaces import Space
+from xla_ops.accuracy.subject import Subject
+from xla_ops.accuracy.sweeps import bitwise, chunks, smooth
+from xla_ops.accuracy.sweeps.chunks import BATCH, Chunk
+from xla_ops.accuracy.sweeps.device import Lane, compile_alone
+from xla_ops.accuracy.sweeps.sifted import Sifted
+from xla_ops.accuracy.threads import in_order
+from xla_ops.formats import BFLOAT16, FLOAT16, FLOAT32, Array
+from xla_ops.oracle.meaning import Meaning
+
+# More threads than this only wait for Python's lock.
+_MAX_THREADS = 4
+_PILOT = 1 << 20
+_Sift = Callable[[Lane, Sequence[Chunk], Ledger], Sifted]
+
+
+def can_sweep(subject: Subject, meaning: Meaning, spaces: Sequence[Space]) -> bool:
+    if chunks.length_on(subject.device.platform) % (subject.fixed_length or 1):
+        return False
+    if list(subject.dtypes) == [FLOAT32]:
+        return bool(meaning.native or (meaning.smooth and subject.result_dtype == FLOAT32))
+    pair = list(subject.dtypes) in ([FLOAT16] * 2, [BFLOAT16] * 2)
+    return pair and meaning.native is not None and spaces[0].domain is None
+
+
+def sweep(
+    subject: Subject,
+    spaces: Sequence[Space],
+    ledger: Ledger,
+    advance: Callable[[int], None],
+    digest: Digest | None,
+) -> None:
+    """Takes every input of `spaces` into `ledger`."""
+    length = chunks.length_on(subject.device.platform)
+    size, everything = subject.fixed_length or length, chunks.chunks_of(spaces, length)
+    batches = [list(some) for _, some in groupby(everything, lambda chunk: chunk.start // BATCH)]
+    copies = [replace(subject, device=d) for d in [subject.device, *subject.peers][: len(batches)]]
+    programs = [(copy, compile_alone(copy, length)) for copy in copies]
+    threads = max(min(os.cpu_count() or 1, _MAX_THREADS), len(copies))
+    lanes: SimpleQueue[Lane] = SimpleQueue()
+    for index in range(threads):
+        lanes.put(Lane(*programs[index % len(programs)], length, summed=digest is not None))
+
+    def work(sift: _Sift, batch: Sequence[Chunk]) -> tuple[Sifted, list[Array]]:
+        lane = lanes.get()
+        try:
+            with subject.scope():
+                return sift(lane, batch, ledger), lane.take_checksums()
+        finally:
+            lanes.put(lane)
+
+    def take(batch: Sequence[Chunk], sifted: Sifted, checksums: list[Array]) -> None:
+        count = sum(chunk.last - chunk.first + 1 for chunk in batch)
+        before = ledger.count + ledger.undecided
+        sifted.confirm(ledger, size)
+        ledger.count = before + count - ledger.undecided
+        if digest:
+            digest.add(np.concatenate(checksums))
+        advance(count)
+
+    if ledger.meaning.native:
+        _look_for_a_tie(Lane(*programs[0], length, summed=False), everything, ledger, size)
+        while batches and not ledger.ignores_right_results(subject.result_dtype):
+            batch = batches.pop(0)
+            take(batch, *work(_keep_all, batch))
+    sift = partial(work, bitwise.sift if ledger.meaning.native else smooth.sift)
+    for batch, outcome in zip(batches, in_order(sift, batches, threads), strict=True):
+        take(batch, *outcome)
+
+
+def _look_for_a_tie(lane: Lane, everything: Sequence[Chunk], ledger: Ledger, size: int) -> None:
+    """Judges inputs near 1, where some right result is half a ULP off. No other can then be worse."""
+
+    ones = np.ones(len(lane.dtypes), lane.dtypes[-1])
+    at_one = int(ones.view(np.uint32)[0])
+    chunk = min(everything, key=lambda c: (c.first - c.last, abs(c.first % 2**31 - at_one)))
+    pilot = replace(chunk, last=min(chunk.last, chunk.first + _PILOT - 1))
+    ((operands, got),) = _keep_all(lane, [pilot], ledger).unclear
+    ledger.add(operands, got, size, weight=0)
+
+
+def _keep_all(lane: Lane, batch: Sequence[Chunk], ledger: Ledger) -> Sifted:
+    sifted = Sifted()
+    for chunk in batch:
+        patterns = np.arange(chunk.first, chunk.last + 1).astype(np.uint32)
+        got = np.asarray(lane.run(chunk))[patterns - chunk.start]
+        sifted.unclear.append((chunks.operands_at(patterns, lane.dtypes), got))
+    return sifted
