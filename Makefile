@@ -4,7 +4,7 @@ VENV ?= .venv
 JAX ?= jax
 BIN := $(VENV)/bin
 
-.PHONY: check test lint bench docs
+.PHONY: check test lint bench docs accuracy
 
 check: $(VENV)/.runtime
 	$(BIN)/xla-ops check $(ARGS)
@@ -19,11 +19,16 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.runtime
-	$(BIN)/python benchmarks/sweep.py
+	$(BIN)/python benchmarks/speed.py $(ARGS)
 	$(BIN)/python benchmarks/calls.py
 
 docs: $(VENV)/.runtime
 	$(BIN)/xla-ops list --markdown > docs/ops.md
+
+# Run it with a Python that takes the newest jax. REPORT names a full report that is already there.
+accuracy: $(VENV)/.dev
+	$(if $(REPORT),,$(BIN)/xla-ops check --depth full --report $(VENV)/full.json)
+	$(BIN)/python benchmarks/accuracy.py $(or $(REPORT),$(VENV)/full.json) docs
 
 $(VENV)/.runtime: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

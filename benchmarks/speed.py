@@ -1,0 +1,202 @@
+"""Times the harness, and prints each figure beside its target."""
+
+import argparse
+import resource
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import baselines
+import jax
+import jax.numpy as jnp
+import loky
+from baselines import Work, reference_for, timed
+
+import xla_ops
+from xla_ops import catalog, formats
+from xla_ops.accuracy.api import prepare
+from xla_ops.conformance import config, machine
+
+HEADLINE, CIRCULAR = ("exp", "log", "tanh", "erf"), ("sin", "cos", "tan")
+FORMULAS = {
+    "silu": (jax.nn.silu, lambda x: x / (1 + jnp.exp(-x))),
+    "gelu": (
+        lambda x: jax.nn.gelu(x, approximate=False),
+        lambda x: 0.5 * x * (1 + jax.lax.erf(x / jnp.sqrt(2.0))),
+    ),
+}
+COLUMNS = f"{'':<24}{'ours s':>7}{'(a) s':>7}{'(b) s':>7}{'(c) s':>7}{'a/ours':>7}{'b/ours':>7}{'ours/c':>7}"
+
+
+@dataclass(frozen=True)
+class Ratios:
+    a: float
+    b: float
+    c: float
+
+
+def verdict(target: str, met: bool) -> str:
+    return f"{target}: {'met' if met else 'MISSED'}"
+
+
+def median(repeats: int, seconds: Callable[[], float]) -> float:
+    return statistics.median(seconds() for _ in range(repeats))
+
+
+def compare(
+    name: str,
+    repeats: int,
+    target: Callable[[Ratios], str],
+    dtype: Any = formats.FLOAT32,
+    function: Any = None,
+) -> Ratios:
+    """Sweeps an op, held against its budget, or another `function` in its place."""
+    op, device = catalog.find(name), jax.devices()[0]
+    work = Work(
+        function or op.implementation or op.function,
+        name,
+        reference_for(op.family),
+        [dtype] * op.arity,
+    )
+    budget, findings = config.for_device(device).budget(op, dtype), []
+
+    def sweep() -> None:
+        findings[:] = budget.hold(prepare(work.function, like=name, dtype=dtype, inputs="all"))[1]
+
+    ours = median(repeats, lambda: timed(sweep))
+    a, b, c = (
+        median(repeats, lambda run=run: run(work))
+        for run in (baselines.plain, baselines.tuned, baselines.floor)
+    )
+    ratios = Ratios(a / ours, b / ours, ours / c)
+    figures = "".join(f"{value:7.1f}" for value in (ours, a, b, c, ratios.a, ratios.b, ratios.c))
+    print(f"{name:<24}{figures}  {target(ratios)}")
+    for finding in findings if function is None else ():
+        if finding.cause is None:
+            print(
+                f"  over its budget: {finding.kind} {finding.witness} ({finding.witness.ulp} ULP)"
+            )
+    return ratios
+
+
+def headline(repeats: int) -> None:
+    print(COLUMNS)
+    rows = [compare(name, repeats, lambda _: "") for name in HEADLINE]
+    a, b, c = (statistics.geometric_mean(getattr(row, ratio) for row in rows) for ratio in "abc")
+    targets = verdict("10 (a)", a >= 10), verdict("5 (b)", b >= 5), verdict("2 (c)", c <= 2)
+    print(f"{'geometric mean':<52}{a:7.1f}{b:7.1f}{c:7.1f}  {', '.join(targets)}")
+
+
+def unary(repeats: int) -> None:
+    print(COLUMNS)
+    for op in catalog.ELEMENTWISE:
+        if op.arity == 1 and formats.FLOAT32 in op.dtypes and op.name not in HEADLINE + CIRCULAR:
+            compare(
+                op.name,
+                repeats,
+                lambda r: verdict("1 (b), and 5 (a) or 2 (c)", r.b >= 1 and (r.a >= 5 or r.c <= 2)),
+            )
+
+
+def circular(repeats: int) -> None:
+    print(COLUMNS)
+    for name in CIRCULAR:
+        compare(name, repeats, lambda r: verdict("3 (a)", r.a >= 3))
+
+
+def pairs(repeats: int) -> None:
+    print(COLUMNS)
+    for name in ("add", "mul", "div", "less"):
+        compare(name, repeats, lambda r: verdict("5 (a)", r.a >= 5), formats.FLOAT16)
+
+
+def wrong(repeats: int) -> None:
+    print(f"tanh in the place of each op\n{COLUMNS}")
+    for name in ("exp", "log"):
+        compare(name, repeats, lambda r: verdict("1 (a)", r.a >= 1), function=jnp.tanh)
+
+
+def formulas(repeats: int) -> None:
+    for name, (fn, like) in FORMULAS.items():
+        seconds = median(
+            repeats,
+            lambda fn=fn, like=like: timed(lambda: xla_ops.measure(fn, like=like, inputs="all")),
+        )
+        print(f"{name:<24}{seconds:7.1f} s  {verdict('60 s', seconds < 60)}")
+
+
+def _peak_megabytes(fn: str, like: str, domain: Any) -> float:
+    xla_ops.measure(getattr(jnp, fn), like=like, inputs="all", domain=domain)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def memory(_repeats: int) -> None:
+    runs = {
+        "exp, 2^28 inputs": ("exp", "exp", (2.0**-16, 2.0**16)),
+        "exp, 2^32 inputs": ("exp", "exp", None),
+        "tanh for exp, 2^32": ("tanh", "exp", None),
+    }
+    peaks = []
+    for label, arguments in runs.items():
+        with loky.ProcessPoolExecutor(1) as fresh:
+            peaks.append(fresh.submit(_peak_megabytes, *arguments).result())
+        growth = peaks[-1] / peaks[0]
+        targets = verdict("1 GB", peaks[-1] < 1000), verdict("flat, within 1.25", growth <= 1.25)
+        print(f"{label:<24}{peaks[-1]:7.0f} MB, {growth:.2f} times the first  {', '.join(targets)}")
+
+
+def _check(depth: str, repeats: int, limit: float) -> None:
+    command, statuses = [sys.executable, "-m", "xla_ops", "check", "--depth", depth], set()
+
+    def run() -> None:
+        statuses.add(subprocess.run(command, stdout=subprocess.DEVNULL).returncode)
+
+    seconds = median(repeats, lambda: timed(run))
+    print(
+        f"{'check --depth ' + depth:<24}{seconds:7.0f} s, exit {max(statuses)}  {verdict(f'{limit} s', seconds < limit)}"
+    )
+
+
+def accelerator(repeats: int) -> None:
+    if jax.default_backend() != "gpu":
+        print("no GPU here, so not run")
+        return
+    seconds = median(repeats, lambda: timed(lambda: xla_ops.measure("exp", inputs="all")))
+    print(f"{'exp':<24}{seconds:7.2f} s  {verdict('1 s on an H100', seconds < 1)}")
+
+
+SECTIONS: dict[str, Callable[[int], None]] = {
+    **{
+        f.__name__: f
+        for f in (memory, headline, unary, circular, pairs, formulas, wrong, accelerator)
+    },
+    "quick": lambda repeats: _check("quick", repeats, 60),
+    "full": lambda repeats: _check("full", repeats, 1200),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)} (default: all)")
+    parser.add_argument("--repeats", type=int, default=3, help="each time is the median of so many")
+    args = parser.parse_args()
+    if unknown := set(args.sections) - set(SECTIONS):
+        parser.error(f"no such section: {', '.join(unknown)}")
+    sys.stdout.reconfigure(line_buffering=True)
+    found = machine.describe(None)[0]
+    print(f"jax {found.jax} on {found.device_kind}; {baselines.CORES} cores of {found.cpu_model}")
+    print(
+        f"Medians of {args.repeats}, with compile time. Ours tries every input. The baselines are scaled:"
+    )
+    print(f"(a), the plain loop, and (b), the tuned one, from 1 chunk in {baselines.HOST_STRIDE};")
+    print(f"(c), the floor, from 1 in {baselines.FLOOR_STRIDE}.")
+    for name in args.sections or SECTIONS:
+        print(f"\n== {name}")
+        SECTIONS[name](args.repeats)
+
+
+if __name__ == "__main__":
+    main()
