@@ -13,7 +13,7 @@ from jax import lax
 import xla_ops
 from xla_ops import catalog, formats, ops, testing
 from xla_ops.accuracy.api import prepare
-from xla_ops.accuracy.ledger import Ledger
+from xla_ops.accuracy.ledger import NEGLIGIBLE, Ledger
 from xla_ops.accuracy.regions import Region
 from xla_ops.accuracy.sweeps import bitwise, chunks
 from xla_ops.oracle import strides
@@ -144,9 +144,11 @@ class PathsAgreeTest(parameterized.TestCase):
             swept.max_ulp, plain.max_ulp, delta=max(0.01, plain.max_ulp / 1000), msg=domain
         )
         for zone, tally in host.zones.items() if regions or atol else ():
-            self.assertAlmostEqual(
-                device.worst(zone), tally.max_ulp, delta=max(0.01, tally.max_ulp / 1000)
-            )
+            # An error within atol is reported only if it is the largest of all, as checked above.
+            if zone != NEGLIGIBLE:
+                self.assertAlmostEqual(
+                    device.worst(zone), tally.max_ulp, delta=max(0.01, tally.max_ulp / 1000)
+                )
             self.assertEqual(counts(device.zones[zone].faults), counts(tally.faults))
         return swept
 

@@ -90,31 +90,14 @@ class Space:
             ulp = 2.0 ** (1 - fmt.precision)
             edges = [fmt.smallest, fmt.tiny - fmt.smallest, fmt.tiny, fmt.max / 2, fmt.max]
             roots = [fmt.tiny**0.5, fmt.max**0.5]
-            values = self._signed(
-                [
-                    0,
-                    1,
-                    2,
-                    3,
-                    0.5,
-                    1.5,
-                    0.1,
-                    10,
-                    1 + ulp,
-                    1 - ulp / 2,
-                    *edges,
-                    *roots,
-                    np.inf,
-                    np.nan,
-                ]
-            )
+            small = [0, 1, 2, 3, 0.5, 1.5, 0.1, 10, 1 + ulp, 1 - ulp / 2]
+            values = self._signed([*small, *edges, *roots, np.inf, np.nan])
         else:
             bits = 8 * self.dtype.itemsize
             sizes = [*range(4), 7, bits - 2, bits - 1, bits, bits + 1, 64, 65, 256]
             sizes += [2**k + step for k in (bits // 2, bits - 2, bits - 1) for step in (-1, 0, 1)]
-            values = np.array([s * n % 2**64 for n in sizes for s in (1, -1)], np.uint64).astype(
-                self.dtype
-            )
+            patterns = [sign * size % 2**64 for size in sizes for sign in (1, -1)]
+            values = np.array(patterns, np.uint64).astype(self.dtype)
         if self.domain is not None and self.dtype.kind != "c":
             values = np.concatenate([values, self.at(np.array([0, self.size - 1], np.uint64))])
         return values[self.contains(values)]

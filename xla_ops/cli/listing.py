@@ -22,10 +22,9 @@ _PREFACE = """\
 # Ops
 
 `make docs` writes this page from the catalogue, and `xla-ops list` prints the same. Bounds are the
-standard's, in ULPs; matmul's is a multiple of its [forward bound](precision.md).
- `floats` are float16, bfloat16, float32 and float64; `float8` is float8_e4m3fn
-and float8_e5m2; `integers` are signed and unsigned, of 8 to 64 bits. Names may be in any letter
-case, with or without underscores.
+standard's, in ULPs; matmul's is a multiple of its [forward bound](precision.md). `floats` are
+float16, bfloat16, float32 and float64; `float8` is float8_e4m3fn and float8_e5m2; `integers` are
+signed and unsigned, of 8 to 64 bits. Names may be in any letter case, with or without underscores.
 
 | Op | Meaning | Dtypes | Bound | Also named |
 |---|---|---|---|---|"""

@@ -145,14 +145,9 @@ class Config:
 
 def for_device(device: Any, source: Config | str | os.PathLike[str] | None = None) -> Config:
     """A config as it holds in this process for a device. Default: that of its platform."""
-    config = (
-        for_platform(device.platform)
-        if source is None
-        else source
-        if isinstance(source, Config)
-        else load(source)
-    )
-    return config.on(jax.__version__, device.device_kind)
+    if not isinstance(source, Config):
+        source = for_platform(device.platform) if source is None else load(source)
+    return source.on(jax.__version__, device.device_kind)
 
 
 @cache

@@ -16,6 +16,10 @@ FAULT_COLOURS = ("#8c8c8c", "#d62728", "#ff7f0e", "#9467bd", "#000000", "#e377c2
 _MARKERS = "s", "x", "^", "o", "+", "D"
 # Larger errors are drawn at this height, so that they do not flatten the rest.
 TOP = 1e9
+# The simplest numbers first, and then those that still have room.
+_TICK_SIZES = [
+    10.0**power for power in (0, 2, -2, 1, -1, 38, 300, 4, -4, 20, -20, 100, -100, 10, -10, 3, -3)
+]
 
 
 def require_matplotlib() -> Any:
@@ -161,30 +165,8 @@ def ticks(axis: Axis) -> tuple[Array, list[str]]:
 
         values = np.array(ticker.MaxNLocator(7).tick_values(axis.low, axis.high))
     else:
-        # The simplest numbers first, and then those that still have room.
-        sizes = [
-            0,
-            1,
-            100,
-            0.01,
-            10,
-            0.1,
-            1e38,
-            1e300,
-            1e4,
-            1e-4,
-            1e20,
-            1e-20,
-            1e100,
-            1e-100,
-            1e10,
-            1e-10,
-            1e3,
-            1e-3,
-        ]
-        values = np.array(
-            [*(sign * size for size in sizes for sign in (1, -1)), axis.low, axis.high]
-        )
+        signed = [sign * size for size in _TICK_SIZES for sign in (1, -1)]
+        values = np.array([0, *signed, axis.low, axis.high])
     values = values[(axis.low <= values) & (values <= axis.high)]
     kept: dict[float, str] = {}
     for value, position in zip(values, axis.position(values), strict=True):
