@@ -29,10 +29,8 @@ class Axis(msgspec.Struct, frozen=True, kw_only=True):
         low, high = (
             float(np.clip(float(end), -fmt.max, fmt.max)) for end in domain or (-np.inf, np.inf)
         )
-        nearest, farthest = (
-            (0 if low <= 0 <= high else min(abs(low), abs(high))),
-            max(abs(low), abs(high)),
-        )
+        nearest = 0 if low <= 0 <= high else min(abs(low), abs(high))
+        farthest = max(abs(low), abs(high))
         linear = (
             domain is not None
             and farthest < 1e300

@@ -56,9 +56,8 @@ def reference(like: Function, *arrays: Any) -> Array:
     _operands.require_broadcast(name, arrays)
     operands = np.broadcast_arrays(*arrays)
     right = answer(like, [formats.dtype_named(operand.dtype) for operand in operands])
-    return right.meaning.decided([operand.ravel() for operand in operands], right.dtype).reshape(
-        operands[0].shape
-    )
+    flat = right.meaning.decided([operand.ravel() for operand in operands], right.dtype)
+    return flat.reshape(operands[0].shape)
 
 
 def measure(
@@ -151,24 +150,14 @@ def prepare(
         dtypes=dtypes,
         result_dtype=right.dtype,
         device=found,
-        peers=()
-        if isinstance(device, jax.Device)
-        else [
-            d
-            for d in jax.local_devices(backend=found.client)
-            if d != found and d.device_kind == found.device_kind
-        ],
+        peers=() if isinstance(device, jax.Device) else _peers(found),
         shape=_shape(shape, context, arity),
     )
     plan = choose(inputs, spaces, right.hard, seed)
     searches = isinstance(plan, Sample) and plan.grows and context not in SCALAR_CONTEXTS
     if isinstance(plan, Sample) and searches and right.is_formula:
-        plan = replace(
-            plan,
-            landmarks=search.landmarks(
-                right.meaning, spaces, right.dtype, np.random.default_rng([seed, 4])
-            ),
-        )
+        rng = np.random.default_rng([seed, 4])
+        plan = replace(plan, landmarks=search.landmarks(right.meaning, spaces, right.dtype, rng))
     if context in SCALAR_CONTEXTS and not isinstance(inputs, Given) and inputs != "all":
         plan = _by_scalar(plan, Sample(spaces, plan.count, right.hard, seed), context)
     return Survey(
@@ -179,6 +168,11 @@ def prepare(
         context=context,
         search_seed=seed if searches else None,
     )
+
+
+def _peers(device: Any) -> list[Any]:
+    others = [other for other in jax.local_devices(backend=device.client) if other != device]
+    return [other for other in others if other.device_kind == device.device_kind]
 
 
 def _by_scalar(plan: Plan, sample: Sample, context: str) -> Plan:

@@ -19,33 +19,9 @@ CONTEXTS = ("jit", "eager", "constant", "literal", "broadcast", "vmap", "sizes")
 SCALAR_CONTEXTS = ("literal", "broadcast")
 GROUP = 1 << 10
 MAX_LITERALS = 1 << 10
-# A scalar, then both sides of vector widths, and of where XLA turns to libraries or to threads.
-SIZES = (
-    0,
-    1,
-    2,
-    3,
-    4,
-    5,
-    7,
-    8,
-    9,
-    15,
-    16,
-    17,
-    31,
-    32,
-    33,
-    63,
-    64,
-    65,
-    4095,
-    4096,
-    4097,
-    32767,
-    32768,
-    32769,
-)
+# A scalar and both sides of vector widths; then of where XLA turns to libraries or to threads.
+_SMALL_SIZES = (0, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65)
+SIZES = (*_SMALL_SIZES, 4095, 4096, 4097, 32767, 32768, 32769)
 # Short arrays need a call for every few inputs, so they get only so many of a chunk.
 MAX_AT_SMALL_SIZES = 1 << 11
 _MAX_EMBEDDED_BYTES = 1024
@@ -73,19 +49,18 @@ class Runner:
     """Runs a subject in one context. Use it inside the subject's scope."""
 
     def __init__(self, subject: Subject, context: str, length: int):
-        self._subject, self._context, self._length = (
-            subject,
-            context,
-            subject.fixed_length or length,
-        )
+        self._subject, self._context = subject, context
+        self._length = subject.fixed_length or length
         self._literals = 0
         # A new function object each time, so that a changed closure is never served from a cache.
         self._jitted = jax.jit(lambda *operands: subject.call(*operands))
+
+        def constant(*operands: Array) -> Any:
+            return jax.jit(lambda: subject.call(*map(_embedded, operands)))()
+
         ways: dict[str, Callable[..., Any]] = {
             "eager": subject.call,
-            "constant": lambda *operands: jax.jit(
-                lambda: subject.call(*map(_embedded, operands))
-            )(),
+            "constant": constant,
             "vmap": jax.jit(jax.vmap(lambda *operands: subject.call(*operands))),
         }
         self._whole = ways.get(context, self._jitted)
@@ -95,11 +70,8 @@ class Runner:
             if self._context == "sizes":
                 return list(self._at_sizes(operands))
             if self._context not in SCALAR_CONTEXTS:
-                return [
-                    Outcome(
-                        operands, self._in_pieces(self._whole, operands, self._length), self._length
-                    )
-                ]
+                got = self._in_pieces(self._whole, operands, self._length)
+                return [Outcome(operands, got, self._length)]
             if len(operands) == 1:
                 return [Outcome(operands, self._scalars(operands[0]), 0)]
             length = self._subject.fixed_length or min(self._length, GROUP)
@@ -113,9 +85,7 @@ class Runner:
         pieces = [np.resize(operand, (-(-count // max(size, 1)), *shape)) for operand in operands]
         put = jnp.asarray if self._context == "eager" else np.asarray
         results = [function(*map(put, piece)) for piece in zip(*pieces, strict=True)]
-        return np.asarray(results[0] if len(results) == 1 else [*map(np.asarray, results)]).ravel()[
-            :count
-        ]
+        return np.concatenate([np.asarray(result).ravel() for result in results])[:count]
 
     def _distinct(self, values: Array) -> tuple[Array, Array]:
         _, first, inverse = np.unique(
@@ -186,7 +156,7 @@ def _embedded(values: Array) -> jax.Array:
 
 def _arrangement(count: int, size: int) -> Array:
     """Indices that fill arrays of `size`. The first inputs, the special ones, each end an array."""
-    if size > SIZES[-7] or count <= MAX_AT_SMALL_SIZES:
+    if size not in _SMALL_SIZES or count <= MAX_AT_SMALL_SIZES:
         body = np.arange(count)
     else:
         half = MAX_AT_SMALL_SIZES // 2

@@ -192,10 +192,8 @@ class Ledger:
             confirmed = self._confirm(results, candidates[order])
             top = int(confirmed.judged.error.argmax())
             if confirmed.judged.error[top] > tally.max_ulp:
-                tally.max_ulp, tally.worst = (
-                    float(confirmed.judged.error[top]),
-                    self._witness(confirmed, top),
-                )
+                tally.max_ulp = float(confirmed.judged.error[top])
+                tally.worst = self._witness(confirmed, top)
             candidates = np.delete(candidates, order)
             candidates = candidates[judged.ceiling[candidates] > self.harmless(zone)]
             batch_size *= 8

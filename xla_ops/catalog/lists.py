@@ -7,26 +7,8 @@ from xla_ops.formats import Array, DType
 
 Pair = tuple[Array, Array]
 
-_FLOATS = [
-    -18,
-    -9,
-    -0.7,
-    -0.5,
-    -0.3,
-    -0.2,
-    -0.1,
-    -1e-6,
-    -0.0,
-    0.0,
-    1e-6,
-    0.1,
-    0.2,
-    0.3,
-    0.5,
-    0.7,
-    0.9,
-    18,
-]
+_NEGATIVE_FLOATS = [-18, -9, -0.7, -0.5, -0.3, -0.2, -0.1, -1e-6, -0.0]
+_FLOATS = [*_NEGATIVE_FLOATS, 0.0, 1e-6, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9, 18]
 _INTEGERS = [-18, -9, -1, 0, 0, 1, 1, 2, 3, 5, 7, 9, 9, 18]
 _NON_ZERO_FLOATS = [18, 9, 1e-6, -0.1, 0.1, 1e-6, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9, 9, 18]
 _NON_ZERO_INTEGERS = [-18, -9, -1, 1, 3, 4, 5, 7, 9, 10, 18]
@@ -37,11 +19,9 @@ def _values(dtype: DType, floats: list[float], integers: list[int]) -> Array:
         return np.array([True, False, True, True, False])
     if dtype.kind == "c":
         return formats.join(np.array([floats, np.roll(floats, 5)]), dtype)
-    return (
-        formats.rounded(floats, dtype)
-        if dtype in formats.FORMATS
-        else np.array(integers).astype(dtype)
-    )
+    if dtype in formats.FORMATS:
+        return formats.rounded(floats, dtype)
+    return np.array(integers).astype(dtype)
 
 
 def default(dtype: DType) -> Pair:

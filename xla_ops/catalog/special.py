@@ -52,19 +52,11 @@ def _between_poles(low: Array, high: Array) -> Array:
 
 
 def _poles_and_zeros(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
-    zeros = [
-        1,
-        2,
-        1.4616321449683623,
-        -0.5040830082644554,
-        -1.5734984731623904,
-        -2.4570247382208006,
-        -2.7476826467274127,
-    ]
-    centres = np.concatenate([zeros, -np.arange(20.0)])
-    nearby = centres + rng.choice([-1, 1], (8, 1)) * 2.0 ** -rng.uniform(
-        2, fmt.precision, (8, centres.size)
-    )
+    digamma_zeros = [1.4616321449683623, -0.5040830082644554, -1.5734984731623904]
+    negative_lgamma_zeros = [-2.4570247382208006, -2.7476826467274127]
+    centres = np.concatenate([[1, 2], digamma_zeros, negative_lgamma_zeros, -np.arange(20.0)])
+    sides = rng.choice([-1, 1], (8, 1))
+    nearby = centres + sides * 2.0 ** -rng.uniform(2, fmt.precision, (8, centres.size))
     halves = 2.0 ** np.arange(fmt.precision) + 0.5
     overflow = fmt.max / np.log(fmt.max) * rng.uniform(0.9, 1.3, 32)
     return both_signs(centres, nearby, halves, overflow)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from xla_ops import storage
 from xla_ops.cli import outputs
+from xla_ops.cli.options import add_config, add_platform
 from xla_ops.conformance import config, suggest
 from xla_ops.conformance.cases import DEPTHS
 from xla_ops.conformance.journal import Journal
@@ -38,16 +39,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="quick",
         help="full adds all float32 inputs, gradients and contexts",
     )
-    add(
-        "--config",
-        metavar="FILE",
-        help="a TOML file or a built-in config (default: the platform's)",
-    )
-    add(
-        "--platform",
-        metavar="P",
-        help="cpu, gpu, tpu or another JAX backend (default: JAX's default)",
-    )
+    add_config(parser)
+    add_platform(parser)
     add("--strict", action="store_true", help="fail on known deviations too, and list them")
     add("--seed", type=int, default=0, help="of the samples (default: 0)")
     outputs.add_arguments(parser)
@@ -96,23 +89,21 @@ def run(args: argparse.Namespace) -> int:
         storage.require_writable(args.suggest_config)
         if args.suggest_config.is_file():
             raise UsageError(f"{args.suggest_config} exists; --suggest-config writes a new file")
-    shared = {
-        name: getattr(args, name)
-        for name in (
-            "depth",
-            "config",
-            "platform",
-            "strict",
-            "seed",
-            "workers",
-            "timeout",
-            "scheduler",
-        )
-    }
+    options = Options(
+        ops=args.op,
+        dtypes=args.dtype,
+        depth=args.depth,
+        config=args.config,
+        platform=args.platform,
+        strict=args.strict,
+        seed=args.seed,
+        workers=args.workers,
+        timeout=args.timeout,
+        shard=_shard(args.shard),
+        scheduler=args.scheduler,
+    )
     table = terminal.Table()
-    with start(
-        Options(ops=args.op, dtypes=args.dtype, shard=_shard(args.shard), **shared)
-    ) as started:
+    with start(options) as started:
         if journal and args.resume:
             started.finished = journal.recover(started.blank.environment)
             print(f"resuming with {len(started.finished)} finished case(s)", file=sys.stderr)

@@ -13,6 +13,7 @@ from xla_ops.accuracy.contexts import CONTEXTS
 from xla_ops.accuracy.derivative import derivative
 from xla_ops.accuracy.inputs import CHUNK, Given
 from xla_ops.cli.functions import load_function
+from xla_ops.cli.options import add_platform
 from xla_ops.conformance.budget import plain_budget
 from xla_ops.errors import UsageError
 from xla_ops.formats import DType
@@ -63,11 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="of the arrays that the function gets (default: long and flat)",
     )
     add("--seed", type=int, default=0, help="of the sample (default: 0)")
-    add(
-        "--platform",
-        metavar="P",
-        help="cpu, gpu, tpu or another JAX backend (default: JAX's default)",
-    )
+    add_platform(parser)
     add(
         "--max-ulp",
         type=float,
@@ -101,10 +98,8 @@ def run(args: argparse.Namespace) -> int:
         storage.require_writable(args.plot)
     function, like = load_function(args.function), args.like and load_function(args.like)
     if args.derivative is not None:
-        function, like = (
-            derivative(function, args.derivative),
-            like and derivative(like, args.derivative),
-        )
+        function = derivative(function, args.derivative)
+        like = like and derivative(like, args.derivative)
     allow = [kind for kind in args.allow or ["flushed"] if kind.lower() != "none"]
     budget = None if args.max_ulp is None else plain_budget(args.max_ulp, allow, args.atol)
     dtypes = [formats.dtype_named(name) for name in args.dtype or ["float32"]]

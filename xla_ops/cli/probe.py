@@ -4,15 +4,12 @@ import argparse
 
 from xla_ops import records
 from xla_ops.accuracy.probe import probe
+from xla_ops.cli.options import add_platform
 from xla_ops.reporting.probe import describe
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--platform",
-        metavar="P",
-        help="cpu, gpu, tpu or another JAX backend (default: JAX's default)",
-    )
+    add_platform(parser)
     parser.add_argument("--json", action="store_true", help="print the findings as JSON")
 
 

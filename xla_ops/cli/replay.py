@@ -8,6 +8,7 @@ import numpy as np
 
 from xla_ops import catalog, formats, notation
 from xla_ops.accuracy.subject import find_device
+from xla_ops.cli.options import add_config, add_platform
 from xla_ops.conformance import config, tables
 from xla_ops.conformance.replay import Replay, replay
 
@@ -28,16 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="D",
         help="of the operands (default: the file's dtype column, else float32)",
     )
-    add(
-        "--config",
-        metavar="FILE",
-        help="a TOML file or a built-in config (default: the platform's)",
-    )
-    add(
-        "--platform",
-        metavar="P",
-        help="cpu, gpu, tpu or another JAX backend (default: JAX's default)",
-    )
+    add_config(parser)
+    add_platform(parser)
 
 
 def run(args: argparse.Namespace) -> int:

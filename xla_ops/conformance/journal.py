@@ -18,11 +18,9 @@ class Journal:
     def recover(self, environment: Environment) -> dict[str, Result]:
         """The finished cases of an earlier run: from the journal, or else from its report."""
         if self.path.exists():
+            source = self.path
             # What follows the last line end was torn by the interruption.
-            source, lines = (
-                self.path,
-                storage.read(self.path, storage.MAX_REPORT_BYTES).split(b"\n")[:-1],
-            )
+            lines = storage.read(source, storage.MAX_REPORT_BYTES).split(b"\n")[:-1]
             with storage.naming(source):
                 earlier = records.report_from_json(lines[0] if lines else b"")
                 results: Iterable[Result] = [records.from_json(line, Result) for line in lines[1:]]

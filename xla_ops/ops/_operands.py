@@ -105,13 +105,8 @@ def common_dtype(name: str, operands: Sequence[Any], supported: Sequence[DType])
         raise TypeError(
             f"{name} takes {', '.join(d.name for d in supported)}; got {_describe(operands)}"
         )
-    fitting = (
-        "ifc"
-        if dtype.kind == "c"
-        else "if"
-        if dtype in formats.FORMATS
-        else dtype.kind.replace("u", "i")
-    )
+    kind = "f" if dtype in formats.FORMATS else dtype.kind
+    fitting = {"c": "ifc", "f": "if", "u": "i"}.get(kind, kind)
     if any(_is_weak(operand) and _kind(operand) not in fitting for operand in operands):
         raise TypeError(
             f"{name}: the scalar does not fit the array's dtype, got {_describe(operands)}"

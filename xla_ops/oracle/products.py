@@ -43,9 +43,8 @@ def _integers(matrix: Array) -> tuple[Any, int]:
     """An integer matrix and the power of two that scales it."""
     fraction, exponent = np.frexp(np.where(np.isfinite(matrix), matrix, 0))
     lowest = int(exponent.min(initial=0))
-    entries = np.ldexp(fraction, 53).astype(np.int64).astype(object) << (exponent - lowest).astype(
-        object
-    )
+    significands = np.ldexp(fraction, 53).astype(np.int64).astype(object)
+    entries = significands << (exponent - lowest).astype(object)
     return fmpz_mat(*matrix.shape, entries.ravel().tolist()), lowest - 53
 
 

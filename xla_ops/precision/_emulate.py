@@ -111,9 +111,8 @@ def _call(params: dict[str, Any], fn: Callable[..., Any], /, *args: Any, **kwarg
 def _instantiated(cotangent: Any) -> Any:
     if not isinstance(cotangent, SymbolicZero):
         return cotangent
-    return (np if cotangent.dtype == jax.dtypes.float0 else jnp).zeros(
-        cotangent.shape, cotangent.dtype
-    )
+    library = np if cotangent.dtype == jax.dtypes.float0 else jnp
+    return library.zeros(cotangent.shape, cotangent.dtype)
 
 
 @dataclass

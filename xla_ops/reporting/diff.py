@@ -54,32 +54,22 @@ def compare(old: Report, new: Report) -> list[Change]:
 def _change(old: Result | None, new: Result | None, same_config: bool) -> Change:
     if old is None or new is None:
         return Change("new" if old is None else "gone", old, new)
-    if old.count and (old.inputs_digest, old.outputs_digest) == (
-        new.inputs_digest,
-        new.outputs_digest,
-    ):
+    same_inputs = old.inputs_digest == new.inputs_digest
+    if old.count and same_inputs and old.outputs_digest == new.outputs_digest:
         return Change("same", old, new)
     if not old.count or not new.count:
-        standing = [
-            2 if result.count else 1 if result.verdict == "skipped" else 0 for result in (old, new)
-        ]
-        status = (
-            "same"
-            if standing[0] == standing[1]
-            else "worse"
-            if standing[1] < standing[0]
-            else "better"
-        )
-        return Change(
-            status, old, new, (f"{old.verdict} -> {new.verdict}: {new.reason or old.reason}",)
-        )
-    losses, gains = (
-        _losses(old, new, same_config, "{} -> {}"),
-        _losses(new, old, same_config, "{1} -> {0}"),
-    )
-    return Change(
-        "worse" if losses else "better" if gains else "changed in bits", old, new, (*losses, *gains)
-    )
+        gain = _standing(new) - _standing(old)
+        note = f"{old.verdict} -> {new.verdict}: {new.reason or old.reason}"
+        return Change("worse" if gain < 0 else "better" if gain else "same", old, new, (note,))
+    losses = _losses(old, new, same_config, "{} -> {}")
+    gains = _losses(new, old, same_config, "{1} -> {0}")
+    status = "worse" if losses else "better" if gains else "changed in bits"
+    return Change(status, old, new, (*losses, *gains))
+
+
+def _standing(result: Result) -> int:
+    """A measured case ranks above a skipped one, and that above one that broke."""
+    return 2 if result.count else int(result.verdict == "skipped")
 
 
 def _losses(good: Result, bad: Result, same_config: bool, arrow: str) -> list[str]:

@@ -69,10 +69,8 @@ def describe(finding: Finding) -> str:
     if witness.place:
         lines.append(f"  at    {witness.place}")
     for name, value in values:
-        start, hexadecimal = (
-            f"  {name:<5} {notation.decimal(value):<{width}}",
-            notation.hexadecimal(value),
-        )
+        start = f"  {name:<5} {notation.decimal(value):<{width}}"
+        hexadecimal = notation.hexadecimal(value)
         too_wide = len(start) + len(hexadecimal) + 4 > WIDTH
         lines += (
             [start.rstrip(), " " * 8 + hexadecimal] if too_wide else [f"{start}  {hexadecimal}"]

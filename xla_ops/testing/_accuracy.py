@@ -23,9 +23,8 @@ def assert_accurate(
     value passes, and is still reported. Other arguments are `measure`'s.
     """
     __tracebackhide__ = True
-    measurement, findings = plain_budget(max_ulp, allow, atol).hold(
-        prepare(fn, **measure_arguments)
-    )
+    budget = plain_budget(max_ulp, allow, atol)
+    measurement, findings = budget.hold(prepare(fn, **measure_arguments))
     if problems := text.problems(measurement, findings):
         raise AssertionError(f"{problems}\n\n{measurement}")
     return measurement

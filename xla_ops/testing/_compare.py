@@ -39,14 +39,7 @@ def difference(got: Array, want: Array, dtype: DType, atol: float, rtol: float) 
     shape, got, want = got.shape, got.ravel(), np.broadcast_to(want, got.shape).ravel()
     inexact = formats.is_inexact(dtype)
     # Python's integers keep all 64 bits.
-    x, y = (
-        formats.widen(z) * 1.0
-        if inexact and z.dtype.kind != "c"
-        else formats.widen(z)
-        if inexact
-        else z.astype(object) * 1
-        for z in (got, want)
-    )
+    x, y = (formats.widen(z) if inexact else z.astype(object) * 1 for z in (got, want))
     gap, size = np.abs(x - y).astype(np.float64), np.abs(y).astype(np.float64)
     same = (x == y) | _same_specials(x, y) if inexact else x == y
     allowed = atol + (rtol * size if rtol else 0)

@@ -95,8 +95,7 @@ def _distances(meaning: Meaning, starts: Array, got: Array) -> tuple[Array, ...]
         right = ~np.isfinite(value) & (doubt == 0) & formats.identical(formats.widen(got), value)
         value, size[right], error[right] = np.where(right, np.nan, value), 1, -np.inf
     smallest = size.min(axis=1)
-    binade = np.bitwise_and(size.view(np.int64), _EXPONENT, out=size.view(np.int64)).view(
-        np.float64
-    )
-    error /= binade
+    binade = size.view(np.int64)
+    binade &= _EXPONENT
+    error /= binade.view(np.float64)
     return error.max(axis=1), smallest, np.fmin.reduce(value, 1), np.fmax.reduce(value, 1)

@@ -42,10 +42,8 @@ class Screened:
         zones, ceiling = self.zones[rows], self.ceiling[rows]
         worst, harmless = np.empty((2, zones.size))
         for zone in np.unique(zones).tolist() if ledger.regions else [0]:
-            worst[zones == zone], harmless[zones == zone] = (
-                ledger.worst(zone),
-                ledger.harmless(zone),
-            )
+            inside = zones == zone
+            worst[inside], harmless[inside] = ledger.worst(zone), ledger.harmless(zone)
         # The slack is not spent on a leader, so that the very worst input is mostly found.
         suspect = (ceiling > harmless) | (self.leads[rows] & (self.error[rows] > worst + 1e-4))
         if ledger.atol:
