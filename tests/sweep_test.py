@@ -19,6 +19,9 @@ from xla_ops.accuracy.sweeps import bitwise, chunks
 from xla_ops.oracle import strides
 
 MAX = np.finfo(np.float32).max
+OVERFLOW = 2.0**128 - 2.0**103
+# Between the samples of its block.
+SPOT = float(np.float32(1.0012345))
 
 
 def off_by(name, at, steps):
@@ -197,6 +200,31 @@ class PathsAgreeTest(parameterized.TestCase):
 
         found = self.assert_agree(jnp.ones_like, formula, around(0, 300_000))
         self.assertIn("flushed", found.faults)
+
+    @parameterized.named_parameters(
+        ("a_zero_changes_sign", lambda x: ((x - SPOT) ** 2 - 1e-10) * 1e-50, 0, "flushed"),
+        ("an_overflow_ends", lambda x: OVERFLOW * (1 + ((x - SPOT) ** 2 - 1e-10) * 1e3), np.inf),
+        ("a_pole_decides", lambda x: jnp.where(jnp.isfinite(jnp.log(abs(x - SPOT))), 1.1, 0), 1.1),
+    )
+    def test_between_the_samples_of_a_block(self, formula, value, fault=None):
+        found = self.assert_agree(lambda x: jnp.full_like(x, value), formula, (1, 1.0084))
+        self.assertTrue(fault in found.faults if fault else found.max_ulp > 2, found)
+
+    def test_the_sign_of_a_zero_that_only_the_exact_form_knows(self):
+        low = np.uint32(0x03AA0000).view(np.float32)
+        found = self.assert_agree(
+            lambda x: jnp.where(x >= stepped(low, 65000), 0.0, -0.0),
+            lambda x: jnp.log1p(x) - x,
+            (float(low), float(stepped(low, 73727))),
+        )
+        self.assertEqual(counts(found.faults), {"flushed": 8728})
+
+    def test_a_subnormal_beside_a_kink_is_a_fault_after_a_larger_error(self):
+        slope, one = xla_ops.derivative(lambda x: 1.5 * jnp.abs(x)), np.float32(1.5)
+        fn = planted(lambda x: jnp.copysign(one, x), 1.18e-38, stepped(one, 5))
+        fn = planted(fn, -5e-41, -stepped(one, 1))
+        found = xla_ops.measure(fn, like=slope, inputs="all", domain=(-1e-40, 1.19e-38))
+        self.assertEqual((found.max_ulp, counts(found.faults)), (5, {"flushed": 1}))
 
     def test_regions_of_the_result_where_no_cubic_fits(self):
         regions = [Region.parse([{"|want|": (0, 1e-4)}], formats.FLOAT32)]

@@ -62,18 +62,8 @@ _SHAPES: dict[str, tuple[Callable[[Span], Any], Callable[[Span], Any]]] = {
 }
 # These are zero only at zero.
 _KEEP_SIGN = {
-    "expm1",
-    "log1p",
-    "sqrt",
-    "cbrt",
-    "sinh",
-    "tanh",
-    "erf",
-    "erf_inv",
-    "asin",
-    "atan",
-    "asinh",
-    "atanh",
+    *("expm1", "log1p", "sqrt", "cbrt", "erf", "erf_inv"),
+    *("asin", "atan", "sinh", "tanh", "asinh", "atanh"),
 }
 
 
@@ -151,7 +141,8 @@ def _unary(step: Node, a: Span) -> Span:
 def _power(step: Node, base: Span, exponent: Span) -> Span:
     valid = (base.exact & exponent.exact) | (base.low > 0) | ((base.high < 0) & exponent.exact)
     result = _at_corners(step.meaning, [base, exponent], valid)
-    return Span(result.low, result.high, result.nonzero, result.calm & result.slow_beside(0))
+    calm = result.calm & result.slow_beside(0) & base.slow_beside(0)
+    return Span(result.low, result.high, result.nonzero, calm)
 
 
 def _step(step: Node, args: Sequence[Span]) -> Span:

@@ -42,19 +42,24 @@ def _middle(root: Node, operands: Sequence[Array]) -> tuple[Array, Array]:
         for end in (span.low, span.high)
     )
     known = span.exact | (np.isfinite(low) & np.isfinite(high))
-    return np.where(span.exact, low, np.where(known, low / 2 + high / 2, 0)), np.where(
-        span.exact, 0, np.where(known, (high - low) / 2, np.inf)
-    )
+    middle = np.where(known, low / 2 + high / 2, 0)
+    radius = np.where(known, (high - low) / 2, np.inf)
+    return np.where(span.exact, low, middle), np.where(span.exact, 0, radius)
 
 
 @np.errstate(all="ignore")
-def _smooth(root: Node, low: Array, high: Array) -> Array:
+def _smooth(root: Node, low: Array, high: Array, *, signed_zero: bool) -> Array:
     span = intervals.enclose(root, [low], [high])
     negligible = span.nonzero & (
         np.maximum(np.abs(span.low), np.abs(span.high)) < _FLOAT32.smallest / 4
     )
     endless = ~span.unknown & (span.distance(0) > 4 * _FLOAT32.max)
-    return np.asarray(span.calm | negligible | endless)
+    # A cubic cannot show the sign of a result that rounds to zero, or that all results overflow.
+    open_sign = ~(span.nonzero | span.exact) & signed_zero
+    open_overflow = ~span.exact & ~(span.distance(0) > _FLOAT32.max * (1 + 2.0**-23))
+    first = np.abs(_middle(root, [low])[0])
+    unproven = (open_sign & (first < _FLOAT32.smallest)) | (open_overflow & (first > _FLOAT32.max))
+    return np.asarray((span.calm & ~unproven) | negligible | endless)
 
 
 def formula_meaning(root: Node, *, is_derivative: bool) -> Meaning:
@@ -62,6 +67,6 @@ def formula_meaning(root: Node, *, is_derivative: bool) -> Meaning:
         root=root,
         fast=lambda *operands: _middle(root, operands)[0],
         exact=exact.evaluator(root),
-        smooth=lambda low, high: _smooth(root, low, high),
+        smooth=lambda low, high: _smooth(root, low, high, signed_zero=not is_derivative),
         partial=is_derivative,
     )

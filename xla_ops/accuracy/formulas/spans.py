@@ -222,6 +222,18 @@ def fact(holds: Callable[..., Any]) -> Callable[..., Span]:
     return lambda *args: truth(holds(*args), holds(*args), *args)
 
 
+def is_inf(a: Span) -> Span:
+    # The infinite end of a calm span is only an overflow of its bound. Any other may be a pole.
+    return truth(
+        a.infinite, a.infinite | (np.logical_not(a.calm) & (np.isinf(a.low) | np.isinf(a.high))), a
+    )
+
+
+def is_finite(a: Span) -> Span:
+    infinite = is_inf(a)
+    return truth(~a.nan & (infinite.high == 0), ~a.nan & (infinite.low == 0), a)
+
+
 OPERATIONS: dict[str, Callable[..., Span]] = {
     "neg": neg,
     "abs": absolute,
@@ -242,7 +254,7 @@ OPERATIONS: dict[str, Callable[..., Span]] = {
     "equal": equal,
     "not_equal": lambda a, b: negate(equal(a, b)),
     "is_nan": fact(lambda a: a.nan),
-    "is_inf": fact(lambda a: a.infinite),
-    "is_finite": fact(lambda a: ~(a.nan | a.infinite)),
+    "is_inf": is_inf,
+    "is_finite": is_finite,
     "agree": fact(lambda a, b: (a.low <= b.high) & (b.low <= a.high)),
 }

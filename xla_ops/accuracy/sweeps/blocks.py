@@ -136,4 +136,6 @@ def _hides_flushing(meaning: Meaning, starts: Array, table: Array, wants: Array)
     at_zero = meaning.rounded([np.array([0.0, -0.0], FLOAT32)], FLOAT32)[starts >> 31]
     mask, lowest, span = table[:, :3].T
     passes = (formats.bits(at_zero) & mask) - lowest <= span
+    if meaning.partial:
+        passes |= np.isnan(at_zero)
     return passes & ~formats.identical(wants, formats.widen(at_zero)[:, np.newaxis]).all(axis=1)
