@@ -52,6 +52,7 @@ class ReplayTest(parameterized.TestCase):
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace(",", "\t").upper(),
         CLEAN.replace(",", " , "),
+        "# from 2 runs, in all\n#TODO! more\n" + CLEAN,
         CLEAN.partition("\n")[2],
         "My vectors,,\n,,\n" + CLEAN.replace("\n", "\n,,\n"),
         "sep=;\nx;y;expected\n1,5;2;3,5\n-0,25;1E+03;999,75\n0x1.8p+1;inf;inf\n",
@@ -63,6 +64,8 @@ class ReplayTest(parameterized.TestCase):
 
     @parameterized.parameters(
         (CLEAN + "1,two,3\n", "line 5: 'two' is not a value of float32"),
+        (CLEAN + "#DIV/0!,2,3\n", "line 5: '#DIV/0!' is not a value"),
+        ("x;y\n#N/A;#N/A\n1;2\n", "line 2: '#N/A' is not a value"),
         (CLEAN + "1\n", "line 5: it has no value for y"),
         (CLEAN + "1,2,3,4\n", "line 5: it has 4 values"),
         (CLEAN + "0x3f800000,1,2\n", "line 5: .*bit pattern or a number"),

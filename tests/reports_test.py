@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 from unittest import mock
 from xml.etree import ElementTree
 
@@ -36,6 +38,18 @@ class StoredReportTest(parameterized.TestCase):
         run_cli("show", VERSION_1, "--junit", folder / "r.xml", "--html", folder / "r.html")
         self.assertIn("xla-ops measure neg", (folder / "r.xml").read_text())
         self.assertIn("xla-ops measure neg", (folder / "r.html").read_text())
+
+    def test_text_that_the_terminal_cannot_encode_is_spelled_out(self):
+        report = storage.read_report(VERSION_1)
+        named = structs.replace(report.environment, config="caf\xe9.toml")
+        path = stored(self, structs.replace(report, environment=named))
+        shown = subprocess.run(
+            [sys.executable, "-m", "xla_ops", "show", path],
+            env=os.environ | {"PYTHONIOENCODING": "ascii"},
+            capture_output=True,
+            text=True,
+        )
+        self.assertRegex(shown.stdout, r"(?s)config caf\\xe9.toml.*FAILED")
 
     def test_records_the_environment(self):
         with mock.patch.dict(os.environ, XLA_FLAGS="--xla_cpu_enable_fast_math=false"):

@@ -1,6 +1,7 @@
 """The `xla-ops` command."""
 
 import argparse
+import io
 import os
 import re
 import sys
@@ -44,6 +45,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         for word in (sys.argv[1:] if argv is None else argv)
     ]
     args = parser.parse_args(words)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return int(_COMMANDS[args.command].run(args))
     except UsageError as error:

@@ -28,7 +28,12 @@ _ROLES = {
     "dtype": "dtype",
 }
 _NUMPY_COLUMNS = ["dtype", "input", "output", "ulperrortol"]
-_VALUE = re.compile(r"[-+(]*(\.?\d\S*|inf\S*j|nan\S*j|inf|infinity|nan|true|false)", re.IGNORECASE)
+# A spreadsheet's error, such as #DIV/0!, is a bad value to name, and no comment or title to skip.
+_SHEET_ERROR = r"#(N/A|[A-Z/0]+[!?])"
+_SKIPPED = re.compile(rf'[ "]*(sep=|(?!{_SHEET_ERROR}(["\t;|,]|\s*$))#)')
+_VALUE = re.compile(
+    rf"[-+(]*(\.?\d\S*|inf\S*j|nan\S*j|inf|infinity|nan|true|false)|{_SHEET_ERROR}", re.IGNORECASE
+)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 Cells = tuple[int, list[str]]
@@ -94,7 +99,7 @@ def read(path: Path, op: Op, dtype: DType | None) -> dict[DType, list[Row]]:
 def _cells(text: str) -> Iterator[Cells]:
     """Each line's number and cells, without comments, empty rows and empty outer columns."""
     lines = [
-        "" if line.lstrip(' "').startswith(("#", "sep=")) else line
+        "" if _SKIPPED.match(line) else line
         for line in io.StringIO(text, newline=None)
     ]
     filled = [line for line in lines if line.strip()][-200:]
