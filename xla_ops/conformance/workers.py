@@ -6,6 +6,7 @@ import queue
 import signal
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
@@ -85,6 +86,8 @@ class Worker:
         self._executor: Any = None
         self._lock = threading.Lock()
         self._closed = False
+        # loky replaces a worker that has grown by 300 MB. That is wanted: XLA keeps what it compiles.
+        warnings.filterwarnings("ignore", "A worker (was restarted|stopped while)", module="loky")
 
     def call(self, function: Callable[..., _T], *args: Any, timeout: float = _START_SECONDS) -> _T:
         try:
