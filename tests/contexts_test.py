@@ -9,7 +9,7 @@ from jax import lax
 
 import xla_ops
 from xla_ops import derivative, ops, testing
-from xla_ops.accuracy import contexts
+from xla_ops.accuracy import contexts, inputs
 
 
 class ContextsTest(parameterized.TestCase):
@@ -40,6 +40,26 @@ class ContextsTest(parameterized.TestCase):
             lambda: jnp.exp(contexts._embedded(np.arange(4096, dtype=np.float32)))
         ).lower()
         self.assertIn("@main()", lowered.as_text())
+
+    @parameterized.parameters("jit", "eager", "constant")
+    def test_a_reproducer_finds_a_fault_that_depends_on_the_place(self, context):
+        replace_op(
+            self, "neg", lambda x: jnp.where(jnp.arange(x.size).reshape(x.shape) == 40, x, -x)
+        )
+        status, out, _ = run_cli(
+            "measure", "neg", "--at", "3", "--context", context, "--max-ulp", "0"
+        )
+        self.assertEqual(status, 1)
+        self.assertIn("at 3.0: got 3.0, want -3.0", out)
+
+    def test_a_lone_constant_is_not_one_repeated_value(self):
+        def fn(x):
+            return jnp.where(x.min() == x.max(), -x, x)
+
+        lone = inputs.Given([np.float32([3])], repeat_to=64)
+        self.assertGreater(
+            xla_ops.measure(fn, like="neg", context="constant", inputs=lone).max_ulp, 0
+        )
 
     @parameterized.parameters(1, 9, 17, 4097)
     def test_a_fault_in_the_tail_at_one_size(self, size):

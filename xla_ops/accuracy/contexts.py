@@ -70,6 +70,8 @@ class Runner:
             if self._context == "sizes":
                 return list(self._at_sizes(operands))
             if self._context not in SCALAR_CONTEXTS:
+                if operands[0].size == 1:
+                    return list(self._in_every_place(operands))
                 got = self._in_pieces(self._whole, operands, self._length)
                 return [Outcome(operands, got, self._length)]
             if len(operands) == 1:
@@ -86,6 +88,18 @@ class Runner:
         put = jnp.asarray if self._context == "eager" else np.asarray
         results = [function(*map(put, piece)) for piece in zip(*pieces, strict=True)]
         return np.concatenate([np.asarray(result).ravel() for result in results])[:count]
+
+    def _in_every_place(self, operands: Sequence[Array]) -> Iterator[Outcome]:
+        """Each result of a lone input. They can differ by place, so a reproducer needs them all."""
+        pattern = [*map(_with_neighbour, operands)] if self._context == "constant" else operands
+        filled = [np.resize(values, self._length) for values in pattern]
+        got = self._in_pieces(self._whole, filled, self._length)[:: pattern[0].size]
+        yield Outcome(operands, got[:1], self._length)
+        others = got[~_same(got, np.resize(got[:1], got.size))]
+        if others.size:
+            others = np.unique(others.view(f"V{got.itemsize}")).view(got.dtype)
+            again = [np.resize(operand, others.size) for operand in operands]
+            yield Outcome(again, others, self._length, repeat=True)
 
     def _distinct(self, values: Array) -> tuple[Array, Array]:
         _, first, inverse = np.unique(
@@ -152,6 +166,13 @@ class Runner:
 def _embedded(values: Array) -> jax.Array:
     """A constant that XLA sees. Newer JAX passes a large one as a hidden argument instead."""
     return lax.concatenate(np.array_split(values, -(-values.nbytes // _MAX_EMBEDDED_BYTES)), 0)
+
+
+def _with_neighbour(value: Array) -> Array:
+    """XLA folds an array of one repeated value as a scalar, which can give another result."""
+    pair = np.repeat(value, 2)
+    pair[1:].view(np.uint8)[0] ^= 1
+    return pair
 
 
 def _arrangement(count: int, size: int) -> Array:

@@ -98,10 +98,7 @@ def read(path: Path, op: Op, dtype: DType | None) -> dict[DType, list[Row]]:
 
 def _cells(text: str) -> Iterator[Cells]:
     """Each line's number and cells, without comments, empty rows and empty outer columns."""
-    lines = [
-        "" if _SKIPPED.match(line) else line
-        for line in io.StringIO(text, newline=None)
-    ]
+    lines = ["" if _SKIPPED.match(line) else line for line in io.StringIO(text, newline=None)]
     filled = [line for line in lines if line.strip()][-200:]
     # A comma may be a decimal mark, so any other separator wins.
     delimiter = next(
