@@ -26,7 +26,9 @@ def table(head: Sequence[str], rows: Iterable[Sequence[str]], align: str = "--:"
 
 
 def paragraph(text: str) -> str:
-    return textwrap.fill(" ".join(text.split()), 100, break_long_words=False, break_on_hyphens=False)
+    return textwrap.fill(
+        " ".join(text.split()), 100, break_long_words=False, break_on_hyphens=False
+    )
 
 
 def cell(result: Result | None) -> str:
@@ -47,7 +49,9 @@ def figures(results: Results) -> str:
         if all(r.max_ulp <= 0.5 and not r.findings for r in results.values() if r.op == op)
     ]
     present = {dtype for op, dtype in results if op not in right}
-    dtypes = [name for name in (*map(str, formats.FORMATS), "complex64", "complex128") if name in present]
+    dtypes = [
+        name for name in (*map(str, formats.FORMATS), "complex64", "complex128") if name in present
+    ]
     rows = [[op, *(cell(results.get((op, d))) for d in dtypes)] for op in ops if op not in right]
     return "\n\n".join(
         [
@@ -77,13 +81,17 @@ def comparison(results: Results, published: dict[str, Any]) -> str:
         for dtype in dtypes
     }
     if untraced := [key for key in differing if key not in number]:
-        lines = [f"{' '.join(key)}: {results[key].max_ulp:.4g}, not {theirs[key]}" for key in untraced]
+        lines = [
+            f"{' '.join(key)}: {results[key].max_ulp:.4g}, not {theirs[key]}" for key in untraced
+        ]
         raise UsageError("\n  ".join([f"{PUBLISHED.name} gives no cause for", *lines]))
     used = sorted({number[key] for key in differing})
 
     def both(key: tuple[str, str]) -> str:
         figure = theirs[key]
-        text = "–".join(f"{value:g}" for value in (figure if isinstance(figure, list) else [figure]))
+        text = "–".join(
+            f"{value:g}" for value in (figure if isinstance(figure, list) else [figure])
+        )
         if key not in differing:
             return f"= {text}"
         return f"{notation.ulps(results[key].max_ulp)} / {text} [{used.index(number[key]) + 1}]"
