@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from xla_ops import formats, notation, storage
+from xla_ops import formats, storage
 from xla_ops.errors import UsageError
 from xla_ops.records import Report, Result
 
@@ -31,10 +31,15 @@ def paragraph(text: str) -> str:
     )
 
 
+def rounded_up(error: float) -> str:
+    """Upwards, so that 0.50 is never shown for a result that is not correctly rounded."""
+    return f"{math.ceil(100 * error) / 100:.2f}" if error < 100 else f"{error:.3g}"
+
+
 def cell(result: Result | None) -> str:
     if result is None:
         return ""
-    figure = notation.ulps(result.max_ulp)
+    figure = rounded_up(result.max_ulp)
     over = result.bound is not None and result.max_ulp > result.bound
     found = sorted({finding.kind for finding in result.findings} - {"ulp"})
     return " ".join([f"**{figure}**" if over else figure, *found])
@@ -89,12 +94,12 @@ def comparison(results: Results, published: dict[str, Any]) -> str:
 
     def both(key: tuple[str, str]) -> str:
         figure = theirs[key]
-        text = "–".join(
+        text = " to ".join(
             f"{value:g}" for value in (figure if isinstance(figure, list) else [figure])
         )
         if key not in differing:
             return f"= {text}"
-        return f"{notation.ulps(results[key].max_ulp)} / {text} [{used.index(number[key]) + 1}]"
+        return f"{rounded_up(results[key].max_ulp)} / {text} [{used.index(number[key]) + 1}]"
 
     rows = [[op, *(both((op, d)) for d in published["dtypes"])] for op in published["figures"]]
     notes = [
@@ -135,14 +140,14 @@ def page(report: Report, published: dict[str, Any]) -> str:
     parts = [
         "<!-- Written by `make accuracy`. Edit benchmarks/accuracy.py or published.toml. -->\n# Accuracy",
         paragraph(
-            f"""The largest error of each op under `jit`, in ULPs, from `xla-ops check --depth full`
+            f"""The largest error of each op under `jit`, in ULPs and rounded up, from `xla-ops check --depth full`
             with jax {on.jax} on {on.platform} ({on.cpu_model}). [Method](method.md) defines the
             error and the faults. A figure in bold is over the [standard bound](ops.md), and a word
             beside it names a fault. `configs/{on.config}.toml` says where each lies, and why. The
             flushing of subnormals that it states for whole dtypes is not shown."""
         ),
         "## Every input",
-        "These figures are the true maxima.",
+        "These figures are the maxima, to within 0.01 ULP or 0.1%.",
         figures({key: result for key, result in results.items() if result.exhaustive}),
         "![The error of tanh against its input](images/tanh.png)",
         "## Samples",
