@@ -69,6 +69,9 @@ def wait_until(condition):
 class ProcessTestCase(parameterized.TestCase):
     def setUp(self):
         self.folder = scratch(self)
+        # A shell's background job ignores Ctrl-C, and so would its children.
+        inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+        self.addCleanup(signal.signal, signal.SIGINT, inherited)
 
     def start(self, *words):
         """Python, as the leader of a session, which is how its descendants are found."""
