@@ -47,6 +47,7 @@ class Work:
     like: str
     reference: Callable[..., np.ndarray]
     dtypes: Sequence[Any]
+    x64: bool
 
     def operands(self, start: int) -> list[np.ndarray]:
         return chunks.operands_at(_OFFSETS + np.uint32(start), self.dtypes)
@@ -102,8 +103,14 @@ def tuned(work: Work) -> float:
 
 def _scaled(work: Work, loop: Callable[[Any, range], None], threads: int) -> float:
     op, starts = jax.jit(work.function), range(0, 1 << 32, CHUNK * HOST_STRIDE)
-    compiling = timed(lambda: op(*work.operands(0)))
-    running = _on_threads(lambda share: loop(op, share), starts, threads)
+
+    def run(share: range) -> None:
+        with jax.enable_x64(work.x64):
+            loop(op, share)
+
+    with jax.enable_x64(work.x64):
+        compiling = timed(lambda: op(*work.operands(0)))
+    running = _on_threads(run, starts, threads)
     return compiling + running * (1 << 32) / (CHUNK * len(starts))
 
 

@@ -13,6 +13,7 @@ import baselines
 import jax
 import jax.numpy as jnp
 import loky
+import numpy as np
 from baselines import Work, reference_for, timed
 
 import xla_ops
@@ -60,6 +61,7 @@ def compare(
         name,
         reference_for(op.family),
         [dtype] * op.arity,
+        x64=op.result(dtype) == np.float64,
     )
     budget, findings = config.for_device(device).budget(op, dtype), []
 
