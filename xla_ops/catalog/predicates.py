@@ -63,15 +63,15 @@ _ISCLOSE = Meaning(
 )
 
 OPS = (
-    Op(ops.is_finite, lossless(np.isfinite, reals.is_finite), result=boolean),
+    Op(ops.is_finite, lossless(np.isfinite, reals.is_finite, monotonic=True), result=boolean),
     Op(
         ops.is_nan,
-        lossless(np.isnan, lambda x: not reals.is_finite(x) and reals.is_nan(x)),
+        lossless(np.isnan, lambda x: not reals.is_finite(x) and reals.is_nan(x), monotonic=True),
         result=boolean,
     ),
     Op(
         ops.is_inf,
-        lossless(np.isinf, lambda x: not reals.is_finite(x) and reals.is_inf(x)),
+        lossless(np.isinf, lambda x: not reals.is_finite(x) and reals.is_inf(x), monotonic=True),
         result=boolean,
     ),
     _comparison(ops.equal, operator.eq, "Eq"),

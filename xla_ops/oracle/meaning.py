@@ -64,7 +64,8 @@ class Meaning:
     native: Callable[..., Array] | None = None
     """NumPy's correctly rounded result for float32 operands, where that is quick to get."""
     monotonic: bool = False
-    """Whether `native` never falls as its one operand rises."""
+    """Whether `native` moves one way only over the patterns of one sign and exponent. It is then
+    level between two of them at which it agrees."""
     in_strides: Callable[[Array, float, int], tuple[Array, Any]] | None = None
     """A quicker `approximate` for the inputs `first + k * stride`, with k below a count. It gives a
     row for each of the firsts."""
