@@ -15,7 +15,7 @@ from xla_ops import catalog, formats, ops, testing
 from xla_ops.accuracy.api import prepare
 from xla_ops.accuracy.ledger import NEGLIGIBLE, Ledger
 from xla_ops.accuracy.regions import Region
-from xla_ops.accuracy.sweeps import bitwise, chunks
+from xla_ops.accuracy.sweeps import chunks, device
 from xla_ops.oracle import strides
 
 MAX = np.finfo(np.float32).max
@@ -103,6 +103,13 @@ class TrapsTest(parameterized.TestCase):
         ("tan", 1e20, np.inf, "inf"),
         ("lgamma", -70000, 1e30, "inf"),  # One of the many poles in its block.
         ("is_finite", 77, False, "wrong"),
+        ("is_nan", -1e-40, True, "wrong"),
+        (
+            "is_inf",
+            np.inf,
+            False,
+            "wrong",
+        ),  # The rest of its block is NaNs, so the results are level.
     )
     def test_counts_one_fault(self, name, at, value, kind):
         fn = planted(getattr(ops, name), at, value)
@@ -238,7 +245,12 @@ class PathsAgreeTest(parameterized.TestCase):
         for y in ((-fmt.smallest, 0), (1.33, 1.345), (fmt.max, np.inf)):
             self.assert_agree(name, name, [None, y], dtype=dtype)
 
-    @parameterized.parameters(("add", 0.5, "ulp"), ("mul", np.inf, "inf"), ("less", False, "wrong"))
+    @parameterized.parameters(
+        ("add", 0.5, "ulp"),
+        ("mul", np.inf, "inf"),
+        ("div", np.nan, "nan"),
+        ("less", False, "wrong"),
+    )
     def test_one_wrong_pair(self, name, value, kind):
         x, y = np.float16(-3.14), np.float16(271.8)
 
@@ -284,11 +296,15 @@ class QuickReferencesTest(parameterized.TestCase):
                         exact = getattr(mpmath, name)(mpmath.mpf(x + k * stride))
                         self.assertLess(abs(exact - values[row, k]), error[row, k] / 4)
 
+    @parameterized.product(dtype=[formats.FLOAT16, formats.BFLOAT16], flip=[0, 1, 0x4000, 0x8000])
     @np.errstate(all="ignore")
-    def test_the_float16_cast_at_every_tie_and_beside_it(self):
+    def test_the_device_s_rounding_at_every_tie_and_beside_it(self, dtype, flip):
         ties = np.arange(2**20, dtype=np.uint32) << 12
         values = np.concatenate([ties - 1, ties, ties + 1]).view(np.float32)
-        assert_identical(bitwise._narrowed(values, formats.FLOAT16), values.astype(np.float16))
+        want = values.astype(dtype)
+        got = (formats.bits(want) ^ np.uint16(flip)).view(dtype)
+        flagged = device.misrounded_rows(got, values.view(np.int32)[:, np.newaxis])
+        np.testing.assert_array_equal(flagged, ~formats.identical(got, want))
 
 
 if __name__ == "__main__":

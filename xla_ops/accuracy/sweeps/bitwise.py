@@ -4,32 +4,31 @@ error, but NumPy gives the right results quickly."""
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
+import jax
 import numpy as np
 
 from xla_ops import formats
 from xla_ops.accuracy.ledger import Ledger
 from xla_ops.accuracy.sweeps.chunks import BLOCK, HALF, IN_BLOCK, Chunk, operands_at
-from xla_ops.accuracy.sweeps.device import Lane
+from xla_ops.accuracy.sweeps.device import Lane, misrounded_rows
 from xla_ops.accuracy.sweeps.sifted import Sifted
 from xla_ops.formats import Array, DType
 from xla_ops.oracle.meaning import Meaning
 
 # The temporaries of this many blocks stay in cache.
 _PIECE = 16
-# Of float32 patterns, with the binades that are normal in float16.
-_EXPONENT, _LOWEST_BINADE, _HIGHEST_BINADE = map(np.int32, (0xFF << 23, 113 << 23, 142 << 23))
-_DROPPED_BITS, _FLOAT16_INF = 13, 0x7C00
 
 
 def sift(lane: Lane, batch: Sequence[Chunk], ledger: Ledger) -> Sifted:
     """Right results are dropped, so the ledger must be one that `ignores_right_results`."""
     sifted = Sifted()
     for chunk in batch:
-        got = np.asarray(lane.run(chunk))
+        results = lane.run(chunk)
+        got = np.asarray(results)
         if len(lane.dtypes) == 1:
             differing = list(_unary(ledger.meaning, chunk, got))
         else:
-            differing = list(_pairs(ledger.meaning, chunk, got, lane.dtypes))
+            differing = list(_pairs(ledger.meaning, chunk, results, lane.dtypes))
         if differing:
             patterns = np.concatenate(differing)
             patterns = patterns[chunk.counts(patterns)]
@@ -54,16 +53,22 @@ def _unary(meaning: Meaning, chunk: Chunk, got: Array) -> Iterator[Array]:
             yield patterns[wrong]
 
 
-def _pairs(meaning: Meaning, chunk: Chunk, got: Array, dtypes: Sequence[DType]) -> Iterator[Array]:
+def _pairs(
+    meaning: Meaning, chunk: Chunk, results: jax.Array, dtypes: Sequence[DType]
+) -> Iterator[Array]:
     """The same for 16-bit operands. Float32 has over twice their bits, so it is safe to round again."""
     native, (xs, ys) = _quiet(meaning), map(_in_float32, dtypes)
-    for start, results in zip(
-        range(chunk.start, chunk.last + 1, HALF), got.reshape(-1, HALF), strict=False
-    ):
-        want = native(xs, ys[start // HALF])
-        wrong = _differing(results, _narrowed(want, got.dtype))
+    starts = np.arange(chunk.start, chunk.start + chunk.length, HALF)
+    want, got = native(xs, ys[starts // HALF, np.newaxis]), np.asarray(results).reshape(-1, HALF)
+    rows = np.arange(starts.size)
+    if got.dtype in dtypes:
+        # NumPy's cast to float16 would take most of the time.
+        rows = rows[np.asarray(misrounded_rows(results, want.view(np.int32)))]
+    for row in rows:
+        with np.errstate(all="ignore"):
+            wrong = _differing(got[row], want[row].astype(got.dtype, copy=False))
         if wrong.size:
-            yield (start + wrong).astype(np.uint32)
+            yield (starts[row] + wrong).astype(np.uint32)
 
 
 def _quiet(meaning: Meaning) -> Callable[..., Array]:
@@ -85,27 +90,3 @@ def _differing(got: Array, want: Array) -> Array:
 def _in_float32(dtype: DType) -> Array:
     """Every value of a 16-bit float, by its pattern."""
     return np.arange(HALF, dtype=np.uint16).view(dtype).astype(np.float32)
-
-
-@np.errstate(all="ignore")
-def _narrowed(values: Array, dtype: DType) -> Array:
-    """A cast from float32. NumPy's own to float16 takes several times as long."""
-    if dtype != formats.FLOAT16:
-        return values.astype(dtype, copy=False)
-    patterns = values.view(np.int32)
-    binade = patterns & _EXPONENT
-    np.clip(binade, _LOWEST_BINADE, _HIGHEST_BINADE, out=binade)
-    # In a sum with this, a float32 ULP is the value's float16 ULP. So the sum's bits count those.
-    large = binade + (_DROPPED_BITS << 23)
-    size = np.abs(values)
-    size += large.view(np.float32)
-    narrow = size.view(np.int32)
-    narrow -= large
-    binade -= _LOWEST_BINADE
-    binade >>= _DROPPED_BITS
-    narrow += binade
-    np.minimum(narrow, _FLOAT16_INF, out=narrow)
-    halves = narrow.astype(np.uint16)
-    halves += np.isnan(values)
-    halves |= np.signbit(values) * np.uint16(0x8000)
-    return halves.view(dtype)

@@ -99,3 +99,20 @@ def screen(results: jax.Array, table: Array) -> jax.Array:
         )
         worst = jnp.maximum(worst, lax.bitcast_convert_type(error, np.int32))
     return lax.bitcast_convert_type(worst.max(axis=1), np.float32)
+
+
+@jax.jit
+def misrounded_rows(results: jax.Array, wanted: Array) -> jax.Array:
+    """Whether each row has a 16-bit result that is not its float32 pattern in `wanted`, rounded to
+    nearest. It takes only integer ops, so the device's own conversion is not trusted."""
+    info = jnp.finfo(results.dtype)
+    lowest_normal, infinity = info.minexp + 127, (1 << 15) - (1 << info.nmant)
+    got = lax.bitcast_convert_type(results, np.uint16).astype(np.int32).reshape(wanted.shape)
+    size = wanted & 0x7FFFFFFF
+    # Below the lowest normal binade the hidden bit is spelt out, and more bits are dropped.
+    binade = jnp.clip(size >> 23, 1, lowest_normal)
+    rebased = size - ((binade - 1) << 23)
+    dropped = jnp.minimum(23 - info.nmant + lowest_normal - binade, 30)
+    rounded = (rebased + (1 << (dropped - 1)) - 1 + ((rebased >> dropped) & 1)) >> dropped
+    want = jnp.minimum(rounded, infinity) | ((wanted >> 16) & 0x8000)
+    return jnp.where(size > 0x7F800000, (got & 0x7FFF) <= infinity, got != want).any(axis=1)
