@@ -96,6 +96,8 @@ class TrapsTest(parameterized.TestCase):
         ("erf", 1e10, 1 + 2.0**-23, "range"),
         ("exp", -1000, -1e-45, "range"),
         ("log", -5, 1, "nan"),
+        ("sqrt", -5.0001, 1, "nan"),
+        ("sqrt", np.inf, np.nan, "nan"),  # Its block then looks level.
         ("exp", 1e10, -np.inf, "inf"),
         ("ceil", -0.5, 0.0, "zero_sign"),
         ("sin", 1e20, 1 + 2.0**-23, "range"),
@@ -104,12 +106,7 @@ class TrapsTest(parameterized.TestCase):
         ("lgamma", -70000, 1e30, "inf"),  # One of the many poles in its block.
         ("is_finite", 77, False, "wrong"),
         ("is_nan", -1e-40, True, "wrong"),
-        (
-            "is_inf",
-            np.inf,
-            False,
-            "wrong",
-        ),  # The rest of its block is NaNs, so the results are level.
+        ("is_inf", np.inf, False, "wrong"),
     )
     def test_counts_one_fault(self, name, at, value, kind):
         fn = planted(getattr(ops, name), at, value)

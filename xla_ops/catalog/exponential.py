@@ -101,6 +101,7 @@ OPS = (
             range=(0, inf),
             smooth=everywhere,
             native=np.sqrt,
+            monotonic=True,
         ),
         complex=planar.SQRT,
         hard=_near_powers,
