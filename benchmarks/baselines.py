@@ -13,6 +13,7 @@ import numpy as np
 from scipy import special
 
 from xla_ops.accuracy.api import prepare
+from xla_ops.accuracy.subject import x64_for
 from xla_ops.accuracy.sweeps import chunks, device
 
 CHUNK = 1 << 16
@@ -47,7 +48,7 @@ class Work:
     like: str
     reference: Callable[..., np.ndarray]
     dtypes: Sequence[Any]
-    x64: bool
+    result_dtype: Any
 
     def operands(self, start: int) -> list[np.ndarray]:
         return chunks.operands_at(_OFFSETS + np.uint32(start), self.dtypes)
@@ -105,10 +106,10 @@ def _scaled(work: Work, loop: Callable[[Any, range], None], threads: int) -> flo
     op, starts = jax.jit(work.function), range(0, 1 << 32, CHUNK * HOST_STRIDE)
 
     def run(share: range) -> None:
-        with jax.enable_x64(work.x64):
+        with x64_for(work.result_dtype):
             loop(op, share)
 
-    with jax.enable_x64(work.x64):
+    with x64_for(work.result_dtype):
         compiling = timed(lambda: op(*work.operands(0)))
     running = _on_threads(run, starts, threads)
     return compiling + running * (1 << 32) / (CHUNK * len(starts))

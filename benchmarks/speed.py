@@ -13,7 +13,6 @@ import baselines
 import jax
 import jax.numpy as jnp
 import loky
-import numpy as np
 from baselines import Work, reference_for, timed
 
 import xla_ops
@@ -61,7 +60,7 @@ def compare(
         name,
         reference_for(op.family),
         [dtype] * op.arity,
-        x64=op.result(dtype) == np.float64,
+        op.result(dtype),
     )
     budget, findings = config.for_device(device).budget(op, dtype), []
 

@@ -15,7 +15,8 @@ from xla_ops import catalog, formats, ops, testing
 from xla_ops.accuracy.api import prepare
 from xla_ops.accuracy.ledger import NEGLIGIBLE, Ledger
 from xla_ops.accuracy.regions import Region
-from xla_ops.accuracy.sweeps import chunks, device
+from xla_ops.accuracy.sweeps import chunks
+from xla_ops.accuracy.sweeps.device import misrounded_rows
 from xla_ops.oracle import strides
 
 MAX = np.finfo(np.float32).max
@@ -300,7 +301,7 @@ class QuickReferencesTest(parameterized.TestCase):
         values = np.concatenate([ties - 1, ties, ties + 1]).view(np.float32)
         want = values.astype(dtype)
         got = (formats.bits(want) ^ np.uint16(flip)).view(dtype)
-        flagged = device.misrounded_rows(got, values.view(np.int32)[:, np.newaxis])
+        flagged = misrounded_rows(got, values.view(np.int32)[:, np.newaxis])
         np.testing.assert_array_equal(flagged, ~formats.identical(got, want))
 
 
