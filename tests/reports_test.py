@@ -20,11 +20,20 @@ from xla_ops import ops, records, storage
 VERSION_1 = ROOT / "tests/data/report-v1.json"
 
 
+def restricted(written, original):
+    """`written` without the keys that are newer than `original`."""
+    if isinstance(original, dict):
+        return {key: restricted(written[key], value) for key, value in original.items()}
+    if isinstance(original, list):
+        return [restricted(*pair) for pair in zip(written, original, strict=True)]
+    return written
+
+
 class StoredReportTest(parameterized.TestCase):
     def test_version_1_opens_whole(self):
         report = storage.read_report(VERSION_1)
         written, original = json.loads(records.to_json(report)), json.loads(VERSION_1.read_text())
-        self.assertEqual(written, original)
+        self.assertEqual(restricted(written, original), original)
         self.assertSameElements(
             [result.verdict for result in report.results],
             ["pass", "known", "fail", "error", "skipped"],

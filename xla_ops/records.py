@@ -30,6 +30,8 @@ class Witness(msgspec.Struct, frozen=True, kw_only=True):
     context: str | None = None
     size: int | None = None
     """The length of the arrays that gave it; 0 for scalars."""
+    index: tuple[int, ...] | None = None
+    """Where in those arrays it stood, in the shape that the function was given."""
     place: str | None = None
     """For a matrix product, which has no scalar inputs: the element and the shapes."""
 
@@ -59,6 +61,8 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True):
     count: int = 0
     exhaustive: bool = False
     undecided: int = 0
+    no_derivative: int = 0
+    """How many more inputs were not judged, since the formula has no derivative there."""
     max_ulp: float = 0.0
     unit: Unit = "ulp"
     """Of `max_ulp`. A matrix product's error is a fraction of its forward bound."""
@@ -81,7 +85,9 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True):
         return str(self)
 
     def __str__(self) -> str:
-        coverage = f"all {self.count:,} inputs" if self.exhaustive else f"{self.count:,} inputs"
+        coverage = f"{'all ' * self.exhaustive}{self.count:,} inputs"
+        if self.no_derivative:
+            coverage += " with a derivative"
         context = "" if self.context == "jit" else f", {self.context}"
         lines = [f"{self.op}, {self.dtype}{context}: {coverage}"]
         if self.worst:
@@ -94,7 +100,9 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True):
             lines.append(
                 f"  undecided  {self.undecided:,} more, where the formula's exact value is not known"
             )
-        if not self.faults:
+        if self.no_derivative:
+            lines.append(f"  not judged {self.no_derivative:,} more, where there is no derivative")
+        if self.count and not self.faults:
             lines.append("  no faults")
         return "\n".join(lines)
 
@@ -121,6 +129,8 @@ class Result(Measurement, frozen=True, kw_only=True):
     """Why the verdict is `error` or `skipped`."""
     stale: tuple[str, ...] = ()
     """Known deviations whose witness no longer fails."""
+    drafts: tuple[str, ...] = ()
+    """With `--suggest-config`: the region, the size and the witness of each failure, as TOML."""
 
     def __str__(self) -> str:
         return f"{self.verdict}: {self.reason or Measurement.__str__(self)}"
