@@ -11,10 +11,8 @@ from absl.testing import absltest, parameterized
 from helpers import ROOT, cases, check, on_cpu, planted, replace_op, run_cli, scratch
 from jax import lax
 
-import xla_ops
 from xla_ops import catalog, formats, ops, records
 from xla_ops.accuracy import subject
-from xla_ops.accuracy.regions import quantities
 from xla_ops.conformance import config
 
 
@@ -72,20 +70,6 @@ class WrongOnPurposeTest(parameterized.TestCase):
 
 
 class BuiltInDeviationsTest(parameterized.TestCase):
-    def test_each_witness_lies_in_its_region(self):
-        for name in config.BUILT_IN:
-            for known in config.load(name).deviations:
-                if not known.witness:
-                    continue
-                operands = [np.array([value]) for value in known.witness]
-                context, like = known.contexts[0], known.ops[0]
-                if context in config.GRADIENTS:
-                    like = xla_ops.derivative(like, config.GRADIENTS.index(context))
-                want = formats.split(xla_ops.reference(like, *operands))
-                region = known.exemptions[operands[0].dtype].region
-                with self.subTest(known.ops[0]):
-                    self.assertTrue(region.contains(quantities(operands, want))[0], known.witness)
-
     @absltest.skipUnless(on_cpu(), "the deviation is the CPU's")
     def test_strict_lists_them(self):
         status, out, _ = run_cli("check", "--op", "sqrt", "--dtype", "c64", "--strict")

@@ -13,7 +13,7 @@ from jax import lax
 import xla_ops
 from xla_ops import catalog, formats, ops, testing
 from xla_ops.accuracy.api import prepare
-from xla_ops.accuracy.ledger import NEGLIGIBLE, Ledger
+from xla_ops.accuracy.ledger import NEGLIGIBLE, Ledger, Section
 from xla_ops.accuracy.regions import Region
 from xla_ops.accuracy.sweeps import chunks
 from xla_ops.accuracy.sweeps.device import misrounded_rows
@@ -143,7 +143,9 @@ class PathsAgreeTest(parameterized.TestCase):
     def assert_agree(self, fn, like, domain, regions=(), atol=0.0, dtype=None):
         survey = prepare(fn, like=like, inputs="all", domain=domain, dtype=dtype)
         self.assertGreater(survey.plan.count, 65536)
-        device, host = (Ledger(survey.meaning, regions, atol=atol) for _ in range(2))
+        device, host = (
+            Ledger(survey.meaning, [*map(Section, regions)], atol=atol) for _ in range(2)
+        )
         swept, plain = survey.run(device), survey.run(host, host_only=True)
         self.assertEqual(
             (swept.count, counts(swept.faults)), (plain.count, counts(plain.faults)), domain

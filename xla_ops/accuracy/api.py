@@ -12,7 +12,7 @@ import numpy as np
 from xla_ops import catalog, formats, ops
 from xla_ops.accuracy import search
 from xla_ops.accuracy.answers import answer, arity_of, base_of
-from xla_ops.accuracy.contexts import SCALAR_CONTEXTS, context_named
+from xla_ops.accuracy.contexts import SCALAR_CONTEXTS, context_named, distinct
 from xla_ops.accuracy.inputs import ByScalar, Given, Plan, Sample, choose
 from xla_ops.accuracy.spaces import Domain, Space
 from xla_ops.accuracy.subject import Subject, find_device
@@ -28,6 +28,8 @@ Function = str | Callable[..., Any]
 
 
 MAX_SHAPE = 1 << 24
+MAX_LITERALS = 1 << 10
+MAX_SAMPLE_BY_SCALAR = 1 << 24
 _SCALARS = {"literal": 32, "broadcast": 128}
 
 
@@ -160,6 +162,8 @@ def prepare(
         plan = replace(plan, landmarks=search.landmarks(right.meaning, spaces, right.dtype, rng))
     if context in SCALAR_CONTEXTS and not isinstance(inputs, Given) and inputs != "all":
         plan = _by_scalar(plan, Sample(spaces, plan.count, right.hard, seed), context)
+    if context == "literal":
+        _limit_literals(plan, spaces[-1])
     return Survey(
         subject=subject,
         meaning=right.meaning,
@@ -180,7 +184,20 @@ def _by_scalar(plan: Plan, sample: Sample, context: str) -> Plan:
     scalars = _SCALARS[context] * (16 if len(sample.spaces) == 1 else 1)
     if plan.exhaustive and sample.spaces[-1].size <= scalars:
         return plan
+    if plan.count > MAX_SAMPLE_BY_SCALAR:
+        raise UsageError(
+            f"the {context} context takes a sample of at most 2^24 ({MAX_SAMPLE_BY_SCALAR:,}) inputs"
+        )
     return ByScalar(sample, min(scalars, plan.count))
+
+
+def _limit_literals(plan: Plan, last: Space) -> None:
+    given = distinct(plan.operands[-1])[0].size if isinstance(plan, Given) else 0
+    if (count := last.size if plan.exhaustive else given) > MAX_LITERALS:
+        raise UsageError(
+            f"the literal context compiles once for each value of the last operand, and takes at "
+            f"most {MAX_LITERALS:,}, not {count:,}. Narrow its domain, or use inputs 'auto'"
+        )
 
 
 def _shape(shape: Any, context: str, arity: int) -> tuple[int, ...] | None:

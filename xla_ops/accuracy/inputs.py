@@ -218,14 +218,10 @@ def choose(inputs: Any, spaces: Sequence[Space], hard: HardInputs | None, seed: 
         raise UsageError(
             f"inputs must be 'auto', 'all', a positive number or a tuple of arrays; got {inputs!r}"
         )
-    plan = (
-        everything
-        if inputs == "all" or inputs >= everything.count
-        else Sample(spaces, int(inputs), hard, seed)
-    )
-    if plan.count > MAX_INPUTS:
+    count = everything.count if inputs == "all" else int(inputs)
+    if count > MAX_INPUTS:
         raise UsageError(
-            f"that is {plan.count:,} inputs, and the limit is 2^36 ({MAX_INPUTS:,}). Narrow the "
-            "domain, use a smaller dtype, or take a sample with inputs 'auto' or a number"
+            f"that is {count:,} inputs, and the limit is 2^36 ({MAX_INPUTS:,}). Narrow the "
+            "domain, use a smaller dtype, or take a sample with inputs 'auto' or a smaller number"
         )
-    return plan
+    return everything if count >= everything.count else Sample(spaces, count, hard, seed)

@@ -30,8 +30,31 @@ class Judgement:
     """The true error is no larger than this."""
     faults: dict[FaultKind, Array]
     undecided: Array
-    negligible: Array | None = None
-    """Where the result is within `atol` of the exact value."""
+    no_derivative: Array
+    truth: Truth | None = None
+    """For a float or complex dtype."""
+
+    def at(self, which: Array) -> "Judgement":
+        return Judgement(
+            want=self.want[..., which],
+            error=self.error[which],
+            ceiling=self.ceiling[which],
+            faults={kind: mask[which] for kind, mask in self.faults.items()},
+            undecided=self.undecided[which],
+            no_derivative=self.no_derivative[which],
+            truth=self.truth and Truth(**{k: v[:, which] for k, v in vars(self.truth).items()}),
+        )
+
+    @np.errstate(all="ignore")
+    def gap(self, got: Array) -> Array:
+        """A bound on each part's |got - exact|. It is 0 for a right NaN or infinity."""
+        truth, parts = self.truth, formats.split(got)
+        assert truth is not None
+        gap = np.abs((parts - truth.want) - truth.residue * truth.ulp)
+        gap += 2 * truth.margin * truth.ulp
+        right = formats.identical(parts, truth.want)
+        right |= truth.either_sign & (np.abs(parts) == np.abs(truth.want))
+        return np.where(right & ~np.isfinite(parts), 0, np.where(np.isnan(gap), np.inf, gap))
 
 
 @np.errstate(all="ignore")
@@ -41,7 +64,6 @@ def judge(
     got: Array,
     *,
     exact: bool = False,
-    atol: float = 0.0,
 ) -> Judgement:
     """Judges flat arrays by the fast form where it can tell, or by the exact form alone."""
     if not formats.is_inexact(got.dtype):
@@ -54,12 +76,14 @@ def judge(
         if doubt.any():
             truth.put(doubt, meaning.settle([operand[doubt] for operand in operands], got.dtype))
             right = formats.identical(parts, truth.want)
+    undecided = np.asarray(np.isinf(truth.margin).any(axis=0))
+    no_derivative = np.zeros_like(undecided)
     if meaning.partial:
-        right |= np.isnan(truth.want) | (parts == truth.want)
+        no_derivative = np.isnan(truth.want[0]) & ~undecided
+        right |= no_derivative | (parts == truth.want)
     if truth.either_sign.any():
         right |= truth.either_sign & (np.abs(parts) == np.abs(truth.want))
 
-    undecided = np.asarray(np.isinf(truth.margin).any(axis=0))
     wrong = ~right & ~undecided
     faults = _faults(meaning, operands, got.dtype, parts, truth, wrong)
     measurable = (wrong | np.isfinite(truth.want)) & ~undecided
@@ -79,13 +103,9 @@ def judge(
         ceiling=np.where(measurable, ceiling, NO_DISTANCE).max(axis=0),
         faults={kind: np.asarray(mask.any(axis=0)) for kind, mask in faults.items() if mask.any()},
         undecided=undecided,
-        negligible=_within(atol, parts, truth, right) if atol else None,
+        no_derivative=no_derivative,
+        truth=truth,
     )
-
-
-def _within(atol: float, got: Array, truth: Truth, right: Array) -> Array:
-    gap = np.abs((got - truth.want) - truth.residue * truth.ulp) + 2 * truth.margin * truth.ulp
-    return np.asarray(((gap <= atol) | (right & ~np.isfinite(got))).all(axis=0))
 
 
 def _judge_discrete(
@@ -102,6 +122,7 @@ def _judge_discrete(
         ceiling=no_distance,
         faults={kind: mask for kind, mask in faults.items() if mask.any()},
         undecided=np.zeros(got.shape, bool),
+        no_derivative=np.zeros(got.shape, bool),
     )
 
 

@@ -1,13 +1,15 @@
-"""Keeps the worst error and the faults seen so far, apart for each combination of regions."""
+"""Keeps the worst error and the faults seen so far, apart for each combination of sections."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import get_args
+from typing import NamedTuple, get_args
 
 import numpy as np
 
 from xla_ops import formats
 from xla_ops.accuracy.judge import NO_DISTANCE, Judgement, judge
+from xla_ops.accuracy.outcome import Outcome
 from xla_ops.accuracy.profiles import Profiler
 from xla_ops.accuracy.regions import Region, quantities
 from xla_ops.formats import Array, DType
@@ -24,15 +26,29 @@ _LEADERS = 24
 
 @dataclass(frozen=True)
 class Results:
-    operands: Sequence[Array]
-    got: Array
-    size: int | None
+    outcome: Outcome
     judged: Judgement
+
+    @property
+    def operands(self) -> Sequence[Array]:
+        return self.outcome.operands
+
+    def at(self, which: Array) -> "Results":
+        return Results(self.outcome.at(which), self.judged.at(which))
+
+
+@dataclass(frozen=True)
+class Section:
+    """Results that are tallied apart: those in a region, and of them only those that `picks` does."""
+
+    region: Region
+    picks: Callable[[Results, Array], Array] | None = None
+    """From some results and which of them lie in the region."""
 
 
 @dataclass
 class Tally:
-    """What was found in one zone: the inputs that lie in exactly the same regions."""
+    """What was found in one zone: the results that lie in exactly the same sections."""
 
     max_ulp: float = NO_DISTANCE
     worst: Witness | None = None
@@ -45,29 +61,43 @@ class Tally:
         )
 
 
+class BlockZones(NamedTuple):
+    keys: Array
+    """The zone of each block's results, but for those that a section picks."""
+    cut: Array
+    """Whether the block may lie in several zones."""
+    picked: Array
+    """Whether a section may pick some of its results."""
+
+
 class Ledger:
     """Whether a zone's `max_ulp` exceeds one of `thresholds` is exact, with no slack."""
 
     def __init__(
         self,
         meaning: Meaning,
-        regions: Sequence[Region] = (),
+        sections: Sequence[Section] = (),
         thresholds: Iterable[float] = (),
         atol: float = 0.0,
     ):
         self.meaning = meaning
-        self.regions = regions
+        self.sections = sections
         self.thresholds = sorted(thresholds)
         self.atol = atol
         self.context = "jit"
         self.profiler = Profiler([])
         self.count = 0
         self.undecided = 0
+        self.no_derivative = 0
         self.zones: dict[int, Tally] = {}
-        """Bit i of a key says that the zone lies in region i. Results within `atol` are `NEGLIGIBLE`."""
+        """Bit i of a key says that the zone lies in section i. Results within `atol` are `NEGLIGIBLE`."""
         self.leaders: list[Array] = []
         """The operands of the largest errors, for a search to start from."""
         self._leading_errors = np.empty(0)
+
+    @property
+    def seen(self) -> int:
+        return self.count + self.undecided + self.no_derivative
 
     def total(self) -> Tally:
         total = Tally()
@@ -96,48 +126,47 @@ class Ledger:
         if not formats.is_inexact(dtype):
             return True
         error = 0.0 if self.meaning.lossless else 0.5
-        if not self.regions and not self.atol:
+        if not self.sections and not self.atol:
             return self.harmless(0) >= error
         worst = max(map(self.worst, list(self.zones)), default=NO_DISTANCE)
         return worst + SLACK >= error and all(threshold >= error for threshold in self.thresholds)
 
-    def zone_keys(self, values: Mapping[str, Array]) -> Array:
-        keys = np.zeros(values["x"].shape[1], np.int64)
-        for index, region in enumerate(self.regions):
-            keys |= region.contains(values).astype(np.int64) << index
-        return keys
+    def block_zones(self, first: Mapping[str, Array], last: Mapping[str, Array]) -> BlockZones:
+        """For blocks over which each quantity stays from `first` to `last`."""
+        keys = np.zeros(first["x"].shape[1], np.int64)
+        cut, picked = np.zeros((2, keys.size), bool)
+        for index, section in enumerate(self.sections):
+            inside, crossed = section.region.contains(first), section.region.may_cut(first, last)
+            if section.picks:
+                picked |= inside | crossed
+            else:
+                keys |= inside.astype(np.int64) << index
+                cut |= crossed
+        return BlockZones(keys, cut, picked)
 
-    def add(
-        self,
-        operands: Sequence[Array],
-        got: Array,
-        size: int | None = None,
-        *,
-        weight: int = 1,
-        repeat: bool = False,
-    ) -> None:
-        """Judges results on the host and takes them in. `size` is that of the arrays they came from."""
-        for start in range(0, got.size, PIECE):
-            piece = slice(start, start + PIECE)
-            self.take(
-                self.judge([operand[piece] for operand in operands], got[piece], size),
-                weight=weight,
-                repeat=repeat,
-            )
+    def add(self, outcome: Outcome, *, weight: int = 1) -> None:
+        """Judges results on the host and takes them in."""
+        for piece in outcome.pieces(PIECE):
+            self.take(self.judge(piece), weight=weight)
 
-    def judge(self, operands: Sequence[Array], got: Array, size: int | None) -> Results:
-        return Results(operands, got, size, judge(self.meaning, operands, got, atol=self.atol))
+    def judge(self, outcome: Outcome, *, exact: bool = False) -> Results:
+        return Results(outcome, judge(self.meaning, outcome.operands, outcome.got, exact=exact))
 
-    def take(self, results: Results, *, weight: int = 1, repeat: bool = False) -> None:
-        """Each result stands for `weight` of them. A `repeat` is of inputs that are counted already."""
-        judged = results.judged
-        if not repeat:
+    def take(self, results: Results, *, weight: int = 1) -> None:
+        """Each result stands for `weight` of them."""
+        judged, got = results.judged, results.outcome.got
+        if not results.outcome.repeat:
             undecided = int(np.count_nonzero(judged.undecided))
-            self.count += weight * (results.got.size - undecided)
+            no_derivative = int(np.count_nonzero(judged.no_derivative))
+            self.count += weight * (got.size - undecided - no_derivative)
             self.undecided += weight * undecided
+            self.no_derivative += weight * no_derivative
+        negligible = np.zeros(got.size, bool)
+        if self.atol and judged.truth:
+            negligible = judged.gap(got).max(axis=0) <= self.atol
         self.profiler.add(results.operands, judged.error, judged.faults)
-        self._update_leaders(results)
-        for zone, inside in self._split(results):
+        self._update_leaders(results, np.where(negligible, NO_DISTANCE, judged.error))
+        for zone, inside in self._split(results, negligible):
             tally = self.zones.setdefault(zone, Tally())
             for kind, mask in judged.faults.items():
                 if count := weight * int(np.count_nonzero(mask := mask & inside)):
@@ -148,21 +177,22 @@ class Ledger:
                     tally.add_fault(kind, Fault(count=count, witness=witness))
             self._find_worst(zone, results, inside)
 
-    def _split(self, results: Results) -> Iterator[tuple[int, Array | bool]]:
-        judged = results.judged
-        if not self.regions and judged.negligible is None:
+    def _split(self, results: Results, negligible: Array) -> Iterator[tuple[int, Array | bool]]:
+        if not self.sections and not self.atol:
             yield 0, True
             return
-        keys = self.zone_keys(quantities(results.operands, judged.want))
-        if judged.negligible is not None:
-            keys[judged.negligible] = NEGLIGIBLE
+        values = quantities(results.operands, results.judged.want)
+        keys = np.zeros(negligible.size, np.int64)
+        for index, section in enumerate(self.sections):
+            inside = section.region.contains(values)
+            if section.picks and inside.any():
+                inside = section.picks(results, inside)
+            keys |= inside.astype(np.int64) << index
+        keys[negligible] = NEGLIGIBLE
         for zone in np.unique(keys).tolist() if keys.min() < keys.max() else [int(keys[0])]:
             yield zone, keys == zone
 
-    def _update_leaders(self, results: Results) -> None:
-        errors = results.judged.error
-        if results.judged.negligible is not None:
-            errors = np.where(results.judged.negligible, NO_DISTANCE, errors)
+    def _update_leaders(self, results: Results, errors: Array) -> None:
         better = np.flatnonzero(
             errors > (self._leading_errors[-1] if self._leading_errors.size == _LEADERS else 0)
         )
@@ -208,15 +238,13 @@ class Ledger:
         return witness
 
     def _confirm(self, results: Results, indices: Array) -> Results:
-        operands, got = [operand[indices] for operand in results.operands], results.got[indices]
-        judged = judge(self.meaning, operands, got, exact=True)
-        if judged.undecided.any():
-            # A formula's intervals can settle what Arb's balls cannot, such as exp(-exp(x)).
-            judged = judge(self.meaning, operands, got)
-        return Results(operands, got, results.size, judged)
+        outcome = results.outcome.at(indices)
+        confirmed = self.judge(outcome, exact=True)
+        # A formula's intervals can settle what Arb's balls cannot, such as exp(-exp(x)).
+        return self.judge(outcome) if confirmed.judged.undecided.any() else confirmed
 
     def _witness(self, results: Results, index: int) -> Witness:
-        judged, got = results.judged, results.got
+        judged, outcome, got = results.judged, results.outcome, results.outcome.got
         want = (
             formats.join(judged.want, got.dtype) if formats.is_inexact(got.dtype) else judged.want
         )
@@ -227,5 +255,6 @@ class Ledger:
             want=want[index],
             ulp=None if error == NO_DISTANCE else error,
             context=self.context,
-            size=results.size,
+            size=math.prod(outcome.shape) if outcome.shape else 0,
+            index=outcome.index(index),
         )

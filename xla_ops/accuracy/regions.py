@@ -88,6 +88,9 @@ class Region:
         return cut
 
 
+EVERYWHERE = Region(((),))
+
+
 def quantities(operands: Sequence[Array], want: Array) -> dict[str, Array]:
     """What conditions can speak of, by name, with a row per part."""
     values = dict(zip(OPERANDS, map(formats.split, operands), strict=False))

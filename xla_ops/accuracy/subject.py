@@ -106,3 +106,13 @@ def lack(device: Any, dtype: DType) -> str | None:
 @jax.jit
 def _reverse(values: jax.Array) -> jax.Array:
     return values[::-1]
+
+
+@cache
+def flushes(device: Any, dtype: DType) -> bool:
+    """Whether a multiplication on a device reads or writes a subnormal of `dtype` as zero."""
+    fmt = formats.format_of(dtype)
+    operands = [fmt.round(np.resize(pair, 64)) for pair in ([fmt.tiny / 2, fmt.tiny], [4, 0.25])]
+    with x64_for(dtype):
+        products = jax.jit(jax.lax.mul)(*jax.device_put(operands, device))
+    return not formats.widen(np.asarray(products)).all()

@@ -1,7 +1,8 @@
 """Runs a plan by the quickest path that is sound for it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from msgspec import structs
@@ -9,7 +10,7 @@ from msgspec import structs
 from xla_ops.accuracy import progress, search
 from xla_ops.accuracy.contexts import MAX_AT_SMALL_SIZES, Runner
 from xla_ops.accuracy.digests import Digest
-from xla_ops.accuracy.inputs import CHUNK, Everything, Plan, within
+from xla_ops.accuracy.inputs import CHUNK, Everything, Given, Plan, within
 from xla_ops.accuracy.ledger import Ledger
 from xla_ops.accuracy.profiles import Profiler
 from xla_ops.accuracy.spaces import Space
@@ -56,6 +57,11 @@ class Survey:
             else summary
         )
 
+    def at(self, inputs: Sequence[Any], size: int | None = None) -> "Survey":
+        """The survey of one input, in every place of arrays of `size`."""
+        plan = Given([np.array([value]) for value in inputs], repeat_to=size or CHUNK)
+        return replace(self, plan=plan, search_seed=None, digests=False)
+
     def _on_host(
         self, ledger: Ledger, advance: Callable[[int], None], inputs: Digest, outputs: Digest
     ) -> None:
@@ -67,7 +73,7 @@ class Survey:
             for outcome in runner.run(operands):
                 if self.digests:
                     outputs.add(outcome.got)
-                ledger.add(outcome.operands, outcome.got, outcome.size, repeat=outcome.repeat)
+                ledger.add(outcome)
 
         for operands in self.plan.chunks():
             take(operands)
@@ -90,8 +96,8 @@ class Survey:
         )
 
     def _summary(self, ledger: Ledger) -> Measurement:
-        assert ledger.count + ledger.undecided >= self.plan.count
-        if not ledger.count:
+        assert ledger.seen >= self.plan.count
+        if ledger.undecided == ledger.seen:
             raise UsageError(
                 f"nothing was judged: the right result is undecided at all {ledger.undecided:,} inputs"
             )
@@ -104,6 +110,7 @@ class Survey:
             exhaustive=self.plan.exhaustive
             and (self.context != "sizes" or self.plan.count <= MAX_AT_SMALL_SIZES),
             undecided=ledger.undecided,
+            no_derivative=ledger.no_derivative,
             max_ulp=max(total.max_ulp, 0.0),
             worst=total.worst,
             faults=total.faults,

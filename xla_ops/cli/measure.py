@@ -12,9 +12,11 @@ from xla_ops.accuracy.api import prepare
 from xla_ops.accuracy.contexts import CONTEXTS
 from xla_ops.accuracy.derivative import derivative
 from xla_ops.accuracy.inputs import CHUNK, Given
+from xla_ops.accuracy.survey import Survey
 from xla_ops.cli.functions import load_function
 from xla_ops.cli.options import add_platform
-from xla_ops.conformance.budget import plain_budget
+from xla_ops.conformance import flushing, reproducers
+from xla_ops.conformance.budget import Budget, plain_budget
 from xla_ops.errors import UsageError
 from xla_ops.formats import DType
 from xla_ops.reporting import plots, text
@@ -114,8 +116,7 @@ def run(args: argparse.Namespace) -> int:
         seed=args.seed,
         device=args.platform,
     )
-    measurement, findings = budget.hold(survey) if budget else (survey.run(), [])
-    problems = text.problems(measurement, findings) if budget else ""
+    measurement, problems = _held(args, survey, budget) if budget else (survey.run(), "")
     print(
         records.to_json(measurement).decode().rstrip()
         if args.json
@@ -126,6 +127,28 @@ def run(args: argparse.Namespace) -> int:
     if args.plot:
         measurement.plot(args.plot)
     return 1 if problems else 0
+
+
+def _held(
+    args: argparse.Namespace, survey: Survey, budget: Budget
+) -> tuple[records.Measurement, str]:
+    if args.allow:
+        measurement, findings = budget.hold(survey)
+    else:
+        measurement, findings, warning = flushing.hold_by_default(budget, survey)
+        if warning:
+            advice = "Add `--allow none` to fail on it, or `--allow flushed` to accept it"
+            print(text.printable(f"warning: {warning}. {advice}"), file=sys.stderr)
+    subject = [args.function, *(word for dtype in args.dtype or () for word in ("--dtype", dtype))]
+    for name in ("like", "derivative", "platform"):
+        if (value := getattr(args, name)) is not None:
+            subject += [f"--{name}", str(value)]
+    inputs = ["--inputs", args.inputs, "--seed", str(args.seed)]
+    inputs += [word.strip() for pair in args.domain or () for word in ("--domain", *pair)]
+    if not args.at:
+        write = reproducers.as_command(survey, subject, inputs)
+        findings = reproducers.attached(findings, survey, budget, write)
+    return measurement, text.printable(text.problems(measurement, findings))
 
 
 def _one_or_all(values: list[Any]) -> Any:

@@ -1,24 +1,26 @@
 """What a function is allowed, and where a measurement falls short of it."""
 
 import math
-import shlex
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
 from typing import Any, get_args
 
 import numpy as np
 from msgspec import structs
 
-from xla_ops import notation
 from xla_ops.accuracy.judge import Judgement
-from xla_ops.accuracy.ledger import NEGLIGIBLE, Ledger, Tally
+from xla_ops.accuracy.ledger import NEGLIGIBLE, Ledger, Results, Section, Tally
 from xla_ops.accuracy.regions import Region, quantities
 from xla_ops.accuracy.survey import Survey
+from xla_ops.conformance.symptoms import Symptom
 from xla_ops.errors import UsageError, unknown
 from xla_ops.formats import Array
 from xla_ops.oracle.meaning import Meaning
-from xla_ops.records import FaultKind, Finding, Measurement, Witness
+from xla_ops.records import FaultKind, Finding, Measurement
+
+_ALL_FAULTS = frozenset(get_args(FaultKind))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +31,8 @@ class Exemption:
     max_ulp: float
     faults: frozenset[str]
     cause: str
+    symptom: Symptom | None = None
+    """If set, it stands in the place of `max_ulp`."""
     witness: tuple[Any, ...] = ()
     """An input that should show it in this very case."""
 
@@ -41,18 +45,19 @@ class Budget:
     atol: float = 0.0
     """A result this near the exact value passes, whatever its error in ULPs or its fault."""
 
-    def ledger(self, meaning: Meaning) -> Ledger:
+    def ledger(self, meaning: Meaning, *more: Section) -> Ledger:
         """A ledger that keeps apart all that this budget tells apart."""
-        bounds = {
-            self.max_ulp,
-            *(exemption.max_ulp for exemption in self.exemptions if exemption.max_ulp),
-        }
-        return Ledger(
-            meaning, [exemption.region for exemption in self.exemptions], bounds, self.atol
-        )
+        sections = [
+            Section(e.region, partial(self._showing, e) if e.symptom else None)
+            for e in self.exemptions
+        ]
+        bounds = {self.max_ulp, *(e.max_ulp for e in self.exemptions if e.max_ulp)}
+        return Ledger(meaning, [*sections, *more], bounds, self.atol)
 
-    def hold(self, survey: Survey) -> tuple[Measurement, list[Finding]]:
-        ledger = self.ledger(survey.meaning)
+    def hold(
+        self, survey: Survey, ledger: Ledger | None = None
+    ) -> tuple[Measurement, list[Finding]]:
+        ledger = ledger or self.ledger(survey.meaning)
         return structs.replace(survey.run(ledger), bound=self.max_ulp), self.findings(ledger)
 
     def findings(self, ledger: Ledger) -> list[Finding]:
@@ -61,30 +66,54 @@ class Budget:
         for zone, tally in sorted(ledger.zones.items(), key=lambda item: -item[1].max_ulp):
             if zone == NEGLIGIBLE:
                 continue
-            applying = [exemption for i, exemption in enumerate(self.exemptions) if zone >> i & 1]
+            applying = [
+                replace(e, max_ulp=math.inf, faults=_ALL_FAULTS) if e.symptom else e
+                for i, e in enumerate(self.exemptions)
+                if zone >> i & 1
+            ]
             for finding in self._findings(tally, applying):
                 findings.setdefault((finding.kind, finding.cause), finding)
         return list(findings.values())
 
-    def verdicts(self, operands: Sequence[Array], judged: Judgement) -> Array:
-        """Pass, known or fail for each of some inputs that were judged exactly."""
-        values = quantities(operands, judged.want)
-        inside = [(exemption, exemption.region.contains(values)) for exemption in self.exemptions]
-        shortfalls = [
-            (
-                judged.error > self.max_ulp,
-                [within & (judged.error <= e.max_ulp) for e, within in inside],
-            )
-        ]
-        for kind in judged.faults.keys() - self.faults:
-            shortfalls.append(
-                (judged.faults[kind], [within for e, within in inside if kind in e.faults])
-            )
-        short = np.any([mask for mask, _ in shortfalls], axis=0)
-        unexcused = np.any(
-            [mask & ~np.any(excuses, axis=0) for mask, excuses in shortfalls], axis=0
-        )
+    def shortfalls(self, results: Results) -> dict[str, Array]:
+        """By kind, the results that are over the bound or faulty, and that no exemption covers."""
+        judged, values = results.judged, quantities(results.operands, results.judged.want)
+        short = self._over(judged, judged.error)
+        for exemption in self.exemptions:
+            inside = exemption.region.contains(values)
+            if exemption.symptom:
+                inside = self._showing(exemption, results, inside)
+            for kind, mask in short.items():
+                covers = (
+                    judged.error <= exemption.max_ulp if kind == "ulp" else kind in exemption.faults
+                )
+                short[kind] = mask & ~(inside & (bool(exemption.symptom) | covers))
+        return short
+
+    def verdicts(self, results: Results) -> Array:
+        """Pass, known or fail for each of some results that were judged exactly."""
+        short = np.any([*self._over(results.judged, results.judged.error).values()], axis=0)
+        unexcused = np.any([*self.shortfalls(results).values()], axis=0)
         return np.where(unexcused, "fail", np.where(short, "known", "pass"))
+
+    def _over(self, judged: Judgement, error: Array) -> dict[str, Array]:
+        faults = {kind: mask for kind, mask in judged.faults.items() if kind not in self.faults}
+        return {"ulp": error > self.max_ulp, **faults}
+
+    def _showing(self, exemption: Exemption, results: Results, inside: Array) -> Array:
+        """Of the results in an exemption's region that may fall short, those that it describes."""
+        assert exemption.symptom
+        over = self._over(results.judged, results.judged.ceiling)
+        which = np.flatnonzero(inside & np.any([*over.values()], axis=0))
+        showing = np.zeros_like(inside)
+        if which.size:
+            some = results.at(which)
+            facts = some.operands, some.outcome.got, some.judged
+            described = ~over.pop("ulp")[which] | exemption.symptom.is_near(*facts)
+            for kind in over.keys() - exemption.faults:
+                described &= ~over[kind][which]
+            showing[which] = described | exemption.symptom.is_listed(*facts)
+        return showing
 
     def _findings(self, tally: Tally, exemptions: Sequence[Exemption]) -> Iterator[Finding]:
         if tally.worst and tally.max_ulp > self.max_ulp:
@@ -123,14 +152,3 @@ def fault_kinds(names: Iterable[str]) -> frozenset[str]:
     for kind in kinds.difference(get_args(FaultKind)):
         raise unknown("fault kind", kind, get_args(FaultKind))
     return kinds
-
-
-def reproducer(
-    arguments: Sequence[str], witness: Witness, budget: Budget, limit: float | None
-) -> str:
-    """The command that measures at the witness alone, and exits 1 if it is still wrong."""
-    words = ["xla-ops", "measure", *arguments, "--at", *map(notation.hexadecimal, witness.inputs)]
-    if witness.context != "jit":
-        words += ["--context", str(witness.context)]
-    words += ["--max-ulp", repr(limit or budget.max_ulp).removesuffix(".0")]
-    return shlex.join(words if "flushed" in budget.faults else [*words, "--allow", "none"])

@@ -17,7 +17,8 @@ from xla_ops.accuracy.products import measure_product
 from xla_ops.accuracy.subject import lack
 from xla_ops.accuracy.survey import Survey
 from xla_ops.catalog.record import Op
-from xla_ops.conformance.budget import Budget, reproducer
+from xla_ops.conformance import drafts, reproducers
+from xla_ops.conformance.budget import Budget
 from xla_ops.conformance.config import GRADIENTS, Config
 from xla_ops.errors import UsageError, unknown
 from xla_ops.formats import DType
@@ -53,25 +54,30 @@ class Case(ABC):
     def stale(self, budget: Budget, device: Any) -> tuple[str, ...]:
         return ()
 
-    def run(self, config: Config, device: Any, seed: int) -> Result:
+    def drafts(self, budget: Budget, device: Any, seed: int) -> tuple[str, ...]:
+        return ()
+
+    def run(self, config: Config, device: Any, seed: int, *, drafting: bool = False) -> Result:
         try:
             if reason := lack(device, self.dtype) or lack(device, self.op.result(self.dtype)):
                 return self.unmeasured(config, "skipped", reason)
             budget = self.budget(config)
             measurement, findings = self.hold(budget, device, seed)
             stale = self.stale(budget, device)
+            failed = any(finding.cause is None for finding in findings)
+            drafted = self.drafts(budget, device, seed) if drafting and failed else ()
         except Exception as error:
             return self.unmeasured(config, "error", f"{type(error).__name__}: {error}")
         if measurement.undecided:
             reason = f"the right result is undecided at {measurement.undecided:,} inputs"
             return self._result(config, measurement, "error", reason=reason)
-        failed = any(finding.cause is None for finding in findings)
         return self._result(
             config,
             measurement,
             "fail" if failed else "known" if findings else "pass",
             findings=tuple(findings),
             stale=stale,
+            drafts=drafted,
         )
 
     def unmeasured(self, config: Config, verdict: Verdict, reason: str) -> Result:
@@ -105,13 +111,14 @@ class ElementwiseCase(Case):
         arguments = [self.name, "--dtype", self.dtype.name, "--platform", device.platform]
         if self.context in GRADIENTS:
             arguments += ["--derivative", str(GRADIENTS.index(self.context))]
-        # A search follows the outputs, and two runs of a check must try the same inputs.
-        survey = replace(self._survey(self.inputs, device, seed), search_seed=None, digests=True)
+        survey = replace(self._survey(self.inputs, device, seed), digests=True)
         measurement, findings = budget.hold(survey)
-        return measurement, [
-            structs.replace(f, command=reproducer(arguments, f.witness, budget, f.limit))
-            for f in findings
-        ]
+        inputs = ["--inputs", str(self.inputs), "--seed", str(seed)]
+        write = reproducers.as_command(survey, arguments, inputs)
+        return measurement, reproducers.attached(findings, survey, budget, write)
+
+    def drafts(self, budget: Budget, device: Any, seed: int) -> tuple[str, ...]:
+        return drafts.describe(self._survey(self.inputs, device, seed), budget)
 
     def stale(self, budget: Budget, device: Any) -> tuple[str, ...]:
         notes = []
@@ -132,7 +139,7 @@ class ElementwiseCase(Case):
         if context in GRADIENTS:
             argnum, context = GRADIENTS.index(context), "jit"
             fn, like = Derivative(fn, argnum), Derivative(self.op.function, argnum)
-        return prepare(
+        survey = prepare(
             fn,
             like=like,
             dtype=self.dtype,
@@ -141,6 +148,8 @@ class ElementwiseCase(Case):
             seed=seed,
             device=device,
         )
+        # A search follows the outputs, and two runs of a check must try the same inputs.
+        return replace(survey, search_seed=None)
 
 
 class ProductCase(Case):

@@ -1,24 +1,28 @@
 """Configs: the bounds that ops must meet, and a backend's known deviations from them."""
 
 import hashlib
+import math
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatch
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import msgspec
+import numpy as np
 from packaging.specifiers import SpecifierSet
 
 from xla_ops import catalog, formats, notation, storage
 from xla_ops.accuracy.contexts import CONTEXTS
 from xla_ops.accuracy.regions import OPERANDS, Interval, Region
 from xla_ops.catalog.record import Op
+from xla_ops.conformance import models
 from xla_ops.conformance.budget import Budget, Exemption, checked_bound, fault_kinds
+from xla_ops.conformance.symptoms import LIMITS, Symptom
 from xla_ops.errors import UsageError, unknown
 from xla_ops.formats import DType
 from xla_ops.storage import naming
@@ -42,18 +46,26 @@ _GROUPS = {
 }
 
 
+_Box = dict[str, tuple[float | str, float | str] | Literal["nan", "subnormal"]]
+
+
 class _DeviationTable(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     ops: list[str]
     dtypes: list[str]
     contexts: list[str] | None = None
     device_kinds: list[str] = []
     jax: str = ""
-    region: list[dict[str, Interval]] | dict[str, Interval] = {}
-    max_ulp: float = 0
+    region: list[_Box] | _Box = {}
+    max_ulp: float | str = 0
     faults: list[str] = []
     witness: list[str] = []
     published: str = ""
     cause: str = ""
+    max_abs: float | str | None = None
+    max_rel: float | str | None = None
+    values: list[int | float | str] = []
+    model: list[str] | str = []
+    model_dtype: str | None = None
 
 
 class _ConfigFile(msgspec.Struct, forbid_unknown_fields=True):
@@ -62,6 +74,7 @@ class _ConfigFile(msgspec.Struct, forbid_unknown_fields=True):
     bounds: dict[str, Any] = {}
     gradient_bounds: dict[str, Any] = {}
     deviation: list[_DeviationTable] = []
+    models: dict[str, str] = {}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,6 +113,7 @@ class Config:
     """By table, op and dtype."""
     flush: frozenset[DType] = frozenset()
     deviations: tuple[Deviation, ...] = ()
+    models: Mapping[str, str] = field(default_factory=dict)
 
     def bound(self, op: Op, dtype: DType, context: str = "jit") -> float | None:
         """In ULPs; None for integer and bool results, which must be exact."""
@@ -139,7 +153,10 @@ class Config:
         return Budget(
             max_ulp=self.bound(op, dtype, context) or 0.0,
             faults=frozenset(["flushed"] if self.flushes(dtype, op.result(dtype)) else []),
-            exemptions=exemptions,
+            exemptions=[
+                replace(e, symptom=e.symptom and replace(e.symptom, flushing=self.flush))
+                for e in exemptions
+            ],
         )
 
 
@@ -182,8 +199,9 @@ def load(source: str | os.PathLike[str], _extended_by: tuple[Path, ...] = ()) ->
                     bounds |= {
                         (table, op.name, dtype): bound for dtype, bound in _bounds(entry).items()
                     }
+    named = {**base.models, **file.models}
     deviations = [
-        _deviation(table, path, f"deviation[{i}]") for i, table in enumerate(file.deviation)
+        _deviation(table, named, path, f"deviation[{i}]") for i, table in enumerate(file.deviation)
     ]
     return Config(
         name=path.stem if built_in else str(path),
@@ -192,6 +210,7 @@ def load(source: str | os.PathLike[str], _extended_by: tuple[Path, ...] = ()) ->
         ).hexdigest(),
         bounds=bounds,
         flush=flush,
+        models=named,
         deviations=(*base.deviations, *deviations),
     )
 
@@ -219,7 +238,24 @@ def _bounds(entry: Any) -> dict[DType, float]:
     return {dtype: checked_bound(table[name]) for name in narrowest_last for dtype in _dtypes(name)}
 
 
-def _deviation(table: _DeviationTable, path: Path, key: str) -> Deviation:
+def _box(box: _Box, dtype: DType) -> dict[str, Interval]:
+    """With each end that is a formula, such as "2 * tiny", worked out for `dtype`."""
+
+    def end(value: float | str) -> float:
+        if not isinstance(value, str):
+            return value
+        if not formats.is_inexact(dtype):
+            raise UsageError(f"an end of an interval of {dtype} must be a number, got {value!r}")
+        nothing = {"x": np.zeros((1, 1))}
+        return float(models.parse(value, [], {}).estimate(nothing, formats.format_of(dtype))[0])
+
+    return {
+        name: ends if isinstance(ends, str) else (end(ends[0]), end(ends[1]))
+        for name, ends in box.items()
+    }
+
+
+def _deviation(table: _DeviationTable, named: Mapping[str, str], path: Path, key: str) -> Deviation:
     with naming(path, f"{key}.ops"):
         ops = [catalog.find(op.name) for name in table.ops for op in catalog.members(name)]
         if not ops:
@@ -233,7 +269,9 @@ def _deviation(table: _DeviationTable, path: Path, key: str) -> Deviation:
                 op.meaning([dtype])
     with naming(path, f"{key}.region"):
         boxes = table.region if isinstance(table.region, list) else [table.region]
-        regions = {dtype: Region.parse(boxes, dtype) for dtype in dtypes}
+        regions = {
+            dtype: Region.parse([_box(box, dtype) for box in boxes], dtype) for dtype in dtypes
+        }
         for condition in regions[dtypes[0]].conditions():
             if condition.name in OPERANDS[min(op.arity for op in ops) :]:
                 raise UsageError(f"there is no operand {condition.name}")
@@ -243,9 +281,13 @@ def _deviation(table: _DeviationTable, path: Path, key: str) -> Deviation:
         versions = SpecifierSet(table.jax)
     with naming(path, f"{key}.faults"):
         faults = fault_kinds(table.faults)
+    symptoms = {dtype: _symptom(table, named, ops, dtype, f"{path}: {key}") for dtype in dtypes}
     with naming(path, f"{key}.max_ulp"):
-        if not checked_bound(table.max_ulp) and not faults:
-            raise UsageError("say how bad it is, with max_ulp or faults")
+        max_ulp = 0.0 if symptoms[dtypes[0]] else checked_bound(table.max_ulp)  # type: ignore[arg-type]
+        if not (max_ulp or faults or symptoms[dtypes[0]]):
+            raise UsageError(
+                "say how bad it is, with max_ulp, max_abs, max_rel, values, a model or faults"
+            )
     with naming(path, f"{key}.witness"):
         if len(table.witness) != ops[0].arity and (table.witness or not table.published):
             raise UsageError(
@@ -260,7 +302,9 @@ def _deviation(table: _DeviationTable, path: Path, key: str) -> Deviation:
     return Deviation(
         ops=tuple(op.name for op in ops),
         exemptions={
-            dtype: Exemption(region=region, max_ulp=table.max_ulp, faults=faults, cause=cause)
+            dtype: Exemption(
+                region=region, max_ulp=max_ulp, faults=faults, cause=cause, symptom=symptoms[dtype]
+            )
             for dtype, region in regions.items()
         },
         contexts=contexts,
@@ -268,3 +312,46 @@ def _deviation(table: _DeviationTable, path: Path, key: str) -> Deviation:
         jax=versions,
         witness=witness,
     )
+
+
+def _symptom(
+    table: _DeviationTable, named: Mapping[str, str], ops: Sequence[Op], dtype: DType, key: str
+) -> Symptom | None:
+    """None if a number of ULPs and the kinds of fault are all that the table says."""
+    given = {name: limit for name in LIMITS if (limit := getattr(table, name))}
+    texts = [table.model] if isinstance(table.model, str) else table.model
+    if not (texts or table.values or given.keys() - {"max_ulp"} or isinstance(table.max_ulp, str)):
+        return None
+    result = ops[0].result(dtype)
+    with naming(f"{key}.ops"):
+        if any(op.result(dtype) != result for op in ops):
+            raise UsageError("their results differ in dtype, so give each an entry of its own")
+        if (texts or given) and not formats.is_inexact(result):
+            raise UsageError(f"a result of {result} takes `values` or `faults`, and nothing else")
+    dtypes = dict.fromkeys(OPERANDS[: min(op.arity for op in ops)], dtype) | {"want": result}
+    names = [
+        n + part
+        for n, d in dtypes.items()
+        for part in ((".real", ".imag") if d.kind == "c" else ("",))
+    ]
+
+    def model(text: str, parts: int) -> models.Model:
+        if len((parsed := models.parse(text, names, named)).parts) != parts:
+            raise UsageError(
+                "the result must be " + ("one value" if parts == 1 else "a pair: real, imag")
+            )
+        return parsed
+
+    limits: dict[str, float | models.Model] = {}
+    for name, limit in given.items():
+        with naming(f"{key}.{name}"):
+            if not isinstance(limit, str) and not 0 < limit < math.inf:
+                raise UsageError(f"it must be a positive, finite number or a formula, got {limit}")
+            limits[name] = model(limit, 1) if isinstance(limit, str) else limit
+    with naming(f"{key}.values"):
+        values = tuple(notation.parse(str(value), result) for value in table.values)
+    with naming(f"{key}.model_dtype"):
+        steps_in = None if table.model_dtype is None else _flushable(table.model_dtype)
+    with naming(f"{key}.model"):
+        parsed = tuple(model(text, 2 if result.kind == "c" else 1) for text in texts)
+    return Symptom(limits=limits, values=values, models=parsed, steps_in=steps_in)

@@ -10,7 +10,7 @@ from xla_ops import formats
 from xla_ops.accuracy.api import prepare
 from xla_ops.accuracy.contexts import Runner
 from xla_ops.accuracy.inputs import CHUNK
-from xla_ops.accuracy.judge import judge
+from xla_ops.accuracy.outcome import Outcome
 from xla_ops.catalog.record import Op
 from xla_ops.conformance.config import Config
 from xla_ops.conformance.tables import Row
@@ -35,20 +35,24 @@ def replay(op: Op, dtype: DType, rows: Sequence[Row], config: Config, device: An
     operands = [np.array(column) for column in zip(*(row.inputs for row in rows), strict=True)]
     survey = prepare(op.name, inputs=tuple(operands), device=device)
     with survey.subject.scope():
-        (outcome,) = Runner(survey.subject, "jit", CHUNK).run(operands)
-    judged = judge(survey.meaning, operands, outcome.got, exact=True)
-    want = (
-        formats.join(judged.want, outcome.got.dtype)
-        if formats.is_inexact(outcome.got.dtype)
-        else judged.want
-    )
+        outcomes = Runner(survey.subject, "jit", CHUNK).run(operands)
+    # The rows fill the arrays in turn, and each is shown with the worst of its results.
+    numbers = np.concatenate([outcome.places for outcome in outcomes]) % len(rows)
+    got = np.concatenate([outcome.got for outcome in outcomes])
     budget = config.budget(op, dtype)
+    everything = Outcome([operand[numbers] for operand in operands], got, numbers, (CHUNK,))
+    results = budget.ledger(survey.meaning).judge(everything, exact=True)
+    verdicts = budget.verdicts(results)
+    order = np.lexsort([-results.judged.error, verdicts == "pass", verdicts != "fail", numbers])
+    worst = order[np.unique(numbers[order], return_index=True)[1]]
+    judged = results.judged.at(worst)
+    want = formats.join(judged.want, got.dtype) if judged.truth else judged.want
     return Replay(
         rows=rows,
-        got=outcome.got,
+        got=got[worst],
         want=want,
         error=judged.error,
-        verdicts=budget.verdicts(operands, judged),
+        verdicts=verdicts[worst],
         file_wrong=_file_wrong(rows, want, budget.max_ulp),
     )
 

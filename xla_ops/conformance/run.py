@@ -35,6 +35,8 @@ class Options:
     timeout: float = TIMEOUT_SECONDS
     shard: tuple[int, int] | None = None
     scheduler: str | None = None
+    drafting: bool = False
+    """Whether a failing case is run once more, to draft its deviations."""
 
 
 @dataclass(kw_only=True)
@@ -91,7 +93,14 @@ def start(options: Options) -> Iterator[Run]:
         shard = Shard(index=index, count=count, selection=_digest(cases)) if options.shard else None
         yield Run(
             jobs=[
-                Job(case, config.of(case.name), platform, options.seed, options.timeout)
+                Job(
+                    case,
+                    config.of(case.name),
+                    platform,
+                    options.seed,
+                    options.timeout,
+                    options.drafting,
+                )
                 for case in cases[index::count]
             ],
             pool=pool,

@@ -31,9 +31,12 @@ class Job:
     platform: str | None
     seed: int
     timeout: float
+    drafting: bool
 
     def run(self) -> Result:
-        return self.case.run(self.config, find_device(self.platform), self.seed)
+        return self.case.run(
+            self.config, find_device(self.platform), self.seed, drafting=self.drafting
+        )
 
 
 class Pool(Protocol):

@@ -68,6 +68,8 @@ def describe(finding: Finding) -> str:
         lines.append(f"  in    the {witness.context} context, {witness.setting}")
     if witness.place:
         lines.append(f"  at    {witness.place}")
+    elif witness.index:
+        lines.append(f"  at    index {list(witness.index)}")
     for name, value in values:
         start = f"  {name:<5} {notation.decimal(value):<{width}}"
         hexadecimal = notation.hexadecimal(value)
@@ -107,4 +109,6 @@ def problems(measurement: Measurement, findings: Sequence[Finding]) -> str:
         lines.append(
             f"the right result is undecided at {measurement.undecided:,} inputs, which cannot pass"
         )
+    if not measurement.count:
+        lines.append("nothing was judged, since the formula has a derivative at none of the inputs")
     return "\n".join(lines)

@@ -1,30 +1,48 @@
 """The assertion on a function's accuracy."""
 
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
 from xla_ops.accuracy.api import Function, prepare
+from xla_ops.conformance import flushing, reproducers
 from xla_ops.conformance.budget import plain_budget
 from xla_ops.records import Measurement
 from xla_ops.reporting import text
+
+
+class _Default(tuple[str, ...]):
+    """Tells the default from the same value spelled out."""
+
+
+_BY_DEFAULT = _Default(["flushed"])
 
 
 def assert_accurate(
     fn: Function,
     *,
     max_ulp: float,
-    allow: Iterable[str] = ("flushed",),
+    allow: Iterable[str] = _BY_DEFAULT,
     atol: float = 0.0,
     **measure_arguments: Any,
 ) -> Measurement:
     """Measures `fn`, and fails if an error exceeds `max_ulp` or a fault's kind is not in `allow`.
 
     The bound has no slack, and 0.5 means correctly rounded. A result within `atol` of the exact
-    value passes, and is still reported. Other arguments are `measure`'s.
+    value passes, and is still reported. If the default `allow` excuses flushing that the
+    device does not do, that is a warning. Other arguments are `measure`'s.
     """
     __tracebackhide__ = True
     budget = plain_budget(max_ulp, allow, atol)
-    measurement, findings = budget.hold(prepare(fn, **measure_arguments))
+    survey = prepare(fn, **measure_arguments)
+    if allow is _BY_DEFAULT:
+        measurement, findings, warning = flushing.hold_by_default(budget, survey)
+    else:
+        (measurement, findings), warning = budget.hold(survey), ""
+    findings = reproducers.attached(findings, survey, budget, reproducers.as_arguments(survey))
     if problems := text.problems(measurement, findings):
         raise AssertionError(f"{problems}\n\n{measurement}")
+    if warning:
+        advice = 'Pass allow=() to fail on it, or allow=("flushed",) to accept it'
+        warnings.warn(f"{warning}. {advice}", stacklevel=2)
     return measurement

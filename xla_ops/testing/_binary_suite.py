@@ -12,6 +12,7 @@ from absl.testing import absltest
 
 from xla_ops import catalog, formats
 from xla_ops.accuracy.api import Function
+from xla_ops.accuracy.outcome import Outcome
 from xla_ops.accuracy.subject import find_device, lack, x64_for
 from xla_ops.catalog.record import Op
 from xla_ops.conformance import config
@@ -136,7 +137,7 @@ def _assert_right(
         rows.append([np.broadcast_to(array, shape).ravel() for array in (*operands, got)])
     *operands, got = map(np.concatenate, zip(*rows, strict=True))
     ledger = budget.ledger(op.meaning([dtype]))
-    ledger.add(operands, got)
+    ledger.add(Outcome(operands, got, np.arange(got.size), shape))
     if failures := [
         text.describe(finding) for finding in budget.findings(ledger) if not finding.cause
     ]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from xla_ops import formats
 from xla_ops.accuracy.ledger import Ledger
-from xla_ops.accuracy.sweeps.chunks import BLOCK, HALF, IN_BLOCK, Chunk, operands_at
+from xla_ops.accuracy.sweeps.chunks import BLOCK, HALF, IN_BLOCK, Chunk
 from xla_ops.accuracy.sweeps.device import Lane, misrounded_rows
 from xla_ops.accuracy.sweeps.sifted import Sifted
 from xla_ops.formats import Array, DType
@@ -32,7 +32,7 @@ def sift(lane: Lane, batch: Sequence[Chunk], ledger: Ledger) -> Sifted:
         if differing:
             patterns = np.concatenate(differing)
             patterns = patterns[chunk.counts(patterns)]
-            sifted.unclear.append((operands_at(patterns, lane.dtypes), got[patterns - chunk.start]))
+            sifted.unclear.append(lane.outcome(patterns, got[patterns - chunk.start]))
         del got
     return sifted
 

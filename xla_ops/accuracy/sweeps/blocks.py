@@ -40,6 +40,8 @@ class Blocks:
     """Whether `wants` and `exacts` do. An infinity is then far past the overflow threshold."""
     constant: Array
     """Whether the right result is NaN or an infinity throughout, and so has no distance."""
+    nan: Array
+    """Whether it is NaN throughout."""
     margin: Array
     """A screened error plus this is no less than the true one."""
     wants: Array
@@ -124,6 +126,7 @@ def fit(meaning: Meaning, starts: Array) -> Blocks:
         fits=fits,
         bounded=smooth & np.where(constant, ~np.isfinite(size).any(axis=0), smooth_fit),
         constant=constant,
+        nan=smooth & constant & nan,
         margin=2 * misfit + 4 * doubt + 2.0**-24 * (_ROUNDINGS @ np.abs(cubic)),
         wants=wants,
         exacts=signed * unit[:, np.newaxis],

@@ -1,6 +1,7 @@
 """The device's side of a sweep: making inputs, running the function, screening results."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,9 +11,10 @@ import numpy as np
 from jax import lax
 
 from xla_ops.accuracy.digests import checksums
+from xla_ops.accuracy.outcome import Outcome, other_results
 from xla_ops.accuracy.subject import Subject
 from xla_ops.accuracy.sweeps.blocks import CENTRE
-from xla_ops.accuracy.sweeps.chunks import BLOCK, Chunk
+from xla_ops.accuracy.sweeps.chunks import BLOCK, Chunk, operands_at
 from xla_ops.formats import Array
 
 # XLA's CPU row maximum is slow, so slices are first folded with an elementwise one.
@@ -61,7 +63,9 @@ class Lane:
 
     def __init__(self, subject: Subject, compiled: Any, length: int, *, summed: bool):
         self.dtypes = subject.dtypes
+        self.shape = subject.shape or (length,)
         self._compiled, self._summed = compiled, summed
+        self._repeats: list[Outcome] = []
         self._checksums: list[jax.Array] = []
         with subject.scope():
             self._inputs, self._results = _buffers(subject, length)
@@ -73,7 +77,26 @@ class Lane:
         self._results = self._compiled(self._inputs, self._results)
         if self._summed:
             self._checksums.append(checksums(self._results))
+        if chunk.last - chunk.first + 1 < chunk.length:
+            self._repeats.append(self._padding(chunk, np.asarray(self._results)))
         return self._results
+
+    def outcome(self, patterns: Array, got: Array) -> Outcome:
+        return Outcome(operands_at(patterns, self.dtypes), got, patterns, self.shape)
+
+    def _padding(self, chunk: Chunk, got: Array) -> Outcome:
+        """A domain's ends fill the rest of their chunk. These are the other results they had."""
+        inputs = np.clip(
+            np.arange(chunk.length), chunk.first - chunk.start, chunk.last - chunk.start
+        )
+        places = other_results(inputs, got, got[inputs])
+        outcome = self.outcome((chunk.start + inputs[places]).astype(np.uint32), got[places])
+        return replace(outcome, places=places, repeat=True)
+
+    def take_repeats(self) -> list[Outcome]:
+        """Of each call since this was last asked."""
+        taken, self._repeats = self._repeats, []
+        return taken
 
     def take_checksums(self) -> list[Array]:
         """Of each call since this was last asked."""

@@ -93,6 +93,8 @@ def _distances(meaning: Meaning, starts: Array, got: Array) -> tuple[Array, ...]
     if not size.max() < np.inf:
         # A right infinity or NaN at a pole has no distance, and does not spoil its block.
         right = ~np.isfinite(value) & (doubt == 0) & formats.identical(formats.widen(got), value)
+        # But where there is no derivative, the host has to count.
+        right &= not meaning.partial
         value, size[right], error[right] = np.where(right, np.nan, value), 1, -np.inf
     smallest = size.min(axis=1)
     binade = size.view(np.int64)

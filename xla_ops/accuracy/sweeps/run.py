@@ -49,7 +49,7 @@ def sweep(
 ) -> None:
     """Takes every input of `spaces` into `ledger`."""
     length = chunks.length_on(subject.device.platform)
-    size, everything = subject.fixed_length or length, chunks.chunks_of(spaces, length)
+    everything = chunks.chunks_of(spaces, length)
     batches = [list(some) for _, some in groupby(everything, lambda chunk: chunk.start // BATCH)]
     copies = [replace(subject, device=d) for d in [subject.device, *subject.peers][: len(batches)]]
     programs = [(copy, compile_alone(copy, length)) for copy in copies]
@@ -62,21 +62,23 @@ def sweep(
         lane = lanes.get()
         try:
             with subject.scope():
-                return sift(lane, batch, ledger), lane.take_checksums()
+                sifted = sift(lane, batch, ledger)
+            sifted.unclear += lane.take_repeats()
+            return sifted, lane.take_checksums()
         finally:
             lanes.put(lane)
 
     def take(batch: Sequence[Chunk], sifted: Sifted, checksums: list[Array]) -> None:
         count = sum(chunk.last - chunk.first + 1 for chunk in batch)
-        before = ledger.count + ledger.undecided
-        sifted.confirm(ledger, size)
-        ledger.count = before + count - ledger.undecided
+        before = ledger.seen
+        sifted.confirm(ledger)
+        ledger.count += before + count - ledger.seen
         if digest:
             digest.add(np.concatenate(checksums))
         advance(count)
 
     if ledger.meaning.native:
-        _look_for_a_tie(Lane(*programs[0], length, summed=False), everything, ledger, size)
+        _look_for_a_tie(Lane(*programs[0], length, summed=False), everything, ledger)
         while batches and not ledger.ignores_right_results(subject.result_dtype):
             batch = batches.pop(0)
             take(batch, *work(_keep_all, batch))
@@ -85,15 +87,15 @@ def sweep(
         take(batch, *outcome)
 
 
-def _look_for_a_tie(lane: Lane, everything: Sequence[Chunk], ledger: Ledger, size: int) -> None:
+def _look_for_a_tie(lane: Lane, everything: Sequence[Chunk], ledger: Ledger) -> None:
     """Judges inputs near 1, where some right result is half a ULP off. No other can then be worse."""
 
     ones = np.ones(len(lane.dtypes), lane.dtypes[-1])
     at_one = int(ones.view(np.uint32)[0])
     chunk = min(everything, key=lambda c: (c.first - c.last, abs(c.first % 2**31 - at_one)))
-    pilot = replace(chunk, last=min(chunk.last, chunk.first + _PILOT - 1))
-    ((operands, got),) = _keep_all(lane, [pilot], ledger).unclear
-    ledger.add(operands, got, size, weight=0)
+    # The sweep makes this same call again, and judges the rest of it then.
+    (outcome,) = _keep_all(lane, [chunk], ledger).unclear
+    ledger.add(outcome.at(slice(_PILOT)), weight=0)
 
 
 def _keep_all(lane: Lane, batch: Sequence[Chunk], ledger: Ledger) -> Sifted:
@@ -101,5 +103,5 @@ def _keep_all(lane: Lane, batch: Sequence[Chunk], ledger: Ledger) -> Sifted:
     for chunk in batch:
         patterns = np.arange(chunk.first, chunk.last + 1).astype(np.uint32)
         got = np.asarray(lane.run(chunk))[patterns - chunk.start]
-        sifted.unclear.append((chunks.operands_at(patterns, lane.dtypes), got))
+        sifted.unclear.append(lane.outcome(patterns, got))
     return sifted

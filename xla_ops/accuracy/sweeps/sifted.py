@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from xla_ops.accuracy.ledger import NEGLIGIBLE, Ledger
+from xla_ops.accuracy.outcome import Outcome
 from xla_ops.accuracy.sweeps.chunks import BLOCK, IN_BLOCK
 from xla_ops.formats import Array
 
@@ -26,8 +27,10 @@ class Bounds:
 class Screened:
     """A batch's blocks that need not be judged input by input, unless they could hold the worst."""
 
-    def __init__(self, starts: Array):
-        self.starts = starts
+    def __init__(self, starts: Array, shape: tuple[int, ...]):
+        self.starts, self.shape = starts, shape
+        self.no_derivative = 0
+        """How many inputs lie in blocks that have none."""
         self.error, self.ceiling, self.gap = np.full((3, starts.size), -np.inf)
         """`gap` is the ceiling as an absolute error."""
         self.zones = np.zeros(starts.size, np.int64)
@@ -41,7 +44,7 @@ class Screened:
         """Which of some blocks could change what is reported. A ledger that lags only names more."""
         zones, ceiling = self.zones[rows], self.ceiling[rows]
         worst, harmless = np.empty((2, zones.size))
-        for zone in np.unique(zones).tolist() if ledger.regions else [0]:
+        for zone in np.unique(zones).tolist() if ledger.sections else [0]:
             inside = zones == zone
             worst[inside], harmless[inside] = ledger.worst(zone), ledger.harmless(zone)
         # The slack is not spent on a leader, so that the very worst input is mostly found.
@@ -50,10 +53,10 @@ class Screened:
             suspect &= (self.gap[rows] > ledger.atol) | (ceiling > ledger.harmless(NEGLIGIBLE))
         return suspect
 
-    def confirm(self, ledger: Ledger, size: int) -> None:
-        inputs = self.starts.view(np.float32)
+    def confirm(self, ledger: Ledger) -> None:
+        ledger.no_derivative += self.no_derivative
         if (alike := np.flatnonzero(self.alike)).size:
-            firsts = ledger.judge([inputs[alike]], self.first_results[alike], size)
+            firsts = ledger.judge(self._outcome(self.starts[alike], self.first_results[alike]))
             ledger.take(firsts, weight=BLOCK)
             without_distance = alike[firsts.judged.error < 0]
             self.error[without_distance] = self.ceiling[without_distance] = -np.inf
@@ -63,10 +66,13 @@ class Screened:
             for some, weight in _by_weight(rows[:step], self.alike):
                 patterns = np.add.outer(self.starts[some], IN_BLOCK).ravel()
                 got = np.concatenate([self.results[row] for row in some.tolist()])
-                ledger.add([patterns.view(np.float32)], got, size, weight=weight)
+                ledger.add(self._outcome(patterns, got), weight=weight)
             self.error[rows[:step]] = -np.inf
             rows, step = rows[step:], step * 4
-        ledger.profiler.add([inputs], self.error, {})
+        ledger.profiler.add([self.starts.view(np.float32)], self.error, {})
+
+    def _outcome(self, patterns: Array, got: Array) -> Outcome:
+        return Outcome([patterns.view(np.float32)], got, patterns, self.shape)
 
 
 def _by_weight(rows: Array, alike: Array) -> list[tuple[Array, int]]:
@@ -77,13 +83,13 @@ def _by_weight(rows: Array, alike: Array) -> list[tuple[Array, int]]:
 
 @dataclass
 class Sifted:
-    unclear: list[tuple[list[Array], Array]] = field(default_factory=list)
-    """Operands and results that must be judged."""
+    unclear: list[Outcome] = field(default_factory=list)
+    """Results that must be judged."""
     screened: Screened | None = None
 
-    def confirm(self, ledger: Ledger, size: int) -> None:
-        """Judges on the host what still matters. `size` is that of the function's arrays."""
-        for operands, got in self.unclear:
-            ledger.add(operands, got, size)
+    def confirm(self, ledger: Ledger) -> None:
+        """Judges on the host what still matters."""
+        for outcome in self.unclear:
+            ledger.add(outcome)
         if self.screened:
-            self.screened.confirm(ledger, size)
+            self.screened.confirm(ledger)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from xla_ops import formats
-from xla_ops.accuracy.ledger import Ledger
+from xla_ops.accuracy.ledger import BlockZones, Ledger
 from xla_ops.accuracy.regions import quantities
 from xla_ops.accuracy.sweeps import blocks, device, host_screens
 from xla_ops.accuracy.sweeps.chunks import BLOCK, IN_BLOCK, Chunk
@@ -16,17 +16,17 @@ _FORMAT = formats.FORMATS[formats.FLOAT32]
 
 
 def sift(lane: device.Lane, batch: Sequence[Chunk], ledger: Ledger) -> Sifted:
-    sifter = _Sifter(batch, ledger)
+    sifter = _Sifter(lane, batch, ledger)
     for index, chunk in enumerate(batch):
         rows = chunk.length // BLOCK
-        sifter.sift(lane, chunk, slice(index * rows, (index + 1) * rows))
+        sifter.sift(chunk, slice(index * rows, (index + 1) * rows))
     return sifter.sifted
 
 
 class _Sifter:
     """Arrays have a row for each block of the batch."""
 
-    def __init__(self, batch: Sequence[Chunk], ledger: Ledger):
+    def __init__(self, lane: device.Lane, batch: Sequence[Chunk], ledger: Ledger):
         starts = [chunk.block_starts() for chunk in batch]
         self.whole = np.concatenate(
             [
@@ -34,16 +34,20 @@ class _Sifter:
                 for chunk, s in zip(batch, starts, strict=True)
             ]
         )
-        self.ledger, self.starts = ledger, np.concatenate(starts)
+        self.lane, self.ledger, self.starts = lane, ledger, np.concatenate(starts)
         self.fitted = blocks.fit(ledger.meaning, self.starts)
-        self.screened = Screened(self.starts)
+        self.screened = Screened(self.starts, lane.shape)
         self.sifted = Sifted(screened=self.screened)
-        self.screened.zones[:], uncut = self._zones(self.starts, self.fitted.wants)
-        self.fits = self.fitted.fits & self.whole & uncut
+        self.screened.zones[:], cut, self.picked = self._zones(self.starts, self.fitted.wants)
+        self.fits = self.fitted.fits & self.whole & ~cut
         self.unclear = np.ones(self.starts.size, bool)
+        if ledger.meaning.partial:
+            self.unclear = ~(self.fitted.nan & self.whole)
+            self.fits &= self.unclear
+            self.screened.no_derivative = BLOCK * int(np.count_nonzero(~self.unclear))
 
-    def sift(self, lane: device.Lane, chunk: Chunk, rows: slice) -> None:
-        results, screened = lane.run(chunk), self.screened
+    def sift(self, chunk: Chunk, rows: slice) -> None:
+        results, screened = self.lane.run(chunk), self.screened
         if self.fits[rows].any():
             distances = device.screen(results, self.fitted.table[rows])
             self._take_from_device(np.asarray(distances), rows)
@@ -60,7 +64,7 @@ class _Sifter:
         ceiling = np.fmax(
             error * (1 + 2.0**-22) + np.where(clear, self.fitted.margin[rows], 0), error
         )
-        self.unclear[rows] = ~clear
+        self.unclear[rows] &= ~clear
         self.screened.error[rows], self.screened.ceiling[rows] = error, ceiling
         self.screened.gap[rows] = ceiling * self.fitted.ulp[rows]
 
@@ -71,7 +75,7 @@ class _Sifter:
             mask = self.unclear[rows] & among[rows]
             return rows.start + np.flatnonzero(mask), got if mask.all() else got[mask]
 
-        some, results = left(self.whole & self.fitted.bounded)
+        some, results = left(self.whole & self.fitted.bounded & ~self.picked)
         if some.size:
             fitted = self.fitted.at(some)
             bounds = host_screens.by_extremes(
@@ -85,15 +89,13 @@ class _Sifter:
         if (mask := self.unclear[rows]).any():
             patterns = np.add.outer(self.starts[rows][mask], IN_BLOCK).ravel()
             inside = chunk.counts(patterns)
-            self.sifted.unclear.append(
-                ([patterns[inside].view(np.float32)], got[mask].ravel()[inside])
-            )
+            self.sifted.unclear.append(self.lane.outcome(patterns, got[mask].ravel()).at(inside))
 
     @np.errstate(all="ignore")
     def _take(self, rows: Array, bounds: Bounds) -> Array:
         """Clears the blocks for which `bounds` hold, and returns their rows."""
-        zones, uncut = self._zones(self.starts[rows], bounds.wants)
-        holds = bounds.holds & uncut
+        zones, cut, _ = self._zones(self.starts[rows], bounds.wants)
+        holds = bounds.holds & ~cut
         rows, screened = rows[holds], self.screened
         self.unclear[rows], screened.zones[rows] = False, zones[holds]
         screened.error[rows], screened.ceiling[rows] = bounds.error[holds], bounds.ceiling[holds]
@@ -102,15 +104,9 @@ class _Sifter:
         )
         return rows
 
-    def _zones(self, starts: Array, wants: Array) -> tuple[Array, Array]:
-        """Each block's zone, and whether all of the block lies in it."""
-        uncut = np.ones(starts.size, bool)
-        if not self.ledger.regions:
-            return np.zeros(starts.size, np.int64), uncut
+    def _zones(self, starts: Array, wants: Array) -> BlockZones:
         first, last = (
             quantities([(starts + offset).view(np.float32)], want)
             for offset, want in zip(IN_BLOCK[[0, -1]], wants.T, strict=True)
         )
-        for region in self.ledger.regions:
-            uncut &= ~region.may_cut(first, last)
-        return self.ledger.zone_keys(first), uncut
+        return self.ledger.block_zones(first, last)

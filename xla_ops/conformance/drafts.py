@@ -1,0 +1,145 @@
+"""Describes a case's failures as narrowly as a deviation can: where they lie, and what they are."""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from xla_ops import formats, notation
+from xla_ops.accuracy.ledger import Results, Section
+from xla_ops.accuracy.regions import EVERYWHERE, quantities
+from xla_ops.accuracy.survey import Survey
+from xla_ops.conformance.budget import Budget
+from xla_ops.formats import Array, DType
+
+_MAX_BOXES = 6
+_FEW = 4
+# The kinds of fault that do not say what the result is.
+_OPEN_KINDS = ("nan", "inf", "wrong")
+
+
+@dataclass(frozen=True)
+class _Group:
+    """Failures of one kind."""
+
+    lows: Array
+    highs: Array
+    """Of each part of each operand. NaN where that is NaN."""
+    values: frozenset[str]
+    """Results that came out, up to one more than `_FEW`."""
+    errors: Array
+    """The largest in ULPs, the largest absolute one and the largest relative one."""
+    witness: tuple[Any, ...]
+
+    def __or__(self, other: "_Group") -> "_Group":
+        return _Group(
+            np.minimum(self.lows, other.lows),
+            np.maximum(self.highs, other.highs),
+            frozenset(sorted(self.values | other.values)[: _FEW + 1]),
+            np.maximum(self.errors, other.errors),
+            (self if self.errors[0] >= other.errors[0] else other).witness,
+        )
+
+
+def describe(survey: Survey, budget: Budget) -> tuple[str, ...]:
+    """Runs a survey again, and gives TOML keys for each cluster of failures."""
+    # By kind and by which parts are NaN, and then by the sign and binade of the first part.
+    groups: dict[tuple[str, int], dict[int, _Group]] = defaultdict(dict)
+
+    def record(results: Results, _: Array) -> Array:
+        shortfalls = budget.shortfalls(results)
+        for kind, mask in shortfalls.items():
+            for (nans, cell), group in _grouped(results.at(np.flatnonzero(mask))):
+                cells = groups[kind, nans]
+                cells[cell] = cells[cell] | group if cell in cells else group
+        # Tallied apart, so that a sweep goes on to hand over every failure.
+        return np.any([*shortfalls.values()], axis=0)
+
+    survey.run(budget.ledger(survey.meaning, Section(EVERYWHERE, record)))
+    names = [
+        name + part
+        for name, dtype in zip("xyz", survey.subject.dtypes, strict=False)
+        for part in ((".real", ".imag") if dtype.kind == "c" else ("",))
+    ]
+    return tuple(
+        _keys(kind, group, names, survey.subject.result_dtype)
+        for (kind, _), cells in groups.items()
+        for group in _clusters(cells)
+    )
+
+
+@np.errstate(all="ignore")
+def _grouped(failures: Results) -> Iterator[tuple[tuple[int, int], _Group]]:
+    judged, got = failures.judged, failures.outcome.got
+    if not got.size:
+        return
+    values = quantities(failures.operands, judged.want)
+    size = np.abs(values.pop("want").astype(np.float64)).max(axis=0)
+    parts = np.concatenate([*values.values()]).astype(np.float64)
+    gap = judged.gap(got).max(axis=0) if judged.truth else np.zeros(got.size)
+    errors = np.stack([judged.ceiling, gap, gap / size])
+    nans = (1 << np.arange(len(parts))) @ np.isnan(parts)
+    cells = np.where(np.isnan(parts[0]), 0, np.abs(parts[0]).view(np.int64) >> 52)
+    keys = np.where(parts[0] < 0, -cells, cells) * 64 + nans
+    for key in np.unique(keys).tolist():
+        members = np.flatnonzero(keys == key)
+        some = np.unique(got[members].view(f"V{got.itemsize}"))[: 4 * _FEW].view(got.dtype)
+        worst = members[errors[0, members].argmax()]
+        yield (
+            (key % 64, key // 64),
+            _Group(
+                parts[:, members].min(axis=1),
+                parts[:, members].max(axis=1),
+                frozenset(map(notation.decimal, some)),
+                errors[:, members].max(axis=1),
+                tuple(operand[worst] for operand in failures.operands),
+            ),
+        )
+
+
+def _clusters(cells: dict[int, _Group]) -> Iterator[_Group]:
+    """Joins the cells, except across the widest gaps."""
+    order = np.array(sorted(cells))
+    gaps = np.diff(order)
+    widest = np.argsort(-gaps, kind="stable")[: _MAX_BOXES - 1]
+    for some in np.split(order, np.sort(widest[gaps[widest] > 2]) + 1):
+        yield reduce(_Group.__or__, (cells[cell] for cell in some.tolist()))
+
+
+def _keys(kind: str, group: _Group, names: list[str], dtype: DType) -> str:
+    conditions = [
+        f'"{name}" = ' + ('"nan"' if low != low else f"[{_outward(low, -1)}, {_outward(high, 1)}]")
+        for name, low, high in zip(names, group.lows, group.highs, strict=True)
+    ]
+    lines = [f"region = {{ {', '.join(conditions)} }}"]
+    ulps, absolute, relative = group.errors
+    gross = kind == "ulp" and ulps > 2.0 ** (formats.format_of(dtype).precision / 2)
+    if len(group.values) <= _FEW and (gross or kind in _OPEN_KINDS):
+        lines.append(f"values = {json.dumps(sorted(group.values))}")
+    elif kind != "ulp":
+        lines.append(
+            f'faults = ["{kind}"]'
+            + "  # Any such result passes. Give a model instead." * (kind in _OPEN_KINDS)
+        )
+    elif not gross or not np.isfinite(absolute):
+        lines.append(f"max_ulp = {_outward(ulps, 1)}")
+    else:
+        lines.append(f"max_abs = {_outward(absolute, 1)}")
+        if np.isfinite(relative):
+            lines.append(f"max_rel = {_outward(relative * 1.01, 1)}")
+    lines.append(f"witness = {json.dumps([*map(notation.hexadecimal, group.witness)])}")
+    return "\n".join(lines)
+
+
+def _outward(value: float, side: int) -> str:
+    """A number of three digits, on the given side of `value`."""
+    if not math.isfinite(value):
+        return str(value)
+    context = Context(3, ROUND_CEILING if side > 0 else ROUND_FLOOR)
+    return repr(float(context.create_decimal_from_float(value)))

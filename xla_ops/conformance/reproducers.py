@@ -1,0 +1,85 @@
+"""How to see a failure again."""
+
+import shlex
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+from msgspec import structs
+
+from xla_ops import formats, notation
+from xla_ops.accuracy.contexts import SCALAR_CONTEXTS
+from xla_ops.accuracy.inputs import CHUNK
+from xla_ops.accuracy.survey import Survey
+from xla_ops.conformance.budget import Budget
+from xla_ops.records import Finding, Witness
+
+# From a finding's own budget, and its witness if that fails without the other inputs.
+Writer = Callable[[Budget, Witness | None], str]
+
+
+def attached(
+    findings: Sequence[Finding], survey: Survey, budget: Budget, write: Writer
+) -> list[Finding]:
+    """Each finding with a reproducer. That of a failure has been seen to fail."""
+
+    def reproducer(finding: Finding) -> str:
+        witness = finding.witness
+        own = replace(budget, max_ulp=finding.limit or budget.max_ulp, exemptions=())
+        # A result that is read from a neighbour's place is right where all inputs are alike.
+        alone = finding.cause or own.hold(survey.at(witness.inputs, witness.size))[1]
+        return write(own, witness if alone else None)
+
+    return [structs.replace(finding, command=reproducer(finding)) for finding in findings]
+
+
+def as_command(survey: Survey, subject: Sequence[str], inputs: Sequence[str]) -> Writer:
+    """From the arguments of `xla-ops measure` that name the function, and that choose the inputs."""
+
+    def write(budget: Budget, witness: Witness | None) -> str:
+        words = ["xla-ops", "measure", *subject]
+        words += ["--at", *map(notation.hexadecimal, witness.inputs)] if witness else inputs
+        if survey.context != "jit":
+            words += ["--context", survey.context]
+        if shape := survey.subject.shape or (witness and _shape(witness, CHUNK)):
+            words += ["--shape", *map(str, shape)]
+        words += ["--max-ulp", repr(budget.max_ulp).removesuffix(".0")]
+        if budget.atol:
+            words += ["--atol", repr(budget.atol)]
+        if budget.faults != {"flushed"}:
+            words += [
+                word for kind in sorted(budget.faults) or ["none"] for word in ("--allow", kind)
+            ]
+        return shlex.join(words)
+
+    return write
+
+
+def as_arguments(survey: Survey) -> Writer:
+    """For a call in Python."""
+
+    def write(_: Budget, witness: Witness | None) -> str:
+        if witness is None:
+            return "it passes where all inputs are alike, so a result depends on other places"
+        count = witness.size if survey.context == "vmap" else 1
+        arrays = [f'np.full({count}, {_literal(v)}, "{v.dtype}"),' for v in witness.inputs]
+        shape = None if survey.subject.shape else _shape(witness, 1)
+        return f"again with inputs=({' '.join(arrays)})" + (f", shape={shape[0]}" if shape else "")
+
+    return write
+
+
+def _shape(witness: Witness, usual: int) -> tuple[int, ...] | None:
+    if witness.context in ("vmap", "sizes") or witness.size in (None, 0, usual):
+        return None
+    is_usual = witness.context in SCALAR_CONTEXTS and usual == CHUNK
+    return None if is_usual else (witness.size or 0,)
+
+
+def _literal(value: np.generic) -> str:
+    number = formats.widen(np.asarray(value)).item()
+    return (
+        repr(number)
+        if np.isfinite(number) and value.dtype.kind != "c"
+        else f'{type(number).__name__}("{number!r}")'
+    )
