@@ -1,5 +1,6 @@
 """Scalars as text, and back."""
 
+import math
 import re
 from decimal import Decimal
 from fractions import Fraction
@@ -50,31 +51,72 @@ def ulps(error: float) -> str:
     return f"{error:.3f}" if error < 1e4 else f"{error:.3g}"
 
 
-def parse(text: str, dtype: DType) -> Any:
-    """Reads a decimal or hex number as a scalar of `dtype`, correctly rounded."""
+def parse(text: str, dtype: DType, *, strict: bool = False) -> Any:
+    """Reads a decimal or hex number as a scalar of `dtype`, correctly rounded.
+
+    `strict` refuses what is more than the rounding of a decimal: overflow, underflow to zero and
+    the loss of hex digits.
+    """
     word = text.strip().lower()
     try:
         if dtype.kind == "b":
             return np.bool_(_BOOLS[word.removeprefix("0x")])
         if dtype.kind in "iu":
             return dtype.type(int(word, 16 if "x" in word else 10))
-        fmt = formats.format_of(dtype)
-        if dtype.kind != "c":
-            return _parse_float(word, fmt)
-        match = _COMPLEX.fullmatch(word)
-        parts = (match["real"] or "0", match["imag"]) if match else (word, "0")
-        return formats.join(np.array([_parse_float(part, fmt) for part in parts]), dtype)[()]
+        words = parts(word, dtype)
+        values = [_parse_float(part, formats.format_of(dtype)) for part in words]
     except (ArithmeticError, KeyError, ValueError):
-        raise UsageError(f"{text.strip()!r} is not a value of {dtype}") from None
+        raise UsageError(f"{_quoted(text)} is not a value of {dtype}") from None
+    value = formats.join(np.array(values), dtype)[()] if dtype.kind == "c" else values[0]
+    for part, read in zip(words, values, strict=True) if strict else ():
+        if loss := _loss(part, float(read)):
+            raise UsageError(
+                f"{_quoted(text)} {loss} {dtype}, and would be read as {decimal(value)}; write that, or give a wider dtype"
+            )
+    return value
+
+
+def parts(word: str, dtype: DType) -> tuple[str, ...]:
+    """The text of a real number, or of the two parts of a complex one."""
+    if dtype.kind != "c":
+        return (word,)
+    match = _COMPLEX.fullmatch(word)
+    return (match["real"] or "0", match["imag"]) if match else (word, "0")
+
+
+def _quoted(text: str) -> str:
+    text = text.strip()
+    return repr(text if len(text) <= 80 else f"{text[:80]}...")
 
 
 def _parse_float(word: str, fmt: FloatFormat) -> Any:
-    if "x" in word:
-        return fmt.round(float.fromhex(word))[()]
-    wide = np.float64(float(word))
+    wide = np.float64(float.fromhex(word) if "x" in word else float(word))
     if fmt.precision < 53 and wide != 0 and np.isfinite(wide) and not int(wide.view(np.int64)) & 1:
-        # Round to odd first, so that a decimal just beside a tie is not rounded twice.
-        excess = Fraction(Decimal(word)) - Fraction(float(wide))
+        # Round to odd first, so that a number just beside a tie is not rounded twice.
+        excess = _exact(word) - Fraction(float(wide))
         if excess:
             wide = np.nextafter(wide, np.inf if excess > 0 else -np.inf)
     return fmt.round(wide)[()]
+
+
+def _exact(word: str) -> Fraction:
+    """The value of a number within float64's range, where the exponent cannot be enormous."""
+    if "x" not in word:
+        return Fraction(Decimal(word))
+    digits, _, exponent = word.strip().partition("p")
+    whole, _, fraction = digits.partition(".")
+    return int(whole + fraction, 16) * Fraction(2) ** (
+        int(Decimal(exponent or 0)) - 4 * len(fraction)
+    )
+
+
+def _loss(word: str, read: float) -> str | None:
+    if "nan" in word or ("inf" in word and math.isinf(read)):
+        return None
+    if not math.isfinite(read):
+        return "is too large for"
+    if not read:
+        return (
+            "is too small for" if _exact(word.partition("p" if "x" in word else "e")[0]) else None
+        )
+    return "has too many bits for" if "x" in word and _exact(word) != read else None

@@ -1,24 +1,29 @@
 """Reads a table of test vectors: one of NumPy's validation sets, or plain CSV."""
 
 import csv
-import io
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from xla_ops import catalog, formats, notation, storage
+from xla_ops.accuracy.api import reference
 from xla_ops.catalog.record import Op
 from xla_ops.errors import UsageError
 from xla_ops.formats import DType
 
 MAX_BYTES = 16 << 20
 MAX_ROWS = 200_000
+_MAX_TITLES = 1_000
+_MAX_COLUMNS = 1_000
+_MAX_LINE = 20_000
 
 _ROLES = {
     **dict.fromkeys(("x", "x1", "a", "in", "input", "input1", "lhs"), "x"),
@@ -30,7 +35,8 @@ _ROLES = {
 _NUMPY_COLUMNS = ["dtype", "input", "output", "ulperrortol"]
 # A spreadsheet's error, such as #DIV/0!, is a bad value to name, and no comment or title to skip.
 _SHEET_ERROR = r"#(N/A|[A-Z/0]+[!?])"
-_SKIPPED = re.compile(rf'[ "]*(sep=|(?!{_SHEET_ERROR}(["\t;|,]|\s*$))#)')
+_SKIPPED = rf'[ "]*+(sep=|(?!{_SHEET_ERROR}(["\t;|,]|[^\S\n]*$))#)|[ \t,;|"]*+$'
+_FILLED_LINE = re.compile(rf"\n(?!{_SKIPPED})(?P<line>.+)", re.MULTILINE)
 _VALUE = re.compile(
     rf"[-+(]*(\.?\d\S*|inf\S*j|nan\S*j|inf|infinity|nan|true|false)|{_SHEET_ERROR}", re.IGNORECASE
 )
@@ -62,20 +68,9 @@ def read(path: Path, op: Op, dtype: DType | None) -> dict[DType, list[Row]]:
     """The rows by dtype. `dtype` is that of all rows, or selects among those that name their own."""
     text = storage.read_text(path, MAX_BYTES)
     with storage.naming(path):
-        lines = list(_cells(text))
-        start = next(
-            (i for i, (_, cells) in enumerate(lines) if any(map(_VALUE.fullmatch, cells))),
-            len(lines),
-        )
-        if start == len(lines):
-            raise UsageError("it has no row of values")
-        if len(lines) - start > MAX_ROWS:
-            raise UsageError(f"it has more than the limit of {MAX_ROWS:,} rows")
-        header = [cell.lower() for cell in lines[start - 1][1]] if start else []
-        data = _with_decimal_points(
-            [line for line in lines[start:] if [c.lower() for c in line[1]] != header]
-        )
-        roles = _roles(header, max(len(cells) for _, cells in data[:50]), op)
+        header, data = _split(_lines(text))
+        data = _with_decimal_points(data)
+        roles = _roles(header, data, op)
     rows = defaultdict(list)
     for number, cells in data:
         with storage.naming(path, f"line {number}"):
@@ -96,34 +91,57 @@ def read(path: Path, op: Op, dtype: DType | None) -> dict[DType, list[Row]]:
     return dict(rows)
 
 
-def _cells(text: str) -> Iterator[Cells]:
-    """Each line's number and cells, without comments, empty rows and empty outer columns."""
-    lines = ["" if _SKIPPED.match(line) else line for line in io.StringIO(text, newline=None)]
-    filled = [line for line in lines if line.strip()][-200:]
+def _lines(text: str) -> Iterator[tuple[int, str]]:
+    """Each line with its number, without comments and empty rows."""
+    text = "\n" + text.replace("\r\n", "\n").replace("\r", "\n")
+    number = end = 0
+    for match in _FILLED_LINE.finditer(text):
+        number, end = number + text.count("\n", end, match.end()), match.end()
+        if len(match["line"]) > _MAX_LINE:
+            raise UsageError(f"line {number} is longer than the limit of {_MAX_LINE:,} characters")
+        yield number, match["line"]
+
+
+def _split(source: Iterator[tuple[int, str]]) -> tuple[list[str], list[Cells]]:
+    """The header, if there is one, and the rows below it, without empty outer columns."""
+    lines = list(islice(source, _MAX_TITLES + MAX_ROWS + 1))
+    last = [line for _, line in lines[-200:]]
     # A comma may be a decimal mark, so any other separator wins.
-    delimiter = next(
-        (mark for mark in "\t;|," if 2 * sum(mark in line for line in filled) > len(filled)), None
-    )
-    rows = []
-    for number, line in enumerate(lines, 1):
-        try:
-            cells = next(
-                csv.reader(
-                    [line.strip() if not delimiter else line],
-                    delimiter=delimiter or " ",
-                    skipinitialspace=True,
-                ),
-                [],
-            )
-        except csv.Error as error:
-            raise UsageError(f"line {number}: {error}") from None
-        cells = [cell.strip().removeprefix("'").replace("\N{MINUS SIGN}", "-") for cell in cells]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
-            rows.append((number, cells))
-    margin = min((next(i for i, cell in enumerate(cells) if cell) for _, cells in rows), default=0)
-    return ((number, cells[margin:]) for number, cells in rows)
+    mark = next((m for m in "\t;|," if 2 * sum(m in line for line in last) > len(last)), " ")
+    parsed = ((number, _cells(number, line, mark)) for number, line in lines)
+    titles: list[Cells] = []
+    for first in islice(parsed, _MAX_TITLES):
+        if any(map(_VALUE.fullmatch, first[1])):
+            break
+        titles.append(first)
+    else:
+        where = f" in its first {_MAX_TITLES:,} lines" * (len(lines) > _MAX_TITLES)
+        raise UsageError(f"it has no row of values{where}")
+    if len(lines) - len(titles) > MAX_ROWS:
+        raise UsageError(f"it has more than the limit of {MAX_ROWS:,} rows")
+    titles = [title for title in titles if title[1]]
+    # Text below a line that names an operand is a bad row, and no header.
+    naming = [
+        i
+        for i, (_, cells) in enumerate(titles)
+        if len(cells) >= len(titles[-1][1]) and "x" in (_ROLES.get(c.lower()) for c in cells)
+    ]
+    rows = [row for row in (*titles[naming[-1] if naming else -1 :], first, *parsed) if row[1]]
+    margin = min(next(i for i, cell in enumerate(cells) if cell) for _, cells in rows)
+    rows = [(number, cells[margin:]) for number, cells in rows]
+    header = [cell.lower() for cell in rows[0][1]] if titles else []
+    return header, [row for row in rows if [cell.lower() for cell in row[1]] != header]
+
+
+def _cells(number: int, line: str, mark: str) -> list[str]:
+    line = (line.strip() if mark == " " else line).rstrip(mark)
+    cells = next(csv.reader([line], delimiter=mark, skipinitialspace=True), [])
+    cells = [cell.strip().removeprefix("'").replace("\N{MINUS SIGN}", "-") for cell in cells]
+    while cells and not cells[-1]:
+        cells.pop()
+    if len(cells) > _MAX_COLUMNS:
+        raise UsageError(f"line {number} has more than the limit of {_MAX_COLUMNS:,} columns")
+    return cells
 
 
 def _with_decimal_points(rows: Sequence[Cells]) -> list[Cells]:
@@ -146,7 +164,7 @@ def _with_decimal_points(rows: Sequence[Cells]) -> list[Cells]:
     return [(number, [cell.replace(",", ".") for cell in cells]) for number, cells in rows]
 
 
-def _roles(header: list[str], width: int, op: Op) -> list[str]:
+def _roles(header: list[str], data: Sequence[Cells], op: Op) -> list[str]:
     """What each column holds: by the header if that names the operands, else by position."""
     operands = ["x", "y"][: op.arity]
     known = (
@@ -156,6 +174,7 @@ def _roles(header: list[str], width: int, op: Op) -> list[str]:
     )
     roles = [known.get(name, name or "index") for name in header]
     if set(operands) <= set(roles):
+        _refuse_nameless(header, data, has_results="expected" in roles)
         if repeated := [role for role in set(known.values()) if roles.count(role) > 1]:
             raise UsageError(
                 f"more than one of the columns {', '.join(header)} would be {repeated[0]}"
@@ -172,11 +191,29 @@ def _roles(header: list[str], width: int, op: Op) -> list[str]:
                 )
             roles[others[0]] = "expected"
         return roles
+    width = max(len(cells) for _, cells in data[:50])
     if width > op.arity + 1 or (len(header) == width and "expected" in roles[:-1]):
         raise UsageError(
             f"its {width} columns need a header that names {', '.join(operands)} and expected"
         )
     return [*operands, "expected"]
+
+
+def _refuse_nameless(header: list[str], data: Sequence[Cells], *, has_results: bool) -> None:
+    """A column without a name may hold only the row labels that pandas and R write first."""
+    for column in (i for i, name in enumerate(header) if not name):
+        cells = [row[column] for _, row in data if column < len(row) and row[column]]
+        numbers = [cell for cell in cells if _VALUE.fullmatch(cell)]
+        # Unless the results have a column of their own, labels must count the rows.
+        labels = (
+            all(map(str.isdecimal, numbers))
+            if has_results
+            else any(cells == [str(first + i) for i in range(len(data))] for first in (0, 1))
+        )
+        if numbers and (column or not labels):
+            raise UsageError(
+                f"column {column + 1} has values, such as {numbers[0]}, but a blank header; name it `expected` or `index`"
+            )
 
 
 def _row(number: int, cells: dict[str, str], op: Op, dtype: DType, *, raw_bits: bool) -> Row:
@@ -186,29 +223,61 @@ def _row(number: int, cells: dict[str, str], op: Op, dtype: DType, *, raw_bits: 
         raise UsageError(f"it has no value for {missing[0]}")
     expected = cells.get("expected")
     tolerance = (
-        float(notation.parse(cells["tolerance"], formats.FLOAT64)) if "tolerance" in cells else None
+        float(notation.parse(cells["tolerance"], formats.FLOAT64, strict=True))
+        if "tolerance" in cells
+        else None
     )
     if tolerance is not None and not tolerance >= 0:
         raise UsageError(f"a tolerance must be from 0 up, got {tolerance}")
+    inputs = tuple(_operand(cells[name], dtype, raw_bits) for name in operands)
     return Row(
         line=number,
-        inputs=tuple(_value(cells[name], dtype, raw_bits) for name in operands),
-        expected=None if expected is None else _value(expected, op.result(dtype), raw_bits),
+        inputs=inputs,
+        expected=None if expected is None else _expected(expected, op, inputs, raw_bits),
         tolerance=tolerance,
         resolution=_resolution(expected or ""),
     )
 
 
+def _operand(text: str, dtype: DType, raw_bits: bool) -> Any:
+    """A whole number is meant to its last nonzero digit: 16777217 is no float32, but 1e11 is."""
+    value = _value(text, dtype, raw_bits)
+    words = notation.parts(text.lower(), dtype) if formats.is_inexact(dtype) else ()
+    for word, read in zip(words, (value.real, value.imag), strict=False):
+        digits = len(word.strip("+-0"))
+        whole = digits and word.lstrip("+-").isdecimal()
+        if whole and Decimal(f"{float(read):.{digits - 1}e}") != Decimal(word):
+            raise UsageError(
+                f"{text!r} has too many digits for {dtype}; write {notation.decimal(value)}, or give a wider dtype"
+            )
+    return value
+
+
+def _expected(text: str, op: Op, inputs: tuple[Any, ...], raw_bits: bool) -> Any:
+    """A decimal beyond the dtype's range stands for infinity or zero only if it is the true result."""
+    dtype = op.result(inputs[0].dtype)
+    try:
+        return _value(text, dtype, raw_bits)
+    except UsageError:
+        with suppress(UsageError, TypeError):
+            if formats.is_inexact(dtype) and "x" not in text.lower():
+                right = reference(op.name, *(formats.widen(np.array([x])) for x in inputs))
+                given = np.array([notation.parse(text, right.dtype, strict=True)])
+                if np.allclose(formats.split(given), formats.split(right), rtol=1e-3, atol=0):
+                    return notation.parse(text, dtype)
+        raise
+
+
 def _value(text: str, dtype: DType, raw_bits: bool) -> Any:
-    if dtype in formats.FORMATS and re.fullmatch(r"0x[0-9a-f]+", text, re.IGNORECASE):
-        if not raw_bits:
+    if formats.is_inexact(dtype) and re.fullmatch(r"0x[0-9a-f]+", text, re.IGNORECASE):
+        if not raw_bits or dtype.kind == "c":
             raise UsageError(
                 f"{text!r} could be a bit pattern or a number; write a hex float, such as 0x1.8p+1"
             )
         if int(text, 16) >> 8 * dtype.itemsize:
             raise UsageError(f"{text!r} has more bits than {dtype}")
         return np.array(int(text, 16), f"u{dtype.itemsize}").view(dtype)[()]
-    return notation.parse(text, dtype)
+    return notation.parse(text, dtype, strict=True)
 
 
 def _resolution(text: str) -> float:
