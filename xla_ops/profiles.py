@@ -12,6 +12,8 @@ from xla_ops.formats import Array, FloatFormat
 # On a logarithmic axis, sizes between these powers of two get half of the room.
 _ORDINARY = (-6.0, 7.0)
 _SHARES = (0, 0.25, 0.75, 1)
+# From this size on, arithmetic on a linear axis could overflow.
+_LINEAR = 1e300
 
 
 class Axis(msgspec.Struct, frozen=True, kw_only=True):
@@ -21,6 +23,10 @@ class Axis(msgspec.Struct, frozen=True, kw_only=True):
     cells: int
     exponents: tuple[float, float] | None
     """The base-2 logarithms of the format's smallest and largest size. None on a linear axis."""
+
+    def __post_init__(self) -> None:
+        if self.low > self.high or (not self.exponents and max(-self.low, self.high) >= _LINEAR):
+            raise ValueError(f"an axis cannot run from {self.low} to {self.high}")
 
     @classmethod
     def over(
@@ -33,7 +39,7 @@ class Axis(msgspec.Struct, frozen=True, kw_only=True):
         farthest = max(abs(low), abs(high))
         linear = (
             domain is not None
-            and farthest < 1e300
+            and farthest < _LINEAR
             and (farthest <= 100 * nearest or (not nearest and farthest <= 1000))
         )
         exponents = None if linear else (float(np.log2(fmt.smallest)) - 1, float(np.log2(fmt.max)))

@@ -1,7 +1,9 @@
 """What was measured and what it means, as plain data and its JSON."""
 
 import os
-from typing import Any, Literal, TypeVar
+import re
+from collections import Counter
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import msgspec
 import numpy as np
@@ -11,24 +13,28 @@ from xla_ops.errors import UsageError
 from xla_ops.profiles import Profile
 
 FORMAT_VERSION = 1
+_DTYPES = {dtype.name: dtype for dtype in formats.DTYPES}
 
 FaultKind = Literal["flushed", "nan", "inf", "zero_sign", "wrong", "range"]
 _Record = TypeVar("_Record")
 Unit = Literal["ulp", "forward_bound"]
 Extent = Literal["yes", "no", "partly"]
 Verdict = Literal["pass", "known", "fail", "error", "skipped"]
+# msgspec holds these limits when it decodes.
+_Count = Annotated[int, msgspec.Meta(ge=0)]
+_Distance = Annotated[float, msgspec.Meta(ge=0)]
 
 
 class Witness(msgspec.Struct, frozen=True, kw_only=True):
     """One input with what the function gave and the correctly rounded result."""
 
-    inputs: tuple[np.generic, ...]
+    inputs: Annotated[tuple[np.generic, ...], msgspec.Meta(max_length=3)]
     got: np.generic
     want: np.generic
-    ulp: float | None = None
+    ulp: _Distance | None = None
     """The error, if a distance describes this result."""
     context: str | None = None
-    size: int | None = None
+    size: _Count | None = None
     """The length of the arrays that gave it; 0 for scalars."""
     index: tuple[int, ...] | None = None
     """Where in those arrays it stood, in the shape that the function was given."""
@@ -48,7 +54,7 @@ class Witness(msgspec.Struct, frozen=True, kw_only=True):
 class Fault(msgspec.Struct, frozen=True, kw_only=True):
     """How many results had one kind of fault, and the first of them."""
 
-    count: int
+    count: _Count
     witness: Witness
 
 
@@ -58,17 +64,17 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True):
     op: str
     dtype: str
     context: str = "jit"
-    count: int = 0
+    count: _Count = 0
     exhaustive: bool = False
-    undecided: int = 0
-    no_derivative: int = 0
+    undecided: _Count = 0
+    no_derivative: _Count = 0
     """How many more inputs were not judged, since the formula has no derivative there."""
-    max_ulp: float = 0.0
+    max_ulp: _Distance = 0.0
     unit: Unit = "ulp"
     """Of `max_ulp`. A matrix product's error is a fraction of its forward bound."""
     worst: Witness | None = None
     faults: dict[FaultKind, Fault] = {}
-    bound: float | None = None
+    bound: _Distance | None = None
     """What it was held against, in `unit`."""
     inputs_digest: str | None = None
     outputs_digest: str | None = None
@@ -112,7 +118,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
 
     kind: FaultKind | Unit
     witness: Witness
-    limit: float | None = None
+    limit: _Distance | None = None
     """The bound in ULPs that the witness exceeds."""
     cause: str | None = None
     """The cause that a known deviation gives. A finding without one is a failure."""
@@ -260,7 +266,50 @@ def report_from_json(data: bytes | str) -> Report:
         raise UsageError(
             f"it has format version {version}, and this xla_ops reads {FORMAT_VERSION}; a newer one may read it"
         )
-    return from_json(data, Report)
+    report = from_json(data, Report)
+    require_consistent(report.results)
+    return report
+
+
+def require_consistent(results: tuple[Result, ...]) -> None:
+    """Refuses stored results that no run can have written."""
+    repeats = Counter(result.id for result in results)
+    for result in results:
+        if flaw := "is there more than once" if repeats[result.id] > 1 else _flaw(result):
+            raise UsageError(f"the case {result.id} {flaw}")
+
+
+def _flaw(result: Result) -> str | None:
+    if result.dtype not in _DTYPES:
+        return f"has the unknown dtype {result.dtype!r}"
+    findings = result.findings
+    if any(f.kind in get_args(Unit) and None in (f.limit, f.witness.ulp) for f in findings):
+        return "has a finding without its `limit` or its witness's `ulp`"
+    if result.verdict == "error":
+        return None
+    shown = "fail" if any(not f.cause for f in findings) else "known" if findings else "pass"
+    if result.verdict == "skipped":
+        contradictions = {"it was measured": bool(result.count or findings)}
+    else:
+        over = result.bound is not None and result.max_ulp > result.bound
+        contradictions = {
+            f"its findings say {shown}": result.verdict != shown,
+            "no input was judged": not result.count,
+            "some inputs are undecided": result.undecided > 0,
+            "it gives the reason of an error or a skip": bool(result.reason),
+            "no finding accounts for its error": over and not findings,
+            # Only flushing can be allowed outright.
+            "no finding accounts for its faults": bool(result.faults.keys() - {"flushed"})
+            and not findings,
+        }
+    return next(
+        (
+            f"has the verdict {result.verdict}, but {why}"
+            for why, holds in contradictions.items()
+            if holds
+        ),
+        None,
+    )
 
 
 def _encode_scalar(scalar: np.generic) -> dict[str, Any]:
@@ -273,11 +322,21 @@ def _encode_scalar(scalar: np.generic) -> dict[str, Any]:
     }
 
 
-def _decode_scalar(_: type, stored: Any) -> np.generic:
+class _StoredScalar(msgspec.Struct):
+    dtype: str
+    bits: str
+
+
+def _decode_scalar(_: type, data: Any) -> np.generic:
     try:
-        dtype = formats.dtype_named(stored["dtype"])
-        patterns = [int(pattern, 16) for pattern in stored["bits"].split(",")]
-        (scalar,) = np.array(patterns, f"u{dtype.itemsize // len(patterns)}").view(dtype)
-    except (AttributeError, KeyError, OverflowError) as error:
-        raise ValueError(f"a value needs its dtype and its bits: {error!r}") from None
-    return scalar
+        stored = msgspec.convert(data, _StoredScalar)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"a value needs its dtype and its bits: {error}") from None
+    if (dtype := _DTYPES.get(stored.dtype)) is None:
+        raise ValueError(f"a value has the unknown dtype {stored.dtype!r}")
+    parts = 2 if dtype.kind == "c" else 1
+    size = dtype.itemsize // parts
+    pattern = "0x0[01]" if dtype.kind == "b" else f"0x[0-9a-f]{{{2 * size}}}"
+    if not re.fullmatch(",".join([pattern] * parts), stored.bits, re.IGNORECASE):
+        raise ValueError(f"a value of {dtype} cannot have {stored.bits[:80]!r} as its bits")
+    return np.array([int(word, 16) for word in stored.bits.split(",")], f"u{size}").view(dtype)[0]

@@ -161,6 +161,7 @@ def _draw_map(axes: Any, measurement: Measurement, errors: Array, faults: Array)
 
 def ticks(axis: Axis) -> tuple[Array, list[str]]:
     if axis.exponents is None:
+        require_matplotlib()
         from matplotlib import ticker
 
         values = np.array(ticker.MaxNLocator(7).tick_values(axis.low, axis.high))
