@@ -54,29 +54,50 @@ def compare(old: Report, new: Report) -> list[Change]:
 def _change(old: Result | None, new: Result | None, same_config: bool) -> Change:
     if old is None or new is None:
         return Change("new" if old is None else "gone", old, new)
-    same_inputs = old.inputs_digest == new.inputs_digest
-    if old.count and same_inputs and old.outputs_digest == new.outputs_digest:
-        return Change("same", old, new)
-    if not old.count or not new.count:
+    if not _measured(old) or not _measured(new):
         gain = _standing(new) - _standing(old)
         note = f"{old.verdict} -> {new.verdict}: {new.reason or old.reason}"
         return Change("worse" if gain < 0 else "better" if gain else "same", old, new, (note,))
     losses = _losses(old, new, same_config, "{} -> {}")
     gains = _losses(new, old, same_config, "{1} -> {0}")
-    status = "worse" if losses else "better" if gains else "changed in bits"
+    unchanged = "same" if _same_bits(old, new) else "changed in bits"
+    status = "worse" if losses else "better" if gains else unchanged
     return Change(status, old, new, (*losses, *gains))
+
+
+def _measured(result: Result) -> bool:
+    # Older reports have the inputs without a derivative in `count`.
+    return result.count + result.no_derivative > 0
+
+
+def _same_bits(a: Result, b: Result) -> bool:
+    digests = (a.inputs_digest, a.outputs_digest)
+    return all(digests) and digests == (b.inputs_digest, b.outputs_digest)
 
 
 def _standing(result: Result) -> int:
     """A measured case ranks above a skipped one, and that above one that broke."""
-    return 2 if result.count else int(result.verdict == "skipped")
+    return 2 if _measured(result) else int(result.verdict == "skipped")
 
 
 def _losses(good: Result, bad: Result, same_config: bool, arrow: str) -> list[str]:
     """Each way in which `bad` is worse than `good`."""
+    # Figures that differ for the same bits tell of the harness, and not of the device.
+    losses = [] if _same_bits(good, bad) else _larger_figures(good, bad, arrow)
+    # A large known error can hide a new one from the maximum, but not from the verdict.
+    order = ("pass", "known", "fail", "error")
+    comparable = same_config or bad.verdict == "error"
+    if comparable and not losses and order.index(bad.verdict) > order.index(good.verdict):
+        evidence = [f.witness for f in bad.findings if bad.verdict == "known" or not f.cause]
+        lines = [f"verdict {arrow.format(good.verdict, bad.verdict)}", bad.reason, *evidence]
+        losses.append("\n  ".join(str(line) for line in lines if line))
+    return losses
+
+
+def _larger_figures(good: Result, bad: Result, arrow: str) -> list[str]:
     losses = []
     # Each maximum may fall short of the true one by this much.
-    if bad.worst and bad.max_ulp > good.max_ulp + max(0.01, good.max_ulp / 1000):
+    if bad.max_ulp > good.max_ulp + max(0.01, good.max_ulp / 1000):
         losses.append(
             f"max error {arrow.format(notation.ulps(good.max_ulp), notation.ulps(bad.max_ulp))}\n  {bad.worst}"
         )
@@ -86,20 +107,17 @@ def _losses(good: Result, bad: Result, same_config: bool, arrow: str) -> list[st
             losses.append(
                 f"{kind} faults {arrow.format(f'{count:,}', f'{fault.count:,}')}\n  {fault.witness}"
             )
-    # A large known error can hide a new one from the maximum, but not from the verdict.
-    order = ("pass", "known", "fail", "error")
-    if same_config and not losses and order.index(bad.verdict) > order.index(good.verdict):
-        witnesses = "".join(
-            f"\n  {finding.witness}"
-            for finding in bad.findings
-            if bad.verdict == "known" or not finding.cause
-        )
-        losses.append(f"verdict {arrow.format(good.verdict, bad.verdict)}{witnesses}")
     return losses
 
 
 def describe(old: Report, new: Report, changes: list[Change]) -> str:
-    lines = [differences(old.environment, new.environment) or "the environments are the same"]
+    counts = Counter(change.status for change in changes)
+    lines = [
+        f"{counts[status]} of {len(report.results)} cases are {status}, and were not compared"
+        for status, report in (("gone", old), ("new", new))
+        if counts[status]
+    ]
+    lines.append(differences(old.environment, new.environment) or "the environments are the same")
     for status in STATUSES[:-1]:
         group = [change for change in changes if change.status == status]
         if not group:
@@ -122,6 +140,5 @@ def describe(old: Report, new: Report, changes: list[Change]) -> str:
         lines.append(
             f"\nIn {unlike} case(s) the two runs did not try the same inputs, which may explain a difference."
         )
-    counts = Counter(change.status for change in changes)
     lines.append("\n" + ", ".join(f"{counts[status]} {status}" for status in STATUSES))
     return text.printable("\n".join(lines))
