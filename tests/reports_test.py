@@ -1,6 +1,8 @@
 """Stored reports, and their views: the terminal, JUnit, diff and merge."""
 
+import functools
 import json
+import operator
 import os
 import subprocess
 import sys
@@ -27,6 +29,15 @@ def restricted(written, original):
     if isinstance(original, list):
         return [restricted(*pair) for pair in zip(written, original, strict=True)]
     return written
+
+
+def edited(test, path, value):
+    """A copy of the sample report, with another value at a dotted path below its results."""
+    report = json.loads(VERSION_1.read_text())
+    *keys, last = (int(key) if key.isdecimal() else key for key in path.split("."))
+    functools.reduce(operator.getitem, keys, report["results"])[last] = value
+    (file := scratch(test) / "edited.json").write_text(json.dumps(report))
+    return file
 
 
 class StoredReportTest(parameterized.TestCase):
@@ -90,6 +101,46 @@ class StoredReportTest(parameterized.TestCase):
             status, out, err = run_cli(*words)
             self.assertEqual((status, out, err.count("\n")), (2, "", 1))
             self.assertRegex(err, f"bad.json: .*{message}")
+
+    @parameterized.parameters(
+        ("0.dtype", "float33", "unknown dtype 'float33'"),
+        ("0.worst.got.dtype", "float33", "unknown dtype 'float33'"),
+        ("0.worst.got.dtype", None, "needs its dtype and its bits"),
+        ("0.worst.got", [], "needs its dtype and its bits"),
+        ("0.worst.got.bits", "0x3f80", "as its bits"),
+        ("0.worst.got.bits", "0x3f80,0x0000", "as its bits"),
+        ("0.worst.got.bits", "0,0,0,0,0", "as its bits"),
+        ("0.count", -1, ">= 0"),
+        ("0.max_ulp", -1, ">= 0"),
+        ("0.profile.axes.0.low", 1e300, "an axis cannot run"),
+        ("1.findings.0.limit", None, "without its `limit`"),
+        ("1.findings.0.witness.ulp", None, "witness's `ulp`"),
+        ("1.id", "tanh/float32/jit", "more than once"),
+        ("1.verdict", "pass", "its findings say fail"),
+        ("1.verdict", "known", "its findings say fail"),
+        ("1.verdict", "skipped", "it was measured"),
+        ("2.verdict", "pass", "its findings say known"),
+        ("6.verdict", "pass", "no input was judged"),
+        ("0.undecided", 1, "undecided"),
+        ("0.max_ulp", 5.5, "accounts for its error"),
+    )
+    def test_an_edited_field_gets_one_line_and_exit_2(self, field, value, message):
+        path, out = edited(self, field, value), scratch(self) / "out"
+        for words in (
+            ["show", path],
+            ["show", path, "--html", out],
+            ["merge", path, "--junit", out],
+            ["diff", VERSION_1, path],
+            ["check", "--op", "neg", "--report", path, "--resume"],
+        ):
+            status, _, err = run_cli(*words)
+            self.assertEqual((status, err.count("\n"), out.exists()), (2, 1, False))
+            self.assertRegex(err, f"edited.json: .*{message}")
+
+    def test_a_name_wider_than_the_table(self):
+        status, out, _ = run_cli("show", edited(self, "1.op", "n" * 200))
+        self.assertEqual(status, 1)
+        self.assertIn("FAILED: 8 cases", out)
 
     def test_a_write_that_fails_leaves_the_earlier_file(self):
         (path := scratch(self) / "r.json").write_text("earlier")
@@ -177,6 +228,46 @@ class DiffTest(parameterized.TestCase):
             out, r"(?s)seed 0 -> 1.*NEW \(1\)\n  exp bfloat16.*GONE \(1\)\n  exp float16"
         )
         self.assertIn("did not try the same inputs", out)
+
+
+class StoredDiffTest(parameterized.TestCase):
+    REPORT = storage.read_report(VERSION_1)
+
+    def diff(self, old, new, *words):
+        paths = (stored(self, structs.replace(self.REPORT, results=tuple(r))) for r in (old, new))
+        return run_cli("diff", *paths, *words)[:2]
+
+    def test_cases_in_one_report_only(self):
+        every, one = self.REPORT.results, self.REPORT.results[:1]
+        for pair, word in (((every, one), "gone"), ((one, every), "new")):
+            status, out = self.diff(*pair)
+            self.assertEqual(status, 0)
+            self.assertStartsWith(out, f"7 of 8 cases are {word}")
+            self.assertEqual(self.diff(*pair, "--same-cases"), (1, out))
+        self.assertEqual(self.diff(every, every, "--same-cases")[0], 0)
+
+    @parameterized.parameters(
+        {"verdict": "skipped", "count": 0, "reason": "no such dtype"},
+        {"verdict": "error", "undecided": 3, "reason": "undecided"},
+        {"verdict": "fail", "findings": REPORT.results[1].findings},
+    )
+    def test_a_verdict_that_fell_is_worse_though_the_digests_stay(self, **changes):
+        old = self.REPORT.results[0]
+        status, out = self.diff([old], [structs.replace(old, **changes)])
+        self.assertEqual(status, 1)
+        self.assertIn(f"pass -> {changes['verdict']}", out)
+
+    def test_missing_digests_do_not_make_results_the_same(self):
+        old = structs.replace(self.REPORT.results[0], inputs_digest=None, outputs_digest=None)
+        self.assertEqual(self.diff([old], [structs.replace(old, max_ulp=4.9)])[0], 1)
+
+    @parameterized.parameters(("8e75db507cef73b9", "1 same"), ("other", "1 changed in bits"))
+    def test_inputs_without_a_derivative_are_no_loss(self, digest, said):
+        old = self.REPORT.results[0]
+        new = structs.replace(old, count=old.count - 9, no_derivative=9, outputs_digest=digest)
+        status, out = self.diff([old], [new], "--same-cases")
+        self.assertEqual(status, 0)
+        self.assertIn(said, out)
 
 
 class MergeTest(parameterized.TestCase):

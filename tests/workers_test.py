@@ -124,7 +124,7 @@ class ProcessTestCase(parameterized.TestCase):
         self.assertEqual(
             (self.folder / "r.json").read_text(), (self.folder / "plain.json").read_text()
         )
-        self.assertFalse((self.folder / "r.json.partial").exists())
+        self.assertEmpty(list(self.folder.glob("*r.json.*")))
 
 
 class WorkersTest(ProcessTestCase):
@@ -143,6 +143,7 @@ class WorkersTest(ProcessTestCase):
     )
     def test_resume_after(self, interrupt, status):
         process = self.start_check("--workers", 2)
+        self.assertIn("another run", run_cli(*SELECTION, "--report", self.folder / "r.json")[2])
         interrupt(process)
         self.assertEqual(process.wait(PATIENCE), status)
         wait_until(lambda: not self.session_of(process))

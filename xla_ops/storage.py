@@ -1,13 +1,18 @@
-"""Reads files up to a limit, and writes them whole or not at all."""
+"""Reads files up to a limit, and writes them whole or not at all, one run at a time."""
 
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from xla_ops import records
 from xla_ops.errors import UsageError
+
+if sys.platform != "win32":
+    import fcntl
 
 MAX_REPORT_BYTES = 64 << 20
 
@@ -56,6 +61,40 @@ def require_writable(path: Path) -> None:
             raise UsageError("it is a directory")
         if not is_stream(path):
             tempfile.TemporaryFile(dir=path.resolve().parent).close()
+
+
+@contextmanager
+def claim(path: Path) -> Iterator[None]:
+    """Keeps other runs from writing `path`. The system ends the claim of a process that is killed."""
+    if is_stream(path) or sys.platform == "win32":
+        yield
+        return
+    with naming(f"cannot write {path}"):
+        target = path.resolve()
+        lock = target.with_name(f".{target.name}.lock")
+        file = _locked(lock)
+    with file:
+        try:
+            yield
+        finally:
+            lock.unlink(missing_ok=True)
+
+
+def _locked(lock: Path) -> BinaryIO:
+    while True:
+        with ExitStack() as stack:
+            file = stack.enter_context(lock.open("ab"))
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise UsageError("another run is writing it; wait, or name another file") from None
+            except OSError:
+                pass  # Some network file systems have no locks, and must stay usable.
+            # The last holder may have removed the file since it was opened.
+            with suppress(FileNotFoundError):
+                if os.path.samestat(os.fstat(file.fileno()), lock.stat()):
+                    stack.pop_all()
+                    return file
 
 
 def write(path: Path, data: bytes) -> None:

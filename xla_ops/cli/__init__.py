@@ -6,7 +6,9 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import metadata
+from typing import TextIO
 
 from xla_ops.cli import check, diff, listing, measure, merge, probe, replay, show
 from xla_ops.errors import UsageError
@@ -26,6 +28,36 @@ _NEGATIVE_NUMBER = re.compile(r"-(\d|\.\d|inf|nan)", re.IGNORECASE)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        try:
+            return _run(argv)
+        finally:
+            _flush(sys.stdout)
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        return 141
+    except (UsageError, OSError) as error:
+        with suppress(OSError):
+            print(f"xla-ops: {printable(str(error))}", file=sys.stderr)
+        return 2
+    finally:
+        with suppress(OSError):
+            _flush(sys.stderr)
+
+
+def _flush(stream: TextIO | None) -> None:
+    """Meets a closed pipe or a full disk now, while the exit status can still tell of it."""
+    if stream:
+        try:
+            stream.flush()
+        except OSError:
+            # Python flushes once more on exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+            raise
+
+
+def _run(argv: Sequence[str] | None) -> int:
     parser = argparse.ArgumentParser(
         prog="xla-ops",
         description="What does an op, or your own function, really compute on this device?",
@@ -47,14 +79,4 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser.parse_args(words)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    try:
-        return int(_COMMANDS[args.command].run(args))
-    except UsageError as error:
-        print(f"xla-ops: {printable(str(error))}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        return 130
-    except BrokenPipeError:
-        # Python flushes stdout once more on exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+    return int(_COMMANDS[args.command].run(args))

@@ -77,10 +77,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    paths = outputs.checked_paths(
-        args, keep=[args.config and Path(args.config), args.suggest_config]
-    )
+    keep = [args.config and Path(args.config), args.suggest_config]
+    with outputs.claimed(args, keep=keep) as paths:
+        return _run(args, paths)
+
+
+def _run(args: argparse.Namespace, paths: list[Path]) -> int:
     journal = next((Journal(path) for path in paths if not storage.is_stream(path)), None)
+    if journal and journal.path.resolve() in map(Path.resolve, paths):
+        raise UsageError(f"cannot write {journal.path}: it is the journal of another output")
     if args.resume and not journal:
         raise UsageError(
             "--resume needs the --report, --junit or --html file of the interrupted run"
@@ -105,7 +110,8 @@ def run(args: argparse.Namespace) -> int:
     table = terminal.Table()
     with start(options) as started:
         if journal and args.resume:
-            started.finished = journal.recover(started.blank.environment)
+            cases = [job.case for job in started.jobs]
+            started.finished = journal.recover(started.blank.environment, cases)
             print(f"resuming with {len(started.finished)} finished case(s)", file=sys.stderr)
         table.header(started.blank.environment)
         try:

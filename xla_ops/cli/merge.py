@@ -15,8 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    paths = outputs.checked_paths(args, keep=args.sources)
-    report = merge([(str(path), storage.read_report(path)) for path in args.sources])
-    outputs.write(args, report)
+    with outputs.claimed(args, keep=args.sources) as paths:
+        report = merge([(str(path), storage.read_report(path)) for path in args.sources])
+        outputs.write(args, report)
     (terminal.Table().footer if paths else terminal.Table().whole)(report)
     return 0 if report.ok else 1

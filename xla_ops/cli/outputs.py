@@ -1,7 +1,8 @@
 """The files that a report can be written to."""
 
 import argparse
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from xla_ops import records, storage
@@ -21,16 +22,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(f"--{name}", type=Path, metavar=metavar, help=purpose)
 
 
-def checked_paths(args: argparse.Namespace, *, keep: Iterable[Path | None] = ()) -> list[Path]:
-    """The outputs asked for. Each must be writable, and none may replace another or one to `keep`."""
+@contextmanager
+def claimed(args: argparse.Namespace, *, keep: Iterable[Path | None] = ()) -> Iterator[list[Path]]:
+    """The outputs asked for, which no other run may write meanwhile.
+
+    Each must be writable, and none may replace another or one to `keep`.
+    """
     paths = [path for name in _FORMS if (path := getattr(args, name))]
     taken = {path.resolve() for path in keep if path}
-    for path in paths:
-        storage.require_writable(path)
-        if path.resolve() in taken:
-            raise UsageError(f"cannot write {path}: it is also an input, or another output")
-        taken.add(path.resolve())
-    return paths
+    with ExitStack() as claims:
+        for path in paths:
+            storage.require_writable(path)
+            if path.resolve() in taken:
+                raise UsageError(f"cannot write {path}: it is also an input, or another output")
+            taken.add(path.resolve())
+            claims.enter_context(storage.claim(path))
+        yield paths
 
 
 def write(args: argparse.Namespace, report: Report) -> None:

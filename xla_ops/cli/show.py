@@ -15,8 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     report = storage.read_report(args.source)
-    if outputs.checked_paths(args, keep=[args.source]):
+    with outputs.claimed(args, keep=[args.source]) as paths:
         outputs.write(args, report)
-    else:
+    if not paths:
         terminal.Table().whole(report)
     return 0 if report.ok else 1

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from xla_ops import records, storage
+from xla_ops.conformance.cases import Case
 from xla_ops.errors import UsageError
 from xla_ops.records import Environment, Report, Result
 
@@ -15,15 +16,19 @@ class Journal:
         self._output = output
         self.path = output.with_name(f"{output.name}.partial")
 
-    def recover(self, environment: Environment) -> dict[str, Result]:
-        """The finished cases of an earlier run: from the journal, or else from its report."""
+    def recover(self, environment: Environment, cases: Iterable[Case]) -> dict[str, Result]:
+        """Those of `cases` that an earlier run finished: from the journal, or else from its report.
+
+        An `error` is not finished, since a crash or a timeout may not happen again.
+        """
         if self.path.exists():
             source = self.path
             # What follows the last line end was torn by the interruption.
             lines = storage.read(source, storage.MAX_REPORT_BYTES).split(b"\n")[:-1]
             with storage.naming(source):
                 earlier = records.report_from_json(lines[0] if lines else b"")
-                results: Iterable[Result] = [records.from_json(line, Result) for line in lines[1:]]
+                results = tuple(records.from_json(line, Result) for line in lines[1:])
+                records.require_consistent(results)
         elif self._output.exists() and self._output.suffix.lower() not in (".xml", ".html"):
             source, earlier = self._output, storage.read_report(self._output)
             results = earlier.results
@@ -33,14 +38,19 @@ class Journal:
             raise UsageError(
                 f"cannot resume from {source}, since the environment differs: {differing}"
             )
-        return {result.id: result for result in results}
+        wanted = {(case.id, case.name, case.dtype.name, case.context) for case in cases}
+        return {
+            r.id: r
+            for r in results
+            if r.verdict != "error" and (r.id, r.op, r.dtype, r.context) in wanted
+        }
 
     def start(self, environment: Environment, finished: Iterable[Result]) -> None:
         lines = [Report(environment=environment, results=()), *finished]
         storage.write(self.path, b"".join(records.to_json(record, indent=0) for record in lines))
 
     def add(self, result: Result) -> None:
-        with self.path.open("ab") as file:
+        with storage.naming(f"cannot write {self.path}"), self.path.open("ab") as file:
             file.write(records.to_json(result, indent=0))
 
     def discard(self) -> None:

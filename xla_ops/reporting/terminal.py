@@ -19,9 +19,15 @@ _STYLES = {
 }
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        # rich would exit 1, which says that a check failed.
+        raise BrokenPipeError
+
+
 class Table:
     def __init__(self) -> None:
-        self._console = Console(soft_wrap=True, highlight=False)
+        self._console = _Console(soft_wrap=True, highlight=False)
 
     def _print(self, *pieces: str | tuple[str, str]) -> None:
         self._console.print(Text.assemble(*pieces))
@@ -48,7 +54,7 @@ class Table:
             f"{result.bound:g}" if result.bound else "exact",
         )
         faults = textwrap.shorten(
-            " ".join(result.faults), text.WIDTH - len(cells) - 8, placeholder=" +"
+            " ".join(result.faults), max(text.WIDTH - len(cells) - 8, 2), placeholder=" +"
         )
         gap = " " * (8 - len(result.verdict)) if faults else ""
         self._print(text.printable(cells), (result.verdict, _STYLES[result.verdict]), gap + faults)
