@@ -1,55 +1,33 @@
 """Compares two arrays of any dtypes, and says where they differ most."""
 
+import math
+import sys
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from xla_ops import formats, notation
+from xla_ops.errors import UsageError
 from xla_ops.formats import Array, DType
-
-
-def arrays(got: Any, want: Any) -> tuple[Array, Array, DType]:
-    """Both as arrays, and the less precise dtype. Python floats take the other side's dtype."""
-    pair = [np.asarray(got), np.asarray(want)]
-    for index, given in enumerate((got, want)):
-        other = pair[1 - index].dtype
-        is_plain = isinstance(given, float | complex | list | tuple) and not isinstance(
-            given, np.generic
-        )
-        if (
-            is_plain
-            and formats.is_inexact(other)
-            and formats.needs_x64(pair[index].dtype)
-            and pair[index].dtype.kind in ("f", other.kind)
-        ):
-            pair[index] = formats.rounded(pair[index], other)
-    dtypes = [formats.dtype_named(array.dtype) for array in pair]
-    inexact = [dtype for dtype in dtypes if formats.is_inexact(dtype)]
-    return (
-        pair[0],
-        pair[1],
-        min(inexact, key=lambda d: formats.format_of(d).precision, default=dtypes[0]),
-    )
+from xla_ops.testing._numbers import wide
 
 
 @np.errstate(all="ignore")
 def difference(got: Array, want: Array, dtype: DType, atol: float, rtol: float) -> str | None:
+    tolerances = [_tolerance("atol", atol), _tolerance("rtol", rtol)]
     if want.ndim and got.shape != want.shape:
         return f"the shapes differ: got {got.shape}, want {want.shape}"
-    shape, got, want = got.shape, got.ravel(), np.broadcast_to(want, got.shape).ravel()
-    inexact = formats.is_inexact(dtype)
-    # Python's integers keep all 64 bits.
-    x, y = (formats.widen(z) if inexact else z.astype(object) * 1 for z in (got, want))
-    gap, size = np.abs(x - y).astype(np.float64), np.abs(y).astype(np.float64)
-    same = (x == y) | _same_specials(x, y) if inexact else x == y
-    allowed = atol + (rtol * size if rtol else 0)
-    failed = ~(same | (np.isfinite(gap) & (gap <= allowed)))
+    shape = got.shape
+    got, want, *tolerances = (np.broadcast_to(z, shape).ravel() for z in (got, want, *tolerances))
+    failed, gap, allowed = _judge(got, want, *tolerances)
     if not failed.any():
         return None
+    inexact = formats.is_inexact(dtype)
     ulp = (
-        formats.format_of(dtype).ulp(np.abs(formats.split(y)).max(axis=0))
+        formats.format_of(dtype).ulp(np.abs(formats.split(wide(want))).max(axis=0))
         if inexact
-        else np.ones(y.size)
+        else np.ones(want.size)
     )
     excess = gap / np.where(allowed > 0, allowed, ulp)
     worst = np.where(failed, np.nan_to_num(excess, nan=np.inf), -1).argmax()
@@ -60,18 +38,64 @@ def difference(got: Array, want: Array, dtype: DType, atol: float, rtol: float) 
             if np.isfinite(gap[worst])
             else "no finite distance"
         )
+    atol, rtol = (values[worst] for values in tolerances)
     tolerance = (
         f"by more than atol={atol:g} + rtol={rtol:g} * |want|" if atol or rtol else "in value"
     )
     return (
         f"{failed.sum():,} of {failed.size:,} elements differ {tolerance}. The worst is at "
-        f"{[int(i) for i in np.unravel_index(worst, shape)]}: got {notation.decimal(got[worst])}, "
-        f"want {notation.decimal(want[worst])} ({apart})"
+        f"{[int(i) for i in np.unravel_index(worst, shape)]}: got {_text(got[worst])}, "
+        f"want {_text(want[worst])} ({apart})"
     )
 
 
-def _same_specials(x: Array, y: Array) -> Array:
-    return np.all(
+def _tolerance(name: str, given: Any) -> Array:
+    values = np.asarray(given)
+    if values.dtype.kind in "cSU" or not (values.astype(np.float64) >= 0).all():
+        raise UsageError(f"{name} must be a number that is zero or more, got {given!r}")
+    return values.astype(np.float64)
+
+
+def _judge(got: Array, want: Array, atol: Array, rtol: Array) -> tuple[Array, Array, Array]:
+    """Which elements fail, how far apart each pair is, and how far it may be."""
+    x, y = wide(got), wide(want)
+    same = np.all(
         [(a == b) | (np.isnan(a) & np.isnan(b)) for a, b in ((x.real, y.real), (x.imag, y.imag))],
         axis=0,
     )
+    gap, size = np.abs(x - y), np.abs(y)
+    allowed = atol + np.where((rtol > 0) & (size > 0), rtol * size, 0)
+    finite = np.isfinite(x) & np.isfinite(y)
+    close = same | (finite & (gap <= allowed))
+
+    # Float64 cannot decide where it overflowed or underflowed, or where it rounded an integer.
+    doubtful = ~same & (np.isinf(gap) | np.isinf(size) | (gap < 2.0**-1000))
+    for values, near in ((got, x), (want, y)):
+        if not formats.is_inexact(values.dtype):
+            doubtful |= np.abs(near) >= 2.0**53
+    (places,) = np.nonzero(doubtful & finite)
+    pairs = (formats.widen(values[places]).tolist() for values in (got, want))
+    for index, a, b in zip(places, *pairs, strict=True):
+        if a != b:
+            close[index], gap[index] = _judge_exactly(a, b, atol[index], rtol[index])
+    return ~close, gap, allowed
+
+
+def _judge_exactly(got: Any, want: Any, atol: float, rtol: float) -> tuple[bool, float]:
+    real, imag = Fraction(want.real), Fraction(want.imag)
+    gap = _modulus(Fraction(got.real) - real, Fraction(got.imag) - imag)
+    rtol = rtol if want else 0
+    close = math.inf in (atol, rtol) or gap <= Fraction(atol) + Fraction(rtol) * _modulus(
+        real, imag
+    )
+    return close, float(min(gap, sys.float_info.max))
+
+
+def _modulus(real: Fraction, imag: Fraction) -> Fraction:
+    """Exact if a part is zero, and otherwise to float64's precision at any magnitude."""
+    small, large = sorted((abs(real), abs(imag)))
+    return large * Fraction(math.hypot(1, small / large)) if small else large
+
+
+def _text(value: Any) -> str:
+    return notation.decimal(value) if isinstance(value, np.generic) else repr(value)

@@ -10,7 +10,7 @@ from absl.testing import parameterized
 from xla_ops import formats, precision
 from xla_ops.formats import DType
 from xla_ops.precision._setting import OPTION, mode_named
-from xla_ops.testing import _compare
+from xla_ops.testing import _compare, _numbers
 
 _DEFAULT_TOLERANCES = {
     formats.dtype_named(name): tolerance
@@ -92,10 +92,11 @@ class TestCase(parameterized.TestCase):  # type: ignore[misc]
     ) -> None:
         """Fails unless |got - want| <= atol + rtol * |want| throughout. NaN matches NaN.
 
-        The default tolerances are those of the less precise dtype, and zero for integers.
+        The default tolerances are those of the less precise dtype, and zero for integers. Only a Python
+        float is rounded first, to the other side's dtype, and never to infinity or NaN.
         """
         __tracebackhide__ = True
-        got, want, dtype = _compare.arrays(got, want)
+        got, want, dtype = _numbers.arrays(got, want)
         if atol is None:
             atol = _by_dtype(type(self).atol | self.atol).get(dtype, 0)
         if rtol is None:
