@@ -1,15 +1,18 @@
 from fractions import Fraction
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from absl.testing import absltest, parameterized
-from helpers import assert_identical, check, replace_op, run_cli
+from helpers import assert_identical, check, on_cpu, replace_op, run_cli
 from jax import lax
 
 import xla_ops
 from xla_ops import formats, ops, precision
+from xla_ops.accuracy.products import measure_product
 from xla_ops.oracle import products
+from xla_ops.precision._rounding import round_significand
 
 
 class MatmulTest(parameterized.TestCase):
@@ -64,15 +67,31 @@ class CheckTest(parameterized.TestCase):
         replace_op(self, "matmul", matmul)
         return [result.verdict for result in check("matmul", "f32").results]
 
-    def test_hardware_that_obeys_the_mode_passes(self):
-        self.assertEqual(
-            self.verdicts(precision.emulate(ops.matmul, rounding="toward_zero")), ["pass"] * 3
-        )
+    @absltest.skipUnless(on_cpu(), "other platforms document less")
+    def test_a_cpu_is_held_to_float32_in_every_mode(self):
+        self.assertEqual(self.verdicts(precision.emulate(ops.matmul)), ["fail", "fail", "pass"])
 
-    def test_bfloat16_passes_only_as_the_default(self):
-        self.assertEqual(
-            self.verdicts(precision.emulate(ops.matmul, "bfloat16")), ["pass", "fail", "pass"]
-        )
+    @parameterized.parameters(
+        ("gpu", "default", 11),
+        ("gpu", "tensorfloat32", 11),
+        ("tpu", "default", 8),
+        ("tpu", "tensorfloat32", 15),
+        ("tpu", "highest", 24),
+        ("other", "default", 24),
+    )
+    def test_a_platform_may_cut_what_it_documents(self, platform, mode, bits):
+        def error(kept):
+            def matmul(*operands):
+                a, b = (round_significand(x, bits=kept, rounding="toward_zero") for x in operands)
+                return jnp.matmul(a, b, precision="highest")
+
+            device = mock.Mock(platform=platform)
+            return measure_product(matmul, formats.FLOAT32, mode, device, 0).max_ulp
+
+        self.enter_context(mock.patch.object(jax, "device_put", lambda operands, _: operands))
+        self.enter_context(mock.patch("xla_ops.accuracy.products.SHAPES", [((64, 64), (64, 64))]))
+        self.assertLessEqual(error(min(bits, 23)), 1)
+        self.assertGreater(error(min(bits - 1, 20)), 1)
 
     def test_highest_must_be_float32_in_long_sums_too(self):
         def matmul(a, b):

@@ -103,6 +103,14 @@ class ProbeTest(parameterized.TestCase):
         self.assertEqual((found.bits, found.rounding), (bits, rounding))
         self.assertEqual(probe_matmul("highest", size, jax.devices()[0], matmul).bits, 24)
 
+    def test_sees_bits_lost_in_the_last_row_alone(self):
+        def matmul(a, b):
+            product = jnp.matmul(a, b, precision="highest")
+            return product.at[-1].set(lax.reduce_precision(product[-1], 8, 7))
+
+        found = probe_matmul("default", 512, jax.devices()[0], matmul)
+        self.assertEqual((found.bits, found.rounding), (8, "other"))
+
     @absltest.skipUnless(on_cpu(), "only a CPU ignores it")
     def test_says_that_a_cpu_ignores_tensorfloat32(self):
         self.assertIn("tensorfloat32 is ignored", run_cli("probe")[1])

@@ -74,20 +74,20 @@ def probe_matmul(
     identity, run = jax.device_put(np.eye(size, dtype=np.float32), device), jax.jit(matmul)
     with precision.scope(mode):
         sides = [[run(m, identity) for m in matrices], [run(identity, m) for m in matrices]]
-    seen = [np.ravel(side)[: values.size].reshape(values.shape) for side in sides]
-    bits, got = min(
-        ((int((side == values).all(axis=1).cumprod().sum()), side) for side in seen),
-        key=lambda pair: pair[0],
-    )
+    # The values repeat to fill the matrices, and every copy counts: tiles may be treated apart.
+    rows = np.resize(np.arange(24).repeat(values.shape[1]), matrices.shape)
+    kept = [int(rows[np.asarray(side) != matrices].min(initial=24)) for side in sides]
+    bits = min(kept)
     if bits == 24:
         return MatmulProbe(mode=mode, size=size, bits=bits, rounding=None)
-    scaled, unit = values.astype(np.float64) * 2.0 ** (bits - 1), 2.0 ** (1 - bits)
+    scaled, unit = matrices.astype(np.float64) * 2.0 ** (bits - 1), 2.0 ** (1 - bits)
     roundings = {
         "nearest_even": np.rint(scaled),
         "nearest_away": np.trunc(scaled + np.copysign(0.5, scaled)),
         "toward_zero": np.trunc(scaled),
     }
-    matching = (name for name, whole in roundings.items() if np.array_equal(whole * unit, got))
+    worst = np.array([side for side, count in zip(sides, kept, strict=True) if count == bits])
+    matching = (name for name, whole in roundings.items() if (whole * unit == worst).all())
     return MatmulProbe(mode=mode, size=size, bits=bits, rounding=next(matching, "other"))
 
 

@@ -27,14 +27,21 @@ SHAPES = (
     ((512, 512), (512,)),
     ((4, 32, 32), (4, 32, 32)),
 )
-# The fewest significand bits that a mode may keep of an operand narrower than float64.
-_OPERAND_BITS = {"default": 8, "tensorfloat32": 11, "highest": 24}
+# The fewest significand bits that a platform documents for an operand narrower than float64. Any
+# other mode or platform, the CPU among them, is held to float32. A TPU's three passes drop up to
+# 2^-15 of each operand and a cross term of 2^-14, which is the 2 * 2^-14 of a cut to 15 bits.
+_OPERAND_BITS = {
+    ("gpu", "default"): 11,
+    ("gpu", "tensorfloat32"): 11,
+    ("tpu", "default"): 8,
+    ("tpu", "tensorfloat32"): 15,
+}
 
 
-def forward_bound(a: Array, b: Array, mode: str) -> Array:
+def forward_bound(a: Array, b: Array, mode: str, platform: str) -> Array:
     """The error that each element of a @ b may have, as a multiple of |a| |b|."""
-    bits = formats.format_of(a.dtype).precision
-    cut = 2.0 ** (1 - _OPERAND_BITS[mode]) if _OPERAND_BITS[mode] < bits < 53 else 0.0
+    bits, kept = formats.format_of(a.dtype).precision, _OPERAND_BITS.get((platform, mode), 24)
+    cut = 2.0 ** (1 - kept) if kept < bits < 53 else 0.0
     left, right = (np.abs(formats.widen(matrix)) for matrix in (a, b))
     terms = np.sign(left) @ np.sign(right) * (2 if a.dtype.kind == "c" else 1)
     # Sums are kept in float32 at least. Each step may lose a whole ULP, since some hardware truncates.
@@ -72,7 +79,8 @@ def measure_product(
                     f"the product of {dtype} shapes {shapes} is {got.dtype}{list(got.shape)}"
                 )
             a, b = products.as_matrices(*operands)
-            _judge(tally, a, b, got.reshape(*a.shape[:-1], -1), mode, f"{shapes[0]} @ {shapes[1]}")
+            bound = forward_bound(a, b, mode, device.platform)
+            _judge(tally, a, b, got.reshape(*a.shape[:-1], -1), bound, f"{shapes[0]} @ {shapes[1]}")
             count += got.size
             outputs.add(got)
             for operand in operands:
@@ -91,7 +99,7 @@ def measure_product(
     )
 
 
-def _judge(tally: Tally, a: Array, b: Array, got: Array, mode: str, shapes: str) -> None:
+def _judge(tally: Tally, a: Array, b: Array, got: Array, bound: Array, shapes: str) -> None:
     def witness(scores: Array, error: float | None) -> Witness:
         index = tuple(map(int, np.unravel_index(scores.argmax(), got.shape)))
         want: Any = products.rounded(a[index[:-1]], b[index[:-2]][:, index[-1]])[()]
@@ -108,9 +116,7 @@ def _judge(tally: Tally, a: Array, b: Array, got: Array, mode: str, shapes: str)
     for kind, mask in masks.items():
         if mask.any():
             tally.add_fault(kind, Fault(count=int(mask.sum()), witness=witness(mask, None)))
-    errors = np.where(
-        np.isfinite(wide), products.distance(a, b, got) / forward_bound(a, b, mode), -1
-    )
+    errors = np.where(np.isfinite(wide), products.distance(a, b, got) / bound, -1)
     if errors.max() > tally.max_ulp:
         tally.max_ulp = float(errors.max())
         tally.worst = witness(errors, tally.max_ulp)
