@@ -69,7 +69,7 @@ def _judge(got: Array, want: Array, atol: Array, rtol: Array) -> tuple[Array, Ar
     close = same | (finite & (gap <= allowed))
 
     # Float64 cannot decide where it overflowed or underflowed, or where it rounded an integer.
-    doubtful = ~same & (np.isinf(gap) | np.isinf(size) | (gap < 2.0**-1000))
+    doubtful = ~same & (np.isinf(gap) | np.isinf(size) | (np.maximum(gap, allowed) < 2.0**-1000))
     for values, near in ((got, x), (want, y)):
         if not formats.is_inexact(values.dtype):
             doubtful |= np.abs(near) >= 2.0**53
@@ -88,7 +88,7 @@ def _judge_exactly(got: Any, want: Any, atol: float, rtol: float) -> tuple[bool,
     close = math.inf in (atol, rtol) or gap <= Fraction(atol) + Fraction(rtol) * _modulus(
         real, imag
     )
-    return close, float(min(gap, sys.float_info.max))
+    return close, float(min(gap, Fraction(sys.float_info.max)))
 
 
 def _modulus(real: Fraction, imag: Fraction) -> Fraction:
