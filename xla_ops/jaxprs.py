@@ -1,0 +1,210 @@
+"""How jaxprs nest, and where an equation came from, in each supported version of JAX.
+
+A "hijax" primitive holds Python code in place of a jaxpr, and becomes ordinary primitives only when
+it is lowered. `lax.custom_root` is one in newer versions, and so are `checkpoint`, `scan` and
+`custom_vjp` under the flags `jax_remat3`, `jax_scan3` and `jax_custom_vjp3`.
+"""
+
+import functools
+import os
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+from jax.extend import core, source_info_util
+from jax.extend.core import primitives
+
+# In newer versions it is another name for `Jaxpr`, which type checkers do not see.
+_ClosedJaxpr: Any = vars(core)["ClosedJaxpr"]
+_HIJAX = "call_hi_primitive"
+# Each gives what its one jaxpr gives for the same operands.
+_CALLS = {
+    *("jit", "call", "closed_call", "eval_jaxpr", "remat2", "remat_opt", "composite"),
+    *("custom_jvp_call", "custom_vjp_call", "custom_vmap_call", "linear_call"),
+    *("compute_on", "fused_call", "xla_metadata_call", _HIJAX),
+}
+_KERNELS = {"pallas_call", "core_map", "mpmd_map"}
+# Each only arranges when and where its jaxprs run.
+_CONTROL = {
+    *("cond", "scan", "while", "custom_linear_solve", "shard_map", "run_state", *_KERNELS),
+    *("run_scoped", "jaxpr_call", "custom_fusion", "emit_pipeline", "pipeline_body"),
+    "parallel_loop",
+}
+
+
+def trace(fn: Callable[..., Any], *args: Any) -> tuple[Any, Any]:
+    """The closed jaxpr of `fn(*args)` with hijax primitives expanded, and the result's shapes.
+
+    Expansion drops their derivative rules, so differentiate `fn`, not this.
+    """
+    # A new function each time, since JAX would keep the trace of one whose globals have changed.
+    closed, shapes = jax.make_jaxpr(lambda *args: fn(*args), return_shape=True)(*args)
+    closed = _map_value(closed, _expanded)
+    if closed.jaxpr.is_high:
+        # JAX's own expansion comes last, since it drops what looks dead, such as a `jax_scan3` loop
+        # that has only a carry. Constants go in as arguments, since `jit` hides tracers.
+        run = jax.jit(functools.partial(evaluate, closed.jaxpr))
+        low = run.trace(closed.consts, closed.in_avals).lojax.jaxpr
+        closed = jax.make_jaxpr(functools.partial(core.jaxpr_as_fun(low), *closed.consts))(
+            *closed.in_avals
+        )
+    return closed, shapes
+
+
+def _expanded(jaxpr: Any) -> Any:
+    """Expands all but what needs a context: hijax types, and the inside of a mesh or a kernel."""
+
+    def has_high_type(variables: Sequence[Any]) -> bool:
+        return any(variable.aval.is_high for variable in variables)
+
+    def stays(eqn: Any) -> bool:
+        in_context = is_kernel(eqn) or eqn.primitive.name == "shard_map"
+        return in_context or has_high_type([*eqn.invars, *eqn.outvars])
+
+    if not jaxpr.is_high:
+        return jaxpr
+    eqns = [eqn if stays(eqn) else map_inner(eqn, _expanded) for eqn in jaxpr.eqns]
+    is_high = has_high_type([*jaxpr.constvars, *jaxpr.invars]) or any(
+        eqn.primitive.is_high(*(v.aval for v in eqn.invars), **eqn.params) for eqn in eqns
+    )
+    return jaxpr.replace(eqns=eqns, is_high=is_high)
+
+
+def evaluate(jaxpr: Any, consts: Sequence[Any], args: Sequence[Any]) -> list[Any]:
+    """Runs or traces a jaxpr, with these values for its constants."""
+    return list(core.jaxpr_as_fun(_ClosedJaxpr(jaxpr, list(consts)))(*args))
+
+
+def body(eqn: core.JaxprEqn) -> Any | None:
+    """The closed jaxpr that a plain call applies to its operands. None for any other equation."""
+    if eqn.primitive.name not in _CALLS:
+        return None
+    if eqn.primitive.name == _HIJAX:
+        expand = functools.partial(eqn.primitive.to_lojax, **eqn.params)
+        with eqn.ctx.manager:
+            return trace(expand, *(operand.aval for operand in eqn.invars))[0]
+    (jaxpr,) = filter(_is_jaxpr, eqn.params.values())
+    return jaxpr if isinstance(jaxpr, _ClosedJaxpr) else _ClosedJaxpr(jaxpr, ())
+
+
+def is_kernel(eqn: core.JaxprEqn) -> bool:
+    """Whether its jaxprs go to a kernel compiler, and not to XLA."""
+    return eqn.primitive.name in _KERNELS
+
+
+def only_nests(eqn: core.JaxprEqn) -> bool:
+    """Whether an equation is known to compute nothing beyond its inner jaxprs."""
+    return eqn.primitive.name in _CALLS or eqn.primitive.name in _CONTROL
+
+
+def inner(eqn: core.JaxprEqn) -> list[Any]:
+    """The jaxprs that may run when an equation does. Those of its derivatives are left out."""
+    if eqn.primitive.name == _HIJAX:
+        return [_opened(body(eqn))]
+    found: list[Any] = []
+
+    def note(jaxpr: Any) -> Any:
+        found.append(jaxpr)
+        return jaxpr
+
+    _map_params(eqn, note)
+    return found
+
+
+def map_inner(eqn: core.JaxprEqn, rewrite: Callable[[Any], Any]) -> core.JaxprEqn:
+    """The equation with each of `inner(eqn)` rewritten to a jaxpr of the same type."""
+    if eqn.primitive.name != _HIJAX:
+        return eqn.replace(params=_map_params(eqn, rewrite))
+    call, params = primitives.closed_call_p, {"call_jaxpr": _map_value(body(eqn), rewrite)}
+    # A hijax loop does not declare what it writes, and without that the call would look dead.
+    _, effects = call.abstract_eval(*(operand.aval for operand in eqn.invars), **params)
+    return core.new_jaxpr_eqn(
+        eqn.invars, eqn.outvars, call, params, effects, eqn.source_info, eqn.ctx
+    )
+
+
+def _is_jaxpr(value: Any) -> bool:
+    return isinstance(value, core.Jaxpr | _ClosedJaxpr)
+
+
+def _opened(jaxpr: Any) -> Any:
+    return jaxpr if isinstance(jaxpr, core.Jaxpr) else jaxpr.jaxpr
+
+
+def _map_params(eqn: core.JaxprEqn, rewrite: Callable[[Any], Any]) -> dict[str, Any]:
+    if eqn.primitive.name == "custom_linear_solve":
+        parts = eqn.params["jaxprs"]
+        return {**eqn.params, "jaxprs": parts._replace(solve=_map_value(parts.solve, rewrite))}
+    return {name: _map_value(value, rewrite) for name, value in eqn.params.items()}
+
+
+def _map_value(value: Any, rewrite: Callable[[Any], Any]) -> Any:
+    if isinstance(value, core.Jaxpr):
+        return rewrite(value)
+    if isinstance(value, _ClosedJaxpr):
+        return value.replace(jaxpr=rewrite(value.jaxpr))
+    if isinstance(value, tuple | list) and any(map(_is_jaxpr, value)):
+        return getattr(value, "_make", type(value))(_map_value(item, rewrite) for item in value)
+    return value
+
+
+class Line(NamedTuple):
+    file: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.file.removeprefix(f'{Path.cwd()}{os.sep}')}:{self.number}"
+
+
+class Origin(NamedTuple):
+    """Where an equation came from. Frames of JAX, of Python and of this package never count."""
+
+    user: Line | None
+    """The innermost line outside installed packages."""
+    library: Line | None
+    """The innermost line of an installed package, such as Flax, if it was reached through one."""
+
+
+def walk(jaxpr: Any) -> Iterator[tuple[core.JaxprEqn, Origin]]:
+    """Every equation of an open or closed jaxpr, at any depth, each before those inside it."""
+    return _walk(_opened(jaxpr), _origin(source_info_util.current(), Origin(None, None)))
+
+
+def _walk(jaxpr: Any, outer: Origin) -> Iterator[tuple[core.JaxprEqn, Origin]]:
+    for eqn in jaxpr.eqns:
+        origin = _origin(eqn.source_info, outer)
+        yield eqn, origin
+        for nested in inner(eqn):
+            yield from _walk(nested, origin)
+
+
+def _origin(source_info: Any, outer: Origin) -> Origin:
+    library = None
+    for frame in source_info.traceback.frames if source_info.traceback else ():
+        owner = _owner(frame.file_name)
+        if owner == "user":
+            return Origin(Line(frame.file_name, frame.line_num), library)
+        if owner == "library":
+            library = library or Line(frame.file_name, frame.line_num)
+        elif outer.user and frame.function_name.startswith("trace_to_jaxpr"):
+            # Traces are cached, so the frames beyond are those of whoever called first.
+            break
+    return Origin(outer.user, library or outer.library)
+
+
+@functools.cache
+def _owner(file: str) -> str:
+    path = Path(file)
+    if any(path.is_relative_to(Path(module).parent) for module in (jax.__file__, __file__)):
+        return "system"
+    if {"site-packages", "dist-packages"} & set(path.parts):
+        return "library"
+    if file.startswith("<frozen") or path.is_relative_to(sysconfig.get_path("stdlib")):
+        return "system"
+    # `pip install --target` puts packages in a folder of any name.
+    roots = (Path(root) for root in sys.path if root and path.parent.is_relative_to(root))
+    installed = any(root != path.parent and any(root.glob("*.dist-info")) for root in roots)
+    return "library" if installed else "user"
