@@ -1,39 +1,32 @@
 """Lists the matrix products of a function, and the precision that each asks for."""
 
-import contextlib
-import functools
 import linecache
-import os
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-import jax
-from jax.extend import core
-
-from xla_ops.precision._tracing import FULL, PRODUCTS, dtype_of, is_single, requested, trace
-
-_LIBRARY = (
-    *(f"{folder}{os.sep}" for folder in (Path(jax.__file__).parent, Path(__file__).parent.parent)),
-    contextlib.__file__,
-    functools.__file__,
-)
+from xla_ops import jaxprs
+from xla_ops.precision._products import find
+from xla_ops.precision._request import Request
+from xla_ops.precision._tracing import of_arrays
 
 
 @dataclass(frozen=True, kw_only=True)
 class Product:
     kind: str
-    """"dot", "convolution" or "ragged dot"."""
+    """"dot", "convolution", "ragged dot" or "scaled dot"."""
     dtypes: tuple[str, ...]
     shapes: tuple[tuple[int, ...], ...]
     precision: str
     """A mode or an algorithm's name; two of them if the operands differ."""
     reduced: bool
-    """Whether a device may compute it below float32, though an operand is float32 or complex64."""
+    """Whether a device may compute it below float32, though an operand is at least that wide."""
     source: str
     """`file:line` in the user's code."""
     code: str
+    library: str = ""
+    """`file:line` in an installed package, such as Flax, if the user's line went through one."""
 
 
 class Audit(tuple[Product, ...]):
@@ -48,6 +41,7 @@ class Audit(tuple[Product, ...]):
                 f"{d}{list(s)}" for d, s in zip(product.dtypes, product.shapes, strict=True)
             )
             source = f"{product.source}  {product.code}".strip()
+            source += f"  (through {product.library})" if product.library else ""
             rows.append(
                 (
                     product.kind,
@@ -67,46 +61,38 @@ def audit(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Audit:
     """Every dot and convolution of `fn(*args, **kwargs)`, which is traced but not run.
 
     A `jax.ShapeDtypeStruct` can stand for an array. For the backward pass, audit `jax.grad(fn)`.
+    What may hide a product, such as LAPACK, FFI or an unknown primitive, is named in a warning.
     """
-    return Audit(_products(trace(fn, args, kwargs)[0].jaxpr, None))
+    return audit_call(fn, args, kwargs)
 
 
-def _products(jaxpr: Any, caller: Any) -> Iterator[Product]:
-    for eqn in jaxpr.eqns:
-        is_product = eqn.primitive.name in PRODUCTS
-        # Of a linear solve's jaxprs, the others run only in its derivatives.
-        params = (
-            {"solve": eqn.params["jaxprs"].solve}
-            if eqn.primitive.name == "custom_linear_solve"
-            else eqn.params
+def audit_call(fn: Callable[..., Any], args: Any, kwargs: Any) -> Audit:
+    """`audit`, for a public function to call: the warning points at that function's caller."""
+    flat, arrays = of_arrays(fn, args, kwargs)
+    products, hidden = [], []
+    for eqn, origin in jaxprs.walk(jaxprs.trace(flat, *arrays)[0]):
+        for found in find(eqn):
+            if isinstance(found, Request):
+                products.append(_product(found, origin))
+            else:
+                hidden.append(f"{found} ({origin.user or origin.library or 'unknown'})")
+    if hidden:
+        warnings.warn(
+            f"the audit cannot see inside: {', '.join(dict.fromkeys(hidden))}. Products there may run below float32",
+            stacklevel=3,
         )
-        inner = list(core.jaxprs_in_params(params))
-        if not is_product and not inner:
-            continue
-        # Inside a jitted library function an equation has no frame of the user's.
-        frames = eqn.source_info.traceback.frames if eqn.source_info.traceback else []
-        frame = next(
-            (frame for frame in frames if not frame.file_name.startswith(_LIBRARY)), caller
-        )
-        if is_product:
-            yield _product(eqn, frame)
-        for body in inner:
-            yield from _products(body, frame)
+    return Audit(products)
 
 
-def _product(eqn: core.JaxprEqn, frame: Any) -> Product:
-    operands: list[Any] = eqn.invars[:2]
-    asked = requested(eqn)
-    file = frame and frame.file_name.removeprefix(f"{Path.cwd()}{os.sep}")
+def _product(request: Request, origin: jaxprs.Origin) -> Product:
+    line = origin.user or origin.library
     return Product(
-        kind=PRODUCTS[eqn.primitive.name],
-        dtypes=tuple(str(dtype_of(operand)) for operand in operands),
-        shapes=tuple(operand.aval.shape for operand in operands),
-        precision=", ".join(dict.fromkeys(asked)),
-        reduced=any(
-            is_single(operand) and mode not in FULL
-            for operand, mode in zip(operands, asked, strict=True)
-        ),
-        source=f"{file}:{frame.line_num}" if frame else "unknown",
-        code=linecache.getline(frame.file_name, frame.line_num).strip() if frame else "",
+        kind=request.kind,
+        dtypes=request.dtypes,
+        shapes=request.shapes,
+        precision=", ".join(dict.fromkeys(request.precisions)),
+        reduced=request.reduced,
+        source=str(line or "unknown"),
+        code=linecache.getline(*line).strip() if line else "",
+        library=str(origin.library) if origin.user and origin.library else "",
     )

@@ -12,33 +12,14 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from jax.extend import core
 
+from xla_ops import jaxprs
 from xla_ops.errors import UsageError
+from xla_ops.precision._primitives import LINEAR_ALGEBRA
+from xla_ops.precision._products import find
+from xla_ops.precision._request import Request
 from xla_ops.precision._rounding import ROUNDINGS, SIGNIFICAND_BITS, round_p
 from xla_ops.precision._setting import MODES, tensor_float_32_execution_enabled
-from xla_ops.precision._tracing import FULL, PRODUCTS, dtype_of, is_single, requested, trace
-
-# Primitives that may multiply matrices where a jaxpr does not show it.
-_OPAQUE = {
-    *(
-        "cholesky",
-        "cholesky_update",
-        "eig",
-        "eigh",
-        "geqp3",
-        "geqrf",
-        "hessenberg",
-        "householder_product",
-    ),
-    *("lu", "ormqr", "qr", "schur", "svd", "symmetric_product", "triangular_solve", "tridiagonal"),
-    *(
-        "ffi_call",
-        "call_exported",
-        "pure_callback",
-        "io_callback",
-        "bcoo_dot_general",
-        "bcsr_dot_general",
-    ),
-}
+from xla_ops.precision._tracing import of_arrays
 
 
 def emulate(
@@ -70,27 +51,30 @@ def emulate(
 
 
 def _call(params: dict[str, Any], fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    closed, arrays, structure = trace(fn, args, kwargs)
-    rewriter = _Rewriter(params)
-    rewritten = rewriter.jaxpr(closed.jaxpr)
+    flat, arrays = of_arrays(fn, args, kwargs)
+    # Not `jaxprs.trace`, whose result has lost some custom derivatives.
+    closed, shapes = jax.make_jaxpr(flat, return_shape=True)(*arrays)
+    # What `fn` closes over is passed along as well, since a gradient may be taken of it.
+    inputs, count = [*closed.consts, *arrays], len(closed.consts)
+
+    def original(values: list[Any]) -> list[Any]:
+        return jaxprs.evaluate(closed.jaxpr, values[:count], values[count:])
+
+    expanded, rewriter = jaxprs.trace(original, inputs)[0], _Rewriter(params)
+    rewritten = rewriter.jaxpr(expanded.jaxpr)
     if rewriter.unreached:
         names = ", ".join(sorted(rewriter.unreached))
         warnings.warn(
             f"emulate cannot round operands inside: {names}. They run as they are", stacklevel=3
         )
 
-    # What `fn` closes over is passed along as well, since a gradient may be taken of it.
-    def evaluate(jaxpr: Any, values: list[Any]) -> list[Any]:
-        count = len(closed.consts)
-        return list(core.jaxpr_as_fun(core.ClosedJaxpr(jaxpr, values[:count]))(*values[count:]))
-
     # Differentiating the rewritten jaxpr would leave cotangents and custom rules unrounded. So the
     # original is differentiated, and both passes are emulated in their turn.
     def forward(primals: list[Any]) -> tuple[list[Any], Any]:
         def linearize(live: list[Any], fixed: list[Any]) -> Any:
             return jax.vjp(
-                lambda live: evaluate(
-                    closed.jaxpr, [b if a is None else a for a, b in zip(live, fixed, strict=True)]
+                lambda live: original(
+                    [b if a is None else a for a, b in zip(live, fixed, strict=True)]
                 ),
                 live,
             )
@@ -103,9 +87,9 @@ def _call(params: dict[str, Any], fn: Callable[..., Any], /, *args: Any, **kwarg
             params, lambda f, values: f(values), pull_back, [*map(_instantiated, cotangents)]
         )
 
-    run = jax.custom_vjp(lambda values: evaluate(rewritten, values))
+    run = jax.custom_vjp(lambda values: jaxprs.evaluate(rewritten, expanded.consts, values))
     run.defvjp(forward, backward, symbolic_zeros=True)
-    return structure.unflatten(run([*closed.consts, *arrays]))
+    return jax.tree.unflatten(jax.tree.structure(shapes), run(inputs))
 
 
 def _instantiated(cotangent: Any) -> Any:
@@ -123,56 +107,39 @@ class _Rewriter:
     def jaxpr(self, jaxpr: Any) -> Any:
         return jaxpr.replace(eqns=[new for eqn in jaxpr.eqns for new in self._equation(eqn)])
 
-    def _inside(self, value: Any) -> Any:
-        if isinstance(value, core.Jaxpr):
-            return self.jaxpr(value)
-        if isinstance(value, core.ClosedJaxpr):
-            return value.replace(jaxpr=self.jaxpr(value.jaxpr))
-        if isinstance(value, tuple) and any(
-            isinstance(v, core.Jaxpr | core.ClosedJaxpr) for v in value
-        ):
-            return getattr(type(value), "_make", tuple)(map(self._inside, value))
-        return value
-
     def _equation(self, eqn: core.JaxprEqn) -> list[core.JaxprEqn]:
         name = eqn.primitive.name
-        if name in PRODUCTS:
-            return self._product(eqn)
-        if name == "pallas_call":
-            # Our primitive has no lowering in a kernel. Rewriting a copy shows if it is needed.
-            if round_p.name in str(self.jaxpr(eqn.params["jaxpr"])):
+        if jaxprs.is_kernel(eqn):
+            # Our primitive has no lowering in a kernel.
+            inside = (e for jaxpr in jaxprs.inner(eqn) for e, _ in jaxprs.walk(jaxpr))
+            if any(isinstance(found, str) or found.cut for e in inside for found in find(e)):
                 self.unreached.add("a Pallas kernel")
             return [eqn]
         if name == "custom_vmap_call":
             self.unreached.add("the rule of a custom_vmap")
-        elif (
-            name in _OPAQUE
-            and any(map(is_single, eqn.invars))
-            and tensor_float_32_execution_enabled()
-        ):
-            self.unreached.add(name)
-        return [eqn.replace(params={key: self._inside(value) for key, value in eqn.params.items()})]
+        for found in find(eqn):
+            if isinstance(found, str):
+                if name not in LINEAR_ALGEBRA or tensor_float_32_execution_enabled():
+                    self.unreached.add(found)
+            elif name in ("dot_general", "conv_general_dilated"):
+                return self._product(eqn, found)
+            elif found.cut:
+                self.unreached.add(name)
+        return [jaxprs.map_inner(eqn, self.jaxpr)]
 
-    def _product(self, eqn: core.JaxprEqn) -> list[core.JaxprEqn]:
+    def _product(self, eqn: core.JaxprEqn, request: Request) -> list[core.JaxprEqn]:
         roundings, operands = [], list(eqn.invars)
-        for index, (operand, asked) in enumerate(zip(operands[:2], requested(eqn), strict=True)):
-            kind = PRODUCTS[eqn.primitive.name]
-            if not is_single(operand) or asked in FULL:
-                continue
+        for index in request.cut:
+            operand, asked = operands[index], request.precisions[index]
             if asked not in MODES:
-                self.unreached.add(f"a {kind} that asks for {asked}")
-            elif dtype_of(operand) == np.complex64:
-                self.unreached.add(f"a complex {kind}")
-            elif kind == "ragged dot":
-                self.unreached.add("ragged_dot")
+                self.unreached.add(f"a {request.kind} that asks for {asked}")
+            elif request.dtypes[index] == "complex64":
+                self.unreached.add(f"a complex {request.kind}")
             else:
                 operands[index] = rounded = core.Var(operand.aval)
                 roundings.append(
                     eqn.replace(
-                        primitive=round_p,
-                        invars=[operand],
-                        outvars=[rounded],
-                        params=self.params,
+                        primitive=round_p, invars=[operand], outvars=[rounded], params=self.params
                     )
                 )
         return [*roundings, eqn.replace(invars=operands)]

@@ -10,6 +10,8 @@ import jax
 from xla_ops.errors import UsageError
 
 MODES = ("default", "tensorfloat32", "highest")
+# What keeps all 24 bits of a float32 operand. Six bfloat16 passes are a TPU's "highest".
+FULL = ("highest", "F32_F32_F32", "F64_F64_F64", "BF16_BF16_F32_X6", "BF16_BF16_F32_X9")
 OPTION = "jax_default_matmul_precision"
 
 _JAX_SYNONYMS = {
@@ -79,4 +81,4 @@ def enable_tensor_float_32_execution(on: bool) -> None:
 
 def tensor_float_32_execution_enabled() -> bool:
     """Whether the mode in force lets a device use TF32."""
-    return current() not in ("highest", "F32_F32_F32", "F64_F64_F64")
+    return current() not in FULL

@@ -1,0 +1,67 @@
+"""Finds the matrix products of one equation, and names what may hide more."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend import core
+
+from xla_ops import jaxprs
+from xla_ops.precision import _stablehlo
+from xla_ops.precision._primitives import LINEAR_ALGEBRA, NO_PRODUCT, PRODUCTS
+from xla_ops.precision._request import MODE_OF, SCALED, SINGLE, Request, algorithm_named
+
+
+def find(eqn: core.JaxprEqn) -> Iterator[Request | str]:
+    """Its products, and a name for each part that cannot be seen into. Inner jaxprs are left out."""
+    name = eqn.primitive.name
+    if name in PRODUCTS:
+        yield _request(eqn)
+    elif name == "call_exported":
+        yield from _stablehlo.find(eqn.params["exported"])
+    elif _may_hide_one(eqn):
+        yield f"{name} {eqn.params['target_name']}" if name == "ffi_call" else name
+
+
+def _may_hide_one(eqn: core.JaxprEqn) -> bool:
+    name = eqn.primitive.name
+    if name in NO_PRODUCT or jaxprs.only_nests(eqn):
+        return False
+    if name in ("io_callback", "pure_callback") and not eqn.outvars:
+        return False
+    dtypes = [getattr(v.aval, "dtype", None) for v in (*eqn.invars, *eqn.outvars)]
+    if name in LINEAR_ALGEBRA:
+        return any(str(dtype) in SINGLE for dtype in dtypes)
+    return any(dtype is None or jnp.issubdtype(dtype, jnp.inexact) for dtype in dtypes)
+
+
+def _request(eqn: core.JaxprEqn) -> Request:
+    kind = PRODUCTS[eqn.primitive.name]
+    if eqn.params.get("block_scaling_config"):
+        kind = "scaled dot"
+    avals: list[Any] = [operand.aval for operand in eqn.invars]
+    result: Any = eqn.outvars[0].aval
+    if kind == "scaled dot":
+        precisions = (SCALED,) * len(avals)
+    else:
+        avals, precisions = avals[:2], _precisions(eqn.params["precision"], kind)
+    return Request(
+        kind=kind,
+        dtypes=tuple(str(aval.dtype) for aval in avals),
+        shapes=tuple(aval.shape for aval in avals),
+        precisions=precisions,
+        result=str(result.dtype),
+    )
+
+
+def _precisions(asked: Any, kind: str) -> tuple[str, ...]:
+    if isinstance(asked, lax.DotAlgorithmPreset | lax.DotAlgorithm) and kind == "convolution":
+        asked = None  # Algorithms do not reach convolutions.
+    if isinstance(asked, lax.DotAlgorithm):
+        types = (asked.lhs_precision_type, asked.rhs_precision_type, asked.accumulation_type)
+        names = [np.dtype(dtype).name for dtype in types]
+        return (algorithm_named(names, asked.num_primitive_operations),) * 2
+    pair = asked if isinstance(asked, tuple) else (asked, asked)
+    return tuple("default" if each is None else MODE_OF.get(each.name, each.name) for each in pair)
