@@ -67,7 +67,9 @@ class Runner:
         with jax.default_device(self._subject.device):
             runs = list(self._calls(operands))
         inputs, got, places = (np.concatenate([run[i] for run in runs]) for i in range(3))
-        sizes = np.repeat(np.int32([run.size for run in runs]), [run.got.size for run in runs])
+        sizes = np.repeat(
+            np.array([run.size for run in runs], np.int32), [run.got.size for run in runs]
+        )
         first = np.full(operands[0].size, got.size)
         np.minimum.at(first, inputs, np.arange(got.size))
 

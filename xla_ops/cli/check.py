@@ -106,12 +106,17 @@ def _run(args: argparse.Namespace, paths: list[Path]) -> int:
         timeout=args.timeout,
         shard=_shard(args.shard),
         scheduler=args.scheduler,
+        drafting=bool(args.suggest_config),
     )
     table = terminal.Table()
     with start(options) as started:
         if journal and args.resume:
             cases = [job.case for job in started.jobs]
-            started.finished = journal.recover(started.blank.environment, cases)
+            started.finished = {
+                key: result
+                for key, result in journal.recover(started.blank.environment, cases).items()
+                if result.drafts or result.verdict != "fail" or not options.drafting
+            }
             print(f"resuming with {len(started.finished)} finished case(s)", file=sys.stderr)
         table.header(started.blank.environment)
         try:

@@ -97,8 +97,8 @@ class Budget:
         return np.where(unexcused, "fail", np.where(short, "known", "pass"))
 
     def _over(self, judged: Judgement, error: Array) -> dict[str, Array]:
-        faults = {kind: mask for kind, mask in judged.faults.items() if kind not in self.faults}
-        return {"ulp": error > self.max_ulp, **faults}
+        faults = {str(k): mask for k, mask in judged.faults.items() if k not in self.faults}
+        return {"ulp": error > self.max_ulp} | faults
 
     def _showing(self, exemption: Exemption, results: Results, inside: Array) -> Array:
         """Of the results in an exemption's region that may fall short, those that it describes."""

@@ -152,7 +152,7 @@ class _Parser:
         return self.terms[-1]
 
     def program(self, text: str, scope: dict[str, Term]) -> tuple[Term, ...]:
-        *steps, last = ast.parse("\n".join(map(str.strip, text.splitlines()))).body or [None]
+        *steps, last = ast.parse("\n".join(map(str.strip, text.splitlines()))).body or [ast.Pass()]
         for step in steps:
             match step:
                 case ast.Assign([ast.Name(name)], value):
