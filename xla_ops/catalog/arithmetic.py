@@ -1,13 +1,23 @@
 """Arithmetic, signs and roundings."""
 
 import math
+from typing import Any
 
 import numpy as np
 from flint import arb
 
 from xla_ops import formats, ops
 from xla_ops.catalog import planar
-from xla_ops.catalog.record import Op, both_signs, lossless, real_part, spread
+from xla_ops.catalog.record import (
+    Op,
+    at_integers,
+    at_ties,
+    at_zero,
+    both_signs,
+    lossless,
+    real_part,
+    spread,
+)
 from xla_ops.formats import Array, FloatFormat
 from xla_ops.oracle import reals
 from xla_ops.oracle.meaning import Meaning
@@ -30,6 +40,10 @@ def _maximum(x: Array, y: Array) -> Array:
 
 def _round_half_away(x: Array) -> Array:
     return np.trunc(x + np.copysign(np.nextafter(x.dtype.type(0.5), x.dtype.type(0)), x))
+
+
+def _at_halves(x: Any) -> Any:
+    return at_integers(2 * x) & ~at_integers(x)
 
 
 def _halves(fmt: FloatFormat, _: np.random.Generator) -> list[Array]:
@@ -94,6 +108,7 @@ OPS = (
         lossless(np.abs, reals.absolute),
         ("ComplexAbs",),
         integer=abs,
+        breaks=(at_zero,),
         picks=True,
         complex=planar.ABS,
         result=real_part,
@@ -111,20 +126,42 @@ OPS = (
         ops.sign,
         lossless(lambda x: np.copysign(np.sign(x), x), reals.signum, monotonic=True),
         integer=np.sign,
+        flat=True,
+        breaks=(at_zero,),
     ),
-    Op(ops.floor, FLOOR, hard=_halves),
-    Op(ops.ceil, lossless(np.ceil, reals.ceil, monotonic=True), hard=_halves),
+    Op(
+        ops.floor,
+        FLOOR,
+        hard=_halves,
+        flat=True,
+        breaks=(at_integers,),
+        jumps=(0,),
+    ),
+    Op(
+        ops.ceil,
+        lossless(np.ceil, reals.ceil, monotonic=True),
+        hard=_halves,
+        flat=True,
+        breaks=(at_integers,),
+        jumps=(0,),
+    ),
     Op(
         ops.round,
         lossless(_round_half_away, reals.round_half_away, monotonic=True),
         ("RoundNearestAfz",),
         hard=_halves,
+        flat=True,
+        breaks=(_at_halves,),
+        jumps=(0,),
     ),
     Op(
         ops.round_nearest_even,
         lossless(np.rint, reals.round_half_even, monotonic=True),
         ("Rint",),
         hard=_halves,
+        flat=True,
+        breaks=(_at_halves,),
+        jumps=(0,),
     ),
     Op(
         ops.add,
@@ -167,6 +204,7 @@ OPS = (
         ("Max",),
         integer=np.maximum,
         picks=True,
+        breaks=(at_ties, at_ties),
         hard=_sums,
     ),
     Op(
@@ -175,6 +213,7 @@ OPS = (
         ("Min",),
         integer=np.minimum,
         picks=True,
+        breaks=(at_ties, at_ties),
         hard=_sums,
     ),
     Op(ops.nextafter, _nextafter, hard=_sums),

@@ -1,5 +1,7 @@
 """Quotients and remainders."""
 
+from typing import Any
+
 import numpy as np
 
 from xla_ops import ops
@@ -13,6 +15,14 @@ from xla_ops.oracle.steps import in_steps
 
 DIV = Meaning(fast=np.divide, exact=reals.div, error=None, native=np.divide)
 _QUOTIENT_RULE = (lambda x, y: 1 / y, lambda x, y: -x / y**2)
+
+
+def _by_zero(_: Any, y: Any) -> Any:
+    return y == 0
+
+
+def _divides(x: Any, y: Any) -> Any:
+    return (y == 0) | (ops.remainder(x, y) == 0)
 
 
 def _floor_mod(x: Array, y: Array) -> Array:
@@ -44,6 +54,7 @@ OPS = (
         hard_complex=planar.cancelling,
         listed=lists.quotients,
         slopes=_QUOTIENT_RULE,
+        breaks=(_by_zero, _by_zero),
         contexts_when_quick=True,
     ),
     Op(
@@ -53,6 +64,7 @@ OPS = (
         hard=_multiples,
         hard_complex=planar.cancelling,
         slopes=_QUOTIENT_RULE,
+        breaks=(_by_zero, _by_zero),
     ),
     Op(
         ops.truncate_div,
@@ -60,6 +72,9 @@ OPS = (
         integer=integers.truncate_div,
         hard=_multiples,
         listed=lists.non_zero_divisors,
+        breaks=(_divides, _divides),
+        jumps=(0, 1),
+        flat=True,
     ),
     Op(
         ops.floor_div,
@@ -67,6 +82,9 @@ OPS = (
         integer=integers.floor_div,
         hard=_multiples,
         listed=lists.non_zero_divisors,
+        breaks=(_divides, _divides),
+        jumps=(0, 1),
+        flat=True,
     ),
     Op(
         ops.remainder,
@@ -75,6 +93,8 @@ OPS = (
         integer=integers.remainder,
         hard=_multiples,
         listed=lists.non_zero_divisors,
+        breaks=(_divides, _divides),
+        jumps=(0, 1),
         slopes=(lambda x, y: 1.0, lambda x, y: -ops.truncate_div(x, y)),
     ),
     Op(
@@ -83,6 +103,8 @@ OPS = (
         integer=integers.floor_mod,
         hard=_multiples,
         listed=lists.non_zero_divisors,
+        breaks=(_divides, _divides),
+        jumps=(0, 1),
         slopes=(lambda x, y: 1.0, lambda x, y: -ops.floor_div(x, y)),
     ),
 )

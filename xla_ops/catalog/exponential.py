@@ -3,12 +3,21 @@
 from collections.abc import Callable
 from math import inf, nan
 
+import jax.numpy as jnp
 import numpy as np
 from flint import arb
 
 from xla_ops import ops
 from xla_ops.catalog import lists, planar
-from xla_ops.catalog.record import HardInputs, Op, both_signs, everywhere, exponent_limits, spread
+from xla_ops.catalog.record import (
+    HardInputs,
+    Op,
+    at_zero,
+    both_signs,
+    everywhere,
+    exponent_limits,
+    spread,
+)
 from xla_ops.formats import Array, FloatFormat
 from xla_ops.oracle import integers, reals
 from xla_ops.oracle.meaning import Meaning, beside, short_of
@@ -105,6 +114,7 @@ OPS = (
         ),
         complex=planar.SQRT,
         hard=_near_powers,
+        breaks=(at_zero,),
         hard_complex=planar.extremes,
         slopes=(lambda x: ops.rsqrt(x) / 2,),
     ),
@@ -116,6 +126,7 @@ OPS = (
             smooth=everywhere,
         ),
         hard=_near_powers,
+        breaks=(at_zero,),
         slopes=(lambda x: -ops.rsqrt(x) / (2 * x),),
     ),
     Op(
@@ -126,6 +137,7 @@ OPS = (
             smooth=everywhere,
         ),
         hard=_near_powers,
+        breaks=(at_zero,),
         slopes=(lambda x: 1 / (3 * ops.cbrt(x) ** 2),),
     ),
     Op(
@@ -136,6 +148,7 @@ OPS = (
             range=(0, inf),
         ),
         hard=_right_triangles,
+        breaks=(lambda x, y: (x == 0) & (y == 0),) * 2,
         slopes=(lambda x, y: x / ops.hypot(x, y), lambda x, y: y / ops.hypot(x, y)),
     ),
     Op(
@@ -170,6 +183,7 @@ OPS = (
         _logarithm(np.log, arb.log),
         complex=planar.LOG,
         hard=_near_powers,
+        breaks=(at_zero,),
         hard_complex=planar.extremes,
         slopes=(lambda x: 1 / x,),
     ),
@@ -182,18 +196,21 @@ OPS = (
         ),
         ("LogPlusOne",),
         hard=_near_minus_one,
+        breaks=(lambda x: x == -1,),
         slopes=(lambda x: 1 / (1 + x),),
     ),
     Op(
         ops.log2,
         _logarithm(np.log2, lambda x: x.log_base(2)),
         hard=_near_powers,
+        breaks=(at_zero,),
         slopes=(lambda x: 1 / (x * np.log(2)),),
     ),
     Op(
         ops.log10,
         _logarithm(np.log10, lambda x: x.log_base(10)),
         hard=_near_powers,
+        breaks=(at_zero,),
         slopes=(lambda x: 1 / (x * np.log(10)),),
     ),
     Op(
@@ -215,7 +232,12 @@ OPS = (
         integer=integers.power,
         hard=_powers,
         listed=lists.powers,
-        slopes=(lambda x, y: y * ops.pow(x, y - 1), lambda x, y: ops.log(x) * ops.pow(x, y)),
+        slopes=(
+            lambda x, y: y * ops.pow(x, y - 1),
+            lambda x, y: jnp.where(x == 0, 0.0, ops.log(x) * ops.pow(x, y)),
+        ),
+        breaks=(lambda x, y: x == 0, lambda x, y: (x < 0) | ((x == 0) & (y == 0))),
+        jumps=(1,),
         contexts_when_quick=True,
     ),
 )

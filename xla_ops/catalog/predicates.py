@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from xla_ops import ops
-from xla_ops.catalog.record import Op, boolean, lossless, spread
+from xla_ops.catalog.record import Op, at_ties, boolean, lossless, spread
 from xla_ops.formats import Array, FloatFormat
 from xla_ops.ops._isclose import ATOL, RTOL
 from xla_ops.oracle import reals
@@ -28,6 +28,8 @@ def _comparison(function: Callable[..., Any], holds: Callable[[Any, Any], Any], 
         complex=lossless(holds, exact_complex),
         result=boolean,
         hard=lambda fmt, rng: [spread(fmt, rng)] * 2,
+        flat=True,
+        breaks=(at_ties, at_ties),
     )
 
 
@@ -63,16 +65,23 @@ _ISCLOSE = Meaning(
 )
 
 OPS = (
-    Op(ops.is_finite, lossless(np.isfinite, reals.is_finite, monotonic=True), result=boolean),
+    Op(
+        ops.is_finite,
+        lossless(np.isfinite, reals.is_finite, monotonic=True),
+        result=boolean,
+        flat=True,
+    ),
     Op(
         ops.is_nan,
         lossless(np.isnan, lambda x: not reals.is_finite(x) and reals.is_nan(x), monotonic=True),
         result=boolean,
+        flat=True,
     ),
     Op(
         ops.is_inf,
         lossless(np.isinf, lambda x: not reals.is_finite(x) and reals.is_inf(x), monotonic=True),
         result=boolean,
+        flat=True,
     ),
     _comparison(ops.equal, operator.eq, "Eq"),
     _comparison(ops.not_equal, operator.ne, "Ne"),

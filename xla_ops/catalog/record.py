@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from xla_ops import ops
 from xla_ops.catalog import lists
 from xla_ops.errors import UsageTypeError
 from xla_ops.formats import BOOL, FORMATS, Array, DType, FloatFormat, format_of
@@ -34,7 +35,14 @@ class Op:
     hard: HardInputs | None = None
     hard_complex: HardInputs | None = None
     slopes: tuple[Callable[..., Any] | None, ...] = ()
-    """A formula for its derivative in each operand. Empty if it is flat, or `picks`."""
+    """A formula for its derivative in each operand. Without them, it must be `flat` or `picks`."""
+    flat: bool = False
+    """Whether its derivative is zero everywhere but at its `breaks`."""
+    breaks: tuple[Callable[..., Any], ...] = ()
+    """For each operand, a formula that is true wherever the op is not analytic in it: at a kink, a
+    jump, a pole or the edge of its domain."""
+    jumps: tuple[int, ...] = ()
+    """The operands in which it is discontinuous at every break where no operand is zero."""
     picks: bool = False
     """Whether it picks the larger or smaller of two values, and so has a kink."""
     contexts_when_quick: bool = False
@@ -102,6 +110,22 @@ def boolean(_: DType) -> DType:
 
 def real_part(dtype: DType) -> DType:
     return format_of(dtype).dtype if dtype.kind == "c" else dtype
+
+
+def at_zero(x: Any) -> Any:
+    return x == 0
+
+
+def at_unit_size(x: Any) -> Any:
+    return abs(x) == 1
+
+
+def at_integers(x: Any) -> Any:
+    return ops.floor(x) == x
+
+
+def at_ties(x: Any, y: Any) -> Any:
+    return x == y
 
 
 def everywhere(low: Array, _high: Array) -> Array:

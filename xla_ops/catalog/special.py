@@ -9,7 +9,14 @@ from scipy import special
 
 from xla_ops import ops
 from xla_ops.catalog.exponential import clamped
-from xla_ops.catalog.record import Op, both_signs, everywhere, exponent_limits
+from xla_ops.catalog.record import (
+    Op,
+    at_integers,
+    at_unit_size,
+    both_signs,
+    everywhere,
+    exponent_limits,
+)
 from xla_ops.catalog.trigonometric import near_one, saturation
 from xla_ops.formats import Array, FloatFormat
 from xla_ops.oracle import gamma, reals
@@ -20,6 +27,10 @@ _LEVELS_OFF = saturation(special.erfcinv)
 
 def _bell(x: Any) -> Any:
     return 2 / np.sqrt(np.pi) * ops.exp(-(x**2))
+
+
+def _at_poles(x: Any) -> Any:
+    return (x <= 0) & at_integers(x)
 
 
 def _erfc(x: Array) -> Array:
@@ -124,6 +135,7 @@ OPS = (
             smooth=everywhere,
         ),
         hard=near_one,
+        breaks=(at_unit_size,),
         slopes=(lambda x: 1 / _bell(ops.erf_inv(x)),),
     ),
     Op(
@@ -135,18 +147,21 @@ OPS = (
             smooth=_between_poles,
         ),
         hard=_poles_and_zeros,
+        breaks=(_at_poles,),
         slopes=(ops.digamma,),
     ),
     Op(
         ops.digamma,
         Meaning(fast=_digamma, exact=gamma.digamma, error=cancelling_error, smooth=_between_poles),
         hard=_poles_and_zeros,
+        breaks=(_at_poles,),
         slopes=(lambda x: ops.zeta(2.0, x),),
     ),
     Op(
         ops.zeta,
         Meaning(fast=_zeta, exact=gamma.zeta, error=_zeta_error),
         hard=_zeta_poles,
+        breaks=(lambda x, q: (x == 1) | (q <= 0), lambda x, q: _at_poles(q)),
         slopes=(None, lambda x, q: -x * ops.zeta(x + 1, q)),
     ),
 )

@@ -9,7 +9,7 @@ from flint import arb
 from xla_ops import ops
 from xla_ops.catalog.arithmetic import quotients
 from xla_ops.catalog.exponential import clamped, growth_limits
-from xla_ops.catalog.record import HardInputs, Op, both_signs, everywhere
+from xla_ops.catalog.record import HardInputs, Op, at_unit_size, both_signs, everywhere
 from xla_ops.formats import Array, FloatFormat
 from xla_ops.oracle import reals, strides
 from xla_ops.oracle.meaning import Meaning, beside, short_of
@@ -92,6 +92,7 @@ OPS = (
         ops.asin,
         _inverse(np.arcsin, reals.analytic(arb.asin, domain=(-1, 1)), -pi / 2, pi / 2),
         aliases=("Arcsin",),
+        breaks=(at_unit_size,),
         hard=near_one,
         slopes=(lambda x: ops.rsqrt((1 - x) * (1 + x)),),
     ),
@@ -99,6 +100,7 @@ OPS = (
         ops.acos,
         _inverse(np.arccos, reals.analytic(arb.acos, domain=(-1, 1)), 0, pi),
         aliases=("Arccos",),
+        breaks=(at_unit_size,),
         hard=near_one,
         slopes=(lambda x: -ops.rsqrt((1 - x) * (1 + x)),),
     ),
@@ -114,6 +116,7 @@ OPS = (
         Meaning(fast=np.arctan2, exact=reals.atan2, range=(-np.pi, np.pi)),
         aliases=("Arctan2",),
         hard=quotients,
+        breaks=(lambda x, y: (x == 0) & (y <= 0), lambda x, y: (x == 0) & (y == 0)),
         slopes=(lambda x, y: y / (x**2 + y**2), lambda x, y: -x / (x**2 + y**2)),
     ),
     Op(
@@ -159,6 +162,7 @@ OPS = (
         ops.acosh,
         _inverse(np.arccosh, reals.analytic(arb.acosh, limits=(np.nan, inf), domain=(1, inf)), 0),
         aliases=("Arccosh",),
+        breaks=(at_unit_size,),
         hard=near_one,
         slopes=(lambda x: ops.rsqrt((x - 1) * (x + 1)),),
     ),
@@ -166,6 +170,7 @@ OPS = (
         ops.atanh,
         _inverse(np.arctanh, reals.analytic(arb.atanh, domain=(-1, 1), poles={-1: -inf, 1: inf})),
         aliases=("Arctanh",),
+        breaks=(at_unit_size,),
         hard=near_one,
         slopes=(lambda x: 1 / ((1 - x) * (1 + x)),),
     ),
