@@ -11,9 +11,10 @@ import numpy as np
 
 from xla_ops import catalog, formats
 from xla_ops.accuracy.derivative import Derivative
-from xla_ops.accuracy.formulas import calculus, graph, tracing
+from xla_ops.accuracy.formulas import calculus, graph
+from xla_ops.accuracy.formulas.formula import Formula
 from xla_ops.accuracy.formulas.meaning import formula_meaning
-from xla_ops.catalog.record import HardInputs, Op
+from xla_ops.catalog.record import HardInputs
 from xla_ops.errors import UsageError, UsageTypeError
 from xla_ops.formats import Array, DType, FloatFormat
 from xla_ops.oracle.meaning import Meaning
@@ -53,12 +54,10 @@ def answer(like: Any, dtypes: Sequence[DType]) -> Answer:
     if not 1 <= len(dtypes) <= MAX_OPERANDS:
         raise UsageError(f"a formula takes one to {MAX_OPERANDS} operands, not {len(dtypes)}")
     real = all(dtype in formats.FORMATS for dtype in dtypes)
-    closed = (
-        None
-        if op
-        else tracing.jaxpr_of(base_of(like), [formats.FLOAT64] * len(dtypes) if real else dtypes)
-    )
-    if op := op or (None if isinstance(like, Derivative) else _lone_op(closed)):
+    formula = None if op else Formula(base_of(like), dtypes)
+    if formula and not isinstance(like, Derivative):
+        op = formula.lone_op()
+    if op:
         return Answer(
             meaning=op.meaning(dtypes),
             dtype=op.result(dtypes[0]),
@@ -69,14 +68,14 @@ def answer(like: Any, dtypes: Sequence[DType]) -> Answer:
         raise UsageTypeError(
             f"a formula takes float operands. For {dtypes[0]}, `like` must be an op"
         )
-    assert closed is not None
+    assert formula is not None
     operands = [graph.operand(index) for index in range(len(dtypes))]
-    (base,) = tracing.read(closed, operands)
+    base = formula.graph(operands)
     return Answer(
         meaning=formula_meaning(
             _differentiated(like, base, operands), is_derivative=isinstance(like, Derivative)
         ),
-        dtype=formats.BOOL if closed.out_avals[0].dtype == np.bool_ else _promoted(dtypes),
+        dtype=formats.BOOL if formula.traced.dtype == np.bool_ else _promoted(dtypes),
         hard=_hard_inputs(base, len(dtypes)) if len(set(dtypes)) == 1 else None,
         is_formula=True,
     )
@@ -89,25 +88,6 @@ def _promoted(dtypes: Sequence[DType]) -> DType:
         except ValueError:
             # JAX never promotes an 8-bit float.
             return max(dtypes, key=lambda dtype: dtype.itemsize)
-
-
-def _lone_op(closed: Any) -> Op | None:
-    """The op, if a formula does nothing but call it on its operands."""
-    jaxpr = closed.jaxpr
-    if (
-        len(jaxpr.eqns) != 1
-        or list(jaxpr.eqns[0].invars) != list(jaxpr.invars)
-        or list(jaxpr.outvars) != list(jaxpr.eqns[0].outvars)
-    ):
-        return None
-    eqn = jaxpr.eqns[0]
-    if name := tracing.op_called(eqn):
-        return catalog.find(name)
-    if eqn.primitive.name == "jit":
-        return _lone_op(eqn.params["jaxpr"])
-    # Of JAX's primitives, only the ones that need no graph: those on integers and complex numbers.
-    op = catalog.ALL.get(eqn.primitive.name)
-    return op if op and eqn.invars[0].aval.dtype not in formats.FORMATS else None
 
 
 def _differentiated(like: Any, base: graph.Node, operands: Sequence[graph.Node]) -> graph.Node:

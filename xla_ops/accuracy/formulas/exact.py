@@ -1,6 +1,7 @@
 """Evaluates a formula in Arb."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from flint import arb
@@ -21,23 +22,39 @@ def _chain(slope: Real | None, rate: Real | None) -> Real | None:
     return None if slope is None or rate is None else reals.mul(slope, rate)
 
 
-def _agree(a: Real, b: Real) -> bool:
-    return reals.is_finite(a) and reals.is_finite(b) and bool(reals.ball(a).overlaps(reals.ball(b)))
+def _same(a: Real | None, b: Real | None) -> bool:
+    """Whether they are known to be equal."""
+    return a is not None and b is not None and bool(a == b)
 
 
-_STRICT: dict[str, Callable[..., Any]] = {"square": reals.square, "agree": _agree}
+def _limit(
+    find: Callable[..., Real], rough: Real | None, value: Real | None, *operands: Real
+) -> Real | None:
+    return None if rough is None else value if reals.is_zero(rough) else find(*operands)
+
+
 # These may do without an argument that is undecided, which is None.
-_LENIENT: dict[str, Callable[..., Any]] = {"select": _select, "chain": _chain}
+_LENIENT: dict[str, Callable[..., Any]] = {
+    "select": _select,
+    "chain": _chain,
+    "same": _same,
+    "limit": _limit,
+}
 
 
-def _function(step: Node) -> Callable[..., Any]:
+def function_of(step: Node) -> Callable[..., Any]:
+    """The exact form of one step."""
     if step.op == "number":
         value = reals.lift(step.value)
         return lambda: value
     if step.op == "constant":
         name, factor, _ = step.value
         return lambda: CONSTANTS[name]() * factor
-    return _LENIENT.get(step.op) or _STRICT.get(step.op) or step.meaning.exact
+    if step.op == "limit":
+        return partial(_limit, step.value)
+    if step.op == "square":
+        return reals.square
+    return _LENIENT.get(step.op) or step.meaning.exact
 
 
 def evaluator(root: Node) -> Callable[..., Real]:
@@ -45,7 +62,7 @@ def evaluator(root: Node) -> Callable[..., Real]:
     place = {step: index for index, step in enumerate(steps)}
     inputs = [(place[step], step.value) for step in steps if step.op == "input"]
     program = [
-        (place[step], _function(step), [place[arg] for arg in step.args], step.op in _LENIENT)
+        (place[step], function_of(step), [place[arg] for arg in step.args], step.op in _LENIENT)
         for step in steps
         if step.op != "input"
     ]

@@ -16,8 +16,8 @@ from xla_ops.oracle.meaning import Meaning
 class Node:
     """An op of the catalogue, or one of the operations that each evaluator knows by name.
 
-    Those are `input`, `number`, `constant`, `select`, `square`, `chain` and `agree`. A truth value
-    is the number 0 or 1.
+    Those are `input`, `number`, `constant`, `select`, `square`, `chain`, `same` and `limit`. A
+    truth value is the number 0 or 1.
     """
 
     op: str
@@ -88,6 +88,16 @@ def node(op: str, *args: Node) -> Node:
         return _shared("square", args[:1])
     if op == "select" and args[1] is args[2]:
         return args[1]
+    if op == "select" and args[0] in (ZERO, ONE):
+        return args[1] if args[0] is ONE else args[2]
+    if op == "select" and args[1:] == (ONE, ZERO):
+        return args[0]
+    if op in ("maximum", "minimum") and args[0] is args[1]:
+        return args[0]
+    if op == "neg" and args[0].op == "neg":
+        return args[0].args[0]
+    if op == "equal" and all(arg.op == "number" for arg in args):
+        return ONE if args[0].value == args[1].value else ZERO
     if op == "sub" and args[1] is ZERO:
         return args[0]
     if op in ("equal", "not_equal") and args[0] is args[1]:
@@ -118,7 +128,17 @@ def _other(pair: tuple[Node, ...], one: Node) -> Node:
 
 
 def both(a: Node, b: Node) -> Node:
-    return node("minimum", a, b)
+    """Where `a` is false, `b` need not be known."""
+    return a if b is ONE or a is b else node("select", a, b, ZERO)
+
+
+def either(a: Node, b: Node) -> Node:
+    """Where `a` is true, `b` need not be known."""
+    return a if b is ZERO or a is b else node("select", a, ONE, b)
+
+
+def negated(a: Node) -> Node:
+    return node("select", a, ZERO, ONE)
 
 
 def in_order(root: Node) -> list[Node]:

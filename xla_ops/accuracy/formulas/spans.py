@@ -207,7 +207,9 @@ def less_equal(a: Span, b: Span) -> Span:
 
 
 def equal(a: Span, b: Span) -> Span:
-    return truth((a.low == b.high) & (a.high == b.low), (a.low <= b.high) & (b.low <= a.high), a, b)
+    apart = (a.nonzero & b.zero) | (b.nonzero & a.zero)
+    overlap = (a.low <= b.high) & (b.low <= a.high) & ~apart
+    return truth((a.low == b.high) & (a.high == b.low), overlap, a, b)
 
 
 def negate(a: Span) -> Span:
@@ -256,5 +258,6 @@ OPERATIONS: dict[str, Callable[..., Span]] = {
     "is_nan": fact(lambda a: a.nan),
     "is_inf": is_inf,
     "is_finite": is_finite,
-    "agree": fact(lambda a, b: (a.low <= b.high) & (b.low <= a.high)),
+    "same": equal,
+    "limit": lambda rough, value, *_: choose(rough, UNKNOWN, value),
 }

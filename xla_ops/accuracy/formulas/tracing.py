@@ -1,7 +1,13 @@
-"""Reads a JAX function as a graph."""
+"""Reads a JAX function as a graph.
 
+Wrappers, reshapes and casts that keep every value are dropped before anything else looks at a
+formula, so none of them can change what it means.
+"""
+
+import warnings
 from collections.abc import Callable, Sequence
-from functools import reduce
+from dataclasses import dataclass
+from functools import cache, reduce
 from typing import Any
 
 import jax
@@ -10,8 +16,19 @@ from jax import lax
 from jax.extend import core
 
 from xla_ops import catalog, formats
-from xla_ops.accuracy.formulas.graph import ONE, Node, both, node, number
+from xla_ops.accuracy.formulas import textbook
+from xla_ops.accuracy.formulas.graph import (
+    ONE,
+    Node,
+    both,
+    either,
+    in_order,
+    negated,
+    node,
+    number,
+)
 from xla_ops.errors import UsageError
+from xla_ops.formats import DType
 from xla_ops.ops._operands import JIT_PREFIX
 
 _SAME_VALUE = {
@@ -27,6 +44,7 @@ _CALLS = {
     "jit",
     "pjit",
     "closed_call",
+    "eval_jaxpr",
     "custom_jvp_call",
     "custom_vjp_call",
     "remat2",
@@ -43,9 +61,11 @@ _RENAMED = {
 _RENAMED |= {"lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
 _LOGIC: dict[str, Callable[..., Node]] = {
     "and": both,
-    "or": lambda a, b: node("maximum", a, b),
+    "or": either,
     "xor": lambda a, b: node("not_equal", a, b),
-    "not": lambda a: node("sub", ONE, a),
+    "ne": lambda a, b: node("not_equal", a, b),
+    "eq": lambda a, b: node("equal", a, b),
+    "not": negated,
 }
 # What these give depends on a format, so they mean nothing over the reals.
 _NOT_REAL = {"nextafter", "isclose", "matmul", "complex", "convert"}
@@ -65,14 +85,35 @@ _ADVICE = {
 }
 
 
-def jaxpr_of(formula: Callable[..., Any], dtypes: Sequence[Any]) -> Any:
-    """The closed jaxpr of a formula of scalars, which must give one scalar."""
+@dataclass(frozen=True)
+class Traced:
+    """A formula as JAX traced it.
+
+    Each step is an `input`, a `literal` that holds an array, or has an op's or a primitive's name
+    and holds its equation.
+    """
+
+    root: Node
+    dtype: DType
+
+
+def traced(
+    formula: Callable[..., Any],
+    dtypes: Sequence[DType],
+    *,
+    x64: bool = True,
+    operands: Sequence[DType] | None = None,
+) -> Traced:
+    """A formula of scalars of `dtypes`. Casts are judged against `operands`, if those differ."""
     name = getattr(formula, "__name__", "the formula")
-    with jax.enable_x64(True):
+    with jax.enable_x64(x64), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Explicitly requested dtype")
         try:
-            closed, result = jax.make_jaxpr(
-                lambda *operands: formula(*operands), return_shape=True
-            )(*(jax.ShapeDtypeStruct((), dtype) for dtype in dtypes))
+            staged = jax.jit(lambda *args: formula(*args)).trace(
+                *(jax.ShapeDtypeStruct((), dtype) for dtype in dtypes)
+            )
+            # This spells out the wrappers that flags such as `jax_remat3` make opaque.
+            closed, result = staged.lojax.jaxpr, staged.out_info
         except Exception as error:
             raise UsageError(
                 f"like={name} must be a JAX formula of {len(dtypes)} scalar(s), but it raised "
@@ -80,70 +121,123 @@ def jaxpr_of(formula: Callable[..., Any], dtypes: Sequence[Any]) -> Any:
             ) from error
     if getattr(result, "shape", None) != ():
         raise UsageError(f"like={name} must give one scalar for scalar operands, but gave {result}")
-    return closed
+    inputs = [Node("input", (), index) for index in range(len(dtypes))]
+    return Traced(_inlined(closed, inputs, operands or dtypes)[0], result.dtype)
 
 
-def trace(formula: Callable[..., Any], operands: Sequence[Node]) -> Node:
-    return read(jaxpr_of(formula, [np.float64] * len(operands)), operands)[0]
+def _call(eqn: Any) -> tuple[str, Any]:
+    """An equation's op or primitive by name, and the jaxpr that it wraps if that is all it does."""
+    if eqn.primitive.name not in _CALLS:
+        return eqn.primitive.name, None
+    if (name := eqn.params.get("name") or "").startswith(JIT_PREFIX):
+        return name.removeprefix(JIT_PREFIX), None
+    inner = eqn.params.get("jaxpr") or eqn.params["call_jaxpr"]
+    known = textbook.name_of(getattr(inner, "jaxpr", inner))
+    return (known, None) if known else (eqn.primitive.name, inner)
 
 
-def read(closed: Any, operands: Sequence[Node]) -> list[Node]:
+def _inlined(closed: Any, args: Sequence[Node], dtypes: Sequence[DType]) -> list[Node]:
     jaxpr = getattr(closed, "jaxpr", closed)
-    nodes = dict(zip(jaxpr.constvars, map(_literal, getattr(closed, "consts", ())), strict=True))
-    nodes |= zip(jaxpr.invars, operands, strict=True)
+    consts = [Node("literal", (), np.asarray(c)) for c in getattr(closed, "consts", ())]
+    steps = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *args], strict=True))
 
-    def value(atom: Any) -> Node:
-        return _literal(atom.val) if isinstance(atom, core.Literal) else nodes[atom]
+    def step(atom: Any) -> Node:
+        if isinstance(atom, core.Literal):
+            return Node("literal", (), np.asarray(atom.val))
+        return steps[atom]
 
     for eqn in jaxpr.eqns:
-        nodes |= zip(eqn.outvars, _equation(eqn, [*map(value, eqn.invars)]), strict=True)
-    return [*map(value, jaxpr.outvars)]
+        name, inner = _call(eqn)
+        results = given = [*map(step, eqn.invars)]
+        if inner is not None:
+            results = _inlined(inner, given, dtypes)
+        elif not _keeps_value(name, eqn, dtypes):
+            results = [Node(name, tuple(given), eqn)] * len(eqn.outvars)
+        steps |= zip(eqn.outvars, results, strict=False)
+    return [*map(step, jaxpr.outvars)]
 
 
-def op_called(eqn: Any) -> str | None:
-    """The name of the op that an equation calls, if it does."""
-    name = eqn.params.get("name", "") if eqn.primitive.name in _CALLS else ""
-    return name.removeprefix(JIT_PREFIX) if name.startswith(JIT_PREFIX) else None
+def _keeps_value(name: str, eqn: Any, dtypes: Sequence[DType]) -> bool:
+    if name in _SAME_VALUE:
+        return all(v.aval.size == 1 for v in (*eqn.invars, *eqn.outvars))
+    return name == "convert_element_type" and _harmless_cast(eqn, dtypes)
 
 
-def _literal(value: Any) -> Node:
-    array = np.asarray(value)
+def _harmless_cast(eqn: Any, dtypes: Sequence[DType]) -> bool:
+    """A cast is not meant to round if it gives a format that holds an operand's."""
+    takes, gives = eqn.invars[0].aval.dtype, eqn.outvars[0].aval.dtype
+    if takes == gives or not all(dtype in formats.FORMATS for dtype in dtypes):
+        return bool(takes == gives)
+    if takes.kind == "c" or gives not in formats.FORMATS:
+        return bool(takes == np.bool_)
+    to = formats.FORMATS[gives]
+    return takes == np.bool_ or any(
+        to.precision >= fmt.precision and to.max >= fmt.max and to.smallest <= fmt.smallest
+        for fmt in (formats.FORMATS[dtype] for dtype in dtypes)
+    )
+
+
+def is_op(step: Node) -> bool:
+    """Whether a traced step calls a function of `ops`."""
+    return step.op not in ("input", "literal") and step.op != step.value.primitive.name
+
+
+@cache
+def _rule(formula: Callable[..., Any], arity: int) -> Node:
+    return traced(formula, [formats.FLOAT64] * arity).root
+
+
+def trace(rule: Callable[..., Any], operands: Sequence[Node]) -> Node:
+    """One of the catalogue's own formulas, which hold for every dtype."""
+    return read(_rule(rule, len(operands)), operands, [formats.FLOAT64])
+
+
+def literal(step: Node) -> float:
+    array = step.value
     if array.size != 1 or array.dtype.kind == "c":
         raise UsageError(
             f"a formula's constants must be real scalars, but one is {array.dtype}{list(array.shape)}. {_APPROXIMATION}"
         )
-    return number(float(array.reshape(())))
+    return float(array.reshape(()))
 
 
-def _equation(eqn: Any, args: list[Node]) -> list[Node]:
-    name, params = op_called(eqn) or eqn.primitive.name, eqn.params
-    if name in _CALLS:
-        return read(params.get("jaxpr") or params["call_jaxpr"], args)
-    if name in _SAME_VALUE and all(v.aval.size == 1 for v in eqn.outvars):
-        return args[: len(eqn.outvars)]
-    takes, gives = (
-        variables[0].aval.dtype if variables else np.dtype(object)
-        for variables in (eqn.invars, eqn.outvars)
-    )
+def read(
+    root: Node,
+    operands: Sequence[Node],
+    dtypes: Sequence[DType],
+    value_of: Callable[[Node], float] = literal,
+) -> Node:
+    """The graph of real operations that traced steps stand for."""
+    nodes: dict[Node, Node] = {}
+    for step in in_order(root):
+        if step.op == "input":
+            nodes[step] = operands[step.value]
+        elif step.op == "literal":
+            nodes[step] = number(value_of(step))
+        else:
+            nodes[step] = _equation(step, [nodes[arg] for arg in step.args], dtypes)
+    return nodes[root]
+
+
+def _equation(step: Node, args: list[Node], dtypes: Sequence[DType]) -> Node:
+    name, eqn = step.op, step.value
+    takes = eqn.invars[0].aval.dtype if eqn.invars else np.dtype(object)
     logic = name.removeprefix("logical_").removeprefix("bitwise_")
     if logic in _LOGIC and takes == np.bool_:
-        return [_LOGIC[logic](*args)]
-    if (
-        name == "convert_element_type"
-        and takes.kind != "c"
-        and (gives == np.float64 or takes == np.bool_ or takes == gives)
-    ):
-        return args
+        return _LOGIC[logic](*args)
+    if name in textbook.MEANINGS and takes.kind != "c":
+        return trace(textbook.MEANINGS[name], args)
+    if name.startswith("convert_to_") and _harmless_cast(eqn, dtypes):
+        return args[0]
     if name == "select_n" and takes == np.bool_:
-        return [node("select", args[0], args[2], args[1])]
-    if takes == formats.FLOAT64 and (
-        result := _arithmetic(name, params, args, is_op=bool(op_called(eqn)))
-    ):
-        return [result]
+        return node("select", args[0], args[2], args[1])
+    real = takes in formats.FORMATS
+    if real and (result := _arithmetic(name, eqn.params, args, is_op=is_op(step))):
+        return result
     advice = _ADVICE.get(
         name, "Build it from elementwise float operations of jax.numpy, jax.lax or xla_ops.ops"
     )
-    if name not in _ADVICE and takes != formats.FLOAT64:
+    if name not in _ADVICE and not real:
         name = f"{name} on {takes}"
     raise UsageError(f"a formula cannot use `{name}`. {advice}")
 
