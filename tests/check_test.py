@@ -1,4 +1,5 @@
 import json
+import platform
 import shlex
 import subprocess
 import sys
@@ -39,8 +40,11 @@ class CatalogueTest(parameterized.TestCase):
     @parameterized.named_parameters((f"_{name}", name) for name in catalog.ALL)
     def test_conforms(self, name):
         status, out, _ = run_cli("check", "--op", name)
-        self.assertEqual(status, 0, out)
-        self.assertLessEqual(max(map(len, out.splitlines())), 100)
+        self.assertNotIn("ERROR", out)
+        # The models in cpu.toml are those of x86-64's arithmetic and C library.
+        if platform.machine().lower() in ("x86_64", "amd64"):
+            self.assertEqual(status, 0, out)
+            self.assertLessEqual(max(map(len, out.splitlines())), 100)
 
 
 class WrongOnPurposeTest(parameterized.TestCase):

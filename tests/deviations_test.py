@@ -3,6 +3,7 @@
 import functools
 import re
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from absl.testing import absltest, parameterized
@@ -76,23 +77,17 @@ class GrossErrorTest(parameterized.TestCase):
                 half_of_the_bits = 2.0 ** (formats.format_of(dtype).precision / 2)
                 self.assertLessEqual(exemption.max_ulp, half_of_the_bits, exemption.cause)
 
-    @parameterized.product(
-        [
-            {"name": name, "context": context, "where": where, "value": value}
-            for name, context, where, value in [
-                ("tanh", "grad_x", lambda x: (abs(x) > 0.5) & (abs(x) < 300), -1000),
-                ("tanh", "grad_x", lambda x: (abs(x) > 2) & (abs(x) < 3), 0),
-                ("logistic", "grad_x", lambda x: (x > 2) & (x < 700), 1),
-                ("erf", "grad_x", lambda x: (abs(x) > 3) & (abs(x) < 9), 0),
-                ("pow", "grad_x", lambda x, y: abs(y) >= 1, np.nan),
-                ("floor_div", "literal", lambda x, y: y == 3, 42),
-                ("zeta", "jit", lambda x, y: y <= 0, np.nan),
-                ("lgamma", "jit", lambda x: (x > 1) & (x < 2), 0),
-            ]
-        ],
-        version=VERSIONS,
+    @parameterized.parameters(
+        ("tanh", "grad_x", lambda x: (abs(x) > 0.5) & (abs(x) < 300), -1000),
+        ("tanh", "grad_x", lambda x: (abs(x) > 2) & (abs(x) < 3), 0),
+        ("logistic", "grad_x", lambda x: (x > 2) & (x < 700), 1),
+        ("erf", "grad_x", lambda x: (abs(x) > 3) & (abs(x) < 9), 0),
+        ("pow", "grad_x", lambda x, y: abs(y) >= 1, np.nan),
+        ("floor_div", "literal", lambda x, y: y == 3, 42),
+        ("zeta", "jit", lambda x, y: y <= 0, np.nan),
+        ("lgamma", "jit", lambda x: (x > 1) & (x < 2), 0),
     )
-    def test_a_new_fault_beside_a_known_one(self, name, context, where, value, version):
+    def test_a_new_fault_beside_a_known_one(self, name, context, where, value):
         like = like_in(name, context)
         right = like if callable(like) else getattr(ops, name)
         survey = prepare(
@@ -101,7 +96,7 @@ class GrossErrorTest(parameterized.TestCase):
             inputs=4000,
             context="jit" if callable(like) else context,
         )
-        budget = CPU.on(version, "cpu").budget(catalog.ALL[name], formats.FLOAT32, context)
+        budget = CPU.on(jax.__version__, "cpu").budget(catalog.ALL[name], formats.FLOAT32, context)
         failures = [f.witness for f in budget.hold(survey)[1] if not f.cause]
         self.assertTrue(any(formats.identical(w.got, np.float32(value)) for w in failures))
 

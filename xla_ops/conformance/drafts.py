@@ -52,6 +52,7 @@ def describe(survey: Survey, budget: Budget) -> tuple[str, ...]:
     # By kind and by which parts are NaN, and then by the sign and binade of the first part.
     groups: dict[tuple[str, int], dict[int, _Group]] = defaultdict(dict)
 
+    @np.errstate(all="ignore")
     def record(results: Results, _: Array) -> Array:
         shortfalls = budget.shortfalls(results)
         for kind, mask in shortfalls.items():
@@ -74,7 +75,6 @@ def describe(survey: Survey, budget: Budget) -> tuple[str, ...]:
     )
 
 
-@np.errstate(all="ignore")
 def _grouped(failures: Results) -> Iterator[tuple[tuple[int, int], _Group]]:
     judged, got = failures.judged, failures.outcome.got
     if not got.size:
