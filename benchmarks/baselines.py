@@ -12,9 +12,9 @@ import ml_dtypes
 import numpy as np
 from scipy import special
 
-from xla_ops.accuracy.api import prepare
-from xla_ops.accuracy.subject import x64_for
-from xla_ops.accuracy.sweeps import chunks, device
+from xla_ops.execution.target import x64_for
+from xla_ops.measuring.api import prepare
+from xla_ops.sweep import chunks, device
 
 CHUNK = 1 << 16
 # Odd strides, so that the chunks fall at all places within a binade.
@@ -117,20 +117,20 @@ def _scaled(work: Work, loop: Callable[[Any, range], None], threads: int) -> flo
 
 def floor(work: Work) -> float:
     """(c): only making the inputs and running the op, just as the sweep does."""
-    survey = prepare(work.function, like=work.like, dtype=work.dtypes, inputs="all")
-    subject, length = survey.subject, chunks.length_on(survey.subject.device.platform)
-    everything = chunks.chunks_of(survey.spaces, length)
+    experiment = prepare(work.function, like=work.like, dtype=work.dtypes, inputs="all")
+    target, length = experiment.target, chunks.length_on(experiment.target.device.platform)
+    everything = chunks.chunks_of(experiment.spaces, length)
     some, lanes = everything[::FLOOR_STRIDE], []
 
     def compile_all() -> None:
-        with subject.scope():
-            compiled = device.compile_alone(subject, length)
-            lanes.extend(device.Lane(subject, compiled, length, summed=False) for _ in range(CORES))
+        with target.scope():
+            compiled = device.compile_alone(target, length)
+            lanes.extend(device.Lane(target, compiled, length, summed=False) for _ in range(CORES))
             lanes[0].run(some[0]).block_until_ready()
 
     def loop(share: Sequence[chunks.Chunk]) -> None:
         lane = lanes.pop()
-        with subject.scope():
+        with target.scope():
             for chunk in share:
                 lane.run(chunk).block_until_ready()
 

@@ -17,8 +17,9 @@ from baselines import Work, reference_for, timed
 
 import xla_ops
 from xla_ops import catalog, formats
-from xla_ops.accuracy.api import prepare
-from xla_ops.conformance import config, machine
+from xla_ops.conformance import config
+from xla_ops.measuring.api import prepare
+from xla_ops.workers import machine
 
 HEADLINE, CIRCULAR = ("exp", "log", "tanh", "erf"), ("sin", "cos", "tan")
 FORMULAS = {

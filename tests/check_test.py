@@ -13,8 +13,8 @@ from helpers import ROOT, cases, check, on_cpu, planted, replace_op, run_cli, sc
 from jax import lax
 
 from xla_ops import catalog, formats, ops, records
-from xla_ops.accuracy import subject
 from xla_ops.conformance import config
+from xla_ops.execution import target
 
 
 def first_of_each_kind(op):
@@ -82,9 +82,9 @@ class BuiltInDeviationsTest(parameterized.TestCase):
 
     def test_a_dtype_that_the_device_lacks_is_skipped_and_proves_nothing(self):
         refusal = RuntimeError("UNIMPLEMENTED: no F8E5M2 here")
-        self.addCleanup(subject.lack.cache_clear)
-        subject.lack.cache_clear()
-        with mock.patch.object(subject, "_reverse", side_effect=refusal):
+        self.addCleanup(target.lack.cache_clear)
+        target.lack.cache_clear()
+        with mock.patch.object(target, "_reverse", side_effect=refusal):
             report = check("neg", "f8e5m2")
         self.assertEqual((report.results[0].verdict, report.ok), ("skipped", False))
         self.assertIn("no F8E5M2 here", report.results[0].reason)

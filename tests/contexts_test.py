@@ -9,7 +9,8 @@ from jax import lax
 
 import xla_ops
 from xla_ops import derivative, ops, testing
-from xla_ops.accuracy import contexts, inputs
+from xla_ops.execution import contexts
+from xla_ops.inputs import choices
 
 
 class ContextsTest(parameterized.TestCase):
@@ -56,7 +57,7 @@ class ContextsTest(parameterized.TestCase):
         def fn(x):
             return jnp.where(x.min() == x.max(), -x, x)
 
-        lone = inputs.Given([np.float32([3])], repeat_to=64)
+        lone = choices.Given([np.float32([3])], repeat_to=64)
         self.assertGreater(
             xla_ops.measure(fn, like="neg", context="constant", inputs=lone).max_ulp, 0
         )

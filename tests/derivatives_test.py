@@ -8,7 +8,7 @@ from jax import nn
 
 import xla_ops
 from xla_ops import catalog, derivative, formats, ops
-from xla_ops.accuracy.answers import answer
+from xla_ops.references.answers import answer
 
 NONE = np.nan
 
@@ -149,10 +149,10 @@ class FastFormTest(parameterized.TestCase):
         (lambda x: (-2.0) ** x, NONE),
     )
     def test_decides_whole_ranges(self, formula, want):
-        meaning = answer(derivative(formula), [formats.FLOAT32]).meaning
-        truth = meaning.estimate([np.float32([-1, -3, -40])], formats.FLOAT32)
-        np.testing.assert_array_equal(truth.want[0], want)
-        self.assertFalse(truth.rounding_in_doubt().any())
+        reference = answer(derivative(formula), [formats.FLOAT32]).reference
+        exact_values = reference.estimate([np.float32([-1, -3, -40])], formats.FLOAT32)
+        np.testing.assert_array_equal(exact_values.want[0], want)
+        self.assertFalse(exact_values.rounding_in_doubt().any())
 
     @parameterized.parameters(
         (lambda x: jnp.where(x == 1.5, 0, x),),
@@ -160,8 +160,8 @@ class FastFormTest(parameterized.TestCase):
         (lambda x: jnp.floor(2 * x),),
     )
     def test_a_block_with_a_break_is_not_smooth(self, formula):
-        meaning = answer(derivative(formula), [formats.FLOAT32]).meaning
-        smooth = meaning.smooth(np.array([1.499, 1.2]), np.array([1.501, 1.201]))
+        reference = answer(derivative(formula), [formats.FLOAT32]).reference
+        smooth = reference.smooth(np.array([1.499, 1.2]), np.array([1.501, 1.201]))
         self.assertEqual(smooth.tolist(), [False, True])
 
 

@@ -10,13 +10,13 @@ from absl.testing import absltest, parameterized
 from helpers import check, planted, replace_op, run_cli, scratch
 
 from xla_ops import catalog, derivative, formats, ops
-from xla_ops.accuracy.answers import answer
-from xla_ops.accuracy.api import prepare
-from xla_ops.accuracy.inputs import Sample
-from xla_ops.accuracy.outcome import Outcome
-from xla_ops.accuracy.regions import quantities
-from xla_ops.accuracy.spaces import Space
 from xla_ops.conformance import config, models
+from xla_ops.execution.outcome import Outcome
+from xla_ops.inputs.choices import Sample
+from xla_ops.inputs.spaces import Space
+from xla_ops.judging.regions import quantities
+from xla_ops.measuring.api import prepare
+from xla_ops.references.answers import answer
 
 CPU = config.load("cpu")
 VERSIONS = ("0.10.2", "0.12.2")
@@ -33,7 +33,7 @@ def sample(name, dtype, context):
     right = answer(like_in(name, context), [dtype] * op.arity)
     plan = Sample([Space(dtype)] * op.arity, 400, right.hard, 0, grows=dtype.itemsize < 8)
     operands = next(plan.chunks())
-    return right, operands, right.meaning.rounded(operands, right.dtype)
+    return right, operands, right.reference.rounded(operands, right.dtype)
 
 
 class GrossErrorTest(parameterized.TestCase):
@@ -51,22 +51,22 @@ class GrossErrorTest(parameterized.TestCase):
                 if is_witnessed := bool(known.exemption(name, dtype, context).witness):
                     at = [np.array([value]) for value in known.witness]
                     operands = [np.concatenate(pair) for pair in zip(at, operands, strict=True)]
-                    want = np.concatenate([right.meaning.rounded(at, right.dtype), want])
+                    want = np.concatenate([right.reference.rounded(at, right.dtype), want])
                 wide = formats.split(want)
                 inside = exemption.region.contains(quantities(operands, wide))
-                inside &= ~(np.isnan(wide[0]) & right.meaning.partial)
+                inside &= ~(np.isnan(wide[0]) & right.reference.partial)
                 self.assertTrue(inside[0] or not is_witnessed, "the witness is not in the region")
                 which = np.flatnonzero(inside)[:64]
                 budget = CPU.on(version, "cpu").budget(catalog.ALL[name], dtype, context)
                 # A subnormal operand may be read as zero, where there may be no derivative.
-                if right.meaning.partial:
-                    for among, flushed in right.meaning.flushed(operands, right.dtype):
+                if right.reference.partial:
+                    for among, flushed in right.reference.flushed(operands, right.dtype):
                         which = np.setdiff1d(which, among[np.isnan(flushed)])
                 size = np.nan_to_num(np.abs(wide[0, which]))
                 for gross in (np.where(size < 10, 42, size / -3), np.where(size < 200, -400, 7)):
                     got = formats.rounded(np.where(np.isinf(wide[0, which]), 5, gross), right.dtype)
                     outcome = Outcome([o[which] for o in operands], got, which, (1 << 16,))
-                    verdicts = budget.verdicts(budget.ledger(right.meaning).judge(outcome))
+                    verdicts = budget.verdicts(budget.ledger(right.reference).judge(outcome))
                     missed = outcome.at(verdicts != "fail")
                     self.assertEmpty(missed.got, (name, missed.operands))
 
@@ -90,14 +90,14 @@ class GrossErrorTest(parameterized.TestCase):
     def test_a_new_fault_beside_a_known_one(self, name, context, where, value):
         like = like_in(name, context)
         right = like if callable(like) else getattr(ops, name)
-        survey = prepare(
+        experiment = prepare(
             lambda *operands: jnp.where(where(*operands), value, right(*operands)),
             like=like,
             inputs=4000,
             context="jit" if callable(like) else context,
         )
         budget = CPU.on(jax.__version__, "cpu").budget(catalog.ALL[name], formats.FLOAT32, context)
-        failures = [f.witness for f in budget.hold(survey)[1] if not f.cause]
+        failures = [f.witness for f in budget.hold(experiment)[1] if not f.cause]
         self.assertTrue(any(formats.identical(w.got, np.float32(value)) for w in failures))
 
 

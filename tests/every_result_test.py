@@ -13,7 +13,7 @@ from jax.experimental import pallas as pl
 
 import xla_ops
 from xla_ops import derivative, testing
-from xla_ops.accuracy.api import prepare
+from xla_ops.measuring.api import prepare
 
 
 def wrong_at(index, function=jnp.negative):
@@ -104,8 +104,8 @@ class NoDerivativeTest(parameterized.TestCase):
 
     @parameterized.parameters(derivative("log"), jnp.ones_like, lambda x: x * np.nan)
     def test_a_sweep_counts_the_same(self, fn):
-        survey = prepare(fn, like=derivative("log"), inputs="all", domain=(-1e-40, 1e-40))
-        for m in (survey.run(), survey.run(host_only=True)):
+        experiment = prepare(fn, like=derivative("log"), inputs="all", domain=(-1e-40, 1e-40))
+        for m in (experiment.run(), experiment.run(host_only=True)):
             self.assertEqual((m.count, m.no_derivative), (71362, 71364))
 
     def test_nothing_judged_is_no_pass(self):

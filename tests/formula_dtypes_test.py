@@ -8,8 +8,8 @@ from jax import lax, nn
 
 import xla_ops
 from xla_ops import formats, ops
-from xla_ops.accuracy.formulas.formula import Formula
-from xla_ops.accuracy.formulas.graph import operand
+from xla_ops.references.formulas.formula import Formula
+from xla_ops.references.formulas.graph import operand
 
 NARROW = ("float8_e4m3fn", "float8_e5m2", "float16", "bfloat16", "float32")
 

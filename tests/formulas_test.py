@@ -14,11 +14,11 @@ from jax import lax, nn
 
 import xla_ops
 from xla_ops import derivative, formats, ops, testing
-from xla_ops.accuracy import progress
-from xla_ops.accuracy.answers import answer
-from xla_ops.accuracy.api import prepare
-from xla_ops.accuracy.inputs import Sample
-from xla_ops.accuracy.spaces import Space
+from xla_ops.inputs.choices import Sample
+from xla_ops.inputs.spaces import Space
+from xla_ops.measuring import progress
+from xla_ops.measuring.api import prepare
+from xla_ops.references.answers import answer
 
 
 def gelu(x):
@@ -158,12 +158,12 @@ FORMULAS = st.recursive(
 
 class FormsAgreeTest(parameterized.TestCase):
     def assert_agree(self, formula, size):
-        meaning = answer(formula, [formats.FLOAT32]).meaning
+        reference = answer(formula, [formats.FLOAT32]).reference
         operands = next(Sample([Space(formats.FLOAT32)], size, None, 0).chunks())
-        exact = meaning.settle(operands, formats.FLOAT32)
-        fast, want = formats.widen(meaning.rounded(operands, formats.FLOAT32)), exact.want[0]
+        exact = reference.settle(operands, formats.FLOAT32)
+        fast, want = formats.widen(reference.rounded(operands, formats.FLOAT32)), exact.want[0]
         same = formats.identical(fast, want) | (
-            (exact.either_sign[0] | meaning.partial) & (fast == want)
+            (exact.either_sign[0] | reference.partial) & (fast == want)
         )
         wrong = ~same & np.isfinite(exact.margin[0])
         self.assertFalse(
@@ -194,8 +194,8 @@ class SweepTest(parameterized.TestCase):
             ends = sorted(
                 map(float, stepped(np.float32([centre] * 2), np.array([-35_000, 35_000])))
             )
-            survey = prepare(formula, like=formula, inputs="all", domain=ends)
-            swept, plain = survey.run(), survey.run(host_only=True)
+            experiment = prepare(formula, like=formula, inputs="all", domain=ends)
+            swept, plain = experiment.run(), experiment.run(host_only=True)
             self.assertEqual(
                 {k: f.count for k, f in swept.faults.items()},
                 {k: f.count for k, f in plain.faults.items()},

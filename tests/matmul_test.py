@@ -10,7 +10,7 @@ from jax import lax
 
 import xla_ops
 from xla_ops import formats, ops, precision
-from xla_ops.accuracy.products import measure_product
+from xla_ops.judging.forward_bound import measure_product
 from xla_ops.oracle import products
 from xla_ops.precision._rounding import round_significand
 
@@ -89,7 +89,9 @@ class CheckTest(parameterized.TestCase):
             return measure_product(matmul, formats.FLOAT32, mode, device, 0).max_ulp
 
         self.enter_context(mock.patch.object(jax, "device_put", lambda operands, _: operands))
-        self.enter_context(mock.patch("xla_ops.accuracy.products.SHAPES", [((64, 64), (64, 64))]))
+        self.enter_context(
+            mock.patch("xla_ops.judging.forward_bound.SHAPES", [((64, 64), (64, 64))])
+        )
         self.assertLessEqual(error(min(bits, 23)), 1)
         self.assertGreater(error(min(bits - 1, 20)), 1)
 

@@ -10,7 +10,7 @@ from absl.testing import absltest, parameterized
 from helpers import ROOT, replace_op, run_cli, scratch
 
 from xla_ops import ops, storage
-from xla_ops.conformance.journal import Journal
+from xla_ops.workers.journal import Journal
 
 SAMPLE = ROOT / "tests/data/report-v1.json"
 CHECK = ("check", "--op", "neg", "--op", "abs", "--dtype", "i8")

@@ -10,8 +10,8 @@ from second_opinion import MPMATH
 
 import xla_ops
 from xla_ops import catalog, formats, notation
-from xla_ops.accuracy.inputs import Sample
-from xla_ops.accuracy.spaces import Space
+from xla_ops.inputs.choices import Sample
+from xla_ops.inputs.spaces import Space
 
 
 def sample(op, dtype, size):
@@ -25,17 +25,25 @@ def has_float_result(op, dtype):
 class FormsAgreeTest(parameterized.TestCase):
     @parameterized.named_parameters(cases(lambda op, dtype: not formats.needs_x64(dtype)))
     def test_fast_and_exact(self, op, dtype):
-        operands, meaning, result = sample(op, dtype, 4000), op.meaning([dtype]), op.result(dtype)
+        operands, reference, result = (
+            sample(op, dtype, 4000),
+            op.reference([dtype]),
+            op.result(dtype),
+        )
         assert_identical(
-            meaning.rounded(operands, result), meaning.rounded_exactly(operands, result)
+            reference.rounded(operands, result), reference.rounded_exactly(operands, result)
         )
 
     @parameterized.named_parameters(
         cases(lambda op, d: d == formats.FLOAT32 and has_float_result(op, d))
     )
     def test_the_fast_form_is_within_its_margin(self, op, dtype):
-        operands, meaning, result = sample(op, dtype, 8000), op.meaning([dtype]), op.result(dtype)
-        fast, exact = meaning.estimate(operands, result), meaning.settle(operands, result)
+        operands, reference, result = (
+            sample(op, dtype, 8000),
+            op.reference([dtype]),
+            op.result(dtype),
+        )
+        fast, exact = reference.estimate(operands, result), reference.settle(operands, result)
         sure = np.isfinite(exact.units) & np.isfinite(fast.units) & np.isfinite(fast.margin)
         sure &= ~fast.binade_in_doubt(formats.format_of(result))
         np.testing.assert_array_equal(fast.ulp[sure], exact.ulp[sure])
@@ -43,12 +51,14 @@ class FormsAgreeTest(parameterized.TestCase):
         self.assertTrue((gap <= 2 * fast.margin[sure] + 2.0**-27).all(), gap.max())
 
     @parameterized.named_parameters(
-        cases(lambda op, d: d == formats.FLOAT32 and op.meaning([d]).native)
+        cases(lambda op, d: d == formats.FLOAT32 and op.reference([d]).native)
     )
     def test_the_native_form(self, op, dtype):
-        operands, meaning = sample(op, dtype, 8000), op.meaning([dtype])
+        operands, reference = sample(op, dtype, 8000), op.reference([dtype])
         with np.errstate(all="ignore"):
-            assert_identical(meaning.native(*operands), meaning.rounded(operands, op.result(dtype)))
+            assert_identical(
+                reference.native(*operands), reference.rounded(operands, op.result(dtype))
+            )
 
     @parameterized.named_parameters(
         cases(

@@ -7,7 +7,7 @@ from absl.testing import absltest, parameterized
 from helpers import assert_identical, planted, replace_op, run_cli, scratch
 
 from xla_ops import catalog, formats, notation, ops
-from xla_ops.conformance import tables
+from xla_ops.vectors import tables
 
 NUMPY_SETS = sorted(
     pathlib.Path(np.__file__).parent.glob("_core/tests/data/umath-validation-set-*.csv")

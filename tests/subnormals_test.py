@@ -11,8 +11,8 @@ from helpers import on_cpu, run_cli
 from jax import lax
 
 from xla_ops import formats, ops
-from xla_ops.accuracy.probe import LARGE, probe_format
 from xla_ops.conformance import config
+from xla_ops.execution.probe import LARGE, probe_format
 
 
 @absltest.skipIf(platform.machine() in ("ppc64le", "s390x"), "these CPUs cannot flush")

@@ -12,12 +12,12 @@ from jax import lax
 
 import xla_ops
 from xla_ops import catalog, formats, ops, testing
-from xla_ops.accuracy.api import prepare
-from xla_ops.accuracy.ledger import NEGLIGIBLE, Ledger, Section
-from xla_ops.accuracy.regions import Region
-from xla_ops.accuracy.sweeps import chunks
-from xla_ops.accuracy.sweeps.device import misrounded_rows
+from xla_ops.judging.regions import Region
+from xla_ops.judging.ulps import NEGLIGIBLE, Ledger, Section
+from xla_ops.measuring.api import prepare
 from xla_ops.oracle import strides
+from xla_ops.sweep import chunks
+from xla_ops.sweep.device import misrounded_rows
 
 MAX = np.finfo(np.float32).max
 OVERFLOW = 2.0**128 - 2.0**103
@@ -141,12 +141,12 @@ class TrapsTest(parameterized.TestCase):
 
 class PathsAgreeTest(parameterized.TestCase):
     def assert_agree(self, fn, like, domain, regions=(), atol=0.0, dtype=None):
-        survey = prepare(fn, like=like, inputs="all", domain=domain, dtype=dtype)
-        self.assertGreater(survey.plan.count, 65536)
+        experiment = prepare(fn, like=like, inputs="all", domain=domain, dtype=dtype)
+        self.assertGreater(experiment.plan.count, 65536)
         device, host = (
-            Ledger(survey.meaning, [*map(Section, regions)], atol=atol) for _ in range(2)
+            Ledger(experiment.reference, [*map(Section, regions)], atol=atol) for _ in range(2)
         )
-        swept, plain = survey.run(device), survey.run(host, host_only=True)
+        swept, plain = experiment.run(device), experiment.run(host, host_only=True)
         self.assertEqual(
             (swept.count, counts(swept.faults)), (plain.count, counts(plain.faults)), domain
         )
@@ -264,13 +264,13 @@ class PathsAgreeTest(parameterized.TestCase):
 
     def test_an_accelerator_s_longer_chunks_give_the_same(self):
         fn = planted(ops.log, 2.5, off_by("log", 2.5, 7))
-        survey = dataclasses.replace(
+        experiment = dataclasses.replace(
             prepare(fn, like="log", inputs="all", domain=(1, stepped(np.float32(4), -1))),
             digests=True,
         )
-        short = survey.run()
+        short = experiment.run()
         with mock.patch.object(chunks, "length_on", lambda _: chunks.BATCH):
-            long = survey.run()
+            long = experiment.run()
         self.assertEqual(
             *((m.count, m.max_ulp, m.worst.inputs, m.outputs_digest) for m in (short, long))
         )

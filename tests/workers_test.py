@@ -12,7 +12,7 @@ import psutil
 from absl.testing import absltest, parameterized
 from helpers import run_cli, scratch
 
-from xla_ops.conformance import machine
+from xla_ops.workers import machine
 
 SELECTION = ["check", "--op", "neg", "--op", "abs", "--op", "exp"]
 PATIENCE = 300
@@ -38,8 +38,8 @@ jax.config.update("jax_num_cpu_devices", 3)  # This raises once a backend has st
 SEVERAL_DEVICES = """
 import jax
 jax.config.update("jax_num_cpu_devices", 3)
-from xla_ops.accuracy.sweeps import device
-from xla_ops.accuracy.api import prepare
+from xla_ops.sweep import device
+from xla_ops.measuring.api import prepare
 from dataclasses import replace
 
 used, run = set(), device.Lane.run

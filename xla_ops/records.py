@@ -9,8 +9,8 @@ import msgspec
 import numpy as np
 
 from xla_ops import formats, notation
+from xla_ops.error_grid import ErrorGrid
 from xla_ops.errors import UsageError
-from xla_ops.profiles import Profile
 
 FORMAT_VERSION = 1
 _DTYPES = {dtype.name: dtype for dtype in formats.DTYPES}
@@ -79,11 +79,11 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True):
     inputs_digest: str | None = None
     outputs_digest: str | None = None
     """Changes with any bit of any result, all NaNs counting as one. Only a check makes digests."""
-    profile: Profile | None = None
+    profile: ErrorGrid | None = None
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
         """A matplotlib figure of error against input, also saved to `path` if that is given."""
-        from xla_ops.reporting.plots import plot
+        from xla_ops.plots import plot
 
         return plot(self, path)
 

@@ -20,8 +20,8 @@ from xla_ops.catalog.record import (
 )
 from xla_ops.formats import Array, FloatFormat
 from xla_ops.oracle import reals
-from xla_ops.oracle.meaning import Meaning
 from xla_ops.oracle.reals import Real
+from xla_ops.oracle.reference import Reference
 from xla_ops.oracle.steps import in_steps
 
 
@@ -74,7 +74,7 @@ def quotients(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
     return [quotient * y, y]
 
 
-def _nextafter(fmt: FloatFormat) -> Meaning:
+def _nextafter(fmt: FloatFormat) -> Reference:
     def fast(x: Array, y: Array) -> Array:
         start = np.where(x == 0, np.copysign(0.0, y), x)
         moved = formats.widen(fmt.unrank(fmt.rank(fmt.round(start)) + np.where(y > x, 1, -1)))
@@ -91,15 +91,17 @@ def _nextafter(fmt: FloatFormat) -> Meaning:
         moved = reals.lift(float(fmt.overflow(np.array(float(x) + math.copysign(step, way)))))
         return reals.with_sign_of(moved, x) if reals.is_zero(moved) else moved
 
-    return Meaning(fast=fast, exact=exact, lossless=True)
+    return Reference(fast=fast, exact=exact, lossless=True)
 
 
 # Float64 has over twice the bits of the narrower formats, so a product or a quotient in it is safe
 # to round again.
-ADD = Meaning(fast=add_to_odd, exact=reals.add, error=None, native=np.add)
-SUB = Meaning(fast=lambda x, y: add_to_odd(x, -y), exact=reals.sub, error=None, native=np.subtract)
-MUL = Meaning(fast=np.multiply, exact=reals.mul, error=None, native=np.multiply)
-SQUARE = Meaning(fast=np.square, exact=reals.square, error=None)
+ADD = Reference(fast=add_to_odd, exact=reals.add, error=None, native=np.add)
+SUB = Reference(
+    fast=lambda x, y: add_to_odd(x, -y), exact=reals.sub, error=None, native=np.subtract
+)
+MUL = Reference(fast=np.multiply, exact=reals.mul, error=None, native=np.multiply)
+SQUARE = Reference(fast=np.square, exact=reals.square, error=None)
 FLOOR = lossless(np.floor, reals.floor, monotonic=True)
 
 OPS = (

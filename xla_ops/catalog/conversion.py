@@ -5,7 +5,7 @@ import numpy as np
 from xla_ops import ops
 from xla_ops.catalog.record import Op, both_signs, spread
 from xla_ops.formats import FLOAT64, FORMATS, Array, FloatFormat, widen
-from xla_ops.oracle.meaning import Meaning
+from xla_ops.oracle.reference import Reference
 
 
 def _ties(target: FloatFormat, rng: np.random.Generator) -> list[Array]:
@@ -23,7 +23,7 @@ def _conversion(target: FloatFormat) -> Op:
     exact = target.dtype == FLOAT64
     return Op(
         ops.convert,
-        Meaning(
+        Reference(
             fast=lambda x: x,
             exact=lambda x: x,
             error=None,

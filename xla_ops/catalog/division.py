@@ -10,10 +10,10 @@ from xla_ops.catalog.arithmetic import FLOOR, add_to_odd, quotients
 from xla_ops.catalog.record import Op, lossless, spread
 from xla_ops.formats import Array, FloatFormat
 from xla_ops.oracle import integers, reals
-from xla_ops.oracle.meaning import Meaning
+from xla_ops.oracle.reference import Reference
 from xla_ops.oracle.steps import in_steps
 
-DIV = Meaning(fast=np.divide, exact=reals.div, error=None, native=np.divide)
+DIV = Reference(fast=np.divide, exact=reals.div, error=None, native=np.divide)
 _QUOTIENT_RULE = (lambda x, y: 1 / y, lambda x, y: -x / y**2)
 
 
@@ -99,7 +99,7 @@ OPS = (
     ),
     Op(
         ops.floor_mod,
-        Meaning(fast=_floor_mod, exact=reals.floor_mod, error=None),
+        Reference(fast=_floor_mod, exact=reals.floor_mod, error=None),
         integer=integers.floor_mod,
         hard=_multiples,
         listed=lists.non_zero_divisors,

@@ -20,7 +20,7 @@ from xla_ops.catalog.record import (
 )
 from xla_ops.formats import Array, FloatFormat
 from xla_ops.oracle import integers, reals
-from xla_ops.oracle.meaning import Meaning, beside, short_of
+from xla_ops.oracle.reference import Reference, beside, short_of
 
 
 def clamped(x: Array, limit: float) -> Array:
@@ -28,8 +28,8 @@ def clamped(x: Array, limit: float) -> Array:
     return np.where(np.isinf(x), x, np.clip(x, -limit, limit))
 
 
-def _exponential(fast: Callable[[Array], Array], exact: Callable[[arb], arb]) -> Meaning:
-    return Meaning(
+def _exponential(fast: Callable[[Array], Array], exact: Callable[[arb], arb]) -> Reference:
+    return Reference(
         fast=lambda x: beside(fast(clamped(x, 600)), 1, np.sign(x)),
         exact=reals.analytic(exact, limits=(0.0, inf)),
         range=(0, inf),
@@ -37,8 +37,8 @@ def _exponential(fast: Callable[[Array], Array], exact: Callable[[arb], arb]) ->
     )
 
 
-def _logarithm(fast: Callable[[Array], Array], exact: Callable[[arb], arb]) -> Meaning:
-    return Meaning(
+def _logarithm(fast: Callable[[Array], Array], exact: Callable[[arb], arb]) -> Reference:
+    return Reference(
         fast=fast,
         exact=reals.analytic(exact, limits=(nan, inf), domain=(0, inf), poles={0: -inf}),
         smooth=everywhere,
@@ -103,7 +103,7 @@ _LN2 = growth_limits(np.log(2))
 OPS = (
     Op(
         ops.sqrt,
-        Meaning(
+        Reference(
             fast=np.sqrt,
             exact=reals.sqrt,
             error=None,
@@ -120,7 +120,7 @@ OPS = (
     ),
     Op(
         ops.rsqrt,
-        Meaning(
+        Reference(
             fast=lambda x: 1 / np.sqrt(x),
             exact=lambda x: reals.div(arb(1), reals.sqrt(x)),
             smooth=everywhere,
@@ -131,7 +131,7 @@ OPS = (
     ),
     Op(
         ops.cbrt,
-        Meaning(
+        Reference(
             fast=np.cbrt,
             exact=reals.analytic(lambda x: abs(x).root(3) * x.sgn(), limits=(-inf, inf)),
             smooth=everywhere,
@@ -142,7 +142,7 @@ OPS = (
     ),
     Op(
         ops.hypot,
-        Meaning(
+        Reference(
             fast=lambda x, y: np.where(np.isinf(x) | np.isinf(y), inf, np.hypot(x, y)),
             exact=reals.hypot,
             range=(0, inf),
@@ -168,7 +168,7 @@ OPS = (
     ),
     Op(
         ops.expm1,
-        Meaning(
+        Reference(
             fast=lambda x: short_of(np.expm1(clamped(x, 600)), -1, x),
             exact=reals.analytic(arb.expm1, limits=(-1, inf)),
             range=(-1, inf),
@@ -189,7 +189,7 @@ OPS = (
     ),
     Op(
         ops.log1p,
-        Meaning(
+        Reference(
             fast=np.log1p,
             exact=reals.analytic(arb.log1p, limits=(nan, inf), domain=(-1, inf), poles={-1: -inf}),
             smooth=everywhere,
@@ -215,7 +215,7 @@ OPS = (
     ),
     Op(
         ops.logistic,
-        Meaning(
+        Reference(
             fast=_logistic,
             exact=reals.analytic(lambda x: 1 / (1 + (-x).exp()), limits=(0.0, 1)),
             range=(0, 1),
@@ -227,7 +227,7 @@ OPS = (
     ),
     Op(
         ops.pow,
-        Meaning(fast=_pow, exact=reals.power),
+        Reference(fast=_pow, exact=reals.power),
         ("Power",),
         integer=integers.power,
         hard=_powers,

@@ -9,7 +9,7 @@ from xla_ops import formats, ops
 from xla_ops.catalog.record import Op, exponent_limits, lossless, real_part, spread
 from xla_ops.formats import Array, FloatFormat
 from xla_ops.oracle import complexes, reals
-from xla_ops.oracle.meaning import Meaning, library_error
+from xla_ops.oracle.reference import Reference, library_error
 
 
 def _complex(real: Any, imag: Any) -> Array:
@@ -18,18 +18,18 @@ def _complex(real: Any, imag: Any) -> Array:
 
 def _ordinary(
     fast: Callable[..., Array], exact: Callable[..., Any], absolute_error: float = 0
-) -> Meaning:
+) -> Reference:
     """NumPy does not follow Annex G, so special operands and results go to the exact form."""
 
     def error(value: Array, *operands: Array) -> Array:
         ordinary = np.isfinite(operands).all(axis=0) & np.isfinite(value) & (np.abs(value) > 1e-290)
         return np.where(ordinary, library_error(value) + absolute_error, np.inf)
 
-    return Meaning(fast=fast, exact=exact, error=error)
+    return Reference(fast=fast, exact=exact, error=error)
 
 
-def by_parts(real: Meaning) -> Meaning:
-    return Meaning(
+def by_parts(real: Reference) -> Reference:
+    return Reference(
         fast=lambda z, w: _complex(real.fast(z.real, w.real), real.fast(z.imag, w.imag)),
         exact=lambda z, w: tuple(map(real.exact, z, w)),
         error=None,
@@ -84,7 +84,7 @@ def cancelling(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
 OPS = (
     Op(
         ops.complex,
-        Meaning(fast=_complex, exact=lambda x, y: (x, y), lossless=True),
+        Reference(fast=_complex, exact=lambda x, y: (x, y), lossless=True),
         result=lambda dtype: np.result_type(dtype, np.complex64),
     ),
     Op(ops.real, complex=lossless(np.real, lambda z: z[0]), result=real_part),

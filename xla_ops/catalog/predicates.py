@@ -13,7 +13,7 @@ from xla_ops.catalog.record import Op, at_ties, boolean, lossless, spread
 from xla_ops.formats import Array, FloatFormat
 from xla_ops.ops._isclose import ATOL, RTOL
 from xla_ops.oracle import reals
-from xla_ops.oracle.meaning import Meaning
+from xla_ops.oracle.reference import Reference
 
 
 def _comparison(function: Callable[..., Any], holds: Callable[[Any, Any], Any], alias: str) -> Op:
@@ -60,7 +60,7 @@ def _around_the_tolerance(fmt: FloatFormat, rng: np.random.Generator) -> list[Ar
     ]
 
 
-_ISCLOSE = Meaning(
+_ISCLOSE = Reference(
     fast=lambda x, y: np.isclose(x, y, RTOL, ATOL) & (np.isfinite(x) | (x == y)), exact=_isclose
 )
 

@@ -14,7 +14,7 @@ from xla_ops.errors import UsageTypeError
 from xla_ops.formats import BOOL, FORMATS, Array, DType, FloatFormat, format_of
 from xla_ops.ops._operands import DTYPES
 from xla_ops.oracle.integers import wrapping
-from xla_ops.oracle.meaning import Meaning
+from xla_ops.oracle.reference import Reference
 
 # Float64 inputs, one array per operand, where implementations tend to go wrong. The sampler rounds
 # them to the format and adds their neighbours.
@@ -24,13 +24,13 @@ HardInputs = Callable[[FloatFormat, np.random.Generator], Sequence[npt.ArrayLike
 @dataclass(frozen=True)
 class Op:
     function: Callable[..., Any]
-    real: Meaning | Callable[[FloatFormat], Meaning] | None = None
+    real: Reference | Callable[[FloatFormat], Reference] | None = None
     """What it means for float operands; a function of their format if that matters."""
     aliases: tuple[str, ...] = ()
     """Its TensorFlow, XLA and NumPy names, where they differ by more than case and underscores."""
     integer: Callable[..., Array] | None = None
     """What it means for integer and bool operands, before wrapping."""
-    complex: Meaning | None = None
+    complex: Reference | None = None
     result: Callable[[DType], DType] = lambda dtype: dtype
     hard: HardInputs | None = None
     hard_complex: HardInputs | None = None
@@ -78,7 +78,7 @@ class Op:
         """For each operand, whether it has a derivative that is not zero throughout."""
         return [slope is not None for slope in self.slopes] or [self.picks] * self.arity
 
-    def meaning(self, dtypes: Sequence[DType]) -> Meaning:
+    def reference(self, dtypes: Sequence[DType]) -> Reference:
         """What the op means for operands of these dtypes."""
         dtype = dtypes[0]
         if len(set(dtypes)) > 1 or dtype not in self.dtypes:
@@ -87,11 +87,13 @@ class Op:
                 f"got {' and '.join(map(str, dict.fromkeys(dtypes)))}"
             )
         if dtype in FORMATS:
-            meaning = self.real(FORMATS[dtype]) if callable(self.real) else self.real
+            reference = self.real(FORMATS[dtype]) if callable(self.real) else self.real
         else:
-            meaning = self.complex if dtype.kind == "c" else self.integer and wrapping(self.integer)
-        assert isinstance(meaning, Meaning), f"{self.name} has no meaning for {dtype}"
-        return meaning
+            reference = (
+                self.complex if dtype.kind == "c" else self.integer and wrapping(self.integer)
+            )
+        assert isinstance(reference, Reference), f"{self.name} has no meaning for {dtype}"
+        return reference
 
     def hard_inputs(self, dtype: DType) -> HardInputs | None:
         return self.hard if dtype in FORMATS else self.hard_complex if dtype.kind == "c" else None
@@ -99,9 +101,9 @@ class Op:
 
 def lossless(
     fast: Callable[..., Array], exact: Callable[..., Any], *, monotonic: bool = False
-) -> Meaning:
+) -> Reference:
     """The meaning of an op that NumPy computes without error in any float dtype."""
-    return Meaning(fast=fast, exact=exact, lossless=True, native=fast, monotonic=monotonic)
+    return Reference(fast=fast, exact=exact, lossless=True, native=fast, monotonic=monotonic)
 
 
 def boolean(_: DType) -> DType:
@@ -129,7 +131,7 @@ def at_ties(x: Any, y: Any) -> Any:
 
 
 def everywhere(low: Array, _high: Array) -> Array:
-    """For `Meaning.smooth`: at most a domain's edge lies in a block, and the block's ends show it."""
+    """For `Reference.smooth`: at most a domain's edge lies in a block, and the block's ends show it."""
     return np.ones(low.shape, bool)
 
 

@@ -20,7 +20,7 @@ from xla_ops.catalog.record import (
 from xla_ops.catalog.trigonometric import near_one, saturation
 from xla_ops.formats import Array, FloatFormat
 from xla_ops.oracle import gamma, reals
-from xla_ops.oracle.meaning import Meaning, beside, cancelling_error, library_error, short_of
+from xla_ops.oracle.reference import Reference, beside, cancelling_error, library_error, short_of
 
 _LEVELS_OFF = saturation(special.erfcinv)
 
@@ -106,7 +106,7 @@ def _zeta_poles(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
 OPS = (
     Op(
         ops.erf,
-        Meaning(
+        Reference(
             fast=lambda x: np.copysign(short_of(special.erf(np.abs(x)), 1, x), x),
             exact=reals.analytic(arb.erf, limits=(-1, 1)),
             range=(-1, 1),
@@ -118,7 +118,7 @@ OPS = (
     ),
     Op(
         ops.erfc,
-        Meaning(
+        Reference(
             fast=_erfc,
             exact=reals.analytic(arb.erfc, limits=(2, 0.0)),
             range=(0, 2),
@@ -129,7 +129,7 @@ OPS = (
     ),
     Op(
         ops.erf_inv,
-        Meaning(
+        Reference(
             fast=_erf_inv,
             exact=reals.analytic(arb.erfinv, domain=(-1, 1), poles={-1: -inf, 1: inf}),
             smooth=everywhere,
@@ -140,7 +140,7 @@ OPS = (
     ),
     Op(
         ops.lgamma,
-        Meaning(
+        Reference(
             fast=lambda x: np.where(np.isinf(x), inf, special.gammaln(x)),
             exact=gamma.lgamma,
             error=cancelling_error,
@@ -152,14 +152,16 @@ OPS = (
     ),
     Op(
         ops.digamma,
-        Meaning(fast=_digamma, exact=gamma.digamma, error=cancelling_error, smooth=_between_poles),
+        Reference(
+            fast=_digamma, exact=gamma.digamma, error=cancelling_error, smooth=_between_poles
+        ),
         hard=_poles_and_zeros,
         breaks=(_at_poles,),
         slopes=(lambda x: ops.zeta(2.0, x),),
     ),
     Op(
         ops.zeta,
-        Meaning(fast=_zeta, exact=gamma.zeta, error=_zeta_error),
+        Reference(fast=_zeta, exact=gamma.zeta, error=_zeta_error),
         hard=_zeta_poles,
         breaks=(lambda x, q: (x == 1) | (q <= 0), lambda x, q: _at_poles(q)),
         slopes=(None, lambda x, q: -x * ops.zeta(x + 1, q)),

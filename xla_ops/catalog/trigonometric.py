@@ -12,8 +12,8 @@ from xla_ops.catalog.exponential import clamped, growth_limits
 from xla_ops.catalog.record import HardInputs, Op, at_unit_size, both_signs, everywhere
 from xla_ops.formats import Array, FloatFormat
 from xla_ops.oracle import reals, strides
-from xla_ops.oracle.meaning import Meaning, beside, short_of
 from xla_ops.oracle.reals import Real
+from xla_ops.oracle.reference import Reference, beside, short_of
 
 
 def _within_a_period(low: Array, high: Array) -> Array:
@@ -46,14 +46,14 @@ def near_one(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
 
 def _inverse(
     fast: Callable[[Array], Array], exact: Callable[..., Real], low: float = -inf, high: float = inf
-) -> Meaning:
-    return Meaning(fast=fast, exact=exact, range=(low, high), smooth=everywhere)
+) -> Reference:
+    return Reference(fast=fast, exact=exact, range=(low, high), smooth=everywhere)
 
 
 OPS = (
     Op(
         ops.sin,
-        Meaning(
+        Reference(
             fast=np.sin,
             exact=reals.analytic(arb.sin),
             range=(-1, 1),
@@ -66,7 +66,7 @@ OPS = (
     ),
     Op(
         ops.cos,
-        Meaning(
+        Reference(
             fast=lambda x: beside(np.cos(x), 1, -np.abs(np.sign(x))),
             exact=reals.analytic(arb.cos),
             range=(-1, 1),
@@ -79,7 +79,7 @@ OPS = (
     ),
     Op(
         ops.tan,
-        Meaning(
+        Reference(
             fast=np.tan,
             exact=reals.analytic(arb.tan),
             smooth=_within_a_period,
@@ -113,7 +113,7 @@ OPS = (
     ),
     Op(
         ops.atan2,
-        Meaning(fast=np.arctan2, exact=reals.atan2, range=(-np.pi, np.pi)),
+        Reference(fast=np.arctan2, exact=reals.atan2, range=(-np.pi, np.pi)),
         aliases=("Arctan2",),
         hard=quotients,
         breaks=(lambda x, y: (x == 0) & (y <= 0), lambda x, y: (x == 0) & (y == 0)),
@@ -121,7 +121,7 @@ OPS = (
     ),
     Op(
         ops.sinh,
-        Meaning(
+        Reference(
             fast=lambda x: np.sinh(clamped(x, 600)),
             exact=reals.analytic(arb.sinh, limits=(-inf, inf)),
             smooth=everywhere,
@@ -131,7 +131,7 @@ OPS = (
     ),
     Op(
         ops.cosh,
-        Meaning(
+        Reference(
             fast=lambda x: beside(np.cosh(clamped(x, 600)), 1, np.abs(np.sign(x))),
             exact=reals.analytic(arb.cosh, limits=(inf, inf)),
             range=(1, inf),
@@ -142,7 +142,7 @@ OPS = (
     ),
     Op(
         ops.tanh,
-        Meaning(
+        Reference(
             fast=lambda x: np.copysign(short_of(np.tanh(np.abs(x)), 1, x), x),
             exact=reals.analytic(arb.tanh, limits=(-1, 1)),
             range=(-1, 1),

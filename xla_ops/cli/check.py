@@ -11,11 +11,11 @@ from xla_ops.cli import outputs
 from xla_ops.cli.options import add_config, add_platform
 from xla_ops.conformance import config, suggest
 from xla_ops.conformance.cases import DEPTHS
-from xla_ops.conformance.journal import Journal
-from xla_ops.conformance.run import TIMEOUT_SECONDS, Options, start
 from xla_ops.errors import UsageError
 from xla_ops.records import Report
 from xla_ops.reporting import terminal
+from xla_ops.workers.journal import Journal
+from xla_ops.workers.run import TIMEOUT_SECONDS, Options, start
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from xla_ops import formats, notation, records, storage
-from xla_ops.accuracy.api import prepare
-from xla_ops.accuracy.contexts import CONTEXTS
-from xla_ops.accuracy.derivative import derivative
-from xla_ops.accuracy.inputs import CHUNK, Given
-from xla_ops.accuracy.survey import Survey
+from xla_ops import formats, notation, plots, records, storage
 from xla_ops.cli.functions import load_function
 from xla_ops.cli.options import add_platform
 from xla_ops.conformance import flushing, reproducers
 from xla_ops.conformance.budget import Budget, plain_budget
 from xla_ops.errors import UsageError
+from xla_ops.execution.contexts import CONTEXTS
 from xla_ops.formats import DType
-from xla_ops.reporting import plots, text
+from xla_ops.inputs.choices import CHUNK, Given
+from xla_ops.measuring.api import prepare
+from xla_ops.measuring.experiment import Experiment
+from xla_ops.references.derivative import derivative
+from xla_ops.reporting import text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -105,7 +105,7 @@ def run(args: argparse.Namespace) -> int:
     allow = [kind for kind in args.allow or ["flushed"] if kind.lower() != "none"]
     budget = None if args.max_ulp is None else plain_budget(args.max_ulp, allow, args.atol)
     dtypes = [formats.dtype_named(name) for name in args.dtype or ["float32"]]
-    survey = prepare(
+    experiment = prepare(
         function,
         like=like,
         shape=args.shape,
@@ -116,7 +116,7 @@ def run(args: argparse.Namespace) -> int:
         seed=args.seed,
         device=args.platform,
     )
-    measurement, problems = _held(args, survey, budget) if budget else (survey.run(), "")
+    measurement, problems = _held(args, experiment, budget) if budget else (experiment.run(), "")
     print(
         records.to_json(measurement).decode().rstrip()
         if args.json
@@ -130,24 +130,24 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _held(
-    args: argparse.Namespace, survey: Survey, budget: Budget
+    args: argparse.Namespace, experiment: Experiment, budget: Budget
 ) -> tuple[records.Measurement, str]:
     if args.allow:
-        measurement, findings = budget.hold(survey)
+        measurement, findings = budget.hold(experiment)
     else:
-        measurement, findings, warning = flushing.hold_by_default(budget, survey)
+        measurement, findings, warning = flushing.hold_by_default(budget, experiment)
         if warning:
             advice = "Add `--allow none` to fail on it, or `--allow flushed` to accept it"
             print(text.printable(f"warning: {warning}. {advice}"), file=sys.stderr)
-    subject = [args.function, *(word for dtype in args.dtype or () for word in ("--dtype", dtype))]
+    target = [args.function, *(word for dtype in args.dtype or () for word in ("--dtype", dtype))]
     for name in ("like", "derivative", "platform"):
         if (value := getattr(args, name)) is not None:
-            subject += [f"--{name}", str(value)]
+            target += [f"--{name}", str(value)]
     inputs = ["--inputs", args.inputs, "--seed", str(args.seed)]
     inputs += [word.strip() for pair in args.domain or () for word in ("--domain", *pair)]
     if not args.at:
-        write = reproducers.as_command(survey, subject, inputs)
-        findings = reproducers.attached(findings, survey, budget, write)
+        write = reproducers.as_command(experiment, target, inputs)
+        findings = reproducers.attached(findings, experiment, budget, write)
     return measurement, text.printable(text.problems(measurement, findings))
 
 

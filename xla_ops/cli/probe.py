@@ -3,8 +3,8 @@
 import argparse
 
 from xla_ops import records
-from xla_ops.accuracy.probe import probe
 from xla_ops.cli.options import add_platform
+from xla_ops.execution.probe import probe
 from xla_ops.reporting.probe import describe
 
 

@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from xla_ops import catalog, formats, notation
-from xla_ops.accuracy.subject import find_device
 from xla_ops.cli.options import add_config, add_platform
-from xla_ops.conformance import config, tables
-from xla_ops.conformance.replay import Replay, replay
+from xla_ops.conformance import config
+from xla_ops.execution.target import find_device
+from xla_ops.vectors import tables
+from xla_ops.vectors.replay import Replay, replay
 
 _MOST_LINES = 20
 

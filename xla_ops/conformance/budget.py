@@ -10,14 +10,14 @@ from typing import Any, get_args
 import numpy as np
 from msgspec import structs
 
-from xla_ops.accuracy.judge import Judgement
-from xla_ops.accuracy.ledger import NEGLIGIBLE, Ledger, Results, Section, Tally
-from xla_ops.accuracy.regions import Region, quantities
-from xla_ops.accuracy.survey import Survey
 from xla_ops.conformance.symptoms import Symptom
 from xla_ops.errors import UsageError, unknown
 from xla_ops.formats import Array
-from xla_ops.oracle.meaning import Meaning
+from xla_ops.judging.judge import Judgement
+from xla_ops.judging.regions import Region, quantities
+from xla_ops.judging.ulps import NEGLIGIBLE, Ledger, Results, Section, Tally
+from xla_ops.measuring.experiment import Experiment
+from xla_ops.oracle.reference import Reference
 from xla_ops.records import FaultKind, Finding, Measurement
 
 _ALL_FAULTS = frozenset(get_args(FaultKind))
@@ -45,20 +45,20 @@ class Budget:
     atol: float = 0.0
     """A result this near the exact value passes, whatever its error in ULPs or its fault."""
 
-    def ledger(self, meaning: Meaning, *more: Section) -> Ledger:
+    def ledger(self, reference: Reference, *more: Section) -> Ledger:
         """A ledger that keeps apart all that this budget tells apart."""
         sections = [
             Section(e.region, partial(self._showing, e) if e.symptom else None)
             for e in self.exemptions
         ]
         bounds = {self.max_ulp, *(e.max_ulp for e in self.exemptions if e.max_ulp)}
-        return Ledger(meaning, [*sections, *more], bounds, self.atol)
+        return Ledger(reference, [*sections, *more], bounds, self.atol)
 
     def hold(
-        self, survey: Survey, ledger: Ledger | None = None
+        self, experiment: Experiment, ledger: Ledger | None = None
     ) -> tuple[Measurement, list[Finding]]:
-        ledger = ledger or self.ledger(survey.meaning)
-        return structs.replace(survey.run(ledger), bound=self.max_ulp), self.findings(ledger)
+        ledger = ledger or self.ledger(experiment.reference)
+        return structs.replace(experiment.run(ledger), bound=self.max_ulp), self.findings(ledger)
 
     def findings(self, ledger: Ledger) -> list[Finding]:
         """All that exceeds the budget. What an exemption covers carries its cause."""

@@ -9,21 +9,21 @@ import numpy as np
 from msgspec import structs
 
 from xla_ops import catalog, formats, notation
-from xla_ops.accuracy.api import prepare
-from xla_ops.accuracy.contexts import CONTEXTS
-from xla_ops.accuracy.derivative import Derivative
-from xla_ops.accuracy.inputs import CHUNK, Given
-from xla_ops.accuracy.products import measure_product
-from xla_ops.accuracy.subject import lack
-from xla_ops.accuracy.survey import Survey
 from xla_ops.catalog.record import Op
 from xla_ops.conformance import drafts, reproducers
 from xla_ops.conformance.budget import Budget
 from xla_ops.conformance.config import GRADIENTS, Config
 from xla_ops.errors import UsageError, unknown
+from xla_ops.execution.contexts import CONTEXTS
+from xla_ops.execution.target import lack
 from xla_ops.formats import DType
+from xla_ops.inputs.choices import CHUNK, Given
+from xla_ops.judging.forward_bound import measure_product
+from xla_ops.measuring.api import prepare
+from xla_ops.measuring.experiment import Experiment
 from xla_ops.precision._setting import MODES
 from xla_ops.records import Finding, Measurement, Result, Verdict
+from xla_ops.references.derivative import Derivative
 
 DEPTHS = ("quick", "full")
 
@@ -111,35 +111,35 @@ class ElementwiseCase(Case):
         arguments = [self.name, "--dtype", self.dtype.name, "--platform", device.platform]
         if self.context in GRADIENTS:
             arguments += ["--derivative", str(GRADIENTS.index(self.context))]
-        survey = replace(self._survey(self.inputs, device, seed), digests=True)
-        measurement, findings = budget.hold(survey)
+        experiment = replace(self._experiment(self.inputs, device, seed), digests=True)
+        measurement, findings = budget.hold(experiment)
         inputs = ["--inputs", str(self.inputs), "--seed", str(seed)]
-        write = reproducers.as_command(survey, arguments, inputs)
-        return measurement, reproducers.attached(findings, survey, budget, write)
+        write = reproducers.as_command(experiment, arguments, inputs)
+        return measurement, reproducers.attached(findings, experiment, budget, write)
 
     def drafts(self, budget: Budget, device: Any, seed: int) -> tuple[str, ...]:
-        return drafts.describe(self._survey(self.inputs, device, seed), budget)
+        return drafts.describe(self._experiment(self.inputs, device, seed), budget)
 
     def stale(self, budget: Budget, device: Any) -> tuple[str, ...]:
         notes = []
         for exemption in budget.exemptions:
             if exemption.witness:
                 witness = Given([np.array([value]) for value in exemption.witness], repeat_to=CHUNK)
-                if not replace(budget, exemptions=()).hold(self._survey(witness, device, 0))[1]:
+                if not replace(budget, exemptions=()).hold(self._experiment(witness, device, 0))[1]:
                     place = ", ".join(map(notation.decimal, exemption.witness))
                     notes.append(
                         f"The witness {place} of this deviation no longer fails: {exemption.cause}"
                     )
         return tuple(notes)
 
-    def _survey(self, inputs: Any, device: Any, seed: int) -> Survey:
+    def _experiment(self, inputs: Any, device: Any, seed: int) -> Experiment:
         fn: Any = self.implementation or self.op.function
         like: Any = self.name
         context = self.context
         if context in GRADIENTS:
             argnum, context = GRADIENTS.index(context), "jit"
             fn, like = Derivative(fn, argnum), Derivative(self.op.function, argnum)
-        survey = prepare(
+        experiment = prepare(
             fn,
             like=like,
             dtype=self.dtype,
@@ -149,7 +149,7 @@ class ElementwiseCase(Case):
             device=device,
         )
         # A search follows the outputs, and two runs of a check must try the same inputs.
-        return replace(survey, search_seed=None)
+        return replace(experiment, search_seed=None)
 
 
 class ProductCase(Case):

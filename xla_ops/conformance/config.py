@@ -17,14 +17,14 @@ import numpy as np
 from packaging.specifiers import SpecifierSet
 
 from xla_ops import catalog, formats, notation, storage
-from xla_ops.accuracy.contexts import CONTEXTS
-from xla_ops.accuracy.regions import OPERANDS, Interval, Region
 from xla_ops.catalog.record import Op
 from xla_ops.conformance import models
 from xla_ops.conformance.budget import Budget, Exemption, checked_bound, fault_kinds
 from xla_ops.conformance.symptoms import LIMITS, Symptom
 from xla_ops.errors import UsageError, unknown
+from xla_ops.execution.contexts import CONTEXTS
 from xla_ops.formats import DType
+from xla_ops.judging.regions import OPERANDS, Ends, Region
 from xla_ops.storage import naming
 
 MAX_BYTES = 1 << 20
@@ -238,7 +238,7 @@ def _bounds(entry: Any) -> dict[DType, float]:
     return {dtype: checked_bound(table[name]) for name in narrowest_last for dtype in _dtypes(name)}
 
 
-def _box(box: _Box, dtype: DType) -> dict[str, Interval]:
+def _box(box: _Box, dtype: DType) -> dict[str, Ends]:
     """With each end that is a formula, such as "2 * tiny", worked out for `dtype`."""
 
     def end(value: float | str) -> float:
@@ -266,7 +266,7 @@ def _deviation(table: _DeviationTable, named: Mapping[str, str], path: Path, key
             raise UsageError("name at least one dtype")
         for op in ops:
             for dtype in dtypes:
-                op.meaning([dtype])
+                op.reference([dtype])
     with naming(path, f"{key}.region"):
         boxes = table.region if isinstance(table.region, list) else [table.region]
         regions = {

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from xla_ops import formats, notation
-from xla_ops.accuracy.ledger import Results, Section
-from xla_ops.accuracy.regions import EVERYWHERE, quantities
-from xla_ops.accuracy.survey import Survey
 from xla_ops.conformance.budget import Budget
 from xla_ops.formats import Array, DType
+from xla_ops.judging.regions import EVERYWHERE, quantities
+from xla_ops.judging.ulps import Results, Section
+from xla_ops.measuring.experiment import Experiment
 
 _MAX_BOXES = 6
 _FEW = 4
@@ -47,7 +47,7 @@ class _Group:
         )
 
 
-def describe(survey: Survey, budget: Budget) -> tuple[str, ...]:
+def describe(experiment: Experiment, budget: Budget) -> tuple[str, ...]:
     """Runs a survey again, and gives TOML keys for each cluster of failures."""
     # By kind and by which parts are NaN, and then by the sign and binade of the first part.
     groups: dict[tuple[str, int], dict[int, _Group]] = defaultdict(dict)
@@ -62,14 +62,14 @@ def describe(survey: Survey, budget: Budget) -> tuple[str, ...]:
         # Tallied apart, so that a sweep goes on to hand over every failure.
         return np.any([*shortfalls.values()], axis=0)
 
-    survey.run(budget.ledger(survey.meaning, Section(EVERYWHERE, record)))
+    experiment.run(budget.ledger(experiment.reference, Section(EVERYWHERE, record)))
     names = [
         name + part
-        for name, dtype in zip("xyz", survey.subject.dtypes, strict=False)
+        for name, dtype in zip("xyz", experiment.target.dtypes, strict=False)
         for part in ((".real", ".imag") if dtype.kind == "c" else ("",))
     ]
     return tuple(
-        _keys(kind, group, names, survey.subject.result_dtype)
+        _keys(kind, group, names, experiment.target.result_dtype)
         for (kind, _), cells in groups.items()
         for group in _clusters(cells)
     )
@@ -82,7 +82,7 @@ def _grouped(failures: Results) -> Iterator[tuple[tuple[int, int], _Group]]:
     values = quantities(failures.operands, judged.want)
     size = np.abs(values.pop("want").astype(np.float64)).max(axis=0)
     parts = np.concatenate([*values.values()]).astype(np.float64)
-    gap = judged.gap(got).max(axis=0) if judged.truth else np.zeros(got.size)
+    gap = judged.gap(got).max(axis=0) if judged.exact_values else np.zeros(got.size)
     errors = np.stack([judged.ceiling, gap, gap / size])
     nans = (1 << np.arange(len(parts))) @ np.isnan(parts)
     cells = np.where(np.isnan(parts[0]), 0, np.abs(parts[0]).view(np.int64) >> 52)

@@ -11,23 +11,23 @@ from typing import Any
 import numpy as np
 
 from xla_ops import catalog, formats
-from xla_ops.accuracy.regions import OPERANDS
 from xla_ops.catalog.arithmetic import add_to_odd
 from xla_ops.catalog.record import lossless
 from xla_ops.errors import UsageError, unknown
 from xla_ops.formats import Array, DType, FloatFormat
+from xla_ops.judging.regions import OPERANDS
 from xla_ops.oracle import reals
-from xla_ops.oracle.meaning import Meaning
+from xla_ops.oracle.reference import Reference
 
 MAX_STEPS = 2000
 
-_FMA = Meaning(
+_FMA = Reference(
     fast=lambda a, b, c: add_to_odd(a * b, c),
     exact=lambda a, b, c: reals.add(reals.mul(a, b), c),
     error=None,
 )
 # A model may have dozens of powers, which Arb would take seconds over in float64.
-_POW = Meaning(fast=np.power, exact=reals.power)
+_POW = Reference(fast=np.power, exact=reals.power)
 # The operands that double a result when they are doubled together.
 _LINEAR = {"mul": (0,), "div": (0,), "fma": (0, 2)}
 _EXTRAS = {"fma": (3, _FMA), "pow": (2, _POW), "flush": (1, lossless(np.positive, lambda a: a))}
@@ -80,12 +80,12 @@ class Model:
 
         def once(name: str, args: Sequence[Array]) -> Array:
             operands = [arg.astype(fmt.dtype) for arg in args]
-            meaning, dtype = _meaning(name, fmt)
-            if meaning.native and fmt.precision >= 24:
-                return meaning.native(*operands).astype(np.float64)
-            if meaning is _POW and fmt.precision == 53:
-                return meaning.fast(*operands)
-            return meaning.rounded(operands, dtype).astype(np.float64)
+            reference, dtype = _reference(name, fmt)
+            if reference.native and fmt.precision >= 24:
+                return reference.native(*operands).astype(np.float64)
+            if reference is _POW and fmt.precision == 53:
+                return reference.fast(*operands)
+            return reference.rounded(operands, dtype).astype(np.float64)
 
         def step(name: str, args: Sequence[Array]) -> Array:
             args = [*map(flushed, args)]
@@ -100,7 +100,9 @@ class Model:
 
     def estimate(self, values: Mapping[str, Array], fmt: FloatFormat) -> Array:
         """The first part in plain float64, for a limit. Only the constants are those of `fmt`."""
-        return self._evaluate(values, fmt, lambda f, args: _meaning(f, fmt)[0].fast(*args) * 1.0)[0]
+        return self._evaluate(values, fmt, lambda f, args: _reference(f, fmt)[0].fast(*args) * 1.0)[
+            0
+        ]
 
     @np.errstate(all="ignore")
     def _evaluate(
@@ -124,10 +126,10 @@ class Model:
         return np.stack([known[part] for part in self.parts])
 
 
-def _meaning(name: str, fmt: FloatFormat) -> tuple[Meaning, DType]:
+def _reference(name: str, fmt: FloatFormat) -> tuple[Reference, DType]:
     if name in _EXTRAS:
         return _EXTRAS[name][1], fmt.dtype
-    return catalog.ALL[name].meaning([fmt.dtype]), catalog.ALL[name].result(fmt.dtype)
+    return catalog.ALL[name].reference([fmt.dtype]), catalog.ALL[name].result(fmt.dtype)
 
 
 def parse(text: str, quantities: Sequence[str], named: Mapping[str, str]) -> Model:

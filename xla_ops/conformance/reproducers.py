@@ -8,10 +8,10 @@ import numpy as np
 from msgspec import structs
 
 from xla_ops import formats, notation
-from xla_ops.accuracy.contexts import SCALAR_CONTEXTS
-from xla_ops.accuracy.inputs import CHUNK
-from xla_ops.accuracy.survey import Survey
 from xla_ops.conformance.budget import Budget
+from xla_ops.execution.contexts import SCALAR_CONTEXTS
+from xla_ops.inputs.choices import CHUNK
+from xla_ops.measuring.experiment import Experiment
 from xla_ops.records import Finding, Witness
 
 # From a finding's own budget, and its witness if that fails without the other inputs.
@@ -19,7 +19,7 @@ Writer = Callable[[Budget, Witness | None], str]
 
 
 def attached(
-    findings: Sequence[Finding], survey: Survey, budget: Budget, write: Writer
+    findings: Sequence[Finding], experiment: Experiment, budget: Budget, write: Writer
 ) -> list[Finding]:
     """Each finding with a reproducer. That of a failure has been seen to fail."""
 
@@ -27,21 +27,21 @@ def attached(
         witness = finding.witness
         own = replace(budget, max_ulp=finding.limit or budget.max_ulp, exemptions=())
         # A result that is read from a neighbour's place is right where all inputs are alike.
-        alone = finding.cause or own.hold(survey.at(witness.inputs, witness.size))[1]
+        alone = finding.cause or own.hold(experiment.at(witness.inputs, witness.size))[1]
         return write(own, witness if alone else None)
 
     return [structs.replace(finding, command=reproducer(finding)) for finding in findings]
 
 
-def as_command(survey: Survey, subject: Sequence[str], inputs: Sequence[str]) -> Writer:
+def as_command(experiment: Experiment, target: Sequence[str], inputs: Sequence[str]) -> Writer:
     """From the arguments of `xla-ops measure` that name the function, and that choose the inputs."""
 
     def write(budget: Budget, witness: Witness | None) -> str:
-        words = ["xla-ops", "measure", *subject]
+        words = ["xla-ops", "measure", *target]
         words += ["--at", *map(notation.hexadecimal, witness.inputs)] if witness else inputs
-        if survey.context != "jit":
-            words += ["--context", survey.context]
-        if shape := survey.subject.shape or (witness and _shape(witness, CHUNK)):
+        if experiment.context != "jit":
+            words += ["--context", experiment.context]
+        if shape := experiment.target.shape or (witness and _shape(witness, CHUNK)):
             words += ["--shape", *map(str, shape)]
         words += ["--max-ulp", repr(budget.max_ulp).removesuffix(".0")]
         if budget.atol:
@@ -55,15 +55,15 @@ def as_command(survey: Survey, subject: Sequence[str], inputs: Sequence[str]) ->
     return write
 
 
-def as_arguments(survey: Survey) -> Writer:
+def as_arguments(experiment: Experiment) -> Writer:
     """For a call in Python."""
 
     def write(_: Budget, witness: Witness | None) -> str:
         if witness is None:
             return "it passes where all inputs are alike, so a result depends on other places"
-        count = witness.size if survey.context == "vmap" else 1
+        count = witness.size if experiment.context == "vmap" else 1
         arrays = [f'np.full({count}, {_literal(v)}, "{v.dtype}"),' for v in witness.inputs]
-        shape = None if survey.subject.shape else _shape(witness, 1)
+        shape = None if experiment.target.shape else _shape(witness, 1)
         return f"again with inputs=({' '.join(arrays)})" + (f", shape={shape[0]}" if shape else "")
 
     return write

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from xla_ops import formats
-from xla_ops.accuracy.judge import Judgement
-from xla_ops.accuracy.regions import quantities
 from xla_ops.conformance.models import Model
 from xla_ops.formats import Array, DType, FloatFormat
+from xla_ops.judging.judge import Judgement
+from xla_ops.judging.regions import quantities
 
 LIMITS = ("max_ulp", "max_abs", "max_rel")
 

@@ -11,8 +11,8 @@ from flint import arb, ctx
 
 from xla_ops.formats import Array, FloatFormat
 from xla_ops.oracle import reals
+from xla_ops.oracle.exact_values import ExactValues
 from xla_ops.oracle.reals import Real, Undecided
-from xla_ops.oracle.truth import Truth
 
 # The last is enough for hypot(1e308, 1e-323), whose second operand first shows after 4,200 bits.
 PRECISIONS = (128, 640, 2400, 5120)
@@ -74,7 +74,7 @@ def settle(
     parts: int,
     bounds: tuple[float, float],
     thorough: bool,
-) -> Truth:
+) -> ExactValues:
     """The exact values of a function whose results lie within `bounds`.
 
     Only if `thorough` is it worked out on which side of x a value such as sin(1e-300) lies.
@@ -91,7 +91,7 @@ def settle(
     units, residue, ulp, margin, either_sign = np.ascontiguousarray(table.T)
     with np.errstate(all="ignore"):
         want = fmt.overflow(units * ulp)
-    return Truth(
+    return ExactValues(
         want=want,
         ulp=ulp,
         units=units,

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from xla_ops.formats import Array, DType
-from xla_ops.oracle.meaning import Meaning
+from xla_ops.oracle.reference import Reference
 
 
 @dataclass(frozen=True, kw_only=True)
-class _IntegerMeaning(Meaning):
+class _IntegerReference(Reference):
     def rounded(self, operands: Sequence[Array], dtype: DType) -> Array:
         if operands[0].dtype.itemsize == 8:
             return self.rounded_exactly(operands, dtype)
@@ -25,9 +25,9 @@ class _IntegerMeaning(Meaning):
         return []
 
 
-def wrapping(function: Callable[..., Array]) -> Meaning:
+def wrapping(function: Callable[..., Array]) -> Reference:
     """From a function that works alike on arrays of int64 and of Python's unbounded integers."""
-    return _IntegerMeaning(fast=function, exact=function)
+    return _IntegerReference(fast=function, exact=function)
 
 
 def _wrap(values: Array, dtype: DType) -> Array:

@@ -7,19 +7,21 @@ import numpy as np
 
 from xla_ops import formats
 from xla_ops.formats import Array, DType
-from xla_ops.oracle.meaning import Meaning, flush
-from xla_ops.oracle.truth import Truth
+from xla_ops.oracle.exact_values import ExactValues
+from xla_ops.oracle.reference import Reference, flush
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Steps(Meaning):
-    first: Meaning
-    last: Meaning
+class _Steps(Reference):
+    first: Reference
+    last: Reference
 
-    def estimate(self, operands: Sequence[Array], dtype: DType) -> Truth:
+    def estimate(self, operands: Sequence[Array], dtype: DType) -> ExactValues:
         return self.last.estimate([self.first.rounded(operands, dtype)], dtype)
 
-    def settle(self, operands: Sequence[Array], dtype: DType, *, thorough: bool = True) -> Truth:
+    def settle(
+        self, operands: Sequence[Array], dtype: DType, *, thorough: bool = True
+    ) -> ExactValues:
         return self.last.settle(
             [self.first.rounded_exactly(operands, dtype)], dtype, thorough=thorough
         )
@@ -36,7 +38,7 @@ class _Steps(Meaning):
         return [(everywhere, self.last.rounded([value], dtype)) for value in between]
 
 
-def in_steps(first: Meaning, last: Meaning) -> Meaning:
+def in_steps(first: Reference, last: Reference) -> Reference:
     """`last`, applied exactly to the correctly rounded result of `first`. Either may flush."""
     return _Steps(
         first=first,

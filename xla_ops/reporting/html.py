@@ -8,9 +8,9 @@ import jinja2
 import numpy as np
 from msgspec import structs
 
-from xla_ops import notation
+from xla_ops import notation, plots
 from xla_ops.records import FaultKind, Report, Result, Verdict
-from xla_ops.reporting import plots, text
+from xla_ops.reporting import text
 
 _WORST_FIRST = ("error", "fail", "known", "skipped", "pass")
 

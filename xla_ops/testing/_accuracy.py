@@ -4,9 +4,9 @@ import warnings
 from collections.abc import Iterable
 from typing import Any
 
-from xla_ops.accuracy.api import Function, prepare
 from xla_ops.conformance import flushing, reproducers
 from xla_ops.conformance.budget import plain_budget
+from xla_ops.measuring.api import Function, prepare
 from xla_ops.records import Measurement
 from xla_ops.reporting import text
 
@@ -34,12 +34,14 @@ def assert_accurate(
     """
     __tracebackhide__ = True
     budget = plain_budget(max_ulp, allow, atol)
-    survey = prepare(fn, **measure_arguments)
+    experiment = prepare(fn, **measure_arguments)
     if allow is _BY_DEFAULT:
-        measurement, findings, warning = flushing.hold_by_default(budget, survey)
+        measurement, findings, warning = flushing.hold_by_default(budget, experiment)
     else:
-        (measurement, findings), warning = budget.hold(survey), ""
-    findings = reproducers.attached(findings, survey, budget, reproducers.as_arguments(survey))
+        (measurement, findings), warning = budget.hold(experiment), ""
+    findings = reproducers.attached(
+        findings, experiment, budget, reproducers.as_arguments(experiment)
+    )
     if problems := text.problems(measurement, findings):
         raise AssertionError(f"{problems}\n\n{measurement}")
     if warning:

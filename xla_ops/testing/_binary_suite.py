@@ -11,14 +11,14 @@ import numpy as np
 from absl.testing import absltest
 
 from xla_ops import catalog, formats
-from xla_ops.accuracy.api import Function
-from xla_ops.accuracy.outcome import Outcome
-from xla_ops.accuracy.subject import find_device, lack, x64_for
 from xla_ops.catalog.record import Op
 from xla_ops.conformance import config
 from xla_ops.conformance.budget import checked_bound
 from xla_ops.errors import UsageError
+from xla_ops.execution.outcome import Outcome
+from xla_ops.execution.target import find_device, lack, x64_for
 from xla_ops.formats import Array, DType
+from xla_ops.measuring.api import Function
 from xla_ops.reporting import text
 
 Shapes = tuple[tuple[int, ...], tuple[int, ...]]
@@ -74,7 +74,7 @@ def binary_suite(
     bound = None if max_ulp is None else checked_bound(max_ulp)
 
     def make_test(dtype: DType, case: str) -> Callable[[absltest.TestCase], None]:
-        op.meaning([dtype])
+        op.reference([dtype])
         lists = op.listed(dtype) if values is None else [_array(some, dtype) for some in values]
 
         def test(self: absltest.TestCase) -> None:
@@ -136,7 +136,7 @@ def _assert_right(
         test.assertEqual((got.shape, got.dtype), (shape, op.result(dtype)))
         rows.append([np.broadcast_to(array, shape).ravel() for array in (*operands, got)])
     *operands, got = map(np.concatenate, zip(*rows, strict=True))
-    ledger = budget.ledger(op.meaning([dtype]))
+    ledger = budget.ledger(op.reference([dtype]))
     ledger.add(Outcome(operands, got, np.arange(got.size), shape))
     if failures := [
         text.describe(finding) for finding in budget.findings(ledger) if not finding.cause

@@ -7,9 +7,9 @@ from typing import Any
 
 from absl.testing import absltest
 
-from xla_ops.accuracy.subject import find_device
 from xla_ops.conformance import config as configs
 from xla_ops.conformance.cases import Case, select
+from xla_ops.execution.target import find_device
 from xla_ops.reporting import text
 
 

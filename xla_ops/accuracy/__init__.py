@@ -1,1 +1,0 @@
-"""Chooses inputs, runs a function on them and judges the results."""

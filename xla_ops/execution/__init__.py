@@ -1,0 +1,1 @@
+"""Runs the function under test on a device."""

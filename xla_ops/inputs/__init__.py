@@ -1,0 +1,1 @@
+"""What a function is tried on."""

@@ -1,0 +1,1 @@
+"""How far results are from the right ones, and what is kept of that."""

@@ -1,0 +1,1 @@
+"""Binds a target, inputs and a metric into an experiment."""

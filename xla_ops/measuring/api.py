@@ -1,0 +1,280 @@
+"""`measure` and `reference`: from the caller's arguments to a survey."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import jax
+import numpy as np
+
+from xla_ops import catalog, formats, ops
+from xla_ops.errors import UsageError, UsageTypeError
+from xla_ops.execution.contexts import SCALAR_CONTEXTS, context_named, distinct
+from xla_ops.execution.target import Elementwise, find_device
+from xla_ops.formats import Array, DType
+from xla_ops.inputs import search
+from xla_ops.inputs.choices import ByScalar, Given, Inputs, Sample, choose
+from xla_ops.inputs.spaces import Domain, Space
+from xla_ops.measuring.experiment import Experiment
+from xla_ops.ops import _operands
+from xla_ops.ops._matmul import matmul_dtype
+from xla_ops.oracle import products
+from xla_ops.records import Measurement
+from xla_ops.references.answers import answer, arity_of, base_of
+
+Function = str | Callable[..., Any]
+
+
+MAX_SHAPE = 1 << 24
+MAX_LITERALS = 1 << 10
+MAX_SAMPLE_BY_SCALAR = 1 << 24
+_SCALARS = {"literal": 32, "broadcast": 128}
+
+
+def reference(like: Function, *arrays: Any) -> Array:
+    """The correctly rounded result of an op or a formula, computed on the host without XLA.
+
+    Operands broadcast, a Python scalar takes the arrays' dtype, and 64-bit arrays need no x64. For
+    `convert`, the second argument is the dtype.
+    """
+    arrays = tuple(np.asarray(a) if isinstance(a, jax.Array) else a for a in arrays)
+    records = catalog.members(like)
+    if [op.function for op in records] == [ops.matmul] and len(arrays) == 2:
+        matmul_dtype(*arrays)
+        return products.rounded(*arrays)
+    if len(records) > 1 and len(arrays) == 2:
+        like, arrays = f"convert_to_{formats.dtype_named(arrays[1])}", arrays[:1]
+    op = catalog.lookup(like)
+    name = op.name if op else "reference"
+    if not arrays or len(arrays) != (op.arity if op else len(arrays)):
+        raise UsageTypeError(
+            f"{name} takes {op.arity if op else 'one to three'} operand(s), got {len(arrays)}"
+        )
+    if op or not all(isinstance(array, np.ndarray | np.generic) for array in arrays):
+        dtype = _operands.common_dtype(name, arrays, op.dtypes if op else tuple(formats.FORMATS))
+        arrays = tuple(_operands.in_dtype(name, array, dtype) for array in arrays)
+    _operands.require_broadcast(name, arrays)
+    operands = np.broadcast_arrays(*arrays)
+    right = answer(like, [formats.dtype_named(operand.dtype) for operand in operands])
+    flat = right.reference.decided([operand.ravel() for operand in operands], right.dtype)
+    return flat.reshape(operands[0].shape)
+
+
+def measure(
+    fn: Function,
+    *,
+    like: Function | None = None,
+    dtype: Any = None,
+    inputs: Any = "auto",
+    domain: Any = None,
+    context: str = "jit",
+    shape: int | Sequence[int] | None = None,
+    seed: int = 0,
+    device: Any = None,
+) -> Measurement:
+    """Measures how far an elementwise function is from the exact result.
+
+    Args:
+      fn: An op, its name, or any elementwise JAX function, such as a Pallas kernel.
+      like: The right answer: an op, its name, or a JAX formula, which is read over the real
+        numbers. Required unless `fn` is an op or the derivative of one.
+      dtype: Of the operands, or a sequence with one each. Default: that of `inputs`, else float32.
+      inputs: "all"; a number of samples; a tuple with one array per operand; or "auto", which is
+        every input if there are at most 2^16, and otherwise a search for the worst.
+      domain: `(low, high)`, inclusive and without NaN, or a sequence with one such pair each.
+      context: How `fn` is compiled: "jit", "eager", "constant", "literal", "broadcast", "vmap" or
+        "sizes".
+      shape: The length or the shape of the arrays that `fn` gets. Default: long and flat.
+      seed: Of the sample and the search.
+      device: A JAX device or the name of a platform. Default: JAX's default platform. A sweep
+        uses all of a platform's local devices.
+    """
+    return prepare(
+        fn,
+        like=like,
+        dtype=dtype,
+        inputs=inputs,
+        domain=domain,
+        context=context,
+        shape=shape,
+        seed=seed,
+        device=device,
+    ).run()
+
+
+def prepare(
+    fn: Function,
+    *,
+    like: Function | None = None,
+    dtype: Any = None,
+    inputs: Any = "auto",
+    domain: Any = None,
+    context: str = "jit",
+    shape: int | Sequence[int] | None = None,
+    seed: int = 0,
+    device: Any = None,
+) -> Experiment:
+    """Checks `measure`'s arguments. The function does not run yet."""
+    own = catalog.lookup(fn)
+    function = (own.implementation or own.function) if own else fn
+    if not callable(function):
+        raise UsageTypeError(f"fn must be an op, its name or a function, got {fn!r}")
+    name = own.name if own else getattr(function, "__name__", type(function).__name__)
+    if like is None and not catalog.lookup(base_of(fn)):
+        raise UsageError(f"{name} is not an op, so say what it should compute with `like`")
+    like = fn if like is None else like
+    context = context_named(context)
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise UsageError(f"seed must be a whole number from 0 up, got {seed!r}")
+
+    if isinstance(inputs, tuple | list | np.ndarray | jax.Array):
+        inputs = _given(inputs)
+    counts = (
+        isinstance(inputs, Given) and len(inputs.operands),
+        isinstance(dtype, tuple | list) and len(dtype),
+    )
+    needed = arity_of(like) or arity_of(fn)
+    # A formula may have optional operands, which the caller's arguments then speak for.
+    arity = (needed if catalog.lookup(base_of(like)) else max(needed or 1, *counts)) or 1
+    if isinstance(inputs, Given) and len(inputs.operands) != arity:
+        raise UsageError(
+            f"give one array or value per operand: {arity}, not {len(inputs.operands)}"
+        )
+    dtypes = _dtypes(dtype, inputs, arity)
+    right = answer(like, dtypes)
+    spaces = [Space(*pair) for pair in zip(dtypes, _domains(domain, arity), strict=True)]
+    found = find_device(device)
+    target = Elementwise(
+        function=function,
+        name=name,
+        dtypes=dtypes,
+        result_dtype=right.dtype,
+        device=found,
+        peers=() if isinstance(device, jax.Device) else _peers(found),
+        shape=_shape(shape, context, arity),
+    )
+    plan = choose(inputs, spaces, right.hard, seed)
+    searches = isinstance(plan, Sample) and plan.grows and context not in SCALAR_CONTEXTS
+    if isinstance(plan, Sample) and searches and right.is_formula:
+        rng = np.random.default_rng([seed, 4])
+        plan = replace(plan, landmarks=search.landmarks(right.reference, spaces, right.dtype, rng))
+    if context in SCALAR_CONTEXTS and not isinstance(inputs, Given) and inputs != "all":
+        plan = _by_scalar(plan, Sample(spaces, plan.count, right.hard, seed), context)
+    if context == "literal":
+        _limit_literals(plan, spaces[-1])
+    return Experiment(
+        target=target,
+        reference=right.reference,
+        spaces=spaces,
+        plan=plan,
+        context=context,
+        search_seed=seed if searches else None,
+    )
+
+
+def _peers(device: Any) -> list[Any]:
+    others = [other for other in jax.local_devices(backend=device.client) if other != device]
+    return [other for other in others if other.device_kind == device.device_kind]
+
+
+def _by_scalar(plan: Inputs, sample: Sample, context: str) -> Inputs:
+    """A plan that needs few compilations or calls, where each value of the last operand takes one."""
+    scalars = _SCALARS[context] * (16 if len(sample.spaces) == 1 else 1)
+    if plan.exhaustive and sample.spaces[-1].size <= scalars:
+        return plan
+    if plan.count > MAX_SAMPLE_BY_SCALAR:
+        raise UsageError(
+            f"the {context} context takes a sample of at most 2^24 ({MAX_SAMPLE_BY_SCALAR:,}) inputs"
+        )
+    return ByScalar(sample, min(scalars, plan.count))
+
+
+def _limit_literals(plan: Inputs, last: Space) -> None:
+    given = distinct(plan.operands[-1])[0].size if isinstance(plan, Given) else 0
+    if (count := last.size if plan.exhaustive else given) > MAX_LITERALS:
+        raise UsageError(
+            f"the literal context compiles once for each value of the last operand, and takes at "
+            f"most {MAX_LITERALS:,}, not {count:,}. Narrow its domain, or use inputs 'auto'"
+        )
+
+
+def _shape(shape: Any, context: str, arity: int) -> tuple[int, ...] | None:
+    if shape is None:
+        return None
+    lengths = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
+    if (
+        not all(isinstance(n, int | np.integer) and n > 0 for n in lengths)
+        or math.prod(lengths) > MAX_SHAPE
+    ):
+        raise UsageError(
+            f"shape must be positive whole numbers, for at most {MAX_SHAPE:,} elements; got {shape!r}"
+        )
+    if context in ("vmap", "sizes") or (context in SCALAR_CONTEXTS and arity == 1):
+        raise UsageError(
+            f"the {context} context sets the shapes itself, so it cannot go with `shape`"
+        )
+    return tuple(map(int, lengths))
+
+
+def _given(inputs: Any) -> Given:
+    arrays = [
+        np.asarray(array) for array in (inputs if isinstance(inputs, tuple | list) else [inputs])
+    ]
+    if arrays:
+        _operands.require_broadcast("inputs", arrays)
+    return Given([array.ravel() for array in np.broadcast_arrays(*arrays)])
+
+
+def _dtypes(dtype: Any, inputs: Any, arity: int) -> list[DType]:
+    given = (
+        [formats.dtype_named(array.dtype) for array in inputs.operands]
+        if isinstance(inputs, Given)
+        else None
+    )
+    if dtype is None:
+        return given or [formats.FLOAT32] * arity
+    dtypes = [
+        formats.dtype_named(spec)
+        for spec in (dtype if isinstance(dtype, tuple | list) else [dtype] * arity)
+    ]
+    if len(dtypes) != arity:
+        raise UsageError(f"dtype must be one dtype or one per operand: {arity}, not {len(dtypes)}")
+    if given and given != dtypes:
+        raise UsageTypeError(
+            f"inputs are {', '.join(map(str, given))} but dtype is {', '.join(map(str, dtypes))}; "
+            "given arrays are never cast"
+        )
+    return dtypes
+
+
+def _domains(domain: Any, arity: int) -> list[Domain | None]:
+    if domain is None:
+        return [None] * arity
+    if _is_pair(domain):
+        return [_domain(domain)] * arity
+    if (
+        not isinstance(domain, Sequence)
+        or len(domain) != arity
+        or not all(d is None or _is_pair(d) for d in domain)
+    ):
+        raise UsageError(
+            f"domain must be (low, high), or {arity} such pair(s), one per operand; got {domain!r}"
+        )
+    return [None if pair is None else _domain(pair) for pair in domain]
+
+
+def _is_pair(domain: Any) -> bool:
+    return (
+        isinstance(domain, tuple | list | np.ndarray)
+        and len(domain) == 2
+        and all(isinstance(end, Real) or getattr(end, "shape", None) == () for end in domain)
+    )
+
+
+def _domain(pair: Sequence[Any]) -> Domain:
+    low, high = (int(end) if isinstance(end, int | np.integer) else float(end) for end in pair)
+    if not low <= high:
+        raise UsageError(f"a domain must have low <= high and no NaN, got ({low}, {high})")
+    return low, high

@@ -1,0 +1,70 @@
+"""Tells the user how long a run will take."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+from rich import progress
+from rich.console import Console
+from rich.markup import escape
+
+from xla_ops import formats
+from xla_ops.execution.target import Elementwise
+from xla_ops.inputs.spaces import Space
+from xla_ops.oracle.reference import Reference
+from xla_ops.sweep import blocks
+from xla_ops.sweep.chunks import BLOCK
+
+_WORTH_A_BAR = 1 << 22
+_LONG_SECONDS = 60
+_PILOT = 1 << 13
+# Roughly what the host spends on one input, besides its reference.
+_JUDGING_SECONDS = 4e-8
+
+
+def announce_if_long(
+    target: Elementwise,
+    reference: Reference,
+    spaces: Sequence[Space],
+    count: int,
+    *,
+    on_device: bool,
+) -> None:
+    """Times the reference on inputs from all over, and prints an estimate if it is a long one."""
+    if count < _WORTH_A_BAR or (on_device and (reference.native or reference.in_strides)):
+        return
+    rng = np.random.default_rng(0)
+    operands = [
+        space.at(rng.integers(0, min(space.size, 2**64) - 1, _PILOT, np.uint64, endpoint=True))
+        for space in spaces
+    ]
+    if on_device:
+        starts = formats.bits(operands[0]) // BLOCK * BLOCK
+        operands = [operands[0][~blocks.fit(reference, starts).fits]]
+    on_host = count * operands[0].size / _PILOT
+    if operands[0].size < 64:
+        return
+    start = time.perf_counter()
+    reference.rounded([np.resize(operand, _PILOT) for operand in operands], target.result_dtype)
+    seconds = on_host * ((time.perf_counter() - start) / _PILOT + _JUDGING_SECONDS)
+    if seconds > _LONG_SECONDS:
+        length = f"{seconds / 3600:.1f} hours" if seconds > 5400 else f"{seconds / 60:.0f} min"
+        print(
+            f"{target.name}: about {length}, since the host must judge some {on_host:.2g} inputs",
+            file=sys.stderr,
+            flush=True,
+        )
+
+
+@contextmanager
+def bar(name: str, count: int) -> Iterator[Callable[[int], None]]:
+    """A progress bar on a terminal, and the function that advances it."""
+    console = Console(stderr=True)
+    if count < _WORTH_A_BAR or not console.is_terminal:
+        yield lambda _: None
+        return
+    with progress.Progress(console=console, transient=True, refresh_per_second=4) as shown:
+        task = shown.add_task(f"{escape(name)}: {count:,} inputs", total=count)
+        yield lambda done: shown.advance(task, done)

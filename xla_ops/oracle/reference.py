@@ -1,0 +1,158 @@
+"""What an op means, in a fast form and an exact one."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import inf
+from typing import Any
+
+import numpy as np
+
+from xla_ops import formats
+from xla_ops.errors import UsageError
+from xla_ops.formats import Array, DType
+from xla_ops.oracle import balls
+from xla_ops.oracle.exact_values import ExactValues
+
+# What NumPy's and SciPy's float64 functions are trusted to: about 1,000 of their ULPs.
+FAST_ERROR = 2.0**-42
+
+
+def library_error(value: Array, *_operands: Array) -> Array:
+    return np.where(np.isfinite(value), np.abs(value) * FAST_ERROR, 0.0)
+
+
+def cancelling_error(value: Array, *_operands: Array) -> Array:
+    """For a function whose zeros come from terms, up to about 30 in size, that cancel."""
+    return library_error(value) + np.where(np.isfinite(value), 2.0**-46, 0.0)
+
+
+def beside(value: Array, anchor: float, side: Array | float) -> Array:
+    """Moves a value that float64 cannot tell from a power of two to the side where it belongs.
+
+    The ULP halves below a power of two. Without this, the billion float32 inputs whose exp is
+    1.0 in float64 would each need Arb to say which ULP applies.
+    """
+    gap = 1.25 * FAST_ERROR * abs(anchor)
+    return np.where(np.abs(value - anchor) < gap, anchor + side * gap, value)
+
+
+def short_of(value: Array, limit: float, x: Array) -> Array:
+    """For a function that reaches `limit` only at infinity: keeps finite inputs short of it."""
+    return beside(value, limit, np.isfinite(x) * -np.sign(limit))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reference:
+    """A function of float or complex operands. Operands are flat arrays of one length."""
+
+    fast: Callable[..., Array]
+    """On float64 or complex128 arrays."""
+    exact: Callable[..., Any]
+    """On one `Real` per operand, or a pair of them for a complex one."""
+    error: Callable[..., Array] | None = library_error
+    """A bound on `fast`'s absolute error, from its value and operands. None if rounding `fast`
+    to a narrower format always gives the correct rounding and the right binade."""
+    lossless: bool = False
+    """Whether `fast` has no error at all, even for float64."""
+    range: tuple[float, float] = (-inf, inf)
+    """No result lies outside it. A result on its edge must come out of `exact` exactly."""
+    smooth: Callable[[Array, Array], Array] | None = None
+    """For a unary function, on which intervals (low, high) inside one float32 binade it has no
+    pole, jump, kink or oscillation that seven samples could miss."""
+    partial: bool = False
+    """Whether NaN means that there is no right answer, and a zero has no sign: a derivative."""
+    native: Callable[..., Array] | None = None
+    """NumPy's correctly rounded result for float32 operands, where that is quick to get."""
+    monotonic: bool = False
+    """Whether `native` moves one way only over the patterns of one sign and exponent. It is then
+    level between two of them at which it agrees."""
+    in_strides: Callable[[Array, float, int], tuple[Array, Any]] | None = None
+    """A quicker `approximate` for the inputs `first + k * stride`, with k below a count. It gives a
+    row for each of the firsts."""
+
+    def approximate(self, *operands: Array) -> tuple[Array, Any]:
+        """The fast form on float64 or complex128 arrays, and a bound on its absolute error."""
+        value = self.fast(*operands)
+        if self.lossless or self.error is None:
+            return value, 0.0
+        return value, self.error(
+            formats.split(value) if value.dtype.kind == "c" else value, *operands
+        )
+
+    @np.errstate(all="ignore")
+    def estimate(self, operands: Sequence[Array], dtype: DType) -> ExactValues:
+        """Values in a float or complex `dtype`, by the fast form wherever it has bits to spare."""
+        fmt = formats.format_of(dtype)
+        if fmt.precision == 53 and not self.lossless:
+            return self.settle(operands, dtype, thorough=False)
+        value, error = self.approximate(*map(formats.widen, operands))
+        return ExactValues.near(formats.split(value), error, fmt)
+
+    def settle(
+        self, operands: Sequence[Array], dtype: DType, *, thorough: bool = True
+    ) -> ExactValues:
+        """Values in a float or complex `dtype`, by the exact form."""
+        return balls.settle(
+            self.exact,
+            [formats.widen(operand) for operand in operands],
+            formats.format_of(dtype),
+            parts=2 if dtype.kind == "c" else 1,
+            bounds=self.range,
+            thorough=thorough,
+        )
+
+    @np.errstate(all="ignore")
+    def rounded(self, operands: Sequence[Array], dtype: DType) -> Array:
+        """The correctly rounded results, in any `dtype`. NaN where they cannot be decided."""
+        if not formats.is_inexact(dtype):
+            return self.fast(*map(formats.widen, operands))
+        return formats.join(self._sure(operands, dtype).want, dtype)
+
+    def decided(self, operands: Sequence[Array], dtype: DType) -> Array:
+        """The same, but a result that cannot be decided is an error."""
+        if not formats.is_inexact(dtype):
+            return self.rounded(operands, dtype)
+        exact_values = self._sure(operands, dtype)
+        if (undecided := np.isinf(exact_values.margin).any(axis=0)).any():
+            place = ", ".join(str(operand[undecided.argmax()]) for operand in operands)
+            raise UsageError(
+                f"the exact value is undecided at {undecided.sum():,} input(s), the first being {place}"
+            )
+        return formats.join(exact_values.want, dtype)
+
+    def _sure(self, operands: Sequence[Array], dtype: DType) -> ExactValues:
+        exact_values = self.estimate(operands, dtype)
+        doubt = np.flatnonzero(exact_values.rounding_in_doubt())
+        exact_values.put(doubt, self.settle([operand[doubt] for operand in operands], dtype))
+        return exact_values
+
+    def rounded_exactly(self, operands: Sequence[Array], dtype: DType) -> Array:
+        """The same as `rounded`, by the exact form alone."""
+        if formats.is_inexact(dtype):
+            return formats.join(self.settle(operands, dtype).want, dtype)
+        wide = [formats.widen(operand) for operand in operands]
+        return np.array(balls.evaluate(self.exact, wide, lambda value, _: value), dtype)
+
+    def flushed(self, operands: Sequence[Array], dtype: DType) -> list[tuple[Array, Array]]:
+        """What is right for a device that flushes: (indices, results) where that could differ."""
+        zeroed = [flush(operand) for operand in operands]
+        changed = np.flatnonzero(
+            np.any([subnormal(operand).any(axis=0) for operand in operands], axis=0)
+        )
+        return [(changed, self.rounded([operand[changed] for operand in zeroed], dtype))]
+
+
+def subnormal(values: Array) -> Array:
+    """Which parts of `values` are subnormal."""
+    if not formats.is_inexact(values.dtype):
+        return np.zeros((1, values.size), bool)
+    size = np.abs(formats.split(values))
+    return (size > 0) & (size < formats.format_of(values.dtype).tiny)
+
+
+def flush(values: Array) -> Array:
+    """`values` with each subnormal part replaced by a zero of its sign."""
+    if not formats.is_inexact(values.dtype):
+        return values
+    parts = formats.split(values)
+    return formats.join(np.where(subnormal(values), np.copysign(0.0, parts), parts), values.dtype)

@@ -1,0 +1,176 @@
+"""Error against input, as a picture."""
+
+import os
+from typing import Any, get_args
+
+import numpy as np
+
+from xla_ops import formats, notation
+from xla_ops.error_grid import Axis
+from xla_ops.errors import UsageError
+from xla_ops.formats import Array
+from xla_ops.records import FaultKind, Measurement
+from xla_ops.reporting import text
+
+FAULT_COLOURS = ("#8c8c8c", "#d62728", "#ff7f0e", "#9467bd", "#000000", "#e377c2")
+_MARKERS = "s", "x", "^", "o", "+", "D"
+# Larger errors are drawn at this height, so that they do not flatten the rest.
+TOP = 1e9
+# The simplest numbers first, and then those that still have room.
+_TICK_SIZES = [
+    10.0**power for power in (0, 2, -2, 1, -1, 38, 300, 4, -4, 20, -20, 100, -100, 10, -10, 3, -3)
+]
+
+
+def require_matplotlib() -> Any:
+    try:
+        from matplotlib import figure
+    except ImportError:
+        raise UsageError(
+            'plots need matplotlib, which comes with the extra `plot`: pip install ".[plot]"'
+        ) from None
+    return figure
+
+
+def plot(measurement: Measurement, path: str | os.PathLike[str] | None = None) -> Any:
+    profile = measurement.profile
+    if profile is None:
+        raise UsageError("a plot needs a float or complex operand")
+    figure = require_matplotlib().Figure(
+        figsize=(8, 4.2 if len(profile.axes) == 1 else 6.6), layout="constrained"
+    )
+    axes = figure.subplots()
+    errors, faults = profile.grids()
+    errors = np.minimum(errors, TOP)
+    (_draw_curve if errors.ndim == 1 else _draw_map)(axes, measurement, errors, faults)
+    for axis, drawn in zip(profile.axes, (axes.xaxis, axes.yaxis), strict=False):
+        drawn.set_ticks(*ticks(axis))
+        drawn.set_label_text(
+            axis.name
+            if axis.exponents is None
+            else f"{axis.name} (logarithmic, squeezed at both extremes)"
+        )
+    size = (
+        f"{'' if measurement.exhaustive else 'at least '}{notation.ulps(measurement.max_ulp)} ULP"
+    )
+    title = f"{text.label(measurement)}, {measurement.dtype}: {size} over {text.coverage(measurement)} inputs"
+    axes.set_title(text.printable(title), parse_math=False)
+    if axes.get_legend_handles_labels()[0]:
+        figure.legend(loc="outside lower center", ncols=4, frameon=False)
+    if path is not None:
+        figure.savefig(path, dpi=110)
+    return figure
+
+
+def _centres(axis: Axis) -> Array:
+    return (np.arange(axis.cells) + 0.5) / axis.cells
+
+
+def _worst_position(measurement: Measurement) -> list[float]:
+    assert measurement.worst and measurement.profile
+    parts = [
+        part
+        for value in measurement.worst.inputs
+        if formats.is_inexact(value.dtype)
+        for part in formats.split(np.array([value]))
+    ]
+    return [
+        axis.position(part)[0] for axis, part in zip(measurement.profile.axes, parts, strict=False)
+    ]
+
+
+def _fault_marks(measurement: Measurement, faults: Array) -> list[tuple[Array, dict[str, Any]]]:
+    return [
+        (
+            faults >> bit & 1 == 1,
+            {
+                "color": FAULT_COLOURS[bit],
+                "marker": _MARKERS[bit],
+                "s": 14,
+                "label": f"{kind}: {measurement.faults[kind].count:,}",
+            },
+        )
+        for bit, kind in enumerate(get_args(FaultKind))
+        if kind in measurement.faults
+    ]
+
+
+def _draw_curve(axes: Any, measurement: Measurement, errors: Array, faults: Array) -> None:
+    assert measurement.profile
+    centres = _centres(measurement.profile.axes[0])
+    axes.bar(
+        centres, errors, width=1 / len(centres), color="#4c78a8", linewidth=0, label="largest error"
+    )
+    top = max(min(measurement.max_ulp, TOP), min(measurement.bound or 0, TOP), 0.5)
+    if top > 50:
+        axes.set_yscale("symlog", linthresh=1)
+    if measurement.bound is not None and measurement.bound <= TOP:
+        axes.axhline(
+            measurement.bound,
+            color="#d62728",
+            linestyle="--",
+            linewidth=1,
+            label=f"bound: {measurement.bound:g}",
+        )
+    if measurement.worst:
+        place = notation.decimal(measurement.worst.inputs[0])
+        axes.plot(
+            *_worst_position(measurement),
+            min(measurement.max_ulp, TOP),
+            "k*",
+            label=f"worst, at {place}",
+            clip_on=False,
+        )
+    for row, (mask, style) in enumerate(_fault_marks(measurement, faults)):
+        axes.scatter(
+            centres[mask],
+            np.full(mask.sum(), 0.97 - 0.035 * row),
+            transform=axes.get_xaxis_transform(),
+            clip_on=False,
+            **style,
+        )
+    label = "error in ULPs" + (f" (cut off at {TOP:g})" if measurement.max_ulp > TOP else "")
+    axes.set(xlim=(0, 1), ylim=(0, top**1.25 if top > 50 else top * 1.25), ylabel=label)
+
+
+def _draw_map(axes: Any, measurement: Measurement, errors: Array, faults: Array) -> None:
+    from matplotlib import colormaps, colors
+
+    assert measurement.profile
+    bound = measurement.bound if measurement.bound and measurement.bound < TOP else None
+    top = bound or max(np.nanmax(errors, initial=0), 0.5)
+    norm = colors.SymLogNorm(1, vmin=0, vmax=top) if top > 50 else colors.Normalize(0, top)
+    palette = colormaps["YlGnBu"].with_extremes(over="#d62728", bad="#eeeeee")
+    image = axes.imshow(errors.T, origin="lower", extent=(0, 1, 0, 1), norm=norm, cmap=palette)
+    label = "largest error in ULPs" + (f"; red is over the bound of {bound:g}" if bound else "")
+    axes.figure.colorbar(image, label=label, extend="max" if bound else "neither")
+    x, y = np.meshgrid(*map(_centres, measurement.profile.axes), indexing="ij")
+    for mask, style in _fault_marks(measurement, faults):
+        axes.scatter(x[mask], y[mask], **style)
+    if measurement.worst:
+        axes.plot(
+            *_worst_position(measurement),
+            "*",
+            color="white",
+            markeredgecolor="black",
+            markersize=14,
+            label="worst",
+            clip_on=False,
+        )
+
+
+def ticks(axis: Axis) -> tuple[Array, list[str]]:
+    if axis.exponents is None:
+        require_matplotlib()
+        from matplotlib import ticker
+
+        values = np.array(ticker.MaxNLocator(7).tick_values(axis.low, axis.high))
+    else:
+        signed = [sign * size for size in _TICK_SIZES for sign in (1, -1)]
+        values = np.array([0, *signed, axis.low, axis.high])
+    values = values[(axis.low <= values) & (values <= axis.high)]
+    kept: dict[float, str] = {}
+    for value, position in zip(values, axis.position(values), strict=True):
+        if all(abs(position - other) > 0.068 for other in kept):
+            kept[position] = f"{value + 0.0:.8g}".replace("e+", "e")
+    return np.array(list(kept)), list(kept.values())

@@ -1,0 +1,1 @@
+"""The right answer that `like` stands for."""

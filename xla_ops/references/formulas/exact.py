@@ -1,0 +1,89 @@
+"""Evaluates a formula in Arb."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from flint import arb
+
+from xla_ops.oracle import reals
+from xla_ops.oracle.reals import Real, Undecided
+from xla_ops.references.formulas.graph import CONSTANTS, Node, in_order
+
+
+def _select(condition: Real | None, if_true: Real | None, if_false: Real | None) -> Real | None:
+    return None if condition is None else if_false if reals.is_zero(condition) else if_true
+
+
+def _chain(slope: Real | None, rate: Real | None) -> Real | None:
+    """A product in which what does not move has no effect, even through an infinite slope."""
+    if rate is not None and reals.is_zero(rate):
+        return 0.0
+    return None if slope is None or rate is None else reals.mul(slope, rate)
+
+
+def _same(a: Real | None, b: Real | None) -> bool:
+    """Whether they are known to be equal."""
+    return a is not None and b is not None and bool(a == b)
+
+
+def _limit(
+    find: Callable[..., Real], rough: Real | None, value: Real | None, *operands: Real
+) -> Real | None:
+    return None if rough is None else value if reals.is_zero(rough) else find(*operands)
+
+
+# These may do without an argument that is undecided, which is None.
+_LENIENT: dict[str, Callable[..., Any]] = {
+    "select": _select,
+    "chain": _chain,
+    "same": _same,
+    "limit": _limit,
+}
+
+
+def function_of(step: Node) -> Callable[..., Any]:
+    """The exact form of one step."""
+    if step.op == "number":
+        value = reals.lift(step.value)
+        return lambda: value
+    if step.op == "constant":
+        name, factor, _ = step.value
+        return lambda: CONSTANTS[name]() * factor
+    if step.op == "limit":
+        return partial(_limit, step.value)
+    if step.op == "square":
+        return reals.square
+    return _LENIENT.get(step.op) or step.reference.exact
+
+
+def evaluator(root: Node) -> Callable[..., Real]:
+    steps = in_order(root)
+    place = {step: index for index, step in enumerate(steps)}
+    inputs = [(place[step], step.value) for step in steps if step.op == "input"]
+    program = [
+        (place[step], function_of(step), [place[arg] for arg in step.args], step.op in _LENIENT)
+        for step in steps
+        if step.op != "input"
+    ]
+
+    def evaluate(*operands: Real) -> Real:
+        values: list[Any] = [None] * len(steps)
+        for index, operand in inputs:
+            values[index] = operands[operand]
+        for index, function, sources, lenient in program:
+            args = [values[source] for source in sources]
+            if not lenient and (args and (args[0] is None or args[-1] is None)):
+                continue
+            try:
+                value = function(*args)
+            except Undecided:
+                continue
+            if isinstance(value, bool):
+                value = arb(1) if value else 0.0
+            values[index] = value if not isinstance(value, arb) or value.is_finite() else None
+        if values[-1] is None:
+            raise Undecided
+        return values[-1]
+
+    return evaluate

@@ -1,0 +1,141 @@
+"""The device's side of a sweep: making inputs, running the function, screening results."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from xla_ops.execution.digests import checksums
+from xla_ops.execution.outcome import Outcome, other_results
+from xla_ops.execution.target import Elementwise
+from xla_ops.formats import Array
+from xla_ops.sweep.blocks import CENTRE
+from xla_ops.sweep.chunks import BLOCK, Chunk, operands_at
+
+# XLA's CPU row maximum is slow, so slices are first folded with an elementwise one.
+_FOLDS = 16
+
+
+# Donated `spares` lend their memory to the result. Fresh buffers would fault in page by page.
+@partial(jax.jit, donate_argnums=1, keep_unused=True)
+def make_inputs(limits: Array, spares: Sequence[jax.Array]) -> list[jax.Array]:
+    """The operands of a chunk, from its start, its first and its last pattern."""
+    patterns = jnp.clip(limits[0] + lax.iota(np.uint32, spares[0].size), limits[1], limits[2])
+    parts = (
+        [patterns]
+        if len(spares) == 1
+        else [p.astype(np.uint16) for p in (patterns, patterns >> 16)]
+    )
+    return [
+        lax.bitcast_convert_type(part, spare.dtype)
+        for part, spare in zip(parts, spares, strict=True)
+    ]
+
+
+def compile_alone(target: Elementwise, length: int) -> Any:
+    """Compiled ahead of time, so that the caller's thread-local JAX settings hold in any thread."""
+
+    def whole_chunk(operands: Sequence[jax.Array], _spare: jax.Array) -> jax.Array:
+        if target.fixed_length is None:
+            return target.call(*operands)
+        pieces = [operand.reshape(-1, target.fixed_length) for operand in operands]
+        return lax.map(lambda piece: target.call(*piece), pieces).ravel()
+
+    run = jax.jit(whole_chunk, donate_argnums=1, keep_unused=True)
+    return run.lower(*_buffers(target, length)).compile()
+
+
+def _buffers(target: Elementwise, length: int) -> tuple[list[jax.Array], jax.Array]:
+    *inputs, results = (
+        jax.device_put(np.zeros(length, dtype), target.device)
+        for dtype in (*target.dtypes, target.result_dtype)
+    )
+    return inputs, results
+
+
+class Lane:
+    """One thread's buffers on one device."""
+
+    def __init__(self, target: Elementwise, compiled: Any, length: int, *, summed: bool):
+        self.dtypes = target.dtypes
+        self.shape = target.shape or (length,)
+        self._compiled, self._summed = compiled, summed
+        self._repeats: list[Outcome] = []
+        self._checksums: list[jax.Array] = []
+        with target.scope():
+            self._inputs, self._results = _buffers(target, length)
+
+    def run(self, chunk: Chunk) -> jax.Array:
+        """The function's results, valid until the next call. A NumPy view must be dropped by then."""
+        limits = np.array([chunk.start, chunk.first, chunk.last], np.uint32)
+        self._inputs = make_inputs(limits, self._inputs)
+        self._results = self._compiled(self._inputs, self._results)
+        if self._summed:
+            self._checksums.append(checksums(self._results))
+        if chunk.last - chunk.first + 1 < chunk.length:
+            self._repeats.append(self._padding(chunk, np.asarray(self._results)))
+        return self._results
+
+    def outcome(self, patterns: Array, got: Array) -> Outcome:
+        return Outcome(operands_at(patterns, self.dtypes), got, patterns, self.shape)
+
+    def _padding(self, chunk: Chunk, got: Array) -> Outcome:
+        """A domain's ends fill the rest of their chunk. These are the other results they had."""
+        inputs = np.clip(
+            np.arange(chunk.length), chunk.first - chunk.start, chunk.last - chunk.start
+        )
+        places = other_results(inputs, got, got[inputs])
+        outcome = self.outcome((chunk.start + inputs[places]).astype(np.uint32), got[places])
+        return replace(outcome, places=places, repeat=True)
+
+    def take_repeats(self) -> list[Outcome]:
+        """Of each call since this was last asked."""
+        taken, self._repeats = self._repeats, []
+        return taken
+
+    def take_checksums(self) -> list[Array]:
+        """Of each call since this was last asked."""
+        taken, self._checksums = self._checksums, []
+        return [np.asarray(sums) for sums in taken]
+
+
+@jax.jit
+def screen(results: jax.Array, table: Array) -> jax.Array:
+    """Each block's largest distance from its cubic; infinite if a result leaves its window."""
+    width = BLOCK // _FOLDS
+    rows = results.reshape(-1, BLOCK)
+    mask, lowest, span, whole, *rest = (table[:, column, np.newaxis] for column in range(8))
+    c0, c1, c2, c3 = (lax.bitcast_convert_type(column, np.float32) for column in rest)
+    worst = jnp.zeros((len(table), width), np.int32)
+    for fold in range(_FOLDS):
+        t = (lax.iota(np.int32, width)[np.newaxis] + (fold * width - CENTRE)).astype(np.float32)
+        patterns = lax.bitcast_convert_type(rows[:, fold * width : (fold + 1) * width], np.uint32)
+        place = (patterns & mask) - lowest
+        steps = lax.bitcast_convert_type(place - whole, np.int32).astype(np.float32)
+        error = jnp.where(
+            place > span, np.float32(np.inf), abs(steps - (c0 + t * (c1 + t * (c2 + t * c3))))
+        )
+        worst = jnp.maximum(worst, lax.bitcast_convert_type(error, np.int32))
+    return lax.bitcast_convert_type(worst.max(axis=1), np.float32)
+
+
+@jax.jit
+def misrounded_rows(results: jax.Array, wanted: Array) -> jax.Array:
+    """Whether each row has a 16-bit result that is not its float32 pattern in `wanted`, rounded to
+    nearest. It takes only integer ops, so the device's own conversion is not trusted."""
+    info = jnp.finfo(results.dtype)
+    lowest_normal, infinity = info.minexp + 127, (1 << 15) - (1 << info.nmant)
+    got = lax.bitcast_convert_type(results, np.uint16).astype(np.int32).reshape(wanted.shape)
+    size = wanted & 0x7FFFFFFF
+    # Below the lowest normal binade the hidden bit is spelt out, and more bits are dropped.
+    binade = jnp.clip(size >> 23, 1, lowest_normal)
+    rebased = size - ((binade - 1) << 23)
+    dropped = jnp.minimum(23 - info.nmant + lowest_normal - binade, 30)
+    rounded = (rebased + (1 << (dropped - 1)) - 1 + ((rebased >> dropped) & 1)) >> dropped
+    want = jnp.minimum(rounded, infinity) | ((wanted >> 16) & 0x8000)
+    return jnp.where(size > 0x7F800000, (got & 0x7FFF) <= infinity, got != want).any(axis=1)

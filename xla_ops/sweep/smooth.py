@@ -1,0 +1,112 @@
+"""Sifts the float32 results of a smooth function, through ever dearer screens."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from xla_ops import formats
+from xla_ops.formats import Array
+from xla_ops.judging.regions import quantities
+from xla_ops.judging.ulps import BlockZones, Ledger
+from xla_ops.sweep import blocks, device, host_screens
+from xla_ops.sweep.chunks import BLOCK, IN_BLOCK, Chunk
+from xla_ops.sweep.sifted import Bounds, Screened, Sifted
+
+_FORMAT = formats.FORMATS[formats.FLOAT32]
+
+
+def sift(lane: device.Lane, batch: Sequence[Chunk], ledger: Ledger) -> Sifted:
+    sifter = _Sifter(lane, batch, ledger)
+    for index, chunk in enumerate(batch):
+        rows = chunk.length // BLOCK
+        sifter.sift(chunk, slice(index * rows, (index + 1) * rows))
+    return sifter.sifted
+
+
+class _Sifter:
+    """Arrays have a row for each block of the batch."""
+
+    def __init__(self, lane: device.Lane, batch: Sequence[Chunk], ledger: Ledger):
+        starts = [chunk.block_starts() for chunk in batch]
+        self.whole = np.concatenate(
+            [
+                chunk.counts(s) & chunk.counts(s + (BLOCK - 1))
+                for chunk, s in zip(batch, starts, strict=True)
+            ]
+        )
+        self.lane, self.ledger, self.starts = lane, ledger, np.concatenate(starts)
+        self.fitted = blocks.fit(ledger.reference, self.starts)
+        self.screened = Screened(self.starts, lane.shape)
+        self.sifted = Sifted(screened=self.screened)
+        self.screened.zones[:], cut, self.picked = self._zones(self.starts, self.fitted.wants)
+        self.fits = self.fitted.fits & self.whole & ~cut
+        self.unclear = np.ones(self.starts.size, bool)
+        if ledger.reference.partial:
+            self.unclear = ~(self.fitted.nan & self.whole)
+            self.fits &= self.unclear
+            self.screened.no_derivative = BLOCK * int(np.count_nonzero(~self.unclear))
+
+    def sift(self, chunk: Chunk, rows: slice) -> None:
+        results, screened = self.lane.run(chunk), self.screened
+        if self.fits[rows].any():
+            distances = device.screen(results, self.fitted.table[rows])
+            self._take_from_device(np.asarray(distances), rows)
+        if self.unclear[rows].any():
+            self._screen_on_host(chunk, rows, np.asarray(results).reshape(-1, BLOCK))
+        screened.leads[rows.start + screened.error[rows].argmax()] = True
+        if (suspects := np.flatnonzero(screened.suspects(self.ledger, rows))).size:
+            got = np.asarray(results).reshape(-1, BLOCK)[suspects]
+            screened.results.update(zip((rows.start + suspects).tolist(), got, strict=True))
+
+    def _take_from_device(self, distances: Array, rows: slice) -> None:
+        clear = self.fits[rows] & np.isfinite(distances)
+        error = np.where(clear & ~self.fitted.constant[rows], formats.widen(distances), -np.inf)
+        ceiling = np.fmax(
+            error * (1 + 2.0**-22) + np.where(clear, self.fitted.margin[rows], 0), error
+        )
+        self.unclear[rows] &= ~clear
+        self.screened.error[rows], self.screened.ceiling[rows] = error, ceiling
+        self.screened.gap[rows] = ceiling * self.fitted.ulp[rows]
+
+    def _screen_on_host(self, chunk: Chunk, rows: slice, got: Array) -> None:
+        reference = self.ledger.reference
+
+        def left(among: Array) -> tuple[Array, Array]:
+            mask = self.unclear[rows] & among[rows]
+            return rows.start + np.flatnonzero(mask), got if mask.all() else got[mask]
+
+        some, results = left(self.whole & self.fitted.bounded & ~self.picked)
+        if some.size:
+            fitted = self.fitted.at(some)
+            bounds = host_screens.by_extremes(
+                reference, self.starts[some], results, fitted, self.ledger.atol
+            )
+            self.screened.alike[self._take(some, bounds)] = True
+            self.screened.first_results[some] = results[:, 0]
+        some, results = left(self.whole)
+        if some.size:
+            self._take(some, host_screens.by_distance(reference, self.starts[some], results))
+        if (mask := self.unclear[rows]).any():
+            patterns = np.add.outer(self.starts[rows][mask], IN_BLOCK).ravel()
+            inside = chunk.counts(patterns)
+            self.sifted.unclear.append(self.lane.outcome(patterns, got[mask].ravel()).at(inside))
+
+    @np.errstate(all="ignore")
+    def _take(self, rows: Array, bounds: Bounds) -> Array:
+        """Clears the blocks for which `bounds` hold, and returns their rows."""
+        zones, cut, _ = self._zones(self.starts[rows], bounds.wants)
+        holds = bounds.holds & ~cut
+        rows, screened = rows[holds], self.screened
+        self.unclear[rows], screened.zones[rows] = False, zones[holds]
+        screened.error[rows], screened.ceiling[rows] = bounds.error[holds], bounds.ceiling[holds]
+        screened.gap[rows] = screened.ceiling[rows] * _FORMAT.ulp(
+            np.abs(bounds.wants[holds]).max(axis=1)
+        )
+        return rows
+
+    def _zones(self, starts: Array, wants: Array) -> BlockZones:
+        first, last = (
+            quantities([(starts + offset).view(np.float32)], want)
+            for offset, want in zip(IN_BLOCK[[0, -1]], wants.T, strict=True)
+        )
+        return self.ledger.block_zones(first, last)

@@ -1,0 +1,1 @@
+"""Other people's tables of inputs and results."""

@@ -1,0 +1,288 @@
+"""Reads a table of test vectors: one of NumPy's validation sets, or plain CSV."""
+
+import csv
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from xla_ops import catalog, formats, notation, storage
+from xla_ops.catalog.record import Op
+from xla_ops.errors import UsageError
+from xla_ops.formats import DType
+from xla_ops.measuring.api import reference
+
+MAX_BYTES = 16 << 20
+MAX_ROWS = 200_000
+_MAX_TITLES = 1_000
+_MAX_COLUMNS = 1_000
+_MAX_LINE = 20_000
+
+_ROLES = {
+    **dict.fromkeys(("x", "x1", "a", "in", "input", "input1", "lhs"), "x"),
+    **dict.fromkeys(("y", "x2", "b", "q", "other", "input2", "rhs"), "y"),
+    **dict.fromkeys(("expected", "out", "output", "result", "want"), "expected"),
+    **dict.fromkeys(("tol", "tolerance", "ulp", "ulps", "ulperrortol"), "tolerance"),
+    "dtype": "dtype",
+}
+_NUMPY_COLUMNS = ["dtype", "input", "output", "ulperrortol"]
+# A spreadsheet's error, such as #DIV/0!, is a bad value to name, and no comment or title to skip.
+_SHEET_ERROR = r"#(N/A|[A-Z/0]+[!?])"
+_SKIPPED = rf'[ "]*+(sep=|(?!{_SHEET_ERROR}(["\t;|,]|[^\S\n]*$))#)|[ \t,;|"]*+$'
+_FILLED_LINE = re.compile(rf"\n(?!{_SKIPPED})(?P<line>.+)", re.MULTILINE)
+_VALUE = re.compile(
+    rf"[-+(]*(\.?\d\S*|inf\S*j|nan\S*j|inf|infinity|nan|true|false)|{_SHEET_ERROR}", re.IGNORECASE
+)
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+
+Cells = tuple[int, list[str]]
+
+
+@dataclass(frozen=True)
+class Row:
+    line: int
+    inputs: tuple[Any, ...]
+    expected: Any | None
+    tolerance: float | None
+    """In ULPs, if the file gives one."""
+    resolution: float
+    """Half a unit in the last digit that was written of `expected`."""
+
+
+def op_for(path: Path) -> Op:
+    """The op that a file is named after: `zeta.csv`, `umath-validation-set-exp.csv`."""
+    try:
+        return catalog.find(path.stem.lower().removeprefix("umath-validation-set-"))
+    except UsageError:
+        raise UsageError(f"{path}: its name is not that of an op, so give --op") from None
+
+
+def read(path: Path, op: Op, dtype: DType | None) -> dict[DType, list[Row]]:
+    """The rows by dtype. `dtype` is that of all rows, or selects among those that name their own."""
+    text = storage.read_text(path, MAX_BYTES)
+    with storage.naming(path):
+        header, data = _split(_lines(text))
+        data = _with_decimal_points(data)
+        roles = _roles(header, data, op)
+    rows = defaultdict(list)
+    for number, cells in data:
+        with storage.naming(path, f"line {number}"):
+            if len(cells) > len(roles):
+                raise UsageError(
+                    f"it has {len(cells)} values, but the columns are {', '.join(roles)}"
+                )
+            named = {role: cell for role, cell in zip(roles, cells, strict=False) if cell}
+            own = (
+                formats.dtype_named(named["dtype"].split(".")[-1])
+                if "dtype" in named
+                else dtype or formats.FLOAT32
+            )
+            if own == (dtype or own):
+                rows[own].append(_row(number, named, op, own, raw_bits=header == _NUMPY_COLUMNS))
+    if not rows:
+        raise UsageError(f"{path}: it has no row of {dtype}")
+    return dict(rows)
+
+
+def _lines(text: str) -> Iterator[tuple[int, str]]:
+    """Each line with its number, without comments and empty rows."""
+    text = "\n" + text.replace("\r\n", "\n").replace("\r", "\n")
+    number = end = 0
+    for match in _FILLED_LINE.finditer(text):
+        number, end = number + text.count("\n", end, match.end()), match.end()
+        if len(match["line"]) > _MAX_LINE:
+            raise UsageError(f"line {number} is longer than the limit of {_MAX_LINE:,} characters")
+        yield number, match["line"]
+
+
+def _split(source: Iterator[tuple[int, str]]) -> tuple[list[str], list[Cells]]:
+    """The header, if there is one, and the rows below it, without empty outer columns."""
+    lines = list(islice(source, _MAX_TITLES + MAX_ROWS + 1))
+    last = [line for _, line in lines[-200:]]
+    # A comma may be a decimal mark, so any other separator wins.
+    mark = next((m for m in "\t;|," if 2 * sum(m in line for line in last) > len(last)), " ")
+    parsed = ((number, _cells(number, line, mark)) for number, line in lines)
+    titles: list[Cells] = []
+    for first in islice(parsed, _MAX_TITLES):
+        if any(map(_VALUE.fullmatch, first[1])):
+            break
+        titles.append(first)
+    else:
+        where = f" in its first {_MAX_TITLES:,} lines" * (len(lines) > _MAX_TITLES)
+        raise UsageError(f"it has no row of values{where}")
+    if len(lines) - len(titles) > MAX_ROWS:
+        raise UsageError(f"it has more than the limit of {MAX_ROWS:,} rows")
+    titles = [title for title in titles if title[1]]
+    # Text below a line that names an operand is a bad row, and no header.
+    naming = [
+        i
+        for i, (_, cells) in enumerate(titles)
+        if len(cells) >= len(titles[-1][1]) and "x" in (_ROLES.get(c.lower()) for c in cells)
+    ]
+    rows = [row for row in (*titles[naming[-1] if naming else -1 :], first, *parsed) if row[1]]
+    margin = min(next(i for i, cell in enumerate(cells) if cell) for _, cells in rows)
+    rows = [(number, cells[margin:]) for number, cells in rows]
+    header = [cell.lower() for cell in rows[0][1]] if titles else []
+    return header, [row for row in rows if [cell.lower() for cell in row[1]] != header]
+
+
+def _cells(number: int, line: str, mark: str) -> list[str]:
+    line = (line.strip() if mark == " " else line).rstrip(mark)
+    cells = next(csv.reader([line], delimiter=mark, skipinitialspace=True), [])
+    cells = [cell.strip().removeprefix("'").replace("\N{MINUS SIGN}", "-") for cell in cells]
+    while cells and not cells[-1]:
+        cells.pop()
+    if len(cells) > _MAX_COLUMNS:
+        raise UsageError(f"line {number} has more than the limit of {_MAX_COLUMNS:,} columns")
+    return cells
+
+
+def _with_decimal_points(rows: Sequence[Cells]) -> list[Cells]:
+    commas = [
+        (number, cell)
+        for number, cells in rows
+        for cell in cells
+        if "," in cell and _VALUE.fullmatch(cell)
+    ]
+    has_points = any(
+        "." in cell and "x" not in cell and _VALUE.fullmatch(cell)
+        for _, cells in rows
+        for cell in cells
+    )
+    if commas and (has_points or all(_THOUSANDS.fullmatch(cell) for _, cell in commas)):
+        number, cell = commas[0]
+        raise UsageError(
+            f"line {number}: the comma in {cell!r} could be a decimal mark or group digits; use a point and no groups"
+        )
+    return [(number, [cell.replace(",", ".") for cell in cells]) for number, cells in rows]
+
+
+def _roles(header: list[str], data: Sequence[Cells], op: Op) -> list[str]:
+    """What each column holds: by the header if that names the operands, else by position."""
+    operands = ["x", "y"][: op.arity]
+    known = (
+        _ROLES
+        | dict.fromkeys(map(str.lower, (op.name, *op.aliases)), "expected")
+        | ({"y": "expected"} if op.arity == 1 else {})
+    )
+    roles = [known.get(name, name or "index") for name in header]
+    if set(operands) <= set(roles):
+        _refuse_nameless(header, data, has_results="expected" in roles)
+        if repeated := [role for role in set(known.values()) if roles.count(role) > 1]:
+            raise UsageError(
+                f"more than one of the columns {', '.join(header)} would be {repeated[0]}"
+            )
+        others = [
+            i
+            for i, role in enumerate(roles)
+            if role not in (*operands, "expected", "tolerance", "dtype", "index")
+        ]
+        if "expected" not in roles and others:
+            if len(others) > 1:
+                raise UsageError(
+                    f"name the column of results `expected`; it could be any of {', '.join(header[i] for i in others)}"
+                )
+            roles[others[0]] = "expected"
+        return roles
+    width = max(len(cells) for _, cells in data[:50])
+    if width > op.arity + 1 or (len(header) == width and "expected" in roles[:-1]):
+        raise UsageError(
+            f"its {width} columns need a header that names {', '.join(operands)} and expected"
+        )
+    return [*operands, "expected"]
+
+
+def _refuse_nameless(header: list[str], data: Sequence[Cells], *, has_results: bool) -> None:
+    """A column without a name may hold only the row labels that pandas and R write first."""
+    for column in (i for i, name in enumerate(header) if not name):
+        cells = [row[column] for _, row in data if column < len(row) and row[column]]
+        numbers = [cell for cell in cells if _VALUE.fullmatch(cell)]
+        # Unless the results have a column of their own, labels must count the rows.
+        labels = (
+            all(map(str.isdecimal, numbers))
+            if has_results
+            else any(cells == [str(first + i) for i in range(len(data))] for first in (0, 1))
+        )
+        if numbers and (column or not labels):
+            raise UsageError(
+                f"column {column + 1} has values, such as {numbers[0]}, but a blank header; name it `expected` or `index`"
+            )
+
+
+def _row(number: int, cells: dict[str, str], op: Op, dtype: DType, *, raw_bits: bool) -> Row:
+    op.reference([dtype])
+    operands = ["x", "y"][: op.arity]
+    if missing := [name for name in operands if name not in cells]:
+        raise UsageError(f"it has no value for {missing[0]}")
+    expected = cells.get("expected")
+    tolerance = (
+        float(notation.parse(cells["tolerance"], formats.FLOAT64, strict=True))
+        if "tolerance" in cells
+        else None
+    )
+    if tolerance is not None and not tolerance >= 0:
+        raise UsageError(f"a tolerance must be from 0 up, got {tolerance}")
+    inputs = tuple(_operand(cells[name], dtype, raw_bits) for name in operands)
+    return Row(
+        line=number,
+        inputs=inputs,
+        expected=None if expected is None else _expected(expected, op, inputs, raw_bits),
+        tolerance=tolerance,
+        resolution=_resolution(expected or ""),
+    )
+
+
+def _operand(text: str, dtype: DType, raw_bits: bool) -> Any:
+    """A whole number is meant to its last nonzero digit: 16777217 is no float32, but 1e11 is."""
+    value = _value(text, dtype, raw_bits)
+    words = notation.parts(text.lower(), dtype) if formats.is_inexact(dtype) else ()
+    for word, read in zip(words, (value.real, value.imag), strict=False):
+        digits = len(word.strip("+-0"))
+        whole = digits and word.lstrip("+-").isdecimal()
+        if whole and Decimal(f"{float(read):.{digits - 1}e}") != Decimal(word):
+            raise UsageError(
+                f"{text!r} has too many digits for {dtype}; write {notation.decimal(value)}, or give a wider dtype"
+            )
+    return value
+
+
+def _expected(text: str, op: Op, inputs: tuple[Any, ...], raw_bits: bool) -> Any:
+    """A decimal beyond the dtype's range stands for infinity or zero only if it is the true result."""
+    dtype = op.result(inputs[0].dtype)
+    try:
+        return _value(text, dtype, raw_bits)
+    except UsageError:
+        with suppress(UsageError, TypeError):
+            if formats.is_inexact(dtype) and "x" not in text.lower():
+                right = reference(op.name, *(formats.widen(np.array([x])) for x in inputs))
+                given = np.array([notation.parse(text, right.dtype, strict=True)])
+                if np.allclose(formats.split(given), formats.split(right), rtol=1e-3, atol=0):
+                    return notation.parse(text, dtype)
+        raise
+
+
+def _value(text: str, dtype: DType, raw_bits: bool) -> Any:
+    if formats.is_inexact(dtype) and re.fullmatch(r"0x[0-9a-f]+", text, re.IGNORECASE):
+        if not raw_bits or dtype.kind == "c":
+            raise UsageError(
+                f"{text!r} could be a bit pattern or a number; write a hex float, such as 0x1.8p+1"
+            )
+        if int(text, 16) >> 8 * dtype.itemsize:
+            raise UsageError(f"{text!r} has more bits than {dtype}")
+        return np.array(int(text, 16), f"u{dtype.itemsize}").view(dtype)[()]
+    return notation.parse(text, dtype, strict=True)
+
+
+def _resolution(text: str) -> float:
+    """A value with under six digits, such as 1.0 or 0.5, is taken to be meant exactly."""
+    if not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,3})?", text, re.IGNORECASE):
+        return 0.0
+    _, digits, exponent = Decimal(text).as_tuple()
+    return float(Decimal(5).scaleb(int(exponent) - 1)) if len(digits) >= 6 else 0.0

@@ -1,0 +1,92 @@
+"""Runs cases on the workers of a Dask scheduler."""
+
+import multiprocessing
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from xla_ops.errors import UsageError
+from xla_ops.records import Machine, Result, differences
+from xla_ops.workers import machine
+from xla_ops.workers.pools import Job, Lost, Worker
+
+_CONNECT_SECONDS = 10
+_NO_WORKER_SECONDS = 60
+_local = threading.local()
+
+
+def _worker() -> Worker:
+    """A process for this thread of a Dask worker, so that a crash or a hang spares that worker."""
+    if not hasattr(_local, "worker"):
+        # Dask starts its workers as daemons, and those may not have children.
+        multiprocessing.current_process().daemon = False
+        _local.worker, _local.machines = Worker(machine.inherited_settings()), {}
+    return _local.worker
+
+
+def _describe(platform: str | None) -> Machine:
+    worker = _worker()
+    if platform not in _local.machines:
+        try:
+            _local.machines[platform] = worker.call(machine.describe, platform)[0]
+        except Lost as lost:
+            raise UsageError(f"a Dask worker cannot start JAX: {lost}") from None
+    return _local.machines[platform]
+
+
+def _run(job: Job, expected: Machine) -> Result:
+    if differing := differences(expected, _describe(job.platform)):
+        raise UsageError(f"the Dask workers are not alike: {differing}")
+    return _worker().run(job)
+
+
+class Cluster:
+    def __init__(self, address: str):
+        try:
+            import distributed
+        except ImportError:
+            raise UsageError(
+                'a scheduler needs the extra `cluster`: pip install ".[cluster]"'
+            ) from None
+        self._dask: Any = distributed
+        try:
+            self._client = self._dask.Client(
+                address, timeout=_CONNECT_SECONDS, set_as_default=False
+            )
+        except (OSError, ValueError) as error:
+            raise UsageError(f"cannot reach a Dask scheduler at {address}: {error}") from None
+
+    def describe(self, platform: str | None) -> Machine:
+        (future,) = self._finished([self._client.submit(_describe, platform, pure=False)])
+        self._machine: Machine = future.result()
+        return self._machine
+
+    def run(self, jobs: Sequence[Job]) -> Iterator[Result]:
+        # Dask runs a case again if its worker dies.
+        futures = {self._client.submit(_run, job, self._machine, pure=False): job for job in jobs}
+        for future in self._finished(list(futures)):
+            try:
+                yield future.result()
+            except self._dask.KilledWorker:
+                yield futures[future].case.unmeasured(
+                    futures[future].config, "error", "several Dask workers died while they ran it"
+                )
+
+    def _finished(self, futures: list[Any]) -> Iterator[Any]:
+        """Futures as they finish. Waiting for ever on an empty cluster would help nobody."""
+        last_seen = time.monotonic()
+        while futures:
+            if self._client.status != "running":
+                raise UsageError("the Dask scheduler has gone")
+            if self._client.nthreads():
+                last_seen = time.monotonic()
+            elif time.monotonic() - last_seen > _NO_WORKER_SECONDS:
+                raise UsageError(f"the Dask scheduler has had no worker for {_NO_WORKER_SECONDS} s")
+            done = {future for future in futures if future.done()}
+            futures = [future for future in futures if future not in done]
+            yield from done
+            time.sleep(0.1)
+
+    def close(self) -> None:
+        self._client.close()
