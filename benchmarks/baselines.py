@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 from scipy import special
 
-from xla_ops.execution.target import x64_for
+from xla_ops.execution.devices import x64_for
 from xla_ops.measuring.api import prepare
 from xla_ops.sweep import chunks, device
 

@@ -8,7 +8,7 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 from xla_ops import formats, ops
-from xla_ops.execution.target import x64_for
+from xla_ops.execution.devices import x64_for
 
 T, F, NAN, INF = True, False, np.nan, np.inf
 DTYPES = [(f"_{dtype}", dtype) for dtype in (*formats.FLOATS, *formats.COMPLEXES)]

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import msgspec
 import numpy as np
 
 from xla_ops.formats import Array, FloatFormat
 
+# In the order of their bits in a grid.
+FaultKind = Literal["flushed", "nan", "inf", "zero_sign", "wrong", "range"]
 # On a logarithmic axis, sizes between these powers of two get half of the room.
 _ORDINARY = (-6.0, 7.0)
 _SHARES = (0, 0.25, 0.75, 1)

@@ -18,6 +18,9 @@ class FloatFormat:
     """A binary format with `precision` significand bits and normal exponents `emin` to `emax`."""
 
     dtype: DType
+    short_names: tuple[str, ...]
+    bits: int
+    """Its width, which is less than its storage in the smallest formats."""
     precision: int
     emin: int
     emax: int
@@ -53,19 +56,26 @@ class FloatFormat:
 
     def rank(self, values: Array) -> Array:
         """Each value's place in the format's order: +0 is 0, -0 is -1, neighbours differ by 1."""
-        signed = values.view(f"i{self.dtype.itemsize}")
-        return np.where(signed < 0, signed ^ np.iinfo(signed.dtype).max, signed).astype(np.int64)
+        unused = 8 * self.dtype.itemsize - self.bits
+        return self._mirrored(values.view(f"i{self.dtype.itemsize}") << unused >> unused).astype(
+            np.int64
+        )
 
     def unrank(self, ranks: Array) -> Array:
         """The inverse of `rank`."""
-        signed = ranks.astype(f"i{self.dtype.itemsize}")
-        return np.where(signed < 0, signed ^ np.iinfo(signed.dtype).max, signed).view(self.dtype)
+        patterns = bits(self._mirrored(ranks.astype(f"i{self.dtype.itemsize}")))
+        return np.asarray(patterns & (1 << self.bits) - 1).view(self.dtype)
+
+    def _mirrored(self, signed: Array) -> Array:
+        return np.where(signed < 0, signed ^ (1 << self.bits - 1) - 1, signed)
 
 
-def _float_format(scalar_type: type, *, has_inf: bool = True) -> FloatFormat:
+def float_format(scalar_type: type, *short_names: str, has_inf: bool = True) -> FloatFormat:
     info = ml_dtypes.finfo(scalar_type)
     return FloatFormat(
         dtype=np.dtype(scalar_type),
+        short_names=short_names,
+        bits=info.bits,
         precision=info.nmant + 1,
         emin=info.minexp,
         emax=info.maxexp - 1,
@@ -77,33 +87,30 @@ def _float_format(scalar_type: type, *, has_inf: bool = True) -> FloatFormat:
 FORMATS = {
     fmt.dtype: fmt
     for fmt in (
-        _float_format(ml_dtypes.float8_e4m3fn, has_inf=False),
-        _float_format(ml_dtypes.float8_e5m2),
-        _float_format(np.float16),
-        _float_format(ml_dtypes.bfloat16),
-        _float_format(np.float32),
-        _float_format(np.float64),
+        float_format(ml_dtypes.float8_e4m3fn, "f8e4m3fn", has_inf=False),
+        float_format(ml_dtypes.float8_e5m2, "f8e5m2"),
+        float_format(np.float16, "f16", "half"),
+        float_format(ml_dtypes.bfloat16, "bf16"),
+        float_format(np.float32, "f32", "single"),
+        float_format(np.float64, "f64", "double"),
     )
 }
 
-FLOAT8S = tuple(FORMATS)[:2]
-FLOATS = tuple(FORMATS)[2:]
-FLOAT16, BFLOAT16, FLOAT32, FLOAT64 = FLOATS
+FLOAT8S = tuple(dtype for dtype, fmt in FORMATS.items() if fmt.bits == 8)
+FLOATS = tuple(dtype for dtype, fmt in FORMATS.items() if fmt.bits >= 16)
+FLOAT16, BFLOAT16, FLOAT32, FLOAT64 = map(np.dtype, ("float16", "bfloat16", "float32", "float64"))
 COMPLEXES: tuple[DType, ...] = (np.dtype(np.complex64), np.dtype(np.complex128))
 INTEGERS: tuple[DType, ...] = tuple(
     np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)
 )
 BOOL: DType = np.dtype(np.bool_)
-DTYPES = (*FLOAT8S, *FLOATS, *COMPLEXES, *INTEGERS, BOOL)
+DTYPES = (*FORMATS, *COMPLEXES, *INTEGERS, BOOL)
 
 # Short names count bits, as XLA's do. NumPy's count bytes, so they are never passed on to it.
 _NAMES = {dtype.name: dtype for dtype in DTYPES}
-_NAMES |= {
-    f"{d.kind}{8 * d.itemsize}": d for d in (FLOAT16, FLOAT32, FLOAT64, *COMPLEXES, *INTEGERS)
-}
-_NAMES |= {f"s{8 * d.itemsize}": d for d in INTEGERS if d.kind == "i"}
-_NAMES |= {"half": FLOAT16, "single": FLOAT32, "double": FLOAT64, "bf16": BFLOAT16, "pred": BOOL}
-_NAMES |= {"f8e4m3fn": FLOAT8S[0], "f8e5m2": FLOAT8S[1]}
+_NAMES |= {name: fmt.dtype for fmt in FORMATS.values() for name in fmt.short_names}
+_NAMES |= {f"{d.kind}{8 * d.itemsize}": d for d in (*COMPLEXES, *INTEGERS)}
+_NAMES |= {f"s{8 * d.itemsize}": d for d in INTEGERS if d.kind == "i"} | {"pred": BOOL}
 
 
 def dtype_named(spec: Any) -> DType:
@@ -124,6 +131,11 @@ def is_inexact(dtype: DType) -> bool:
 def format_of(dtype: DType) -> FloatFormat:
     """The format of a float dtype, or of each part of a complex one."""
     return FORMATS[np.finfo(dtype).dtype if dtype.kind == "c" else dtype]
+
+
+def width(dtype: DType) -> int:
+    """In bits."""
+    return FORMATS[dtype].bits if dtype in FORMATS else 8 * dtype.itemsize
 
 
 def needs_x64(dtype: DType) -> bool:

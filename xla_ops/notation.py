@@ -120,3 +120,8 @@ def _loss(word: str, read: float) -> str | None:
             "is too small for" if _exact(word.partition("p" if "x" in word else "e")[0]) else None
         )
     return "has too many bits for" if "x" in word and _exact(word) != read else None
+
+
+def printable(text: str) -> str:
+    """`text` with its control characters spelled out, so that a terminal only shows them."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)

@@ -1,16 +1,16 @@
 """Error against input, as a picture."""
 
 import os
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, get_args
 
 import numpy as np
 
 from xla_ops import formats, notation
-from xla_ops.error_grid import Axis
+from xla_ops.error_grid import Axis, ErrorGrid, FaultKind
 from xla_ops.errors import UsageError
 from xla_ops.formats import Array
-from xla_ops.records import FaultKind, Measurement
-from xla_ops.reporting import text
 
 FAULT_COLOURS = ("#8c8c8c", "#d62728", "#ff7f0e", "#9467bd", "#000000", "#e377c2")
 _MARKERS = "s", "x", "^", "o", "+", "D"
@@ -32,131 +32,129 @@ def require_matplotlib() -> Any:
     return figure
 
 
-def plot(measurement: Measurement, path: str | os.PathLike[str] | None = None) -> Any:
-    profile = measurement.profile
-    if profile is None:
-        raise UsageError("a plot needs a float or complex operand")
-    figure = require_matplotlib().Figure(
-        figsize=(8, 4.2 if len(profile.axes) == 1 else 6.6), layout="constrained"
-    )
-    axes = figure.subplots()
-    errors, faults = profile.grids()
-    errors = np.minimum(errors, TOP)
-    (_draw_curve if errors.ndim == 1 else _draw_map)(axes, measurement, errors, faults)
-    for axis, drawn in zip(profile.axes, (axes.xaxis, axes.yaxis), strict=False):
-        drawn.set_ticks(*ticks(axis))
-        drawn.set_label_text(
-            axis.name
-            if axis.exponents is None
-            else f"{axis.name} (logarithmic, squeezed at both extremes)"
-        )
-    size = (
-        f"{'' if measurement.exhaustive else 'at least '}{notation.ulps(measurement.max_ulp)} ULP"
-    )
-    title = f"{text.label(measurement)}, {measurement.dtype}: {size} over {text.coverage(measurement)} inputs"
-    axes.set_title(text.printable(title), parse_math=False)
-    if axes.get_legend_handles_labels()[0]:
-        figure.legend(loc="outside lower center", ncols=4, frameon=False)
-    if path is not None:
-        figure.savefig(path, dpi=110)
-    return figure
-
-
 def _centres(axis: Axis) -> Array:
     return (np.arange(axis.cells) + 0.5) / axis.cells
 
 
-def _worst_position(measurement: Measurement) -> list[float]:
-    assert measurement.worst and measurement.profile
-    parts = [
-        part
-        for value in measurement.worst.inputs
-        if formats.is_inexact(value.dtype)
-        for part in formats.split(np.array([value]))
-    ]
-    return [
-        axis.position(part)[0] for axis, part in zip(measurement.profile.axes, parts, strict=False)
-    ]
+@dataclass(frozen=True)
+class Plot:
+    grid: ErrorGrid
+    max_ulp: float
+    worst: tuple[Any, ...]
+    bound: float | None
+    counts: Mapping[FaultKind, int]
 
-
-def _fault_marks(measurement: Measurement, faults: Array) -> list[tuple[Array, dict[str, Any]]]:
-    return [
-        (
-            faults >> bit & 1 == 1,
-            {
-                "color": FAULT_COLOURS[bit],
-                "marker": _MARKERS[bit],
-                "s": 14,
-                "label": f"{kind}: {measurement.faults[kind].count:,}",
-            },
+    def draw(self, title: str, path: str | os.PathLike[str] | None) -> Any:
+        profile = self.grid
+        figure = require_matplotlib().Figure(
+            figsize=(8, 4.2 if len(profile.axes) == 1 else 6.6), layout="constrained"
         )
-        for bit, kind in enumerate(get_args(FaultKind))
-        if kind in measurement.faults
-    ]
+        axes = figure.subplots()
+        errors, faults = profile.grids()
+        errors = np.minimum(errors, TOP)
+        (self._draw_curve if errors.ndim == 1 else self._draw_map)(axes, errors, faults)
+        for axis, drawn in zip(profile.axes, (axes.xaxis, axes.yaxis), strict=False):
+            drawn.set_ticks(*ticks(axis))
+            drawn.set_label_text(
+                axis.name
+                if axis.exponents is None
+                else f"{axis.name} (logarithmic, squeezed at both extremes)"
+            )
+        axes.set_title(notation.printable(title), parse_math=False)
+        if axes.get_legend_handles_labels()[0]:
+            figure.legend(loc="outside lower center", ncols=4, frameon=False)
+        if path is not None:
+            figure.savefig(path, dpi=110)
+        return figure
 
+    def _worst_position(self) -> list[float]:
+        parts = [
+            part
+            for value in self.worst
+            if formats.is_inexact(value.dtype)
+            for part in formats.split(np.array([value]))
+        ]
+        return [axis.position(part)[0] for axis, part in zip(self.grid.axes, parts, strict=False)]
 
-def _draw_curve(axes: Any, measurement: Measurement, errors: Array, faults: Array) -> None:
-    assert measurement.profile
-    centres = _centres(measurement.profile.axes[0])
-    axes.bar(
-        centres, errors, width=1 / len(centres), color="#4c78a8", linewidth=0, label="largest error"
-    )
-    top = max(min(measurement.max_ulp, TOP), min(measurement.bound or 0, TOP), 0.5)
-    if top > 50:
-        axes.set_yscale("symlog", linthresh=1)
-    if measurement.bound is not None and measurement.bound <= TOP:
-        axes.axhline(
-            measurement.bound,
-            color="#d62728",
-            linestyle="--",
-            linewidth=1,
-            label=f"bound: {measurement.bound:g}",
+    def _fault_marks(self, faults: Array) -> list[tuple[Array, dict[str, Any]]]:
+        return [
+            (
+                faults >> bit & 1 == 1,
+                {
+                    "color": FAULT_COLOURS[bit],
+                    "marker": _MARKERS[bit],
+                    "s": 14,
+                    "label": f"{kind}: {self.counts[kind]:,}",
+                },
+            )
+            for bit, kind in enumerate(get_args(FaultKind))
+            if kind in self.counts
+        ]
+
+    def _draw_curve(self, axes: Any, errors: Array, faults: Array) -> None:
+        centres = _centres(self.grid.axes[0])
+        axes.bar(
+            centres,
+            errors,
+            width=1 / len(centres),
+            color="#4c78a8",
+            linewidth=0,
+            label="largest error",
         )
-    if measurement.worst:
-        place = notation.decimal(measurement.worst.inputs[0])
-        axes.plot(
-            *_worst_position(measurement),
-            min(measurement.max_ulp, TOP),
-            "k*",
-            label=f"worst, at {place}",
-            clip_on=False,
-        )
-    for row, (mask, style) in enumerate(_fault_marks(measurement, faults)):
-        axes.scatter(
-            centres[mask],
-            np.full(mask.sum(), 0.97 - 0.035 * row),
-            transform=axes.get_xaxis_transform(),
-            clip_on=False,
-            **style,
-        )
-    label = "error in ULPs" + (f" (cut off at {TOP:g})" if measurement.max_ulp > TOP else "")
-    axes.set(xlim=(0, 1), ylim=(0, top**1.25 if top > 50 else top * 1.25), ylabel=label)
+        top = max(min(self.max_ulp, TOP), min(self.bound or 0, TOP), 0.5)
+        if top > 50:
+            axes.set_yscale("symlog", linthresh=1)
+        if self.bound is not None and self.bound <= TOP:
+            axes.axhline(
+                self.bound,
+                color="#d62728",
+                linestyle="--",
+                linewidth=1,
+                label=f"bound: {self.bound:g}",
+            )
+        if self.worst:
+            place = notation.decimal(self.worst[0])
+            axes.plot(
+                *self._worst_position(),
+                min(self.max_ulp, TOP),
+                "k*",
+                label=f"worst, at {place}",
+                clip_on=False,
+            )
+        for row, (mask, style) in enumerate(self._fault_marks(faults)):
+            axes.scatter(
+                centres[mask],
+                np.full(mask.sum(), 0.97 - 0.035 * row),
+                transform=axes.get_xaxis_transform(),
+                clip_on=False,
+                **style,
+            )
+        label = "error in ULPs" + (f" (cut off at {TOP:g})" if self.max_ulp > TOP else "")
+        axes.set(xlim=(0, 1), ylim=(0, top**1.25 if top > 50 else top * 1.25), ylabel=label)
 
+    def _draw_map(self, axes: Any, errors: Array, faults: Array) -> None:
+        from matplotlib import colormaps, colors
 
-def _draw_map(axes: Any, measurement: Measurement, errors: Array, faults: Array) -> None:
-    from matplotlib import colormaps, colors
-
-    assert measurement.profile
-    bound = measurement.bound if measurement.bound and measurement.bound < TOP else None
-    top = bound or max(np.nanmax(errors, initial=0), 0.5)
-    norm = colors.SymLogNorm(1, vmin=0, vmax=top) if top > 50 else colors.Normalize(0, top)
-    palette = colormaps["YlGnBu"].with_extremes(over="#d62728", bad="#eeeeee")
-    image = axes.imshow(errors.T, origin="lower", extent=(0, 1, 0, 1), norm=norm, cmap=palette)
-    label = "largest error in ULPs" + (f"; red is over the bound of {bound:g}" if bound else "")
-    axes.figure.colorbar(image, label=label, extend="max" if bound else "neither")
-    x, y = np.meshgrid(*map(_centres, measurement.profile.axes), indexing="ij")
-    for mask, style in _fault_marks(measurement, faults):
-        axes.scatter(x[mask], y[mask], **style)
-    if measurement.worst:
-        axes.plot(
-            *_worst_position(measurement),
-            "*",
-            color="white",
-            markeredgecolor="black",
-            markersize=14,
-            label="worst",
-            clip_on=False,
-        )
+        bound = self.bound if self.bound and self.bound < TOP else None
+        top = bound or max(np.nanmax(errors, initial=0), 0.5)
+        norm = colors.SymLogNorm(1, vmin=0, vmax=top) if top > 50 else colors.Normalize(0, top)
+        palette = colormaps["YlGnBu"].with_extremes(over="#d62728", bad="#eeeeee")
+        image = axes.imshow(errors.T, origin="lower", extent=(0, 1, 0, 1), norm=norm, cmap=palette)
+        label = "largest error in ULPs" + (f"; red is over the bound of {bound:g}" if bound else "")
+        axes.figure.colorbar(image, label=label, extend="max" if bound else "neither")
+        x, y = np.meshgrid(*map(_centres, self.grid.axes), indexing="ij")
+        for mask, style in self._fault_marks(faults):
+            axes.scatter(x[mask], y[mask], **style)
+        if self.worst:
+            axes.plot(
+                *self._worst_position(),
+                "*",
+                color="white",
+                markeredgecolor="black",
+                markersize=14,
+                label="worst",
+                clip_on=False,
+            )
 
 
 def ticks(axis: Axis) -> tuple[Array, list[str]]:

@@ -8,16 +8,16 @@ from typing import Annotated, Any, Literal, TypeVar, get_args
 import msgspec
 import numpy as np
 
-from xla_ops import formats, notation
-from xla_ops.error_grid import ErrorGrid
+from xla_ops import formats, notation, plots
+from xla_ops.error_grid import ErrorGrid, FaultKind
 from xla_ops.errors import UsageError
 
 FORMAT_VERSION = 1
 _DTYPES = {dtype.name: dtype for dtype in formats.DTYPES}
 
-FaultKind = Literal["flushed", "nan", "inf", "zero_sign", "wrong", "range"]
 _Record = TypeVar("_Record")
 Unit = Literal["ulp", "forward_bound"]
+UNITS = {"ulp": "ULP", "forward_bound": "times the forward bound"}
 Extent = Literal["yes", "no", "partly"]
 Verdict = Literal["pass", "known", "fail", "error", "skipped"]
 # msgspec holds these limits when it decodes.
@@ -83,9 +83,13 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True):
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
         """A matplotlib figure of error against input, also saved to `path` if that is given."""
-        from xla_ops.plots import plot
-
-        return plot(self, path)
+        if self.profile is None:
+            raise UsageError("a plot needs a float or complex operand")
+        size = f"{'' if self.exhaustive else 'at least '}{notation.ulps(self.max_ulp)} ULP"
+        title = f"{label(self)}, {self.dtype}: {size} over {coverage(self)} inputs"
+        counts = {kind: fault.count for kind, fault in self.faults.items()}
+        worst = self.worst.inputs if self.worst else ()
+        return plots.Plot(self.profile, self.max_ulp, worst, self.bound, counts).draw(title, path)
 
     def __repr__(self) -> str:
         return str(self)
@@ -98,7 +102,7 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True):
         lines = [f"{self.op}, {self.dtype}{context}: {coverage}"]
         if self.worst:
             bound = "" if self.exhaustive else " (a lower bound: not every input was tried)"
-            lines.append(f"  max error  {notation.ulps(self.max_ulp)} ULP{bound}")
+            lines.append(f"  max error  {notation.ulps(self.max_ulp)} {UNITS[self.unit]}{bound}")
             lines.append(f"  worst      {self.worst}")
         for kind, fault in self.faults.items():
             lines.append(f"  {kind:<9}  {fault.count:,}, first {fault.witness}")
@@ -111,6 +115,23 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True):
         if self.count and not self.faults:
             lines.append("  no faults")
         return "\n".join(lines)
+
+
+def coverage(measurement: Measurement) -> str:
+    count = measurement.count
+    number = (
+        f"2^{count.bit_length() - 1}" if count > 10**6 and count.bit_count() == 1 else f"{count:,}"
+    )
+    return f"all {number}" if measurement.exhaustive else number
+
+
+def label(measurement: Measurement) -> str:
+    """The op, with its context unless that is the usual one."""
+    return (
+        measurement.op
+        if measurement.context == "jit"
+        else f"{measurement.op} {measurement.context}"
+    )
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):

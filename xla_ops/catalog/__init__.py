@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from xla_ops import ops
 from xla_ops.catalog import (
     arithmetic,
+    arrays,
     bitwise,
     conversion,
     division,
@@ -18,20 +18,14 @@ from xla_ops.catalog.record import Op
 from xla_ops.errors import UsageError, unknown
 
 _FAMILIES = (
-    arithmetic,
-    division,
-    predicates,
-    bitwise,
-    exponential,
-    trigonometric,
-    special,
-    planar,
-    conversion,
+    *(arithmetic, division, predicates, bitwise, exponential, trigonometric, special),
+    *(planar, conversion, arrays),
 )
-ELEMENTWISE = tuple(op for family in _FAMILIES for op in family.OPS)
-ALL: dict[str, Op] = {
-    op.name: op for op in (*ELEMENTWISE, Op(ops.matmul, aliases=("BatchMatMul", "Dot")))
-}
+ALL: dict[str, Op] = {op.name: op for family in _FAMILIES for op in family.OPS}
+
+
+def elementwise() -> list[Op]:
+    return [op for op in ALL.values() if op.elementwise]
 
 
 def _key(name: str) -> str:
@@ -57,8 +51,11 @@ def lookup(spec: Any) -> Op | None:
         raise UsageError(
             f"{found[0].family} has a record for each dtype it gives: {', '.join(op.name for op in found)}"
         )
-    if found and found[0].function is ops.matmul:
-        raise UsageError("matmul is not elementwise; it is measured by `xla-ops check --op matmul`")
+    if found and not found[0].elementwise:
+        name = found[0].name
+        raise UsageError(
+            f"{name} is not elementwise; it is measured by `xla-ops check --op {name}`"
+        )
     return found[0] if found else None
 
 

@@ -1,6 +1,7 @@
 """Arithmetic, signs and roundings."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,8 @@ from xla_ops.catalog.record import (
     spread,
 )
 from xla_ops.formats import Array, FloatFormat
-from xla_ops.oracle import reals
+from xla_ops.oracle import intervals, reals
+from xla_ops.oracle.enclosures import STEPS, directly
 from xla_ops.oracle.reals import Real
 from xla_ops.oracle.reference import Reference
 from xla_ops.oracle.steps import in_steps
@@ -103,6 +105,8 @@ SUB = Reference(
 MUL = Reference(fast=np.multiply, exact=reals.mul, error=None, native=np.multiply)
 SQUARE = Reference(fast=np.square, exact=reals.square, error=None)
 FLOOR = lossless(np.floor, reals.floor, monotonic=True)
+_rounding = partial(Op, hard=_halves, flat=True, breaks=(at_integers,), jumps=(0,), enclose=STEPS)
+_choice = partial(Op, picks=True, breaks=(at_ties, at_ties), hard=_sums)
 
 OPS = (
     Op(
@@ -115,6 +119,7 @@ OPS = (
         complex=planar.ABS,
         result=real_part,
         hard_complex=planar.extremes,
+        enclose=directly(intervals.absolute),
     ),
     Op(
         ops.neg,
@@ -123,6 +128,7 @@ OPS = (
         integer=np.negative,
         complex=planar.NEG,
         slopes=(lambda x: -1.0,),
+        enclose=directly(intervals.neg),
     ),
     Op(
         ops.sign,
@@ -130,40 +136,21 @@ OPS = (
         integer=np.sign,
         flat=True,
         breaks=(at_zero,),
+        enclose=STEPS,
     ),
-    Op(
-        ops.floor,
-        FLOOR,
-        hard=_halves,
-        flat=True,
-        breaks=(at_integers,),
-        jumps=(0,),
-    ),
-    Op(
-        ops.ceil,
-        lossless(np.ceil, reals.ceil, monotonic=True),
-        hard=_halves,
-        flat=True,
-        breaks=(at_integers,),
-        jumps=(0,),
-    ),
-    Op(
+    _rounding(ops.floor, FLOOR),
+    _rounding(ops.ceil, lossless(np.ceil, reals.ceil, monotonic=True)),
+    _rounding(
         ops.round,
         lossless(_round_half_away, reals.round_half_away, monotonic=True),
         ("RoundNearestAfz",),
-        hard=_halves,
-        flat=True,
         breaks=(_at_halves,),
-        jumps=(0,),
     ),
-    Op(
+    _rounding(
         ops.round_nearest_even,
         lossless(np.rint, reals.round_half_even, monotonic=True),
         ("Rint",),
-        hard=_halves,
-        flat=True,
         breaks=(_at_halves,),
-        jumps=(0,),
     ),
     Op(
         ops.add,
@@ -173,6 +160,8 @@ OPS = (
         complex=planar.by_parts(ADD),
         hard=_sums,
         slopes=(lambda x, y: 1.0, lambda x, y: 1.0),
+        enclose=directly(intervals.add),
+        primitives=("add_any",),
     ),
     Op(
         ops.sub,
@@ -182,6 +171,7 @@ OPS = (
         complex=planar.by_parts(SUB),
         hard=_sums,
         slopes=(lambda x, y: 1.0, lambda x, y: -1.0),
+        enclose=directly(lambda a, b: intervals.add(a, intervals.neg(b))),
     ),
     Op(
         ops.mul,
@@ -192,6 +182,7 @@ OPS = (
         hard=_products,
         hard_complex=planar.cancelling,
         slopes=(lambda x, y: y, lambda x, y: x),
+        enclose=directly(intervals.mul),
     ),
     Op(
         ops.squared_difference,
@@ -200,23 +191,21 @@ OPS = (
         hard=_sums,
         slopes=(lambda x, y: 2 * (x - y), lambda x, y: 2 * (y - x)),
     ),
-    Op(
+    _choice(
         ops.maximum,
         lossless(_maximum, reals.maximum),
         ("Max",),
         integer=np.maximum,
-        picks=True,
-        breaks=(at_ties, at_ties),
-        hard=_sums,
+        enclose=directly(intervals.maximum),
+        primitives=("max",),
     ),
-    Op(
+    _choice(
         ops.minimum,
         lossless(lambda x, y: -_maximum(-x, -y), reals.minimum),
         ("Min",),
         integer=np.minimum,
-        picks=True,
-        breaks=(at_ties, at_ties),
-        hard=_sums,
+        enclose=directly(intervals.minimum),
+        primitives=("min",),
     ),
-    Op(ops.nextafter, _nextafter, hard=_sums),
+    Op(ops.nextafter, _nextafter, hard=_sums, in_formulas=False),
 )

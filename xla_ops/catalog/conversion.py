@@ -10,8 +10,8 @@ from xla_ops.oracle.reference import Reference
 
 def _ties(target: FloatFormat, rng: np.random.Generator) -> list[Array]:
     """Every tie of a format of up to 16 bits. Float32 has 2^32, so some from each binade."""
-    if target.dtype.itemsize <= 2:
-        values = widen(target.unrank(np.arange(1 << 8 * target.dtype.itemsize - 1)))
+    if target.bits <= 16:
+        values = widen(target.unrank(np.arange(1 << target.bits - 1)))
         values = values[np.isfinite(values)]
     else:
         low = target.smallest * np.rint(2.0 ** rng.uniform(-2, target.precision, 512))
@@ -34,6 +34,8 @@ def _conversion(target: FloatFormat) -> Op:
         result=lambda _: target.dtype,
         hard=None if exact else lambda _, rng: _ties(target, rng),
         target=target.dtype,
+        arity=1,
+        in_formulas=False,
         implementation=lambda x: ops.convert(x, target.dtype),
     )
 

@@ -1,5 +1,6 @@
 """Quotients and remainders."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ from xla_ops.catalog import lists, planar
 from xla_ops.catalog.arithmetic import FLOOR, add_to_odd, quotients
 from xla_ops.catalog.record import Op, lossless, spread
 from xla_ops.formats import Array, FloatFormat
-from xla_ops.oracle import integers, reals
+from xla_ops.oracle import integers, intervals, reals
+from xla_ops.oracle.enclosures import directly
 from xla_ops.oracle.reference import Reference
 from xla_ops.oracle.steps import in_steps
 
@@ -43,68 +45,50 @@ def _multiples(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
     ]
 
 
+_quotient = partial(
+    Op,
+    complex=planar.DIV,
+    hard=_multiples,
+    hard_complex=planar.cancelling,
+    slopes=_QUOTIENT_RULE,
+    breaks=(_by_zero, _by_zero),
+    poles=True,
+    enclose=directly(intervals.div),
+)
+_whole = partial(
+    Op, hard=_multiples, listed=lists.non_zero_divisors, breaks=(_divides, _divides), jumps=(0, 1)
+)
+
 OPS = (
-    Op(
+    _quotient(
         ops.div,
         DIV,
         ("Divide",),
         integer=integers.truncate_div,
-        complex=planar.DIV,
-        hard=_multiples,
-        hard_complex=planar.cancelling,
         listed=lists.quotients,
-        slopes=_QUOTIENT_RULE,
-        breaks=(_by_zero, _by_zero),
         contexts_when_quick=True,
     ),
-    Op(
-        ops.real_div,
-        DIV,
-        complex=planar.DIV,
-        hard=_multiples,
-        hard_complex=planar.cancelling,
-        slopes=_QUOTIENT_RULE,
-        breaks=(_by_zero, _by_zero),
-    ),
-    Op(
+    _quotient(ops.real_div, DIV),
+    _whole(
         ops.truncate_div,
         in_steps(DIV, lossless(np.trunc, reals.trunc)),
         integer=integers.truncate_div,
-        hard=_multiples,
-        listed=lists.non_zero_divisors,
-        breaks=(_divides, _divides),
-        jumps=(0, 1),
         flat=True,
+        poles=True,
     ),
-    Op(
-        ops.floor_div,
-        in_steps(DIV, FLOOR),
-        integer=integers.floor_div,
-        hard=_multiples,
-        listed=lists.non_zero_divisors,
-        breaks=(_divides, _divides),
-        jumps=(0, 1),
-        flat=True,
-    ),
-    Op(
+    _whole(ops.floor_div, in_steps(DIV, FLOOR), integer=integers.floor_div, flat=True, poles=True),
+    _whole(
         ops.remainder,
         lossless(np.fmod, reals.remainder),
         ("Rem", "TruncateMod"),
         integer=integers.remainder,
-        hard=_multiples,
-        listed=lists.non_zero_divisors,
-        breaks=(_divides, _divides),
-        jumps=(0, 1),
         slopes=(lambda x, y: 1.0, lambda x, y: -ops.truncate_div(x, y)),
+        primitives=("rem",),
     ),
-    Op(
+    _whole(
         ops.floor_mod,
         Reference(fast=_floor_mod, exact=reals.floor_mod, error=None),
         integer=integers.floor_mod,
-        hard=_multiples,
-        listed=lists.non_zero_divisors,
-        breaks=(_divides, _divides),
-        jumps=(0, 1),
         slopes=(lambda x, y: 1.0, lambda x, y: -ops.floor_div(x, y)),
     ),
 )

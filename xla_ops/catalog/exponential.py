@@ -1,6 +1,7 @@
 """Exponentials, logarithms, powers and roots."""
 
 from collections.abc import Callable
+from functools import partial
 from math import inf, nan
 
 import jax.numpy as jnp
@@ -16,10 +17,12 @@ from xla_ops.catalog.record import (
     both_signs,
     everywhere,
     exponent_limits,
+    smooth,
     spread,
 )
 from xla_ops.formats import Array, FloatFormat
 from xla_ops.oracle import integers, reals
+from xla_ops.oracle.enclosures import DECAY, ODD, Curve, always, away_from, one_side, power
 from xla_ops.oracle.reference import Reference, beside, short_of
 
 
@@ -29,20 +32,15 @@ def clamped(x: Array, limit: float) -> Array:
 
 
 def _exponential(fast: Callable[[Array], Array], exact: Callable[[arb], arb]) -> Reference:
-    return Reference(
-        fast=lambda x: beside(fast(clamped(x, 600)), 1, np.sign(x)),
-        exact=reals.analytic(exact, limits=(0.0, inf)),
-        range=(0, inf),
-        smooth=everywhere,
+    return smooth(
+        lambda x: beside(fast(clamped(x, 600)), 1, np.sign(x)),
+        reals.analytic(exact, limits=(0.0, inf)),
+        0,
     )
 
 
 def _logarithm(fast: Callable[[Array], Array], exact: Callable[[arb], arb]) -> Reference:
-    return Reference(
-        fast=fast,
-        exact=reals.analytic(exact, limits=(nan, inf), domain=(0, inf), poles={0: -inf}),
-        smooth=everywhere,
-    )
+    return smooth(fast, reals.analytic(exact, limits=(nan, inf), domain=(0, inf), poles={0: -inf}))
 
 
 def growth_limits(scale: float) -> HardInputs:
@@ -99,9 +97,15 @@ def _logistic(x: Array) -> Array:
 
 
 _LN2 = growth_limits(np.log(2))
+_pole_at_zero = partial(
+    Op, hard=_near_powers, breaks=(at_zero,), poles=True, enclose=Curve(one_side, away_from(0))
+)
+_root = partial(
+    Op, hard=_near_powers, breaks=(at_zero,), enclose=Curve(one_side, away_from(0), "at_zero")
+)
 
 OPS = (
-    Op(
+    _root(
         ops.sqrt,
         Reference(
             fast=np.sqrt,
@@ -113,31 +117,17 @@ OPS = (
             monotonic=True,
         ),
         complex=planar.SQRT,
-        hard=_near_powers,
-        breaks=(at_zero,),
         hard_complex=planar.extremes,
         slopes=(lambda x: ops.rsqrt(x) / 2,),
     ),
-    Op(
+    _pole_at_zero(
         ops.rsqrt,
-        Reference(
-            fast=lambda x: 1 / np.sqrt(x),
-            exact=lambda x: reals.div(arb(1), reals.sqrt(x)),
-            smooth=everywhere,
-        ),
-        hard=_near_powers,
-        breaks=(at_zero,),
+        smooth(lambda x: 1 / np.sqrt(x), lambda x: reals.div(arb(1), reals.sqrt(x))),
         slopes=(lambda x: -ops.rsqrt(x) / (2 * x),),
     ),
-    Op(
+    _root(
         ops.cbrt,
-        Reference(
-            fast=np.cbrt,
-            exact=reals.analytic(lambda x: abs(x).root(3) * x.sgn(), limits=(-inf, inf)),
-            smooth=everywhere,
-        ),
-        hard=_near_powers,
-        breaks=(at_zero,),
+        smooth(np.cbrt, reals.analytic(lambda x: abs(x).root(3) * x.sgn(), limits=(-inf, inf))),
         slopes=(lambda x: 1 / (3 * ops.cbrt(x) ** 2),),
     ),
     Op(
@@ -159,71 +149,64 @@ OPS = (
         hard=_LN2,
         hard_complex=planar.near_overflow,
         slopes=(ops.exp,),
+        enclose=DECAY,
     ),
     Op(
         ops.exp2,
         _exponential(np.exp2, lambda x: arb(2) ** x),
         hard=growth_limits(1),
         slopes=(lambda x: ops.exp2(x) * np.log(2),),
+        enclose=DECAY,
     ),
     Op(
         ops.expm1,
-        Reference(
-            fast=lambda x: short_of(np.expm1(clamped(x, 600)), -1, x),
-            exact=reals.analytic(arb.expm1, limits=(-1, inf)),
-            range=(-1, inf),
-            smooth=everywhere,
+        smooth(
+            lambda x: short_of(np.expm1(clamped(x, 600)), -1, x),
+            reals.analytic(arb.expm1, limits=(-1, inf)),
+            -1,
         ),
         ("ExponentialMinusOne",),
         hard=_LN2,
         slopes=(ops.exp,),
+        enclose=ODD,
     ),
-    Op(
+    _pole_at_zero(
         ops.log,
         _logarithm(np.log, arb.log),
         complex=planar.LOG,
-        hard=_near_powers,
-        breaks=(at_zero,),
         hard_complex=planar.extremes,
         slopes=(lambda x: 1 / x,),
     ),
     Op(
         ops.log1p,
-        Reference(
-            fast=np.log1p,
-            exact=reals.analytic(arb.log1p, limits=(nan, inf), domain=(-1, inf), poles={-1: -inf}),
-            smooth=everywhere,
+        smooth(
+            np.log1p,
+            reals.analytic(arb.log1p, limits=(nan, inf), domain=(-1, inf), poles={-1: -inf}),
         ),
         ("LogPlusOne",),
         hard=_near_minus_one,
         breaks=(lambda x: x == -1,),
         slopes=(lambda x: 1 / (1 + x),),
+        poles=True,
+        enclose=Curve(always, away_from(-1), "at_zero"),
     ),
-    Op(
+    _pole_at_zero(
         ops.log2,
         _logarithm(np.log2, lambda x: x.log_base(2)),
-        hard=_near_powers,
-        breaks=(at_zero,),
         slopes=(lambda x: 1 / (x * np.log(2)),),
     ),
-    Op(
+    _pole_at_zero(
         ops.log10,
         _logarithm(np.log10, lambda x: x.log_base(10)),
-        hard=_near_powers,
-        breaks=(at_zero,),
         slopes=(lambda x: 1 / (x * np.log(10)),),
     ),
     Op(
         ops.logistic,
-        Reference(
-            fast=_logistic,
-            exact=reals.analytic(lambda x: 1 / (1 + (-x).exp()), limits=(0.0, 1)),
-            range=(0, 1),
-            smooth=everywhere,
-        ),
+        smooth(_logistic, reals.analytic(lambda x: 1 / (1 + (-x).exp()), limits=(0.0, 1)), 0, 1),
         ("Sigmoid",),
         hard=_LN2,
         slopes=(lambda x: ops.logistic(x) * ops.logistic(-x),),
+        enclose=DECAY,
     ),
     Op(
         ops.pow,
@@ -239,5 +222,7 @@ OPS = (
         breaks=(lambda x, y: x == 0, lambda x, y: (x < 0) | ((x == 0) & (y == 0))),
         jumps=(1,),
         contexts_when_quick=True,
+        poles=True,
+        enclose=power,
     ),
 )

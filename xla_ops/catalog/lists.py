@@ -43,4 +43,4 @@ def powers(dtype: DType) -> Pair:
 
 
 def shifts(dtype: DType) -> Pair:
-    return default(dtype)[0], np.arange(8 * dtype.itemsize).astype(dtype)
+    return default(dtype)[0], np.arange(formats.width(dtype)).astype(dtype)

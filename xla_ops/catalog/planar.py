@@ -86,6 +86,7 @@ OPS = (
         ops.complex,
         Reference(fast=_complex, exact=lambda x, y: (x, y), lossless=True),
         result=lambda dtype: np.result_type(dtype, np.complex64),
+        in_formulas=False,
     ),
     Op(ops.real, complex=lossless(np.real, lambda z: z[0]), result=real_part),
     Op(ops.imag, complex=lossless(np.imag, lambda z: z[1]), result=real_part),

@@ -4,6 +4,7 @@ import cmath
 import math
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,17 @@ from xla_ops import ops
 from xla_ops.catalog.record import Op, at_ties, boolean, lossless, spread
 from xla_ops.formats import Array, FloatFormat
 from xla_ops.ops._isclose import ATOL, RTOL
-from xla_ops.oracle import reals
+from xla_ops.oracle import intervals, reals
+from xla_ops.oracle.enclosures import directly
 from xla_ops.oracle.reference import Reference
 
 
-def _comparison(function: Callable[..., Any], holds: Callable[[Any, Any], Any], alias: str) -> Op:
+def _comparison(
+    function: Callable[..., Any],
+    holds: Callable[[Any, Any], Any],
+    alias: str,
+    over: Callable[..., Any],
+) -> Op:
     def exact_complex(z: Any, w: Any) -> bool:
         return bool(holds(sum(abs(reals.compare(a, b)) for a, b in zip(z, w, strict=True)), 0))
 
@@ -24,6 +31,8 @@ def _comparison(function: Callable[..., Any], holds: Callable[[Any, Any], Any], 
         function,
         lossless(holds, lambda x, y: holds(reals.compare(x, y), 0)),
         (alias,),
+        primitives=(alias.lower(),),
+        enclose=directly(over),
         integer=holds,
         complex=lossless(holds, exact_complex),
         result=boolean,
@@ -63,32 +72,32 @@ def _around_the_tolerance(fmt: FloatFormat, rng: np.random.Generator) -> list[Ar
 _ISCLOSE = Reference(
     fast=lambda x, y: np.isclose(x, y, RTOL, ATOL) & (np.isfinite(x) | (x == y)), exact=_isclose
 )
+_test = partial(Op, result=boolean, flat=True)
 
 OPS = (
-    Op(
+    _test(
         ops.is_finite,
         lossless(np.isfinite, reals.is_finite, monotonic=True),
-        result=boolean,
-        flat=True,
+        enclose=directly(intervals.is_finite),
     ),
-    Op(
+    _test(
         ops.is_nan,
         lossless(np.isnan, lambda x: not reals.is_finite(x) and reals.is_nan(x), monotonic=True),
-        result=boolean,
-        flat=True,
+        enclose=directly(intervals.is_nan),
     ),
-    Op(
+    _test(
         ops.is_inf,
         lossless(np.isinf, lambda x: not reals.is_finite(x) and reals.is_inf(x), monotonic=True),
-        result=boolean,
-        flat=True,
+        enclose=directly(intervals.is_inf),
     ),
-    _comparison(ops.equal, operator.eq, "Eq"),
-    _comparison(ops.not_equal, operator.ne, "Ne"),
-    _comparison(ops.greater, operator.gt, "Gt"),
-    _comparison(ops.greater_equal, operator.ge, "Ge"),
-    _comparison(ops.less, operator.lt, "Lt"),
-    _comparison(ops.less_equal, operator.le, "Le"),
+    _comparison(ops.equal, operator.eq, "Eq", intervals.equal),
+    _comparison(
+        ops.not_equal, operator.ne, "Ne", lambda a, b: intervals.negate(intervals.equal(a, b))
+    ),
+    _comparison(ops.greater, operator.gt, "Gt", lambda a, b: intervals.less(b, a)),
+    _comparison(ops.greater_equal, operator.ge, "Ge", lambda a, b: intervals.less_equal(b, a)),
+    _comparison(ops.less, operator.lt, "Lt", intervals.less),
+    _comparison(ops.less_equal, operator.le, "Le", intervals.less_equal),
     Op(
         ops.isclose,
         _ISCLOSE,
@@ -96,5 +105,7 @@ OPS = (
         result=boolean,
         hard=_at_the_tolerance,
         hard_complex=_around_the_tolerance,
+        in_formulas=False,
+        arity=2,
     ),
 )

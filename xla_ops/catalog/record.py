@@ -13,8 +13,10 @@ from xla_ops.catalog import lists
 from xla_ops.errors import UsageTypeError
 from xla_ops.formats import BOOL, FORMATS, Array, DType, FloatFormat, format_of
 from xla_ops.ops._operands import DTYPES
+from xla_ops.oracle.enclosures import Enclosure, at_points
 from xla_ops.oracle.integers import wrapping
 from xla_ops.oracle.reference import Reference
+from xla_ops.records import Unit
 
 # Float64 inputs, one array per operand, where implementations tend to go wrong. The sampler rounds
 # them to the format and adds their neighbours.
@@ -43,6 +45,14 @@ class Op:
     jump, a pole or the edge of its domain."""
     jumps: tuple[int, ...] = ()
     """The operands in which it is discontinuous at every break where no operand is zero."""
+    poles: bool = False
+    """Whether it can be infinite for finite operands."""
+    enclose: Enclosure = at_points
+    """What it can be over intervals, for a formula. A unary op with `slopes` must say."""
+    primitives: tuple[str, ...] = ()
+    """JAX's primitives that mean the same in a formula, besides one of its own name."""
+    in_formulas: bool = True
+    """False if it means nothing over the reals."""
     picks: bool = False
     """Whether it picks the larger or smaller of two values, and so has a kink."""
     contexts_when_quick: bool = False
@@ -53,6 +63,21 @@ class Op:
     """For `convert`, which has a record for each dtype that it gives."""
     implementation: Callable[..., Any] | None = None
     """Runs in place of `function`."""
+    arity: int = 0
+    """Default: as many operands as `function` has positional-only parameters."""
+    whole: Callable[..., Array] | None = None
+    """If it is not elementwise: its correctly rounded result, from whole arrays."""
+    unit: Unit = "ulp"
+
+    def __post_init__(self) -> None:
+        kinds = [p.kind for p in inspect.signature(self.function).parameters.values()]
+        object.__setattr__(
+            self, "arity", self.arity or kinds.count(inspect.Parameter.POSITIONAL_ONLY)
+        )
+        if not self.arity:
+            raise ValueError(f"{self.name} needs an `arity`, or positional-only operands")
+        if self.arity == 1 and self.slopes and self.enclose is at_points:
+            raise ValueError(f"{self.name} needs a `Curve` to `enclose` it, or formulas are slow")
 
     @property
     def name(self) -> str:
@@ -64,8 +89,8 @@ class Op:
         return self.function.__name__
 
     @property
-    def arity(self) -> int:
-        return len({"x", "y", "q"}.intersection(inspect.signature(self.function).parameters))
+    def elementwise(self) -> bool:
+        return self.whole is None
 
     @property
     def dtypes(self) -> tuple[DType, ...]:
@@ -112,6 +137,16 @@ def boolean(_: DType) -> DType:
 
 def real_part(dtype: DType) -> DType:
     return format_of(dtype).dtype if dtype.kind == "c" else dtype
+
+
+def smooth(
+    fast: Callable[..., Array],
+    exact: Callable[..., Any],
+    low: float = -np.inf,
+    high: float = np.inf,
+) -> Reference:
+    """The reference of a unary op that is smooth `everywhere`, with results from `low` to `high`."""
+    return Reference(fast=fast, exact=exact, range=(low, high), smooth=everywhere)
 
 
 def at_zero(x: Any) -> Any:

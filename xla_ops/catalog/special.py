@@ -14,12 +14,13 @@ from xla_ops.catalog.record import (
     at_integers,
     at_unit_size,
     both_signs,
-    everywhere,
     exponent_limits,
+    smooth,
 )
-from xla_ops.catalog.trigonometric import near_one, saturation
+from xla_ops.catalog.trigonometric import ODD_WITHIN_ONE, near_one, saturation
 from xla_ops.formats import Array, FloatFormat
 from xla_ops.oracle import gamma, reals
+from xla_ops.oracle.enclosures import DECAY, ODD, Curve, away_from
 from xla_ops.oracle.reference import Reference, beside, cancelling_error, library_error, short_of
 
 _LEVELS_OFF = saturation(special.erfcinv)
@@ -106,37 +107,32 @@ def _zeta_poles(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
 OPS = (
     Op(
         ops.erf,
-        Reference(
-            fast=lambda x: np.copysign(short_of(special.erf(np.abs(x)), 1, x), x),
-            exact=reals.analytic(arb.erf, limits=(-1, 1)),
-            range=(-1, 1),
-            smooth=everywhere,
+        smooth(
+            lambda x: np.copysign(short_of(special.erf(np.abs(x)), 1, x), x),
+            reals.analytic(arb.erf, limits=(-1, 1)),
+            -1,
+            1,
         ),
         hard=_LEVELS_OFF,
         slopes=(_bell,),
         contexts_when_quick=True,
+        enclose=ODD,
     ),
     Op(
         ops.erfc,
-        Reference(
-            fast=_erfc,
-            exact=reals.analytic(arb.erfc, limits=(2, 0.0)),
-            range=(0, 2),
-            smooth=everywhere,
-        ),
+        smooth(_erfc, reals.analytic(arb.erfc, limits=(2, 0.0)), 0, 2),
         hard=_erfc_tail,
         slopes=(lambda x: -_bell(x),),
+        enclose=DECAY,
     ),
     Op(
         ops.erf_inv,
-        Reference(
-            fast=_erf_inv,
-            exact=reals.analytic(arb.erfinv, domain=(-1, 1), poles={-1: -inf, 1: inf}),
-            smooth=everywhere,
-        ),
+        smooth(_erf_inv, reals.analytic(arb.erfinv, domain=(-1, 1), poles={-1: -inf, 1: inf})),
         hard=near_one,
         breaks=(at_unit_size,),
         slopes=(lambda x: 1 / _bell(ops.erf_inv(x)),),
+        poles=True,
+        enclose=ODD_WITHIN_ONE,
     ),
     Op(
         ops.lgamma,
@@ -149,6 +145,8 @@ OPS = (
         hard=_poles_and_zeros,
         breaks=(_at_poles,),
         slopes=(ops.digamma,),
+        poles=True,
+        enclose=Curve(lambda a: a.low > 1.5, away_from(0)),
     ),
     Op(
         ops.digamma,
@@ -158,6 +156,8 @@ OPS = (
         hard=_poles_and_zeros,
         breaks=(_at_poles,),
         slopes=(lambda x: ops.zeta(2.0, x),),
+        poles=True,
+        enclose=Curve(lambda a: a.low > 0, away_from(0)),
     ),
     Op(
         ops.zeta,
@@ -165,5 +165,6 @@ OPS = (
         hard=_zeta_poles,
         breaks=(lambda x, q: (x == 1) | (q <= 0), lambda x, q: _at_poles(q)),
         slopes=(None, lambda x, q: -x * ops.zeta(x + 1, q)),
+        poles=True,
     ),
 )

@@ -1,6 +1,7 @@
 """Circular and hyperbolic functions, and their inverses."""
 
 from collections.abc import Callable
+from functools import partial
 from math import inf, pi
 
 import numpy as np
@@ -9,10 +10,20 @@ from flint import arb
 from xla_ops import ops
 from xla_ops.catalog.arithmetic import quotients
 from xla_ops.catalog.exponential import clamped, growth_limits
-from xla_ops.catalog.record import HardInputs, Op, at_unit_size, both_signs, everywhere
+from xla_ops.catalog.record import HardInputs, Op, at_unit_size, both_signs, smooth
 from xla_ops.formats import Array, FloatFormat
 from xla_ops.oracle import reals, strides
-from xla_ops.oracle.reals import Real
+from xla_ops.oracle.enclosures import (
+    ODD,
+    Curve,
+    always,
+    away_from,
+    no_turn,
+    one_side,
+    own_scale,
+    unit_scale,
+)
+from xla_ops.oracle.intervals import SLOW
 from xla_ops.oracle.reference import Reference, beside, short_of
 
 
@@ -44,38 +55,31 @@ def near_one(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
     return both_signs(1 - steps, 1 + steps)
 
 
-def _inverse(
-    fast: Callable[[Array], Array], exact: Callable[..., Real], low: float = -inf, high: float = inf
-) -> Reference:
-    return Reference(fast=fast, exact=exact, range=(low, high), smooth=everywhere)
+def _cos(x: Array) -> Array:
+    return beside(np.cos(x), 1, -np.abs(np.sign(x)))
 
+
+_wave = partial(Reference, range=(-1, 1), smooth=_within_a_period)
+_FROM_ONE = Curve(one_side, away_from(-1, 1))
+ODD_WITHIN_ONE = Curve(one_side, away_from(-1, 1), "at_zero")
+_ends_at_one = partial(Op, breaks=(at_unit_size,), hard=near_one)
 
 OPS = (
     Op(
         ops.sin,
-        Reference(
-            fast=np.sin,
-            exact=reals.analytic(arb.sin),
-            range=(-1, 1),
-            smooth=_within_a_period,
-            in_strides=strides.sin,
-        ),
+        _wave(fast=np.sin, exact=reals.analytic(arb.sin), in_strides=strides.sin),
         ("Sine",),
         hard=_quarter_turns,
         slopes=(ops.cos,),
+        enclose=Curve(no_turn(np.cos), unit_scale),
     ),
     Op(
         ops.cos,
-        Reference(
-            fast=lambda x: beside(np.cos(x), 1, -np.abs(np.sign(x))),
-            exact=reals.analytic(arb.cos),
-            range=(-1, 1),
-            smooth=_within_a_period,
-            in_strides=strides.cos,
-        ),
+        _wave(fast=_cos, exact=reals.analytic(arb.cos), in_strides=strides.cos),
         ("Cosine",),
         hard=_quarter_turns,
         slopes=(lambda x: -ops.sin(x),),
+        enclose=Curve(no_turn(np.sin), unit_scale),
     ),
     Op(
         ops.tan,
@@ -87,29 +91,29 @@ OPS = (
         ),
         hard=_quarter_turns,
         slopes=(lambda x: 1 + ops.tan(x) ** 2,),
+        enclose=Curve(no_turn(np.cos), lambda a: a.width <= SLOW * np.abs(np.cos(a.low))),
     ),
-    Op(
+    _ends_at_one(
         ops.asin,
-        _inverse(np.arcsin, reals.analytic(arb.asin, domain=(-1, 1)), -pi / 2, pi / 2),
+        smooth(np.arcsin, reals.analytic(arb.asin, domain=(-1, 1)), -pi / 2, pi / 2),
         aliases=("Arcsin",),
-        breaks=(at_unit_size,),
-        hard=near_one,
         slopes=(lambda x: ops.rsqrt((1 - x) * (1 + x)),),
+        enclose=ODD_WITHIN_ONE,
     ),
-    Op(
+    _ends_at_one(
         ops.acos,
-        _inverse(np.arccos, reals.analytic(arb.acos, domain=(-1, 1)), 0, pi),
+        smooth(np.arccos, reals.analytic(arb.acos, domain=(-1, 1)), 0, pi),
         aliases=("Arccos",),
-        breaks=(at_unit_size,),
-        hard=near_one,
         slopes=(lambda x: -ops.rsqrt((1 - x) * (1 + x)),),
+        enclose=_FROM_ONE,
     ),
     Op(
         ops.atan,
-        _inverse(np.arctan, lambda x: reals.atan2(x, arb(1)), -pi / 2, pi / 2),
+        smooth(np.arctan, lambda x: reals.atan2(x, arb(1)), -pi / 2, pi / 2),
         aliases=("Arctan",),
         hard=near_one,
         slopes=(lambda x: 1 / (1 + x**2),),
+        enclose=Curve(always, own_scale, "at_zero"),
     ),
     Op(
         ops.atan2,
@@ -121,57 +125,55 @@ OPS = (
     ),
     Op(
         ops.sinh,
-        Reference(
-            fast=lambda x: np.sinh(clamped(x, 600)),
-            exact=reals.analytic(arb.sinh, limits=(-inf, inf)),
-            smooth=everywhere,
-        ),
+        smooth(lambda x: np.sinh(clamped(x, 600)), reals.analytic(arb.sinh, limits=(-inf, inf))),
         hard=growth_limits(np.log(2)),
         slopes=(ops.cosh,),
+        enclose=ODD,
     ),
     Op(
         ops.cosh,
-        Reference(
-            fast=lambda x: beside(np.cosh(clamped(x, 600)), 1, np.abs(np.sign(x))),
-            exact=reals.analytic(arb.cosh, limits=(inf, inf)),
-            range=(1, inf),
-            smooth=everywhere,
+        smooth(
+            lambda x: beside(np.cosh(clamped(x, 600)), 1, np.abs(np.sign(x))),
+            reals.analytic(arb.cosh, limits=(inf, inf)),
+            1,
         ),
         hard=growth_limits(np.log(2)),
         slopes=(ops.sinh,),
+        enclose=Curve(one_side, unit_scale),
     ),
     Op(
         ops.tanh,
-        Reference(
-            fast=lambda x: np.copysign(short_of(np.tanh(np.abs(x)), 1, x), x),
-            exact=reals.analytic(arb.tanh, limits=(-1, 1)),
-            range=(-1, 1),
-            smooth=everywhere,
+        smooth(
+            lambda x: np.copysign(short_of(np.tanh(np.abs(x)), 1, x), x),
+            reals.analytic(arb.tanh, limits=(-1, 1)),
+            -1,
+            1,
         ),
         hard=saturation(lambda gap: np.log(2 / gap) / 2),
         slopes=(lambda x: 4 * ops.logistic(2 * x) * ops.logistic(-2 * x),),
+        enclose=ODD,
     ),
     Op(
         ops.asinh,
-        _inverse(np.arcsinh, reals.analytic(arb.asinh, limits=(-inf, inf))),
+        smooth(np.arcsinh, reals.analytic(arb.asinh, limits=(-inf, inf))),
         aliases=("Arcsinh",),
         hard=near_one,
         slopes=(lambda x: ops.rsqrt(x**2 + 1),),
+        enclose=Curve(always, own_scale, "at_zero"),
     ),
-    Op(
+    _ends_at_one(
         ops.acosh,
-        _inverse(np.arccosh, reals.analytic(arb.acosh, limits=(np.nan, inf), domain=(1, inf)), 0),
+        smooth(np.arccosh, reals.analytic(arb.acosh, limits=(np.nan, inf), domain=(1, inf)), 0),
         aliases=("Arccosh",),
-        breaks=(at_unit_size,),
-        hard=near_one,
         slopes=(lambda x: ops.rsqrt((x - 1) * (x + 1)),),
+        enclose=_FROM_ONE,
     ),
-    Op(
+    _ends_at_one(
         ops.atanh,
-        _inverse(np.arctanh, reals.analytic(arb.atanh, domain=(-1, 1), poles={-1: -inf, 1: inf})),
+        smooth(np.arctanh, reals.analytic(arb.atanh, domain=(-1, 1), poles={-1: -inf, 1: inf})),
         aliases=("Arctanh",),
-        breaks=(at_unit_size,),
-        hard=near_one,
         slopes=(lambda x: 1 / ((1 - x) * (1 + x)),),
+        poles=True,
+        enclose=ODD_WITHIN_ONE,
     ),
 )

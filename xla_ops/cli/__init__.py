@@ -12,7 +12,7 @@ from typing import TextIO
 
 from xla_ops.cli import check, diff, listing, measure, merge, probe, replay, show
 from xla_ops.errors import UsageError
-from xla_ops.reporting.text import printable
+from xla_ops.notation import printable
 
 _COMMANDS = {
     "check": check,

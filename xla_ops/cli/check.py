@@ -4,11 +4,12 @@ import argparse
 import os
 import re
 import sys
+from functools import partial
 from pathlib import Path
 
 from xla_ops import storage
 from xla_ops.cli import outputs
-from xla_ops.cli.options import add_config, add_platform
+from xla_ops.cli.options import CONFIG, PLATFORM, option
 from xla_ops.conformance import config, suggest
 from xla_ops.conformance.cases import DEPTHS
 from xla_ops.errors import UsageError
@@ -19,61 +20,39 @@ from xla_ops.workers.run import TIMEOUT_SECONDS, Options, start
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
+    add = partial(option, parser)
+    add("--op NAME", "an op to check; may be repeated (default: all)", action="append")
+    add("--dtype D", "a dtype to check; may be repeated (default: all)", action="append")
     add(
-        "--op",
-        action="append",
-        metavar="NAME",
-        help="an op to check; may be repeated (default: all)",
-    )
-    add(
-        "--dtype",
-        action="append",
-        metavar="D",
-        help="a dtype to check; may be repeated (default: all)",
-    )
-    add(
-        "--depth",
+        "--depth quick|full",
+        "full adds all float32 inputs, gradients and contexts",
         choices=DEPTHS,
         type=str.lower,
         default="quick",
-        help="full adds all float32 inputs, gradients and contexts",
     )
-    add_config(parser)
-    add_platform(parser)
-    add("--strict", action="store_true", help="fail on known deviations too, and list them")
-    add("--seed", type=int, default=0, help="of the samples (default: 0)")
+    add(*CONFIG)
+    add(*PLATFORM)
+    add("--strict", "fail on known deviations too, and list them")
+    add("--seed N", "of the samples (default: 0)", type=int, default=0)
     outputs.add_arguments(parser)
+    add("--suggest-config FILE", "draft deviations from the failures, in a new file", type=Path)
+    add("--resume", "keep the finished cases of an interrupted run with the same outputs")
     add(
-        "--suggest-config",
-        type=Path,
-        metavar="FILE",
-        help="draft deviations from the failures, in a new file",
+        "--shard I/N",
+        "run one of N shares of the cases, with I from 0 (default: Bazel's variables)",
     )
     add(
-        "--resume",
-        action="store_true",
-        help="keep the finished cases of an interrupted run with the same outputs",
-    )
-    add(
-        "--shard",
-        metavar="I/N",
-        help="run one of N shares of the cases, with I from 0 (default: Bazel's variables)",
-    )
-    add(
-        "--workers",
+        "--workers N",
+        "processes to use, or 0 for this one (default: one per core or accelerator)",
         type=int,
-        metavar="N",
-        help="processes to use, or 0 for this one (default: one per core or accelerator)",
     )
     add(
-        "--timeout",
+        "--timeout SECONDS",
+        "for each case (default: %(default)g)",
         type=float,
         default=TIMEOUT_SECONDS,
-        metavar="SECONDS",
-        help="for each case (default: %(default)g)",
     )
-    add("--scheduler", metavar="ADDRESS", help="run the cases on this Dask scheduler's workers")
+    add("--scheduler ADDRESS", "run the cases on this Dask scheduler's workers")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -94,20 +73,9 @@ def _run(args: argparse.Namespace, paths: list[Path]) -> int:
         storage.require_writable(args.suggest_config)
         if args.suggest_config.is_file():
             raise UsageError(f"{args.suggest_config} exists; --suggest-config writes a new file")
-    options = Options(
-        ops=args.op,
-        dtypes=args.dtype,
-        depth=args.depth,
-        config=args.config,
-        platform=args.platform,
-        strict=args.strict,
-        seed=args.seed,
-        workers=args.workers,
-        timeout=args.timeout,
-        shard=_shard(args.shard),
-        scheduler=args.scheduler,
-        drafting=bool(args.suggest_config),
-    )
+    same = ("depth", "config", "platform", "strict", "seed", "workers", "timeout", "scheduler")
+    given = {name: getattr(args, name) for name in same} | {"drafting": bool(args.suggest_config)}
+    options = Options(ops=args.op, dtypes=args.dtype, shard=_shard(args.shard), **given)
     table = terminal.Table()
     with start(options) as started:
         if journal and args.resume:

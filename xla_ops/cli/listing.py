@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from xla_ops import catalog, formats
 from xla_ops.catalog.record import Op
 from xla_ops.conformance import config
+from xla_ops.errors import UsageError
 from xla_ops.formats import DType
 from xla_ops.reporting.text import WIDTH
 
@@ -70,8 +71,11 @@ def _dtypes(dtypes: Sequence[DType]) -> str:
 def _bounds(op: Op, standard: config.Config) -> str:
     dtypes = defaultdict(list)
     for dtype in op.dtypes:
-        bound = standard.bound(op, dtype)
-        dtypes[f"{bound:g}" if bound else "exact"].append(dtype)
+        try:
+            bound = f"{standard.bound(op, dtype) or 0:g}"
+        except UsageError:
+            bound = "none"
+        dtypes["exact" if bound == "0" else bound].append(dtype)
     if len(dtypes) == 1:
         return next(iter(dtypes))
     return "; ".join(f"{bound} ({_dtypes(some)})" for bound, some in dtypes.items())

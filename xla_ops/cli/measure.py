@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,85 +10,53 @@ import numpy as np
 
 from xla_ops import formats, notation, plots, records, storage
 from xla_ops.cli.functions import load_function
-from xla_ops.cli.options import add_platform
+from xla_ops.cli.options import PLATFORM, option
 from xla_ops.conformance import flushing, reproducers
 from xla_ops.conformance.budget import Budget, plain_budget
 from xla_ops.errors import UsageError
-from xla_ops.execution.contexts import CONTEXTS
+from xla_ops.execution.elementwise import CONTEXTS
 from xla_ops.formats import DType
 from xla_ops.inputs.choices import CHUNK, Given
 from xla_ops.measuring.api import prepare
 from xla_ops.measuring.experiment import Experiment
+from xla_ops.notation import printable
 from xla_ops.references.derivative import derivative
 from xla_ops.reporting import text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("function", metavar="OP|module:function|file.py:function")
-    add(
-        "--dtype",
-        action="append",
-        metavar="D",
-        help="of the operands; repeat it for one each (default: float32)",
-    )
-    add(
-        "--like",
-        metavar="L",
-        help="the right answer: an op, or a formula as module:function or file.py:function",
-    )
-    add("--derivative", type=int, metavar="N", help="measure the derivative in operand N, from 0")
+    add = partial(option, parser)
+    parser.add_argument("function", metavar="OP|module:function|file.py:function")
+    add("--dtype D", "of the operands; repeat it for one each (default: float32)", action="append")
+    add("--like L", "the right answer: an op, or a formula as module:function or file.py:function")
+    add("--derivative N", "measure the derivative in operand N, from 0", type=int)
     which = parser.add_mutually_exclusive_group()
-    which.add_argument(
-        "--inputs", default="auto", metavar="auto|all|N", help="which inputs to try (default: auto)"
-    )
-    which.add_argument(
-        "--at", nargs="+", metavar="X", help="try one input, in decimal or hex: a value per operand"
-    )
+    option(which, "--inputs auto|all|N", "which inputs to try (default: auto)", default="auto")
+    option(which, "--at X", "try one input, in decimal or hex: a value per operand", nargs="+")
+    add("--domain LOW HIGH", "inclusive; repeat it for one per operand", action="append")
     add(
-        "--domain",
-        nargs=2,
-        action="append",
-        metavar=("LOW", "HIGH"),
-        help="inclusive; repeat it for one per operand",
-    )
-    add(
-        "--context",
+        "--context C",
+        f"how the function is compiled: {', '.join(CONTEXTS)} (default: jit)",
         default="jit",
         type=str.lower,
-        metavar="C",
-        help=f"how the function is compiled: {', '.join(CONTEXTS)} (default: jit)",
     )
     add(
-        "--shape",
+        "--shape N",
+        "of the arrays that the function gets (default: long and flat)",
         nargs="+",
         type=int,
-        metavar="N",
-        help="of the arrays that the function gets (default: long and flat)",
     )
-    add("--seed", type=int, default=0, help="of the sample (default: 0)")
-    add_platform(parser)
+    add("--seed N", "of the sample (default: 0)", type=int, default=0)
+    add(*PLATFORM)
+    add("--max-ulp N", "exit 1 on a larger error, or on a fault that is not allowed", type=float)
     add(
-        "--max-ulp",
-        type=float,
-        metavar="N",
-        help="exit 1 on a larger error, or on a fault that is not allowed",
-    )
-    add(
-        "--allow",
+        "--allow KIND",
+        "a kind of fault that --max-ulp lets pass, or none (default: flushed)",
         action="append",
-        metavar="KIND",
-        help="a kind of fault that --max-ulp lets pass, or none (default: flushed)",
     )
-    add(
-        "--atol",
-        type=float,
-        default=0.0,
-        metavar="A",
-        help="an absolute error that --max-ulp lets pass",
-    )
-    add("--plot", type=Path, metavar="FILE.png", help="draw error against input")
-    add("--json", action="store_true", help="print the measurement as JSON")
+    add("--atol A", "an absolute error that --max-ulp lets pass", type=float, default=0.0)
+    add("--plot FILE.png", "draw error against input", type=Path)
+    add("--json", "print the measurement as JSON")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -116,11 +85,11 @@ def run(args: argparse.Namespace) -> int:
         seed=args.seed,
         device=args.platform,
     )
-    measurement, problems = _held(args, experiment, budget) if budget else (experiment.run(), "")
+    measurement, problems = (
+        _held(args, experiment, budget) if budget else (experiment.measure(), "")
+    )
     print(
-        records.to_json(measurement).decode().rstrip()
-        if args.json
-        else text.printable(str(measurement))
+        records.to_json(measurement).decode().rstrip() if args.json else printable(str(measurement))
     )
     if problems:
         print(f"\nFAILED\n{problems}", file=sys.stderr if args.json else sys.stdout)
@@ -138,7 +107,7 @@ def _held(
         measurement, findings, warning = flushing.hold_by_default(budget, experiment)
         if warning:
             advice = "Add `--allow none` to fail on it, or `--allow flushed` to accept it"
-            print(text.printable(f"warning: {warning}. {advice}"), file=sys.stderr)
+            print(printable(f"warning: {warning}. {advice}"), file=sys.stderr)
     target = [args.function, *(word for dtype in args.dtype or () for word in ("--dtype", dtype))]
     for name in ("like", "derivative", "platform"):
         if (value := getattr(args, name)) is not None:
@@ -147,8 +116,8 @@ def _held(
     inputs += [word.strip() for pair in args.domain or () for word in ("--domain", *pair)]
     if not args.at:
         write = reproducers.as_command(experiment, target, inputs)
-        findings = reproducers.attached(findings, experiment, budget, write)
-    return measurement, text.printable(text.problems(measurement, findings))
+        findings = [*reproducers.attached(findings, experiment, budget, write)]
+    return measurement, printable(text.problems(measurement, findings))
 
 
 def _one_or_all(values: list[Any]) -> Any:

@@ -1,13 +1,15 @@
-"""Options that several commands share."""
+"""How commands declare their options, and those that several share."""
 
-import argparse
+from typing import Any
 
-
-def add_platform(parser: argparse.ArgumentParser) -> None:
-    purpose = "cpu, gpu, tpu or another JAX backend (default: JAX's default)"
-    parser.add_argument("--platform", metavar="P", help=purpose)
+PLATFORM = "--platform P", "cpu, gpu, tpu or another JAX backend (default: JAX's default)"
+CONFIG = "--config FILE", "a TOML file or a built-in config (default: the platform's)"
 
 
-def add_config(parser: argparse.ArgumentParser) -> None:
-    purpose = "a TOML file or a built-in config (default: the platform's)"
-    parser.add_argument("--config", metavar="FILE", help=purpose)
+def option(parser: Any, usage: str, purpose: str, **more: Any) -> None:
+    """Adds one that reads like `usage` in the help. Without a value there, it is a switch."""
+    flag, *names = usage.split()
+    shape = (
+        {"metavar": names[0]} if len(names) == 1 else {"metavar": (*names,), "nargs": len(names)}
+    )
+    parser.add_argument(flag, help=purpose, **(shape if names else {"action": "store_true"}) | more)

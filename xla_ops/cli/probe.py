@@ -3,14 +3,14 @@
 import argparse
 
 from xla_ops import records
-from xla_ops.cli.options import add_platform
+from xla_ops.cli.options import PLATFORM, option
 from xla_ops.execution.probe import probe
 from xla_ops.reporting.probe import describe
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_platform(parser)
-    parser.add_argument("--json", action="store_true", help="print the findings as JSON")
+    option(parser, *PLATFORM)
+    option(parser, "--json", "print the findings as JSON")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -2,14 +2,15 @@
 
 import argparse
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from xla_ops import catalog, formats, notation
-from xla_ops.cli.options import add_config, add_platform
+from xla_ops.cli.options import CONFIG, PLATFORM, option
 from xla_ops.conformance import config
-from xla_ops.execution.target import find_device
+from xla_ops.execution.devices import find_device
 from xla_ops.vectors import tables
 from xla_ops.vectors.replay import Replay, replay
 
@@ -17,21 +18,17 @@ _MOST_LINES = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add(
+    add = partial(option, parser)
+    parser.add_argument(
         "file",
         type=Path,
         metavar="FILE",
         help="plain CSV, or one of NumPy's umath-validation-set files",
     )
-    add("--op", metavar="NAME", help="default: from the file's name")
-    add(
-        "--dtype",
-        metavar="D",
-        help="of the operands (default: the file's dtype column, else float32)",
-    )
-    add_config(parser)
-    add_platform(parser)
+    add("--op NAME", "default: from the file's name")
+    add("--dtype D", "of the operands (default: the file's dtype column, else float32)")
+    add(*CONFIG)
+    add(*PLATFORM)
 
 
 def run(args: argparse.Namespace) -> int:

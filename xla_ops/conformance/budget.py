@@ -11,14 +11,15 @@ import numpy as np
 from msgspec import structs
 
 from xla_ops.conformance.symptoms import Symptom
+from xla_ops.error_grid import FaultKind
 from xla_ops.errors import UsageError, unknown
 from xla_ops.formats import Array
-from xla_ops.judging.judge import Judgement
+from xla_ops.judging.judge import Judgement, Results
+from xla_ops.judging.metric import NEGLIGIBLE, Focus, Section
 from xla_ops.judging.regions import Region, quantities
-from xla_ops.judging.ulps import NEGLIGIBLE, Ledger, Results, Section, Tally
+from xla_ops.judging.tally import Tally, Zone
 from xla_ops.measuring.experiment import Experiment
-from xla_ops.oracle.reference import Reference
-from xla_ops.records import FaultKind, Finding, Measurement
+from xla_ops.records import Finding, Measurement, Unit
 
 _ALL_FAULTS = frozenset(get_args(FaultKind))
 
@@ -45,25 +46,26 @@ class Budget:
     atol: float = 0.0
     """A result this near the exact value passes, whatever its error in ULPs or its fault."""
 
-    def ledger(self, reference: Reference, *more: Section) -> Ledger:
-        """A ledger that keeps apart all that this budget tells apart."""
+    def focus(self, *more: Section) -> Focus:
+        """What keeps apart all that this budget tells apart."""
         sections = [
             Section(e.region, partial(self._showing, e) if e.symptom else None)
             for e in self.exemptions
         ]
-        bounds = {self.max_ulp, *(e.max_ulp for e in self.exemptions if e.max_ulp)}
-        return Ledger(reference, [*sections, *more], bounds, self.atol)
+        bounds = [self.max_ulp, *(e.max_ulp for e in self.exemptions if e.max_ulp)]
+        return Focus([*sections, *more], bounds, self.atol)
 
-    def hold(
-        self, experiment: Experiment, ledger: Ledger | None = None
-    ) -> tuple[Measurement, list[Finding]]:
-        ledger = ledger or self.ledger(experiment.reference)
-        return structs.replace(experiment.run(ledger), bound=self.max_ulp), self.findings(ledger)
+    def hold(self, experiment: Experiment) -> tuple[Measurement, list[Finding]]:
+        return self.review(experiment, experiment.run(self.focus()))
 
-    def findings(self, ledger: Ledger) -> list[Finding]:
+    def review(self, experiment: Experiment, tally: Tally) -> tuple[Measurement, list[Finding]]:
+        measurement = structs.replace(experiment.summary(tally), bound=self.max_ulp)
+        return measurement, self.findings(tally, measurement.unit)
+
+    def findings(self, tally: Tally, unit: Unit = "ulp") -> list[Finding]:
         """All that exceeds the budget. What an exemption covers carries its cause."""
         findings: dict[tuple[str, str | None], Finding] = {}
-        for zone, tally in sorted(ledger.zones.items(), key=lambda item: -item[1].max_ulp):
+        for zone, found in sorted(tally.zones.items(), key=lambda item: -item[1].error):
             if zone == NEGLIGIBLE:
                 continue
             applying = [
@@ -71,7 +73,7 @@ class Budget:
                 for i, e in enumerate(self.exemptions)
                 if zone >> i & 1
             ]
-            for finding in self._findings(tally, applying):
+            for finding in self._findings(found, applying, unit):
                 findings.setdefault((finding.kind, finding.cause), finding)
         return list(findings.values())
 
@@ -115,16 +117,18 @@ class Budget:
             showing[which] = described | exemption.symptom.is_listed(*facts)
         return showing
 
-    def _findings(self, tally: Tally, exemptions: Sequence[Exemption]) -> Iterator[Finding]:
-        if tally.worst and tally.max_ulp > self.max_ulp:
-            enough = [exemption for exemption in exemptions if exemption.max_ulp >= tally.max_ulp]
+    def _findings(
+        self, zone: Zone, exemptions: Sequence[Exemption], unit: Unit
+    ) -> Iterator[Finding]:
+        if zone.worst and zone.error > self.max_ulp:
+            enough = [exemption for exemption in exemptions if exemption.max_ulp >= zone.error]
             if enough:
                 cause = min(enough, key=lambda exemption: exemption.max_ulp).cause
-                yield Finding(kind="ulp", witness=tally.worst, limit=self.max_ulp, cause=cause)
+                yield Finding(kind=unit, witness=zone.worst, limit=self.max_ulp, cause=cause)
             else:
                 limit = max([self.max_ulp, *(exemption.max_ulp for exemption in exemptions)])
-                yield Finding(kind="ulp", witness=tally.worst, limit=limit)
-        for kind, fault in tally.faults.items():
+                yield Finding(kind=unit, witness=zone.worst, limit=limit)
+        for kind, fault in zone.faults.items():
             if kind not in self.faults:
                 causes = (exemption.cause for exemption in exemptions if kind in exemption.faults)
                 yield Finding(kind=kind, witness=fault.witness, cause=next(causes, None))

@@ -22,9 +22,9 @@ from xla_ops.conformance import models
 from xla_ops.conformance.budget import Budget, Exemption, checked_bound, fault_kinds
 from xla_ops.conformance.symptoms import LIMITS, Symptom
 from xla_ops.errors import UsageError, unknown
-from xla_ops.execution.contexts import CONTEXTS
+from xla_ops.execution.elementwise import CONTEXTS
 from xla_ops.formats import DType
-from xla_ops.judging.regions import OPERANDS, Ends, Region
+from xla_ops.judging.regions import OPERANDS, Ends, Region, part_names
 from xla_ops.storage import naming
 
 MAX_BYTES = 1 << 20
@@ -41,7 +41,7 @@ BUILT_IN = {path.stem: path for path in _FOLDER.glob("*.toml")}
 
 _GROUPS = {
     "default": formats.DTYPES,
-    "narrow": (*formats.FLOAT8S, formats.FLOAT16, formats.BFLOAT16),
+    "narrow": tuple(dtype for dtype, fmt in formats.FORMATS.items() if fmt.bits <= 16),
     "complex": formats.COMPLEXES,
 }
 
@@ -329,11 +329,7 @@ def _symptom(
         if (texts or given) and not formats.is_inexact(result):
             raise UsageError(f"a result of {result} takes `values` or `faults`, and nothing else")
     dtypes = dict.fromkeys(OPERANDS[: min(op.arity for op in ops)], dtype) | {"want": result}
-    names = [
-        n + part
-        for n, d in dtypes.items()
-        for part in ((".real", ".imag") if d.kind == "c" else ("",))
-    ]
+    names = [part for quantity in dtypes.items() for part in part_names(*quantity)]
 
     def model(text: str, parts: int) -> models.Model:
         if len((parsed := models.parse(text, names, named)).parts) != parts:

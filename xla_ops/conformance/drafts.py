@@ -14,8 +14,9 @@ import numpy as np
 from xla_ops import formats, notation
 from xla_ops.conformance.budget import Budget
 from xla_ops.formats import Array, DType
-from xla_ops.judging.regions import EVERYWHERE, quantities
-from xla_ops.judging.ulps import Results, Section
+from xla_ops.judging.judge import Results
+from xla_ops.judging.metric import Section
+from xla_ops.judging.regions import EVERYWHERE, OPERANDS, part_names, quantities
 from xla_ops.measuring.experiment import Experiment
 
 _MAX_BOXES = 6
@@ -48,7 +49,7 @@ class _Group:
 
 
 def describe(experiment: Experiment, budget: Budget) -> tuple[str, ...]:
-    """Runs a survey again, and gives TOML keys for each cluster of failures."""
+    """Runs an experiment again, and gives TOML keys for each cluster of failures."""
     # By kind and by which parts are NaN, and then by the sign and binade of the first part.
     groups: dict[tuple[str, int], dict[int, _Group]] = defaultdict(dict)
 
@@ -62,12 +63,9 @@ def describe(experiment: Experiment, budget: Budget) -> tuple[str, ...]:
         # Tallied apart, so that a sweep goes on to hand over every failure.
         return np.any([*shortfalls.values()], axis=0)
 
-    experiment.run(budget.ledger(experiment.reference, Section(EVERYWHERE, record)))
-    names = [
-        name + part
-        for name, dtype in zip("xyz", experiment.target.dtypes, strict=False)
-        for part in ((".real", ".imag") if dtype.kind == "c" else ("",))
-    ]
+    experiment.run(budget.focus(Section(EVERYWHERE, record)))
+    operands = zip(OPERANDS, experiment.target.dtypes, strict=False)
+    names = [part for operand in operands for part in part_names(*operand)]
     return tuple(
         _keys(kind, group, names, experiment.target.result_dtype)
         for (kind, _), cells in groups.items()

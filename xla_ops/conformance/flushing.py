@@ -4,10 +4,11 @@ import numpy as np
 
 from xla_ops import formats
 from xla_ops.conformance.budget import Budget
-from xla_ops.execution.target import flushes
+from xla_ops.execution.devices import flushes
 from xla_ops.formats import Array
+from xla_ops.judging.judge import Results
+from xla_ops.judging.metric import NEGLIGIBLE, Section
 from xla_ops.judging.regions import EVERYWHERE
-from xla_ops.judging.ulps import NEGLIGIBLE, Results, Section
 from xla_ops.measuring.experiment import Experiment
 from xla_ops.oracle.reference import subnormal
 from xla_ops.records import Finding, Measurement
@@ -37,9 +38,9 @@ def hold_by_default(
                 picked &= ~subnormal(operand).any(axis=0)
         return picked
 
-    ledger = budget.ledger(experiment.reference, Section(EVERYWHERE, own))
-    measurement, findings = budget.hold(experiment, ledger)
-    picked = [tally for zone, tally in ledger.zones.items() if zone not in (0, NEGLIGIBLE)]
+    tally = experiment.run(budget.focus(Section(EVERYWHERE, own)))
+    measurement, findings = budget.review(experiment, tally)
+    picked = [zone for key, zone in tally.zones.items() if key not in (0, NEGLIGIBLE)]
     if not picked:
         return measurement, findings, ""
     fault = picked[0].faults["flushed"]

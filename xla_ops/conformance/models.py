@@ -210,7 +210,7 @@ def _arity(name: str) -> int:
     known = {key: entry[0] for key, entry in (*_MOVES.items(), *_EXTRAS.items())}
     known |= {
         op.name: op.arity
-        for op in catalog.ELEMENTWISE
+        for op in catalog.elementwise()
         if set(formats.FLOATS) <= set(op.dtypes) and op.name not in known
     }
     if name not in known:

@@ -9,7 +9,7 @@ from msgspec import structs
 
 from xla_ops import formats, notation
 from xla_ops.conformance.budget import Budget
-from xla_ops.execution.contexts import SCALAR_CONTEXTS
+from xla_ops.execution.elementwise import SCALAR_CONTEXTS
 from xla_ops.inputs.choices import CHUNK
 from xla_ops.measuring.experiment import Experiment
 from xla_ops.records import Finding, Witness
@@ -20,27 +20,30 @@ Writer = Callable[[Budget, Witness | None], str]
 
 def attached(
     findings: Sequence[Finding], experiment: Experiment, budget: Budget, write: Writer
-) -> list[Finding]:
+) -> tuple[Finding, ...]:
     """Each finding with a reproducer. That of a failure has been seen to fail."""
 
     def reproducer(finding: Finding) -> str:
         witness = finding.witness
         own = replace(budget, max_ulp=finding.limit or budget.max_ulp, exemptions=())
-        # A result that is read from a neighbour's place is right where all inputs are alike.
-        alone = finding.cause or own.hold(experiment.at(witness.inputs, witness.size))[1]
+        if not witness.inputs:
+            return write(own, None)
+        # Text drops a NaN's bits, and a result from the wrong place is right if all inputs are alike.
+        printed = [notation.parse(notation.hexadecimal(v), v.dtype) for v in witness.inputs]
+        alone = finding.cause or own.hold(experiment.at(printed, witness.size))[1]
         return write(own, witness if alone else None)
 
-    return [structs.replace(finding, command=reproducer(finding)) for finding in findings]
+    return tuple(structs.replace(finding, command=reproducer(finding)) for finding in findings)
 
 
-def as_command(experiment: Experiment, target: Sequence[str], inputs: Sequence[str]) -> Writer:
+def as_command(experiment: Experiment, function: Sequence[str], inputs: Sequence[str]) -> Writer:
     """From the arguments of `xla-ops measure` that name the function, and that choose the inputs."""
 
     def write(budget: Budget, witness: Witness | None) -> str:
-        words = ["xla-ops", "measure", *target]
+        words = ["xla-ops", "measure", *function]
         words += ["--at", *map(notation.hexadecimal, witness.inputs)] if witness else inputs
-        if experiment.context != "jit":
-            words += ["--context", experiment.context]
+        if experiment.target.context != "jit":
+            words += ["--context", experiment.target.context]
         if shape := experiment.target.shape or (witness and _shape(witness, CHUNK)):
             words += ["--shape", *map(str, shape)]
         words += ["--max-ulp", repr(budget.max_ulp).removesuffix(".0")]
@@ -60,8 +63,8 @@ def as_arguments(experiment: Experiment) -> Writer:
 
     def write(_: Budget, witness: Witness | None) -> str:
         if witness is None:
-            return "it passes where all inputs are alike, so a result depends on other places"
-        count = witness.size if experiment.context == "vmap" else 1
+            return "alone it passes, so it depends on other places of the array, or on a NaN's bits"
+        count = witness.size if experiment.target.context == "vmap" else 1
         arrays = [f'np.full({count}, {_literal(v)}, "{v.dtype}"),' for v in witness.inputs]
         shape = None if experiment.target.shape else _shape(witness, 1)
         return f"again with inputs=({' '.join(arrays)})" + (f", shape={shape[0]}" if shape else "")

@@ -12,9 +12,9 @@ def draft(report: Report, extends: str) -> str:
         f"extends = {_string(extends)}",
     ]
     for result in report.results:
-        if result.verdict == "fail" and result.unit != "ulp":
+        if result.verdict == "fail" and not result.drafts:
             lines.append(
-                f"\n# {result.id} fails. A matmul has no deviations; set bounds.matmul instead."
+                f"\n# {result.id} fails. It can have no deviations; set bounds.{result.op} instead."
             )
         for keys in result.drafts:
             lines += [

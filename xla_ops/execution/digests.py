@@ -17,18 +17,18 @@ _GOLDEN = np.uint32(0x9E3779B1)
 
 
 class Digest:
-    def __init__(self) -> None:
-        self._hash = hashlib.blake2b(digest_size=8)
+    def __init__(self, wanted: bool):
+        self.wanted, self._hash = wanted, hashlib.blake2b(digest_size=8)
 
-    def add(self, values: Array) -> None:
+    @np.errstate(all="ignore")
+    def add(self, *arrays: Array) -> None:
         """Takes in values, with all NaNs alike."""
-        if formats.is_inexact(values.dtype):
-            parts = np.ascontiguousarray(values).view(formats.format_of(values.dtype).dtype)
-            with np.errstate(all="ignore"):
-                values = np.where(
-                    parts != parts, ~np.zeros((), f"u{parts.itemsize}"), formats.bits(parts)
-                )
-        self._hash.update(np.ascontiguousarray(values).tobytes())
+        for values in map(np.ascontiguousarray, arrays if self.wanted else ()):
+            if formats.is_inexact(values.dtype):
+                parts = values.view(formats.format_of(values.dtype).dtype)
+                nan = ~np.zeros((), f"u{parts.itemsize}")
+                values = np.where(parts != parts, nan, formats.bits(parts))
+            self._hash.update(values.tobytes())
 
     def __str__(self) -> str:
         return self._hash.hexdigest()

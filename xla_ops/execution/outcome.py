@@ -13,7 +13,7 @@ from xla_ops.formats import Array
 
 @dataclass(frozen=True)
 class Outcome:
-    """Flat arrays with an entry per result."""
+    """Flat arrays with an entry per result. A function of whole arrays keeps its operands whole."""
 
     operands: Sequence[Array]
     got: Array
@@ -23,6 +23,7 @@ class Outcome:
     """Of the arrays that the function was called on."""
     repeat: bool = False
     """Whether these inputs have had another result already."""
+    context: str = "jit"
 
     def at(self, which: Array | slice) -> Self:
         operands = [operand[which] for operand in self.operands]

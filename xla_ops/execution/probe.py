@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 
 from xla_ops import formats, ops, precision
-from xla_ops.execution.target import find_device, lack, x64_for
+from xla_ops.execution.devices import find_device, lack, x64_for
 from xla_ops.formats import Array, FloatFormat
 from xla_ops.precision._setting import MODES
 from xla_ops.records import Extent, FormatProbe, MatmulProbe, Probe, Subnormals

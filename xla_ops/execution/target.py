@@ -1,118 +1,53 @@
 """The function under test, compiled alone for one device."""
 
-import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import jax
 import numpy as np
 
-from xla_ops import formats
-from xla_ops.errors import UsageError, UsageTypeError
-from xla_ops.formats import DType
+from xla_ops.execution.devices import x64_for
+from xla_ops.execution.outcome import Outcome
+from xla_ops.formats import Array, DType
 
-
-def find_device(spec: Any) -> Any:
-    """A device, the first of a platform, or JAX's default. An absent platform is an error."""
-    if spec is None:
-        spec = jax.config.values["jax_default_device"]
-    if isinstance(spec, jax.Device):
-        return spec
-    if not isinstance(spec, str | None):
-        raise UsageTypeError(f"device must be a JAX device or a platform name, got {spec!r}")
-    try:
-        return jax.local_devices(backend=spec and spec.strip().lower())[0]
-    except (RuntimeError, AssertionError) as error:
-        # JAX asserts when JAX_PLATFORMS names only platforms that it skips.
-        platform = spec or jax.config.values["jax_platforms"]
-        raise UsageError(f"platform {platform!r} is not available. {error}".strip()) from None
-
-
-def x64_for(*dtypes: DType) -> AbstractContextManager[Any]:
-    """A scope in which JAX keeps these dtypes as they are."""
-    return jax.enable_x64(True) if any(map(formats.needs_x64, dtypes)) else nullcontext()
+Caller = Callable[[Sequence[Array]], list[Outcome]]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Elementwise:
-    """Use it inside `scope`."""
-
+class Target(ABC):
     function: Callable[..., Any]
     name: str
     dtypes: Sequence[DType]
     result_dtype: DType
     device: Any
-    peers: Sequence[Any] = ()
-    """Other devices of the same kind, which a sweep may use too."""
+    context: str = "jit"
     shape: tuple[int, ...] | None = None
     """The one shape that the function takes, if it needs one."""
-
-    @property
-    def fixed_length(self) -> int | None:
-        return None if self.shape is None else math.prod(self.shape)
 
     def scope(self) -> AbstractContextManager[Any]:
         return x64_for(*self.dtypes, self.result_dtype)
 
-    def call(self, *operands: jax.Array) -> jax.Array:
-        """Calls the function on flat arrays or scalars, and checks that it keeps its side of the bargain."""
-        flat_shape = operands[0].shape
-        if self.shape is not None:
-            operands = tuple(
-                operand.reshape(self.shape) if operand.ndim else operand for operand in operands
-            )
-        shape = operands[0].shape
-        signature = ", ".join(f"{operand.dtype}{list(operand.shape)}" for operand in operands)
-        try:
-            result = self.function(*operands)
-        except Exception as error:
-            raise UsageError(
-                f"{self.name}({signature}) raised {type(error).__name__}: {error}"
-            ) from error
-        if not isinstance(result, jax.Array | np.ndarray):
-            raise UsageTypeError(
-                f"{self.name} must return one array, but returned a {type(result).__name__}"
-            )
-        if result.shape != shape:
-            raise UsageError(
-                f"{self.name} must be elementwise, but for {signature} it returned shape {result.shape}"
-            )
-        if result.dtype != self.result_dtype:
-            raise UsageTypeError(
-                f"{self.name} returned dtype {result.dtype} for {signature}, but its reference gives {self.result_dtype}"
-            )
-        return jax.numpy.asarray(result).reshape(flat_shape)
+    def covers(self, count: int) -> bool:
+        """Whether each of so many inputs is run in every way that the context has."""
+        return True
+
+    @abstractmethod
+    def caller(self, length: int) -> Caller:
+        """What runs a chunk of inputs, inside `scope`. Flat ones are repeated up to `length`."""
 
 
-@cache
-def lack(device: Any, dtype: DType) -> str | None:
-    """Why a device cannot hold and move values of a dtype, if it cannot."""
-    values = np.array([0, 1], dtype)
-    try:
-        with x64_for(dtype):
-            np.asarray(_reverse(jax.device_put(values, device)))
-    except RuntimeError as error:
-        # Any other failure, such as a lost device, must show as an error of the case.
-        if any(
-            word in str(error).lower() for word in ("unimplemented", "unsupported", "not supported")
-        ):
-            return f"{device.device_kind} lacks {dtype}: {str(error).splitlines()[0]}"
-    return None
+class WholeArrays(Target):
+    """A function that gets its operands in the shapes that they come in."""
 
+    def caller(self, length: int) -> Caller:
+        # A new function object each time, so that a changed closure is never served from a cache.
+        jitted = jax.jit(lambda *operands: self.function(*operands))
 
-@jax.jit
-def _reverse(values: jax.Array) -> jax.Array:
-    return values[::-1]
+        def call(operands: Sequence[Array]) -> list[Outcome]:
+            got = np.asarray(jitted(*jax.device_put(operands, self.device)))
+            return [Outcome(operands, got.ravel(), np.arange(got.size), got.shape)]
 
-
-@cache
-def flushes(device: Any, dtype: DType) -> bool:
-    """Whether a multiplication on a device reads or writes a subnormal of `dtype` as zero."""
-    fmt = formats.format_of(dtype)
-    operands = [fmt.round(np.resize(pair, 64)) for pair in ([fmt.tiny / 2, fmt.tiny], [4, 0.25])]
-    with x64_for(dtype):
-        products = jax.jit(jax.lax.mul)(*jax.device_put(operands, device))
-    return not formats.widen(np.asarray(products)).all()
+        return call

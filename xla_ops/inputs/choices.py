@@ -32,7 +32,7 @@ class Inputs(ABC):
 
     @abstractmethod
     def chunks(self) -> Iterator[Operands]:
-        """Flat arrays, one per operand, of at most `CHUNK` inputs."""
+        """Flat arrays, one per operand, of at most `CHUNK` inputs; or whole ones, for one call."""
 
     @property
     def length(self) -> int:

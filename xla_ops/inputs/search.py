@@ -1,15 +1,17 @@
 """Looks for the worst inputs where not all can be tried."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from xla_ops import formats
 from xla_ops.formats import Array, DType
+from xla_ops.inputs.choices import Operands, within
 from xla_ops.inputs.spaces import Space
 from xla_ops.oracle.reference import Reference
 
-ROUNDS = 6
+_ROUNDS = 6
 _PER_ROUND = 1024
 _MAX_BRACKETS = 96
 
@@ -60,10 +62,22 @@ def _kind(results: Array) -> Array:
     )
 
 
-def around(leaders: Sequence[Array], rng: np.random.Generator) -> list[Array]:
-    """Inputs near the worst ones so far, at distances from one place to about a binade."""
-    picks = rng.integers(leaders[0].size, size=_PER_ROUND)
-    return [_scattered(operand[picks], rng) for operand in leaders]
+@dataclass(frozen=True)
+class Search:
+    spaces: Sequence[Space]
+    seed: int
+
+    def rounds(self) -> list[Callable[[Operands], Operands]]:
+        """Each gives inputs near the worst so far, at distances from one place to about a binade."""
+        rng = np.random.default_rng([self.seed, 2])
+
+        def around(leaders: Operands) -> Operands:
+            if not leaders[0].size:
+                return leaders
+            picks = rng.integers(leaders[0].size, size=_PER_ROUND)
+            return within(self.spaces, [_scattered(operand[picks], rng) for operand in leaders])
+
+        return [around] * _ROUNDS
 
 
 def _scattered(values: Array, rng: np.random.Generator) -> Array:

@@ -42,7 +42,7 @@ class Space:
                 max(min(high, last), first - 1)
             )
         if self.domain is None:
-            return -(1 << 8 * self.dtype.itemsize - 1), (1 << 8 * self.dtype.itemsize - 1) - 1
+            return -(1 << formats.width(self.dtype) - 1), (1 << formats.width(self.dtype) - 1) - 1
         low, high = map(float, self.domain)
         return -1 - self._last_rank(-low), self._last_rank(high)
 
@@ -93,7 +93,7 @@ class Space:
             small = [0, 1, 2, 3, 0.5, 1.5, 0.1, 10, 1 + ulp, 1 - ulp / 2]
             values = self._signed([*small, *edges, *roots, np.inf, np.nan])
         else:
-            bits = 8 * self.dtype.itemsize
+            bits = formats.width(self.dtype)
             sizes = [*range(4), 7, bits - 2, bits - 1, bits, bits + 1, 64, 65, 256]
             sizes += [2**k + step for k in (bits // 2, bits - 2, bits - 1) for step in (-1, 0, 1)]
             patterns = [sign * size % 2**64 for size in sizes for sign in (1, -1)]
@@ -120,7 +120,7 @@ class Space:
 
     def _ordinary(self, count: int, rng: np.random.Generator) -> Array:
         if self.dtype not in formats.FORMATS:
-            widths = rng.integers(64 - 8 * self.dtype.itemsize, 64, count)
+            widths = rng.integers(64 - formats.width(self.dtype), 64, count)
             return (rng.integers(-(2**63), 2**63, count) >> widths).astype(self.dtype)
         low, high = np.clip(self.domain or (-np.inf, np.inf), -_ORDINARY, _ORDINARY)
         # One value in each of equal cells leaves no gap wider than two cells.

@@ -3,30 +3,21 @@
 ULPs of the result mean nothing under cancellation, so an error is a fraction of that bound.
 """
 
-from collections.abc import Callable, Iterator
-from typing import Any
+import sys
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
-import jax
 import numpy as np
 
-from xla_ops import formats, precision
-from xla_ops.execution.digests import Digest
-from xla_ops.execution.target import x64_for
-from xla_ops.formats import Array, DType
-from xla_ops.judging.ulps import Tally
+from xla_ops import formats
+from xla_ops.error_grid import FaultKind
+from xla_ops.execution.outcome import Outcome
+from xla_ops.formats import Array
+from xla_ops.judging.metric import Focus
+from xla_ops.judging.tally import NO_DISTANCE, Tally, Zone
 from xla_ops.oracle import products
-from xla_ops.records import Fault, FaultKind, Measurement, Witness
+from xla_ops.records import Unit, Witness
 
-# Operands with three dimensions go through vmap. Backends pick their kernel by shape.
-SHAPES = (
-    ((2, 2), (2, 2)),
-    ((8, 8), (8, 8)),
-    ((7, 13), (13, 5)),
-    ((64, 64), (64, 64)),
-    ((512, 512), (512, 512)),
-    ((512, 512), (512,)),
-    ((4, 32, 32), (4, 32, 32)),
-)
 # The fewest significand bits that a platform documents for an operand narrower than float64. Any
 # other mode or platform, the CPU among them, is held to float32. A TPU's three passes drop up to
 # 2^-15 of each operand and a cross term of 2^-14, which is the 2 * 2^-14 of a cut to 15 bits.
@@ -49,74 +40,37 @@ def forward_bound(a: Array, b: Array, mode: str, platform: str) -> Array:
     return (2 * cut + summation + 2.0**-bits) * (left @ right)
 
 
-def _operands(
-    shapes: tuple[tuple[int, ...], ...], dtype: DType, rng: np.random.Generator
-) -> Iterator[list[Array]]:
-    def draw(shape: tuple[int, ...]) -> Array:
-        # Away from zero, so that no float16 product is subnormal.
-        parts = rng.choice([-1, 1], (2, *shape)) * rng.uniform(0.25, 2, (2, *shape))
-        return parts[0] + 1j * parts[1] if dtype.kind == "c" else parts[0]
+@dataclass(frozen=True)
+class ForwardBound:
+    platform: str
+    mode: str
+    unit: ClassVar[Unit] = "forward_bound"
 
-    a, b = map(draw, shapes)
-    # In a long sum, the bound on its rounding would hide lost operand bits. With one term it cannot.
-    one_per_row = np.arange(a.shape[-1]) == rng.integers(a.shape[-1], size=(*a.shape[:-1], 1))
-    for left in (a, a * one_per_row):
-        yield [formats.rounded(left, dtype), formats.rounded(b, dtype)]
+    @np.errstate(all="ignore")
+    def tally(self, outcome: Outcome, focus: Focus) -> Tally:
+        left, right = (operand.shape for operand in outcome.operands)
+        a, b = products.as_matrices(*outcome.operands)
+        if (outcome.got.dtype, outcome.shape) != (a.dtype, left[:-1] + right[len(left) - 1 :]):
+            given = f"{outcome.got.dtype}{list(outcome.shape)}"
+            raise ValueError(f"the product of {a.dtype} shapes {(left, right)} is {given}")
+        got = outcome.got.reshape(*a.shape[:-1], -1)
 
+        def witness(scores: Array, error: float | None = None) -> Witness:
+            index = tuple(map(int, np.unravel_index(scores.argmax(), got.shape)))
+            want: Any = products.rounded(a[index[:-1]], b[index[:-2]][:, index[-1]])[()]
+            place = f"element {list(index)} of {left} @ {right}"
+            return Witness(inputs=(), got=got[index], want=want, ulp=error, place=place)
 
-def measure_product(
-    matmul: Callable[..., Any], dtype: DType, mode: str, device: Any, seed: int
-) -> Measurement:
-    rng, tally, count = np.random.default_rng(seed), Tally(), 0
-    inputs, outputs = Digest(), Digest()
-    for shapes in SHAPES:
-        run = jax.jit(jax.vmap(matmul) if len(shapes[0]) == 3 else matmul)
-        for operands in _operands(shapes, dtype, rng):
-            with x64_for(dtype), precision.scope(mode):
-                got = np.asarray(run(*jax.device_put(operands, device)))
-            if (got.dtype, got.shape) != (dtype, shapes[0][:-1] + shapes[1][len(shapes[0]) - 1 :]):
-                raise ValueError(
-                    f"the product of {dtype} shapes {shapes} is {got.dtype}{list(got.shape)}"
-                )
-            a, b = products.as_matrices(*operands)
-            bound = forward_bound(a, b, mode, device.platform)
-            _judge(tally, a, b, got.reshape(*a.shape[:-1], -1), bound, f"{shapes[0]} @ {shapes[1]}")
-            count += got.size
-            outputs.add(got)
-            for operand in operands:
-                inputs.add(operand)
-    return Measurement(
-        op="matmul",
-        dtype=dtype.name,
-        context=mode,
-        unit="forward_bound",
-        count=count,
-        max_ulp=max(tally.max_ulp, 0),
-        worst=tally.worst,
-        faults=tally.faults,
-        inputs_digest=str(inputs),
-        outputs_digest=str(outputs),
-    )
-
-
-def _judge(tally: Tally, a: Array, b: Array, got: Array, bound: Array, shapes: str) -> None:
-    def witness(scores: Array, error: float | None) -> Witness:
-        index = tuple(map(int, np.unravel_index(scores.argmax(), got.shape)))
-        want: Any = products.rounded(a[index[:-1]], b[index[:-2]][:, index[-1]])[()]
-        return Witness(
-            inputs=(),
-            got=got[index],
-            want=want,
-            ulp=error,
-            place=f"element {list(index)} of {shapes}",
+        wide = formats.widen(got)
+        nan = np.isnan(wide)
+        masks: dict[FaultKind, Array] = {"nan": nan, "inf": np.isinf(wide) & ~nan}
+        errors = products.distance(a, b, got) / forward_bound(a, b, self.mode, self.platform)
+        errors = np.where(np.isfinite(wide), errors, NO_DISTANCE)
+        error = min(float(errors.max()), sys.float_info.max)
+        zone = Zone(
+            error,
+            witness(errors, error),
+            counts={kind: int(mask.sum()) for kind, mask in masks.items()},
+            firsts={kind: witness(mask) for kind, mask in masks.items() if mask.any()},
         )
-
-    wide = formats.widen(got)
-    masks: dict[FaultKind, Array] = {"nan": np.isnan(wide), "inf": np.isinf(wide) & ~np.isnan(wide)}
-    for kind, mask in masks.items():
-        if mask.any():
-            tally.add_fault(kind, Fault(count=int(mask.sum()), witness=witness(mask, None)))
-    errors = np.where(np.isfinite(wide), products.distance(a, b, got) / bound, -1)
-    if errors.max() > tally.max_ulp:
-        tally.max_ulp = float(errors.max())
-        tally.worst = witness(errors, tally.max_ulp)
+        return Tally(count=got.size, zones={0: zone})

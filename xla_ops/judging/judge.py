@@ -1,21 +1,24 @@
 """Holds results against exact values: a distance in ULPs, or a kind of fault."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from xla_ops import formats
+from xla_ops.error_grid import FaultKind
+from xla_ops.execution.outcome import Outcome
 from xla_ops.formats import Array, DType, FloatFormat
+from xla_ops.judging.tally import NO_DISTANCE
 from xla_ops.oracle.exact_values import ExactValues
-from xla_ops.oracle.reference import Reference
-from xla_ops.records import FaultKind
+from xla_ops.oracle.reference import Reference, flush
 
-NO_DISTANCE = -1.0
 # Float64's own rounding of an estimated error, relative to that error.
 _ROUNDING = 2.0**-24
 _OVER_HALF = np.nextafter(0.5, 1)
+# Gives the results of the function under test for other operands.
+Rerun = Callable[[Sequence[Array]], Array]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +61,19 @@ class Judgement:
         return np.where(right & ~np.isfinite(parts), 0, np.where(np.isnan(gap), np.inf, gap))
 
 
+@dataclass(frozen=True)
+class Results:
+    outcome: Outcome
+    judged: Judgement
+
+    @property
+    def operands(self) -> Sequence[Array]:
+        return self.outcome.operands
+
+    def at(self, which: Array) -> "Results":
+        return Results(self.outcome.at(which), self.judged.at(which))
+
+
 @np.errstate(all="ignore")
 def judge(
     reference: Reference,
@@ -65,6 +81,7 @@ def judge(
     got: Array,
     *,
     exact: bool = False,
+    rerun: Rerun | None = None,
 ) -> Judgement:
     """Judges flat arrays by the fast form where it can tell, or by the exact form alone."""
     if not formats.is_inexact(got.dtype):
@@ -90,7 +107,7 @@ def judge(
         right |= exact_values.either_sign & (np.abs(parts) == np.abs(exact_values.want))
 
     wrong = ~right & ~undecided
-    faults = _faults(reference, operands, got.dtype, parts, exact_values, wrong)
+    faults = _faults(reference, operands, got.dtype, parts, exact_values, wrong, rerun)
     measurable = (wrong | np.isfinite(exact_values.want)) & ~undecided
     for kind, mask in faults.items():
         if kind != "range":
@@ -140,6 +157,7 @@ def _faults(
     got: Array,
     exact_values: ExactValues,
     wrong: Array,
+    rerun: Rerun | None,
 ) -> dict[FaultKind, Array]:
     """The parts with each kind of fault. The first kind that matches is the one that applies."""
     if not wrong.any():
@@ -154,7 +172,7 @@ def _faults(
     low, high = fmt.round(reference.range).astype(np.float64)
     matches: dict[FaultKind, Array] = {
         "flushed": ((got == 0) & exact_values.underflows(fmt))
-        | _right_if_flushed(reference, operands, dtype, got, wrong),
+        | _right_if_flushed(reference, operands, dtype, got, wrong, rerun),
         "nan": np.isnan(got) | np.isnan(want),
         "inf": (np.isinf(got) | np.isinf(want)) & ~near_overflow,
         "zero_sign": (got == 0) & (want == 0),
@@ -168,7 +186,12 @@ def _faults(
 
 
 def _right_if_flushed(
-    reference: Reference, operands: Sequence[Array], dtype: DType, got: Array, wrong: Array
+    reference: Reference,
+    operands: Sequence[Array],
+    dtype: DType,
+    got: Array,
+    wrong: Array,
+    rerun: Rerun | None = None,
 ) -> Array:
     explained = np.zeros(got.shape, bool)
     suspects = np.flatnonzero(wrong.any(axis=0))
@@ -177,7 +200,15 @@ def _right_if_flushed(
         seen, right = got[:, columns], formats.split(results)
         explained[:, columns] |= formats.identical(seen, right)
         if reference.partial:
-            explained[:, columns] |= np.isnan(right) | (seen == right)
+            # With no derivative at zero, flushing explains only what the function gives there.
+            if (none := np.isnan(right[0])).any():
+                explained[:, columns[none]] = False
+                if rerun:
+                    right[0, none] = formats.widen(
+                        rerun([flush(a[columns[none]]) for a in operands])
+                    )
+                    explained[:, columns] |= formats.identical(seen, right)
+            explained[:, columns] |= seen == right
     return explained & wrong
 
 

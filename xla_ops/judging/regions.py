@@ -97,6 +97,10 @@ def quantities(operands: Sequence[Array], want: Array) -> dict[str, Array]:
     return values | {"want": np.atleast_2d(want)}
 
 
+def part_names(name: str, dtype: DType) -> list[str]:
+    return [f"{name}.real", f"{name}.imag"] if dtype.kind == "c" else [name]
+
+
 def _condition(quantity: str, interval: Ends, dtype: DType) -> _Condition:
     match = _QUANTITY.fullmatch(quantity)
     if not match:

@@ -1,4 +1,4 @@
-"""`measure` and `reference`: from the caller's arguments to a survey."""
+"""`measure` and `reference`: from the caller's arguments to an experiment."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,20 +9,21 @@ from typing import Any
 import jax
 import numpy as np
 
-from xla_ops import catalog, formats, ops
+from xla_ops import catalog, formats
 from xla_ops.errors import UsageError, UsageTypeError
-from xla_ops.execution.contexts import SCALAR_CONTEXTS, context_named, distinct
-from xla_ops.execution.target import Elementwise, find_device
+from xla_ops.execution.devices import find_device
+from xla_ops.execution.elementwise import SCALAR_CONTEXTS, Elementwise, context_named, distinct
 from xla_ops.formats import Array, DType
 from xla_ops.inputs import search
-from xla_ops.inputs.choices import ByScalar, Given, Inputs, Sample, choose
+from xla_ops.inputs.choices import CHUNK, ByScalar, Given, Inputs, Sample, choose
 from xla_ops.inputs.spaces import Domain, Space
+from xla_ops.judging.grid import Grid
+from xla_ops.judging.ulps import Ulps
 from xla_ops.measuring.experiment import Experiment
 from xla_ops.ops import _operands
-from xla_ops.ops._matmul import matmul_dtype
-from xla_ops.oracle import products
 from xla_ops.records import Measurement
 from xla_ops.references.answers import answer, arity_of, base_of
+from xla_ops.references.derivative import Derivative
 
 Function = str | Callable[..., Any]
 
@@ -41,9 +42,8 @@ def reference(like: Function, *arrays: Any) -> Array:
     """
     arrays = tuple(np.asarray(a) if isinstance(a, jax.Array) else a for a in arrays)
     records = catalog.members(like)
-    if [op.function for op in records] == [ops.matmul] and len(arrays) == 2:
-        matmul_dtype(*arrays)
-        return products.rounded(*arrays)
+    if records and records[0].whole and len(arrays) == records[0].arity:
+        return records[0].whole(*arrays)
     if len(records) > 1 and len(arrays) == 2:
         like, arrays = f"convert_to_{formats.dtype_named(arrays[1])}", arrays[:1]
     op = catalog.lookup(like)
@@ -91,17 +91,7 @@ def measure(
       device: A JAX device or the name of a platform. Default: JAX's default platform. A sweep
         uses all of a platform's local devices.
     """
-    return prepare(
-        fn,
-        like=like,
-        dtype=dtype,
-        inputs=inputs,
-        domain=domain,
-        context=context,
-        shape=shape,
-        seed=seed,
-        device=device,
-    ).run()
+    return prepare(**locals()).measure()
 
 
 def prepare(
@@ -147,11 +137,12 @@ def prepare(
     spaces = [Space(*pair) for pair in zip(dtypes, _domains(domain, arity), strict=True)]
     found = find_device(device)
     target = Elementwise(
-        function=function,
+        function=replace(function, probing=True) if isinstance(function, Derivative) else function,
         name=name,
         dtypes=dtypes,
         result_dtype=right.dtype,
         device=found,
+        context=context,
         peers=() if isinstance(device, jax.Device) else _peers(found),
         shape=_shape(shape, context, arity),
     )
@@ -164,13 +155,12 @@ def prepare(
         plan = _by_scalar(plan, Sample(spaces, plan.count, right.hard, seed), context)
     if context == "literal":
         _limit_literals(plan, spaces[-1])
+    again = target.caller(CHUNK)
     return Experiment(
         target=target,
-        reference=right.reference,
-        spaces=spaces,
-        plan=plan,
-        context=context,
-        search_seed=seed if searches else None,
+        inputs=plan,
+        metric=Ulps(right.reference, Grid(spaces), lambda operands: again(operands)[0].got),
+        search=search.Search(spaces, seed) if searches else None,
     )
 
 

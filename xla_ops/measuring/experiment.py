@@ -1,119 +1,96 @@
-"""Runs a plan by the quickest path that is sound for it."""
+"""Runs an experiment by the quickest path that is sound for it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from msgspec import structs
 
+from xla_ops.error_grid import ErrorGrid
 from xla_ops.errors import UsageError
-from xla_ops.execution.contexts import MAX_AT_SMALL_SIZES, Runner
 from xla_ops.execution.digests import Digest
-from xla_ops.execution.target import Elementwise
+from xla_ops.execution.target import Target
 from xla_ops.formats import Array
 from xla_ops.inputs import search
-from xla_ops.inputs.choices import CHUNK, Everything, Given, Inputs, within
-from xla_ops.inputs.spaces import Space
-from xla_ops.judging.grid import Profiler
-from xla_ops.judging.ulps import Ledger
+from xla_ops.inputs.choices import CHUNK, Given, Inputs
+from xla_ops.judging.metric import Focus, Metric
+from xla_ops.judging.tally import Tally
 from xla_ops.measuring import progress
-from xla_ops.oracle.reference import Reference
 from xla_ops.records import Measurement
-from xla_ops.sweep.run import can_sweep, sweep
+from xla_ops.sweep.run import Sweep
+
+_PLAIN = Focus()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Experiment:
-    """A function, its right answer and the inputs to try."""
+    """What runs, on what, and how its distance from the reference is told."""
 
-    target: Elementwise
-    reference: Reference
-    spaces: Sequence[Space]
-    plan: Inputs
-    context: str
-    search_seed: int | None
-    """If set, the plan is followed by a search around the worst inputs."""
+    target: Target
+    inputs: Inputs
+    metric: Metric
+    search: search.Search | None = None
     digests: bool = False
 
-    def run(self, ledger: Ledger | None = None, *, host_only: bool = False) -> Measurement:
-        """Fills `ledger` and sums it up. `host_only` takes the plain path that tests trust."""
-        ledger = ledger or Ledger(self.reference)
-        ledger.context, ledger.profiler = self.context, Profiler(self.spaces)
-        on_device = self._can_sweep() and not host_only
-        progress.announce_if_long(
-            self.target, self.reference, self.spaces, self.plan.count, on_device=on_device
-        )
-        with self.target.scope(), progress.bar(self.target.name, self.plan.count) as advance:
-            inputs, outputs = Digest(), Digest()
-            if on_device:
-                inputs.add(np.array([space.ranks for space in self.spaces]))
-                sweep(self.target, self.spaces, ledger, advance, outputs if self.digests else None)
-            else:
-                self._on_host(ledger, advance, inputs, outputs)
-        summary = self._summary(ledger)
-        return (
-            structs.replace(summary, inputs_digest=str(inputs), outputs_digest=str(outputs))
-            if self.digests
-            else summary
-        )
+    def run(self, focus: Focus = _PLAIN, *, host_only: bool = False) -> Tally:
+        """`host_only` takes the plain path that tests trust."""
+        sweep = None if host_only else Sweep.of(self.target, self.inputs, self.metric)
+        progress.announce_if_long(self.target, self.inputs, self.metric, on_device=bool(sweep))
+        inputs, outputs = Digest(self.digests), Digest(self.digests)
+        with self.target.scope(), progress.bar(self.target.name, self.inputs.count) as advance:
+            tally = (sweep.run if sweep else self._on_host)(focus, advance, inputs, outputs)
+        assert tally.seen >= self.inputs.count
+        return replace(tally, digests=(str(inputs), str(outputs)) if self.digests else None)
 
-    def at(self, inputs: Sequence[Any], size: int | None = None) -> "Survey":
-        """The survey of one input, in every place of arrays of `size`."""
-        plan = Given([np.array([value]) for value in inputs], repeat_to=size or CHUNK)
-        return replace(self, plan=plan, search_seed=None, digests=False)
+    def at(self, values: Sequence[Any], size: int | None = None) -> "Experiment":
+        """The experiment on one input, in every place of arrays of `size`."""
+        inputs = Given([np.array([value]) for value in values], repeat_to=size or CHUNK)
+        return replace(self, inputs=inputs, search=None, digests=False)
 
     def _on_host(
-        self, ledger: Ledger, advance: Callable[[int], None], inputs: Digest, outputs: Digest
-    ) -> None:
-        runner = Runner(self.target, self.context, self.plan.length)
+        self, focus: Focus, advance: Callable[[int], None], inputs: Digest, outputs: Digest
+    ) -> Tally:
+        call, tally = self.target.caller(self.inputs.length), Tally()
+        focus = replace(focus, leaders=bool(self.search))
 
-        def take(operands: Sequence[Array]) -> None:
-            for operand in operands if self.digests else ():
-                inputs.add(operand)
-            for outcome in runner.run(operands):
-                if self.digests:
-                    outputs.add(outcome.got)
-                ledger.add(outcome)
+        def tally_of(operands: Sequence[Array], focus: Focus) -> Tally:
+            found = Tally()
+            inputs.add(*operands)
+            for outcome in call(operands):
+                outputs.add(outcome.got)
+                found += self.metric.tally(outcome, focus.after(found))
+            return found
 
-        for operands in self.plan.chunks():
-            take(operands)
+        for operands in self.inputs.chunks():
+            tally += tally_of(operands, focus.after(tally))
             advance(operands[0].size)
-        if self.search_seed is not None:
-            rng = np.random.default_rng([self.search_seed, 2])
-            for _ in range(search.ROUNDS):
-                if (
-                    ledger.leaders
-                    and (nearby := within(self.spaces, search.around(ledger.leaders, rng)))[0].size
-                ):
-                    take(nearby)
+        for nearby in self.search.rounds() if self.search else ():
+            if tally.leaders and (operands := nearby(tally.leaders.operands))[0].size:
+                tally += tally_of(operands, focus.after(tally))
+        return tally
 
-    def _can_sweep(self) -> bool:
-        return (
-            isinstance(self.plan, Everything)
-            and self.plan.count > CHUNK
-            and self.context == "jit"
-            and can_sweep(self.target, self.reference, self.spaces)
-        )
-
-    def _summary(self, ledger: Ledger) -> Measurement:
-        assert ledger.seen >= self.plan.count
-        if ledger.undecided == ledger.seen:
+    def summary(self, tally: Tally) -> Measurement:
+        if tally.undecided == tally.seen:
             raise UsageError(
-                f"nothing was judged: the right result is undecided at all {ledger.undecided:,} inputs"
+                f"nothing was judged: the right result is undecided at all {tally.undecided:,} inputs"
             )
-        total = ledger.total()
+        total, cells, digests = tally.total, tally.cells, tally.digests or (None, None)
         return Measurement(
             op=self.target.name,
             dtype=",".join(dict.fromkeys(dtype.name for dtype in self.target.dtypes)),
-            context=self.context,
-            count=ledger.count,
-            exhaustive=self.plan.exhaustive
-            and (self.context != "sizes" or self.plan.count <= MAX_AT_SMALL_SIZES),
-            undecided=ledger.undecided,
-            no_derivative=ledger.no_derivative,
-            max_ulp=max(total.max_ulp, 0.0),
+            context=self.target.context,
+            count=tally.count,
+            exhaustive=self.inputs.exhaustive and self.target.covers(self.inputs.count),
+            undecided=tally.undecided,
+            no_derivative=tally.no_derivative,
+            max_ulp=max(total.error, 0.0),
+            unit=self.metric.unit,
             worst=total.worst,
             faults=total.faults,
-            profile=ledger.profiler.profile(),
+            inputs_digest=digests[0],
+            outputs_digest=digests[1],
+            profile=ErrorGrid.of(cells.axes, cells.errors, cells.faults) if cells else None,
         )
+
+    def measure(self, *, host_only: bool = False) -> Measurement:
+        return self.summary(self.run(host_only=host_only))

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -11,9 +11,10 @@ from rich.console import Console
 from rich.markup import escape
 
 from xla_ops import formats
-from xla_ops.execution.target import Elementwise
-from xla_ops.inputs.spaces import Space
-from xla_ops.oracle.reference import Reference
+from xla_ops.execution.target import Target
+from xla_ops.inputs.choices import Everything, Inputs, Sample
+from xla_ops.judging.metric import Metric
+from xla_ops.judging.ulps import Ulps
 from xla_ops.sweep import blocks
 from xla_ops.sweep.chunks import BLOCK
 
@@ -24,15 +25,11 @@ _PILOT = 1 << 13
 _JUDGING_SECONDS = 4e-8
 
 
-def announce_if_long(
-    target: Elementwise,
-    reference: Reference,
-    spaces: Sequence[Space],
-    count: int,
-    *,
-    on_device: bool,
-) -> None:
+def announce_if_long(target: Target, inputs: Inputs, metric: Metric, *, on_device: bool) -> None:
     """Times the reference on inputs from all over, and prints an estimate if it is a long one."""
+    if not (isinstance(inputs, Everything | Sample) and isinstance(metric, Ulps)):
+        return
+    reference, spaces, count = metric.reference, inputs.spaces, inputs.count
     if count < _WORTH_A_BAR or (on_device and (reference.native or reference.in_strides)):
         return
     rng = np.random.default_rng(0)

@@ -1,6 +1,6 @@
 """Interval arithmetic on float64 arrays: the representation, and the algebraic operations."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from math import inf
@@ -63,7 +63,7 @@ class Interval:
 
 
 def between(low: Any, high: Any, nonzero: Any = False, calm: Any = True) -> Interval:
-    """A span, with extreme ends moved outward and zero ends given the sign of their side."""
+    """An interval, with extreme ends moved outward and zero ends given the sign of their side."""
     nonzero = nonzero | (low > 0) | (high < 0)
     new_low, new_high = _outward(low), -_outward(-high)
     if not np.all(new_low) or not np.all(new_high):
@@ -101,7 +101,7 @@ def hull(
     nonzero: Any = False,
     calm: Any = True,
 ) -> Interval:
-    """The span of a function that has its extremes at `corners`, which are off by a relative `error`."""
+    """The interval of a function that has its extremes at `corners`, which are off by a relative `error`."""
     low, high = reduce(np.minimum, corners), reduce(np.maximum, corners)
     doubt = reduce(np.logical_or, (arg.unknown for arg in args))
     if np.isnan(low).any():
@@ -157,11 +157,7 @@ def div(a: Interval, b: Interval) -> Interval:
     result = hull(
         (a, b), corners, error=_scaling_error(b), nonzero=a.nonzero & ~b.infinite, calm=calm
     )
-    return select(
-        ~(b.nonzero | b.exact) | (b.infinite & ~(a.nonzero | a.exact)),
-        UNKNOWN,
-        result,
-    )
+    return select(~(b.nonzero | b.exact) | (b.infinite & ~(a.nonzero | a.exact)), UNKNOWN, result)
 
 
 def absolute(a: Interval) -> Interval:
@@ -193,6 +189,10 @@ def maximum(a: Interval, b: Interval) -> Interval:
     return select(first, a, select(known & (b.low >= a.high), b, overlap))
 
 
+def minimum(a: Interval, b: Interval) -> Interval:
+    return neg(maximum(neg(a), neg(b)))
+
+
 def truth(surely: Any, possibly: Any, *args: Interval) -> Interval:
     decided = (surely == possibly) & ~reduce(np.logical_or, (arg.unknown for arg in args))
     return Interval(
@@ -222,12 +222,12 @@ def choose(condition: Interval, if_true: Interval, if_false: Interval) -> Interv
     return select(condition.nonzero, if_true, select(condition.zero, if_false, UNKNOWN))
 
 
-def fact(holds: Callable[..., Any]) -> Callable[..., Interval]:
-    return lambda *args: truth(holds(*args), holds(*args), *args)
+def is_nan(a: Interval) -> Interval:
+    return truth(a.nan, a.nan, a)
 
 
 def is_inf(a: Interval) -> Interval:
-    # The infinite end of a calm span is only an overflow of its bound. Any other may be a pole.
+    # The infinite end of a calm interval is only an overflow of its bound. Any other may be a pole.
     return truth(
         a.infinite, a.infinite | (np.logical_not(a.calm) & (np.isinf(a.low) | np.isinf(a.high))), a
     )
@@ -236,30 +236,3 @@ def is_inf(a: Interval) -> Interval:
 def is_finite(a: Interval) -> Interval:
     infinite = is_inf(a)
     return truth(~a.nan & (infinite.high == 0), ~a.nan & (infinite.low == 0), a)
-
-
-OPERATIONS: dict[str, Callable[..., Interval]] = {
-    "neg": neg,
-    "abs": absolute,
-    "add": add,
-    "sub": lambda a, b: add(a, neg(b)),
-    "mul": mul,
-    "div": div,
-    "real_div": div,
-    "square": square,
-    "chain": lambda slope, rate: select(rate.zero, rate, mul(slope, rate)),
-    "maximum": maximum,
-    "minimum": lambda a, b: neg(maximum(neg(a), neg(b))),
-    "select": choose,
-    "less": less,
-    "less_equal": less_equal,
-    "greater": lambda a, b: less(b, a),
-    "greater_equal": lambda a, b: less_equal(b, a),
-    "equal": equal,
-    "not_equal": lambda a, b: negate(equal(a, b)),
-    "is_nan": fact(lambda a: a.nan),
-    "is_inf": is_inf,
-    "is_finite": is_finite,
-    "same": equal,
-    "limit": lambda rough, value, *_: choose(rough, UNKNOWN, value),
-}

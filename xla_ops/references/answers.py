@@ -87,7 +87,7 @@ def _promoted(dtypes: Sequence[DType]) -> DType:
             return np.dtype(jnp.result_type(*dtypes))
         except ValueError:
             # JAX never promotes an 8-bit float.
-            return max(dtypes, key=lambda dtype: dtype.itemsize)
+            return max(dtypes, key=formats.width)
 
 
 def _differentiated(like: Any, base: graph.Node, operands: Sequence[graph.Node]) -> graph.Node:

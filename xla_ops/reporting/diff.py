@@ -5,7 +5,8 @@ from collections import Counter
 from dataclasses import dataclass
 
 from xla_ops import notation
-from xla_ops.records import Report, Result, differences
+from xla_ops.notation import printable
+from xla_ops.records import Report, Result, differences, label
 from xla_ops.reporting import text
 
 STATUSES = ("worse", "better", "changed in bits", "new", "gone", "same")
@@ -124,8 +125,7 @@ def describe(old: Report, new: Report, changes: list[Change]) -> str:
             continue
         lines.append(f"\n{status.upper()} ({len(group)})")
         names = [
-            f"{text.label(c.result)} {c.result.dtype}{' (other inputs)' * c.other_inputs}"
-            for c in group
+            f"{label(c.result)} {c.result.dtype}{' (other inputs)' * c.other_inputs}" for c in group
         ]
         if status not in ("worse", "better"):
             lines.append(
@@ -141,4 +141,4 @@ def describe(old: Report, new: Report, changes: list[Change]) -> str:
             f"\nIn {unlike} case(s) the two runs did not try the same inputs, which may explain a difference."
         )
     lines.append("\n" + ", ".join(f"{counts[status]} {status}" for status in STATUSES))
-    return text.printable("\n".join(lines))
+    return printable("\n".join(lines))

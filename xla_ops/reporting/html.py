@@ -9,7 +9,9 @@ import numpy as np
 from msgspec import structs
 
 from xla_ops import notation, plots
-from xla_ops.records import FaultKind, Report, Result, Verdict
+from xla_ops.error_grid import FaultKind
+from xla_ops.notation import printable
+from xla_ops.records import Report, Result, Verdict, coverage
 from xla_ops.reporting import text
 
 _WORST_FIRST = ("error", "fail", "known", "skipped", "pass")
@@ -41,9 +43,9 @@ def _row(result: Result) -> dict[str, Any]:
     return {
         "result": result,
         "rank": _WORST_FIRST.index(result.verdict),
-        "coverage": text.coverage(result) if result.count else "",
-        "error": notation.ulps(result.max_ulp) if result.worst else "",
-        "details": text.printable(
+        "coverage": coverage(result) if result.count else "",
+        "error": text.figure(result, notation.ulps(result.max_ulp)) if result.worst else "",
+        "details": printable(
             "\n\n".join(
                 filter(None, [str(result), *map(text.describe, result.findings), *result.stale])
             )

@@ -5,6 +5,7 @@ from xml.etree import ElementTree as xml
 
 from msgspec import structs
 
+from xla_ops.notation import printable
 from xla_ops.records import Report
 from xla_ops.reporting import text
 
@@ -28,15 +29,15 @@ def render(report: Report) -> bytes:
     suite = xml.SubElement(root, "testsuite", attributes)
     properties = xml.SubElement(suite, "properties")
     for name, value in structs.asdict(report.environment).items():
-        xml.SubElement(properties, "property", name=name, value=text.printable(str(value)))
+        xml.SubElement(properties, "property", name=name, value=printable(str(value)))
     for result in report.results:
         names = {"classname": f"xla_ops.{result.op}", "name": f"{result.dtype}_{result.context}"}
         case = xml.SubElement(
-            suite, "testcase", {key: text.printable(name) for key, name in names.items()}
+            suite, "testcase", {key: printable(name) for key, name in names.items()}
         )
         if outcome := outcomes.get(result.verdict):
-            details = text.printable(text.details(result, strict=report.strict))
+            details = printable(text.details(result, strict=report.strict))
             xml.SubElement(case, outcome, message=details.partition("\n")[0]).text = details
-        xml.SubElement(case, "system-out").text = text.printable(str(result))
+        xml.SubElement(case, "system-out").text = printable(str(result))
     xml.indent(root)
     return bytes(xml.tostring(root, encoding="utf-8", xml_declaration=True)) + b"\n"

@@ -6,7 +6,8 @@ from rich.console import Console
 from rich.text import Text
 
 from xla_ops import notation
-from xla_ops.records import Environment, Report, Result
+from xla_ops.notation import printable
+from xla_ops.records import UNITS, Environment, Report, Result, coverage, label
 from xla_ops.reporting import text
 
 _ROW = "{:<33} {:<13} {:>10} {:>9} {:>5}  "
@@ -39,25 +40,28 @@ class Table:
             else f"{env.platform} ({env.device_kind})"
         )
         self._print(
-            text.printable(f"jax {env.jax} on {device}, config {env.config}, depth {env.depth}\n")
+            printable(f"jax {env.jax} on {device}, config {env.config}, depth {env.depth}\n")
         )
         self._print(
-            (_ROW.format("op", "dtype", "coverage", "max ULP", "bound") + "verdict faults", "bold")
+            (
+                _ROW.format("op", "dtype", "coverage", "max error", "bound") + "verdict faults",
+                "bold",
+            )
         )
 
     def row(self, result: Result) -> None:
         cells = _ROW.format(
-            text.label(result),
+            label(result),
             result.dtype,
-            text.coverage(result) if result.count else "-",
-            notation.ulps(result.max_ulp) if result.worst else "-",
-            f"{result.bound:g}" if result.bound else "exact",
+            coverage(result) if result.count else "-",
+            text.figure(result, notation.ulps(result.max_ulp)) if result.worst else "-",
+            text.figure(result, f"{result.bound:g}") if result.bound else "exact",
         )
         faults = textwrap.shorten(
             " ".join(result.faults), max(text.WIDTH - len(cells) - 8, 2), placeholder=" +"
         )
         gap = " " * (8 - len(result.verdict)) if faults else ""
-        self._print(text.printable(cells), (result.verdict, _STYLES[result.verdict]), gap + faults)
+        self._print(printable(cells), (result.verdict, _STYLES[result.verdict]), gap + faults)
 
     def whole(self, report: Report) -> None:
         self.header(report.environment)
@@ -68,26 +72,21 @@ class Table:
     def footer(self, report: Report) -> None:
         for result in report.results:
             if details := text.details(result, strict=report.strict):
-                title = text.printable(
-                    f"\n{result.verdict.upper()} {text.label(result)} {result.dtype}\n"
-                )
+                title = printable(f"\n{result.verdict.upper()} {label(result)} {result.dtype}\n")
                 self._print(
-                    (title, _STYLES[result.verdict]), textwrap.indent(text.printable(details), "  ")
+                    (title, _STYLES[result.verdict]), textwrap.indent(printable(details), "  ")
                 )
         for result in report.results:
             for stale in result.stale:
                 note = textwrap.fill(
-                    text.printable(stale), text.WIDTH, initial_indent="  ", subsequent_indent="  "
+                    printable(stale), text.WIDTH, initial_indent="  ", subsequent_indent="  "
                 )
                 self._print(
-                    (text.printable(f"\nSTALE {text.label(result)} {result.dtype}\n"), "yellow"),
-                    note,
+                    (printable(f"\nSTALE {label(result)} {result.dtype}\n"), "yellow"), note
                 )
-        self._print("\nWhere coverage does not say 'all', max ULP is a lower bound.")
-        if any(result.unit == "forward_bound" for result in report.results):
-            self._print(
-                "matmul's error is not in ULPs, but a fraction of the forward bound of its mode."
-            )
+        self._print("\nErrors are in ULPs, and lower bounds where coverage does not say 'all'.")
+        for op, unit in {r.op: r.unit for r in report.results if r.unit != "ulp"}.items():
+            self._print(printable(f"For {op}, x means {UNITS[unit]}."))
         if not report.strict and any(result.verdict == "known" for result in report.results):
             self._print(
                 "'known' is over the bound, for a cause that the config states; --strict lists them."

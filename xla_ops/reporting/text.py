@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import get_args
 
 from xla_ops import notation
-from xla_ops.records import Finding, Measurement, Report, Result, Verdict
+from xla_ops.records import UNITS, Finding, Measurement, Report, Result, Verdict
 
 WIDTH = 100
 
@@ -20,26 +20,9 @@ _FAULTS = {
 }
 
 
-def printable(text: str) -> str:
-    """`text` with its control characters spelled out, so that a terminal only shows them."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
-
-
-def coverage(measurement: Measurement) -> str:
-    count = measurement.count
-    number = (
-        f"2^{count.bit_length() - 1}" if count > 10**6 and count.bit_count() == 1 else f"{count:,}"
-    )
-    return f"all {number}" if measurement.exhaustive else number
-
-
-def label(measurement: Measurement) -> str:
-    """The op, with its context unless that is the usual one."""
-    return (
-        measurement.op
-        if measurement.context == "jit"
-        else f"{measurement.op} {measurement.context}"
-    )
+def figure(result: Result, value: float | str) -> str:
+    """For a table's cell. What is not in ULPs is a multiple of something, and marked so."""
+    return f"{value}{'' if result.unit == 'ulp' else 'x'}"
 
 
 def headline(finding: Finding) -> str:
@@ -49,8 +32,7 @@ def headline(finding: Finding) -> str:
     error = notation.ulps(finding.witness.ulp)
     if finding.limit is not None and float(error) <= finding.limit:
         error = f"just over {finding.limit:g}"
-    unit = "ULP" if finding.kind == "ulp" else "times the forward bound"
-    return f"{error} {unit}, against a bound of {finding.limit:g}"
+    return f"{error} {UNITS[finding.kind]}, against a bound of {finding.limit:g}"
 
 
 def describe(finding: Finding) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 
 from xla_ops import formats
 from xla_ops.formats import Array, DType
-from xla_ops.judging.ulps import Ledger
+from xla_ops.judging.metric import Focus
 from xla_ops.oracle.reference import Reference
 from xla_ops.sweep.chunks import BLOCK, HALF, IN_BLOCK, Chunk
 from xla_ops.sweep.device import Lane, misrounded_rows
@@ -19,16 +19,16 @@ from xla_ops.sweep.sifted import Sifted
 _PIECE = 16
 
 
-def sift(lane: Lane, batch: Sequence[Chunk], ledger: Ledger) -> Sifted:
-    """Right results are dropped, so the ledger must be one that `ignores_right_results`."""
+def sift(lane: Lane, batch: Sequence[Chunk], reference: Reference, _: Focus) -> Sifted:
+    """Right results are dropped, so one more of them must be unable to change the tally."""
     sifted = Sifted()
     for chunk in batch:
         results = lane.run(chunk)
         got = np.asarray(results)
         if len(lane.dtypes) == 1:
-            differing = list(_unary(ledger.reference, chunk, got))
+            differing = list(_unary(reference, chunk, got))
         else:
-            differing = list(_pairs(ledger.reference, chunk, results, lane.dtypes))
+            differing = list(_pairs(reference, chunk, results, lane.dtypes))
         if differing:
             patterns = np.concatenate(differing)
             patterns = patterns[chunk.counts(patterns)]

@@ -60,7 +60,19 @@ def subnormal_blocks(starts: Array) -> Array:
 
 @np.errstate(all="ignore")
 def fit(reference: Reference, starts: Array) -> Blocks:
-    """Describes the blocks that begin at the bit patterns `starts`."""
+    """Describes the blocks that begin at the bit patterns `starts`.
+
+    Let f(t) be the size of the exact value in ULPs, for t from -1 to 1 over a block, and p the cubic
+    through four samples. Then f - p = f⁽⁴⁾(s) w(t) / 24, where w is the quartic that vanishes at
+    them. In a smooth block that derivative hardly varies, so |f - p| peaks where |w| does: at the
+    three other samples, whose largest residue is `misfit`. With samples that are within `doubt`, and
+    a Lebesgue constant below 2 for them, the bound that the sweep relies on is
+
+        |got - f| <= screened distance + 2 misfit + 4 doubt + 2^-24 sum(_ROUNDINGS[k] |p_k|).
+
+    p is monotonic if |p_1| > 2 |p_2| + 3 |p_3|, and otherwise leaves its chord by at most
+    |p_2| + |p_3|. That bounds f from `least` to `most`, and so proves its binade.
+    """
     assert reference.smooth is not None
     inputs = (starts + _OFFSETS[:, np.newaxis]).view(np.float32)
     exact_values = reference.estimate([inputs.ravel()], FLOAT32)

@@ -11,8 +11,8 @@ import numpy as np
 from jax import lax
 
 from xla_ops.execution.digests import checksums
+from xla_ops.execution.elementwise import Elementwise
 from xla_ops.execution.outcome import Outcome, other_results
-from xla_ops.execution.target import Elementwise
 from xla_ops.formats import Array
 from xla_ops.sweep.blocks import CENTRE
 from xla_ops.sweep.chunks import BLOCK, Chunk, operands_at

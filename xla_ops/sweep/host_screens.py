@@ -22,6 +22,8 @@ def by_extremes(
     """Holds for blocks that are alike: all results are wrong, with one kind of fault or with none.
 
     A kind of fault depends only on which side of a few edges the result and the exact value lie.
+    With results in [least, most] and exact values in [below, above], no error exceeds
+    max(most - below, above - least).
     """
     patterns = got.view(np.int32)
     ends = np.stack([patterns.min(axis=1), patterns.max(axis=1)])
@@ -60,7 +62,8 @@ def by_extremes(
 def by_distance(reference: Reference, starts: Array, got: Array) -> Bounds:
     """Holds for blocks without a fault, whose exact values are well inside the normal range.
 
-    The blocks lie in one binade. This takes a reference value for each input, and little else.
+    The blocks lie in one binade. This takes a reference value for each input, and little else:
+    with v within d of the exact value, the error is at most (|got - v| + 3 d) / ulp(|v| - d).
     """
     pieces = [
         _distances(reference, starts[row : row + _PIECE], got[row : row + _PIECE])

@@ -1,23 +1,28 @@
 """Runs a sweep.
 
 Worker threads sift batches and hand on only the results that could matter. The caller's thread
-takes those into the ledger in order, so the outcome does not depend on timing.
+tallies those in order, so the outcome does not depend on timing.
 """
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 from queue import SimpleQueue
 
 import numpy as np
 
+from xla_ops import formats
 from xla_ops.execution.digests import Digest
-from xla_ops.execution.target import Elementwise
+from xla_ops.execution.elementwise import Elementwise
+from xla_ops.execution.target import Target
 from xla_ops.formats import BFLOAT16, FLOAT16, FLOAT32, Array
+from xla_ops.inputs.choices import CHUNK, Everything, Inputs
 from xla_ops.inputs.spaces import Space
-from xla_ops.judging.ulps import Ledger
+from xla_ops.judging.metric import SLACK, Focus, Metric
+from xla_ops.judging.tally import NO_DISTANCE, Tally
+from xla_ops.judging.ulps import Ulps
 from xla_ops.oracle.reference import Reference
 from xla_ops.sweep import bitwise, chunks, smooth
 from xla_ops.sweep.chunks import BATCH, Chunk
@@ -28,77 +33,92 @@ from xla_ops.sweep.threads import in_order
 # More threads than this only wait for Python's lock.
 _MAX_THREADS = 4
 _PILOT = 1 << 20
-_Sift = Callable[[Lane, Sequence[Chunk], Ledger], Sifted]
+_Sift = Callable[[Lane, Sequence[Chunk], Reference, Focus], Sifted]
 
 
-def can_sweep(target: Elementwise, reference: Reference, spaces: Sequence[Space]) -> bool:
-    if chunks.length_on(target.device.platform) % (target.fixed_length or 1):
-        return False
-    if list(target.dtypes) == [FLOAT32]:
-        return bool(reference.native or (reference.smooth and target.result_dtype == FLOAT32))
-    pair = list(target.dtypes) in ([FLOAT16] * 2, [BFLOAT16] * 2)
-    return pair and reference.native is not None and spaces[0].domain is None
+@dataclass(frozen=True)
+class Sweep:
+    target: Elementwise
+    spaces: Sequence[Space]
+    metric: Ulps
+
+    @classmethod
+    def of(cls, target: Target, inputs: Inputs, metric: Metric) -> "Sweep | None":
+        """None unless it is the one combination that can be swept."""
+        if not (isinstance(target, Elementwise) and isinstance(metric, Ulps)):
+            return None
+        if not isinstance(inputs, Everything) or inputs.count <= CHUNK or target.context != "jit":
+            return None
+        native, dtypes = metric.reference.native, list(target.dtypes)
+        fitted = metric.reference.smooth and target.result_dtype == FLOAT32
+        pair = dtypes in ([FLOAT16] * 2, [BFLOAT16] * 2) and inputs.spaces[0].domain is None
+        fits = chunks.length_on(target.device.platform) % (target.fixed_length or 1) == 0
+        able = (native or fitted) if dtypes == [FLOAT32] else native and pair
+        return cls(target, inputs.spaces, metric) if able and fits else None
+
+    def run(
+        self, focus: Focus, advance: Callable[[int], None], inputs: Digest, outputs: Digest
+    ) -> Tally:
+        target, reference, tally = self.target, self.metric.reference, Tally()
+        inputs.add(np.array([space.ranks for space in self.spaces]))
+        length = chunks.length_on(target.device.platform)
+        everything = chunks.chunks_of(self.spaces, length)
+        batches = [list(some) for _, some in groupby(everything, lambda c: c.start // BATCH)]
+        copies = [replace(target, device=d) for d in [target.device, *target.peers][: len(batches)]]
+        programs = [(copy, compile_alone(copy, length)) for copy in copies]
+        threads = max(min(os.cpu_count() or 1, _MAX_THREADS), len(copies))
+        lanes: SimpleQueue[Lane] = SimpleQueue()
+        for index in range(threads):
+            lanes.put(Lane(*programs[index % len(programs)], length, summed=outputs.wanted))
+
+        def work(sift: _Sift, batch: Sequence[Chunk]) -> tuple[Sifted, list[Array]]:
+            lane = lanes.get()
+            try:
+                # The tally lags behind here, which only makes more results suspect.
+                with target.scope():
+                    sifted = sift(lane, batch, reference, focus.after(tally))
+                sifted.unclear += lane.take_repeats()
+                return sifted, lane.take_checksums()
+            finally:
+                lanes.put(lane)
+
+        def tally_of(batch: Sequence[Chunk], sifted: Sifted, checksums: list[Array]) -> Tally:
+            count = sum(chunk.last - chunk.first + 1 for chunk in batch)
+            found = sifted.tally(self.metric, focus.after(tally))
+            outputs.add(*checksums)
+            advance(count)
+            return found + Tally(count=count - found.seen)
+
+        if reference.native:
+            tally = self._pilot(Lane(*programs[0], length, summed=False), everything, focus)
+            while batches and not self._ignores_right_results(focus.after(tally)):
+                batch = batches.pop(0)
+                tally += tally_of(batch, *work(_keep_all, batch))
+        sift = partial(work, bitwise.sift if reference.native else smooth.sift)
+        for batch, outcome in zip(batches, in_order(sift, batches, threads), strict=True):
+            tally += tally_of(batch, *outcome)
+        return tally
+
+    def _pilot(self, lane: Lane, everything: Sequence[Chunk], focus: Focus) -> Tally:
+        """Judges inputs near 1, where some right result is half a ULP off. No other is then worse."""
+        at_one = int(np.ones(len(lane.dtypes), lane.dtypes[-1]).view(np.uint32)[0])
+        chunk = min(everything, key=lambda c: (c.first - c.last, abs(c.first % 2**31 - at_one)))
+        # The sweep makes this same call again, and counts and judges all of it then.
+        (outcome,) = _keep_all(lane, [chunk]).unclear
+        return self.metric.tally(outcome.at(slice(_PILOT)), focus) * 0
+
+    def _ignores_right_results(self, focus: Focus) -> bool:
+        """Whether one more correctly rounded result could change nothing but the count."""
+        if not formats.is_inexact(self.target.result_dtype):
+            return True
+        error = 0.0 if self.metric.reference.lossless else 0.5
+        if not focus.sections and not focus.atol:
+            return focus.harmless(focus.worst(0)) >= error
+        worst = max(focus.found.values(), default=NO_DISTANCE)
+        return worst + SLACK >= error and all(threshold >= error for threshold in focus.thresholds)
 
 
-def sweep(
-    target: Elementwise,
-    spaces: Sequence[Space],
-    ledger: Ledger,
-    advance: Callable[[int], None],
-    digest: Digest | None,
-) -> None:
-    """Takes every input of `spaces` into `ledger`."""
-    length = chunks.length_on(target.device.platform)
-    everything = chunks.chunks_of(spaces, length)
-    batches = [list(some) for _, some in groupby(everything, lambda chunk: chunk.start // BATCH)]
-    copies = [replace(target, device=d) for d in [target.device, *target.peers][: len(batches)]]
-    programs = [(copy, compile_alone(copy, length)) for copy in copies]
-    threads = max(min(os.cpu_count() or 1, _MAX_THREADS), len(copies))
-    lanes: SimpleQueue[Lane] = SimpleQueue()
-    for index in range(threads):
-        lanes.put(Lane(*programs[index % len(programs)], length, summed=digest is not None))
-
-    def work(sift: _Sift, batch: Sequence[Chunk]) -> tuple[Sifted, list[Array]]:
-        lane = lanes.get()
-        try:
-            with target.scope():
-                sifted = sift(lane, batch, ledger)
-            sifted.unclear += lane.take_repeats()
-            return sifted, lane.take_checksums()
-        finally:
-            lanes.put(lane)
-
-    def take(batch: Sequence[Chunk], sifted: Sifted, checksums: list[Array]) -> None:
-        count = sum(chunk.last - chunk.first + 1 for chunk in batch)
-        before = ledger.seen
-        sifted.confirm(ledger)
-        ledger.count += before + count - ledger.seen
-        if digest:
-            digest.add(np.concatenate(checksums))
-        advance(count)
-
-    if ledger.reference.native:
-        _look_for_a_tie(Lane(*programs[0], length, summed=False), everything, ledger)
-        while batches and not ledger.ignores_right_results(target.result_dtype):
-            batch = batches.pop(0)
-            take(batch, *work(_keep_all, batch))
-    sift = partial(work, bitwise.sift if ledger.reference.native else smooth.sift)
-    for batch, outcome in zip(batches, in_order(sift, batches, threads), strict=True):
-        take(batch, *outcome)
-
-
-def _look_for_a_tie(lane: Lane, everything: Sequence[Chunk], ledger: Ledger) -> None:
-    """Judges inputs near 1, where some right result is half a ULP off. No other can then be worse."""
-
-    ones = np.ones(len(lane.dtypes), lane.dtypes[-1])
-    at_one = int(ones.view(np.uint32)[0])
-    chunk = min(everything, key=lambda c: (c.first - c.last, abs(c.first % 2**31 - at_one)))
-    # The sweep makes this same call again, and judges the rest of it then.
-    (outcome,) = _keep_all(lane, [chunk], ledger).unclear
-    ledger.add(outcome.at(slice(_PILOT)), weight=0)
-
-
-def _keep_all(lane: Lane, batch: Sequence[Chunk], ledger: Ledger) -> Sifted:
+def _keep_all(lane: Lane, batch: Sequence[Chunk], *_: object) -> Sifted:
     sifted = Sifted()
     for chunk in batch:
         patterns = np.arange(chunk.first, chunk.last + 1).astype(np.uint32)

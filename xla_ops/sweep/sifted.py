@@ -1,4 +1,4 @@
-"""What is left of a batch once it is sifted, and how the ledger takes it in."""
+"""What is left of a batch once it is sifted, and its tally."""
 
 from dataclasses import dataclass, field
 
@@ -6,7 +6,9 @@ import numpy as np
 
 from xla_ops.execution.outcome import Outcome
 from xla_ops.formats import Array
-from xla_ops.judging.ulps import NEGLIGIBLE, Ledger
+from xla_ops.judging.metric import NEGLIGIBLE, Focus
+from xla_ops.judging.tally import Tally
+from xla_ops.judging.ulps import Ulps
 from xla_ops.sweep.chunks import BLOCK, IN_BLOCK
 
 
@@ -40,45 +42,44 @@ class Screened:
         self.results: dict[int, Array] = {}
         """Of the suspects, by row."""
 
-    def suspects(self, ledger: Ledger, rows: Array | slice) -> Array:
-        """Which of some blocks could change what is reported. A ledger that lags only names more."""
+    def suspects(self, focus: Focus, rows: Array | slice) -> Array:
+        """Which of some blocks could change what is reported."""
         zones, ceiling = self.zones[rows], self.ceiling[rows]
         worst, harmless = np.empty((2, zones.size))
-        for zone in np.unique(zones).tolist() if ledger.sections else [0]:
+        for zone in np.unique(zones).tolist() if focus.sections else [0]:
             inside = zones == zone
-            worst[inside], harmless[inside] = ledger.worst(zone), ledger.harmless(zone)
+            worst[inside], harmless[inside] = focus.worst(zone), focus.harmless(focus.worst(zone))
         # The slack is not spent on a leader, so that the very worst input is mostly found.
         suspect = (ceiling > harmless) | (self.leads[rows] & (self.error[rows] > worst + 1e-4))
-        if ledger.atol:
-            suspect &= (self.gap[rows] > ledger.atol) | (ceiling > ledger.harmless(NEGLIGIBLE))
+        if focus.atol:
+            negligible = focus.harmless(focus.worst(NEGLIGIBLE))
+            suspect &= (self.gap[rows] > focus.atol) | (ceiling > negligible)
         return suspect
 
-    def confirm(self, ledger: Ledger) -> None:
-        ledger.no_derivative += self.no_derivative
+    def tally(self, metric: Ulps, focus: Focus) -> Tally:
+        found = Tally(no_derivative=self.no_derivative)
         if (alike := np.flatnonzero(self.alike)).size:
-            firsts = ledger.judge(self._outcome(self.starts[alike], self.first_results[alike]))
-            ledger.take(firsts, weight=BLOCK)
+            firsts = metric.judge(self._outcome(self.starts[alike], self.first_results[alike]))
+            found += metric.tally_judged(firsts, focus) * BLOCK
             without_distance = alike[firsts.judged.error < 0]
             self.error[without_distance] = self.ceiling[without_distance] = -np.inf
         rows = np.array(list(self.results), np.intp)
         rows, step = rows[np.argsort(-self.error[rows], kind="stable")], 1
-        while rows.size and (rows := rows[self.suspects(ledger, rows)]).size:
-            for some, weight in _by_weight(rows[:step], self.alike):
-                patterns = np.add.outer(self.starts[some], IN_BLOCK).ravel()
-                got = np.concatenate([self.results[row] for row in some.tolist()])
-                ledger.add(self._outcome(patterns, got), weight=weight)
+        while rows.size and (rows := rows[self.suspects(focus.after(found), rows)]).size:
+            # The results of a block that is alike have been counted already.
+            for weight in (0, 1):
+                if (some := rows[:step][self.alike[rows[:step]] != weight]).size:
+                    patterns = np.add.outer(self.starts[some], IN_BLOCK).ravel()
+                    got = np.concatenate([self.results[row] for row in some.tolist()])
+                    found += metric.tally(self._outcome(patterns, got), focus.after(found)) * weight
             self.error[rows[:step]] = -np.inf
             rows, step = rows[step:], step * 4
-        ledger.profiler.add([self.starts.view(np.float32)], self.error, {})
+        return found + Tally(
+            cells=metric.grid.cells([self.starts.view(np.float32)], self.error, {})
+        )
 
     def _outcome(self, patterns: Array, got: Array) -> Outcome:
         return Outcome([patterns.view(np.float32)], got, patterns, self.shape)
-
-
-def _by_weight(rows: Array, alike: Array) -> list[tuple[Array, int]]:
-    """The results of a block that is alike have been counted already."""
-    groups = [(rows[alike[rows]], 0), (rows[~alike[rows]], 1)]
-    return [(some, weight) for some, weight in groups if some.size]
 
 
 @dataclass
@@ -87,9 +88,9 @@ class Sifted:
     """Results that must be judged."""
     screened: Screened | None = None
 
-    def confirm(self, ledger: Ledger) -> None:
+    def tally(self, metric: Ulps, focus: Focus) -> Tally:
         """Judges on the host what still matters."""
+        found = Tally()
         for outcome in self.unclear:
-            ledger.add(outcome)
-        if self.screened:
-            self.screened.confirm(ledger)
+            found += metric.tally(outcome, focus.after(found))
+        return found + self.screened.tally(metric, focus.after(found)) if self.screened else found

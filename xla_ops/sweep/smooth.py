@@ -6,8 +6,9 @@ import numpy as np
 
 from xla_ops import formats
 from xla_ops.formats import Array
+from xla_ops.judging.metric import Focus
 from xla_ops.judging.regions import quantities
-from xla_ops.judging.ulps import BlockZones, Ledger
+from xla_ops.oracle.reference import Reference
 from xla_ops.sweep import blocks, device, host_screens
 from xla_ops.sweep.chunks import BLOCK, IN_BLOCK, Chunk
 from xla_ops.sweep.sifted import Bounds, Screened, Sifted
@@ -15,8 +16,8 @@ from xla_ops.sweep.sifted import Bounds, Screened, Sifted
 _FORMAT = formats.FORMATS[formats.FLOAT32]
 
 
-def sift(lane: device.Lane, batch: Sequence[Chunk], ledger: Ledger) -> Sifted:
-    sifter = _Sifter(lane, batch, ledger)
+def sift(lane: device.Lane, batch: Sequence[Chunk], reference: Reference, focus: Focus) -> Sifted:
+    sifter = _Sifter(lane, batch, reference, focus)
     for index, chunk in enumerate(batch):
         rows = chunk.length // BLOCK
         sifter.sift(chunk, slice(index * rows, (index + 1) * rows))
@@ -26,7 +27,9 @@ def sift(lane: device.Lane, batch: Sequence[Chunk], ledger: Ledger) -> Sifted:
 class _Sifter:
     """Arrays have a row for each block of the batch."""
 
-    def __init__(self, lane: device.Lane, batch: Sequence[Chunk], ledger: Ledger):
+    def __init__(
+        self, lane: device.Lane, batch: Sequence[Chunk], reference: Reference, focus: Focus
+    ):
         starts = [chunk.block_starts() for chunk in batch]
         self.whole = np.concatenate(
             [
@@ -34,14 +37,15 @@ class _Sifter:
                 for chunk, s in zip(batch, starts, strict=True)
             ]
         )
-        self.lane, self.ledger, self.starts = lane, ledger, np.concatenate(starts)
-        self.fitted = blocks.fit(ledger.reference, self.starts)
+        self.lane, self.reference, self.focus = lane, reference, focus
+        self.starts = np.concatenate(starts)
+        self.fitted = blocks.fit(reference, self.starts)
         self.screened = Screened(self.starts, lane.shape)
         self.sifted = Sifted(screened=self.screened)
         self.screened.zones[:], cut, self.picked = self._zones(self.starts, self.fitted.wants)
         self.fits = self.fitted.fits & self.whole & ~cut
         self.unclear = np.ones(self.starts.size, bool)
-        if ledger.reference.partial:
+        if reference.partial:
             self.unclear = ~(self.fitted.nan & self.whole)
             self.fits &= self.unclear
             self.screened.no_derivative = BLOCK * int(np.count_nonzero(~self.unclear))
@@ -54,7 +58,7 @@ class _Sifter:
         if self.unclear[rows].any():
             self._screen_on_host(chunk, rows, np.asarray(results).reshape(-1, BLOCK))
         screened.leads[rows.start + screened.error[rows].argmax()] = True
-        if (suspects := np.flatnonzero(screened.suspects(self.ledger, rows))).size:
+        if (suspects := np.flatnonzero(screened.suspects(self.focus, rows))).size:
             got = np.asarray(results).reshape(-1, BLOCK)[suspects]
             screened.results.update(zip((rows.start + suspects).tolist(), got, strict=True))
 
@@ -69,7 +73,7 @@ class _Sifter:
         self.screened.gap[rows] = ceiling * self.fitted.ulp[rows]
 
     def _screen_on_host(self, chunk: Chunk, rows: slice, got: Array) -> None:
-        reference = self.ledger.reference
+        reference = self.reference
 
         def left(among: Array) -> tuple[Array, Array]:
             mask = self.unclear[rows] & among[rows]
@@ -79,7 +83,7 @@ class _Sifter:
         if some.size:
             fitted = self.fitted.at(some)
             bounds = host_screens.by_extremes(
-                reference, self.starts[some], results, fitted, self.ledger.atol
+                reference, self.starts[some], results, fitted, self.focus.atol
             )
             self.screened.alike[self._take(some, bounds)] = True
             self.screened.first_results[some] = results[:, 0]
@@ -104,9 +108,22 @@ class _Sifter:
         )
         return rows
 
-    def _zones(self, starts: Array, wants: Array) -> BlockZones:
+    def _zones(self, starts: Array, wants: Array) -> tuple[Array, Array, Array]:
+        """Each block's zone, whether it may lie in several, and whether a section may pick from it.
+
+        Only results that fall short are picked, and those make their block a suspect in any zone.
+        """
         first, last = (
             quantities([(starts + offset).view(np.float32)], want)
             for offset, want in zip(IN_BLOCK[[0, -1]], wants.T, strict=True)
         )
-        return self.ledger.block_zones(first, last)
+        keys = np.zeros(starts.size, np.int64)
+        cut, picked = np.zeros((2, starts.size), bool)
+        for index, section in enumerate(self.focus.sections):
+            inside, crossed = section.region.contains(first), section.region.may_cut(first, last)
+            if section.picks:
+                picked |= inside | crossed
+            else:
+                keys |= inside.astype(np.int64) << index
+                cut |= crossed
+        return keys, cut, picked

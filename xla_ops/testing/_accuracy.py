@@ -39,10 +39,8 @@ def assert_accurate(
         measurement, findings, warning = flushing.hold_by_default(budget, experiment)
     else:
         (measurement, findings), warning = budget.hold(experiment), ""
-    findings = reproducers.attached(
-        findings, experiment, budget, reproducers.as_arguments(experiment)
-    )
-    if problems := text.problems(measurement, findings):
+    shown = reproducers.attached(findings, experiment, budget, reproducers.as_arguments(experiment))
+    if problems := text.problems(measurement, shown):
         raise AssertionError(f"{problems}\n\n{measurement}")
     if warning:
         advice = 'Pass allow=() to fail on it, or allow=("flushed",) to accept it'

@@ -15,9 +15,10 @@ from xla_ops.catalog.record import Op
 from xla_ops.conformance import config
 from xla_ops.conformance.budget import checked_bound
 from xla_ops.errors import UsageError
+from xla_ops.execution.devices import find_device, lack, x64_for
 from xla_ops.execution.outcome import Outcome
-from xla_ops.execution.target import find_device, lack, x64_for
 from xla_ops.formats import Array, DType
+from xla_ops.judging.ulps import Ulps
 from xla_ops.measuring.api import Function
 from xla_ops.reporting import text
 
@@ -136,9 +137,9 @@ def _assert_right(
         test.assertEqual((got.shape, got.dtype), (shape, op.result(dtype)))
         rows.append([np.broadcast_to(array, shape).ravel() for array in (*operands, got)])
     *operands, got = map(np.concatenate, zip(*rows, strict=True))
-    ledger = budget.ledger(op.reference([dtype]))
-    ledger.add(Outcome(operands, got, np.arange(got.size), shape))
+    outcome = Outcome(operands, got, np.arange(got.size), shape)
+    tally = Ulps(op.reference([dtype])).tally(outcome, budget.focus())
     if failures := [
-        text.describe(finding) for finding in budget.findings(ledger) if not finding.cause
+        text.describe(finding) for finding in budget.findings(tally) if not finding.cause
     ]:
         test.fail(f"at shapes {shapes[0]} and {shapes[1]}: " + "\n".join(failures))

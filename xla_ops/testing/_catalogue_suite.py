@@ -7,9 +7,11 @@ from typing import Any
 
 from absl.testing import absltest
 
+from xla_ops import catalog
 from xla_ops.conformance import config as configs
 from xla_ops.conformance.cases import Case, select
-from xla_ops.execution.target import find_device
+from xla_ops.conformance.verdicts import Job
+from xla_ops.execution.devices import find_device
 from xla_ops.reporting import text
 
 
@@ -30,8 +32,8 @@ def catalogue_suite(
 
     def make_test(case: Case) -> Callable[[absltest.TestCase], None]:
         def test(self: absltest.TestCase) -> None:
-            device = find_device(platform)
-            result = case.run(configs.for_device(device, loaded), device, seed=0)
+            own = configs.for_device(find_device(platform), loaded)
+            result = Job(case, own, platform, catalog.ALL[case.op].implementation).run()
             if result.verdict == "skipped":
                 self.skipTest(result.reason)
             if details := text.details(result, strict=strict):

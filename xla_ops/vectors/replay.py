@@ -9,10 +9,10 @@ import numpy as np
 from xla_ops import formats
 from xla_ops.catalog.record import Op
 from xla_ops.conformance.config import Config
-from xla_ops.execution.contexts import Runner
 from xla_ops.execution.outcome import Outcome
 from xla_ops.formats import Array, DType
 from xla_ops.inputs.choices import CHUNK
+from xla_ops.judging.ulps import Ulps
 from xla_ops.measuring.api import prepare
 from xla_ops.vectors.tables import Row
 
@@ -35,13 +35,15 @@ def replay(op: Op, dtype: DType, rows: Sequence[Row], config: Config, device: An
     operands = [np.array(column) for column in zip(*(row.inputs for row in rows), strict=True)]
     experiment = prepare(op.name, inputs=tuple(operands), device=device)
     with experiment.target.scope():
-        outcomes = Runner(experiment.target, "jit", CHUNK).run(operands)
-    # The rows fill the arrays in turn, and each is shown with the worst of its results.
-    numbers = np.concatenate([outcome.places for outcome in outcomes]) % len(rows)
+        outcomes = experiment.target.caller(CHUNK)(operands)
+    # Each row is shown with the worst of the results that it has in any place.
+    number_of = {np.array(row.inputs).tobytes(): number for number, row in enumerate(rows)}
+    repeated = [inputs for outcome in outcomes[1:] for inputs in np.stack(outcome.operands, axis=1)]
+    numbers = np.array([*range(len(rows)), *(number_of[inputs.tobytes()] for inputs in repeated)])
     got = np.concatenate([outcome.got for outcome in outcomes])
     budget = config.budget(op, dtype)
     everything = Outcome([operand[numbers] for operand in operands], got, numbers, (CHUNK,))
-    results = budget.ledger(experiment.reference).judge(everything, exact=True)
+    results = Ulps(op.reference([dtype])).judge(everything, exact=True)
     verdicts = budget.verdicts(results)
     order = np.lexsort([-results.judged.error, verdicts == "pass", verdicts != "fail", numbers])
     worst = order[np.unique(numbers[order], return_index=True)[1]]

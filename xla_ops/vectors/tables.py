@@ -274,7 +274,7 @@ def _value(text: str, dtype: DType, raw_bits: bool) -> Any:
             raise UsageError(
                 f"{text!r} could be a bit pattern or a number; write a hex float, such as 0x1.8p+1"
             )
-        if int(text, 16) >> 8 * dtype.itemsize:
+        if int(text, 16) >> formats.width(dtype):
             raise UsageError(f"{text!r} has more bits than {dtype}")
         return np.array(int(text, 16), f"u{dtype.itemsize}").view(dtype)[()]
     return notation.parse(text, dtype, strict=True)

@@ -6,10 +6,11 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from xla_ops.conformance.verdicts import Job
 from xla_ops.errors import UsageError
 from xla_ops.records import Machine, Result, differences
 from xla_ops.workers import machine
-from xla_ops.workers.pools import Job, Lost, Worker
+from xla_ops.workers.pools import Lost, Worker
 
 _CONNECT_SECONDS = 10
 _NO_WORKER_SECONDS = 60
@@ -35,10 +36,10 @@ def _describe(platform: str | None) -> Machine:
     return _local.machines[platform]
 
 
-def _run(job: Job, expected: Machine) -> Result:
+def _run(job: Job, timeout: float, expected: Machine) -> Result:
     if differing := differences(expected, _describe(job.platform)):
         raise UsageError(f"the Dask workers are not alike: {differing}")
-    return _worker().run(job)
+    return _worker().run(job, timeout)
 
 
 class Cluster:
@@ -62,16 +63,16 @@ class Cluster:
         self._machine: Machine = future.result()
         return self._machine
 
-    def run(self, jobs: Sequence[Job]) -> Iterator[Result]:
+    def run(self, jobs: Sequence[Job], timeout: float) -> Iterator[Result]:
         # Dask runs a case again if its worker dies.
-        futures = {self._client.submit(_run, job, self._machine, pure=False): job for job in jobs}
+        futures = {
+            self._client.submit(_run, job, timeout, self._machine, pure=False): job for job in jobs
+        }
         for future in self._finished(list(futures)):
             try:
                 yield future.result()
             except self._dask.KilledWorker:
-                yield futures[future].case.unmeasured(
-                    futures[future].config, "error", "several Dask workers died while they ran it"
-                )
+                yield futures[future].result("error", reason="several Dask workers died on it")
 
     def _finished(self, futures: list[Any]) -> Iterator[Any]:
         """Futures as they finish. Waiting for ever on an empty cluster would help nobody."""

@@ -38,7 +38,7 @@ class Journal:
             raise UsageError(
                 f"cannot resume from {source}, since the environment differs: {differing}"
             )
-        wanted = {(case.id, case.name, case.dtype.name, case.context) for case in cases}
+        wanted = {(case.id, case.op, case.dtype.name, case.variant) for case in cases}
         return {
             r.id: r
             for r in results

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jax
 
-from xla_ops.execution.target import find_device
+from xla_ops.execution.devices import find_device
 from xla_ops.records import Machine
 
 

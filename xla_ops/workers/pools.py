@@ -8,15 +8,12 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 import loky
 
-from xla_ops.conformance.cases import Case
-from xla_ops.conformance.config import Config
+from xla_ops.conformance.verdicts import Job
 from xla_ops.errors import UsageError
-from xla_ops.execution.target import find_device
 from xla_ops.records import Machine, Result
 from xla_ops.workers import machine
 
@@ -24,26 +21,11 @@ _T = TypeVar("_T")
 _START_SECONDS = 300
 
 
-@dataclass(frozen=True)
-class Job:
-    case: Case
-    config: Config
-    platform: str | None
-    seed: int
-    timeout: float
-    drafting: bool
-
-    def run(self) -> Result:
-        return self.case.run(
-            self.config, find_device(self.platform), self.seed, drafting=self.drafting
-        )
-
-
 class Pool(Protocol):
     def describe(self, platform: str | None) -> Machine:
         """What the cases will run on. Call it first."""
 
-    def run(self, jobs: Sequence[Job]) -> Iterator[Result]:
+    def run(self, jobs: Sequence[Job], timeout: float) -> Iterator[Result]:
         """A result for each job, as it finishes."""
 
     def close(self) -> None: ...
@@ -55,7 +37,7 @@ class InProcess:
     def describe(self, platform: str | None) -> Machine:
         return machine.describe(platform)[0]
 
-    def run(self, jobs: Sequence[Job]) -> Iterator[Result]:
+    def run(self, jobs: Sequence[Job], timeout: float) -> Iterator[Result]:
         return (job.run() for job in jobs)
 
     def close(self) -> None:
@@ -118,11 +100,11 @@ class Worker:
             )
             raise Lost(f"the worker crashed: {codes or error}") from None
 
-    def run(self, job: Job) -> Result:
+    def run(self, job: Job, timeout: float) -> Result:
         try:
-            return self.call(job.run, timeout=job.timeout)
+            return self.call(job.run, timeout=timeout)
         except Lost as lost:
-            return job.case.unmeasured(job.config, "error", str(lost))
+            return job.result("error", reason=str(lost))
 
     def _stop(self) -> None:
         with self._lock:
@@ -160,7 +142,7 @@ class Processes:
         self._workers += [Worker(environment) for environment in settings[len(self._workers) :]]
         return found
 
-    def run(self, jobs: Sequence[Job]) -> Iterator[Result]:
+    def run(self, jobs: Sequence[Job], timeout: float) -> Iterator[Result]:
         idle: queue.LifoQueue[Worker] = queue.LifoQueue()
         for worker in reversed(self._workers):
             idle.put(worker)
@@ -168,7 +150,7 @@ class Processes:
         def run(job: Job) -> Result:
             worker = idle.get()
             try:
-                return worker.run(job)
+                return worker.run(job, timeout)
             finally:
                 idle.put(worker)
 

@@ -10,14 +10,16 @@ from typing import Any
 
 from msgspec import structs
 
+from xla_ops import catalog
 from xla_ops.conformance import config as configs
 from xla_ops.conformance.cases import Case, select
+from xla_ops.conformance.verdicts import Job
 from xla_ops.errors import UsageError
 from xla_ops.records import Environment, Report, Result, Shard
 from xla_ops.workers import machine
 from xla_ops.workers.cluster import Cluster
 from xla_ops.workers.journal import Journal
-from xla_ops.workers.pools import InProcess, Job, Pool, Processes
+from xla_ops.workers.pools import InProcess, Pool, Processes
 
 TIMEOUT_SECONDS = 1800.0
 
@@ -36,13 +38,13 @@ class Options:
     shard: tuple[int, int] | None = None
     scheduler: str | None = None
     drafting: bool = False
-    """Whether a failing case is run once more, to draft its deviations."""
 
 
 @dataclass(kw_only=True)
 class Run:
     jobs: list[Job]
     pool: Pool
+    timeout: float
     blank: Report
     """The report to be, without results."""
     finished: dict[str, Result] = field(default_factory=dict)
@@ -60,7 +62,8 @@ class Run:
         if journal:
             journal.start(self.blank.environment, self.finished.values())
         report_in_order()
-        for result in self.pool.run([job for job in self.jobs if job.case.id not in self.finished]):
+        left = [job for job in self.jobs if job.case.id not in self.finished]
+        for result in self.pool.run(left, self.timeout):
             self.finished[result.id] = result
             if journal:
                 journal.add(result)
@@ -81,7 +84,7 @@ def start(options: Options) -> Iterator[Run]:
         found = pool.describe(platform)
         config = (config or configs.for_platform(found.platform)).on(found.jax, found.device_kind)
         for case in cases:
-            case.budget(config)
+            config.budget(catalog.ALL[case.op], case.dtype, case.variant)
         environment = Environment(
             **structs.asdict(found),
             config=config.name,
@@ -91,19 +94,22 @@ def start(options: Options) -> Iterator[Run]:
         )
         index, count = options.shard or (0, 1)
         shard = Shard(index=index, count=count, selection=_digest(cases)) if options.shard else None
+        jobs = [
+            Job(
+                case,
+                config.of(op.name),
+                platform,
+                op.implementation,
+                options.seed,
+                options.drafting,
+            )
+            for case in cases[index::count]
+            for op in [catalog.ALL[case.op]]
+        ]
         yield Run(
-            jobs=[
-                Job(
-                    case,
-                    config.of(case.name),
-                    platform,
-                    options.seed,
-                    options.timeout,
-                    options.drafting,
-                )
-                for case in cases[index::count]
-            ],
+            jobs=jobs,
             pool=pool,
+            timeout=options.timeout,
             blank=Report(environment=environment, strict=options.strict, shard=shard, results=()),
         )
 
@@ -153,15 +159,7 @@ def check(
         run in this process, where a crash is fatal and `timeout` does not apply.
       timeout: After how many seconds a case is ended as an `error`.
     """
-    options = Options(
-        ops=ops,
-        dtypes=dtypes,
-        depth=depth,
-        config=config,
-        platform=platform,
-        strict=strict,
-        workers=workers,
-        timeout=timeout,
-    )
+    chosen = {"ops": ops, "dtypes": dtypes, "depth": depth, "config": config}
+    options = Options(**chosen, platform=platform, strict=strict, workers=workers, timeout=timeout)
     with start(options) as run:
         return run.execute()

@@ -54,7 +54,7 @@ def differentiate(root: Node, operands: Sequence[Node], argnum: int) -> Node:
         local = near.setdefault(step, _CONSTANT)
         if (
             (step.op == "number" and math.isinf(step.value))
-            or (local.moves is not ONE and step.op in _POLES)
+            or (local.moves is not ONE and step.op in catalog.ALL and catalog.ALL[step.op].poles)
             or unbounded.intersection(step.args)
         ):
             unbounded.add(step)
@@ -69,12 +69,6 @@ def differentiate(root: Node, operands: Sequence[Node], argnum: int) -> Node:
         (both(exists, rough), node("select", exists, local.rate, NAN), *operands),
         limits.from_both_sides(root, argnum),
     )
-
-
-_POLES = {
-    *("div", "real_div", "floor_div", "truncate_div", "pow", "rsqrt", "atanh", "erf_inv"),
-    *("log", "log1p", "log2", "log10", "lgamma", "digamma", "zeta"),
-}
 
 
 def _local(step: Node, inner: list[_Local], unbounded: set[Node]) -> _Local:

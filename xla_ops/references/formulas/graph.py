@@ -79,7 +79,7 @@ def number(value: float) -> Node:
     return _shared("number", value=value)
 
 
-ZERO, ONE, MINUS_ONE, TWO, NAN = map(number, (0.0, 1.0, -1.0, 2.0, math.nan))
+ZERO, ONE, TWO, NAN = map(number, (0.0, 1.0, 2.0, math.nan))
 
 
 def node(op: str, *args: Node) -> Node:

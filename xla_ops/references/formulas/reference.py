@@ -49,6 +49,7 @@ def _middle(root: Node, operands: Sequence[Array]) -> tuple[Array, Array]:
 
 @np.errstate(all="ignore")
 def _smooth(root: Node, low: Array, high: Array, *, signed_zero: bool) -> Array:
+    """Whether every step is slow and no condition changes, or no result could show that."""
     interval = enclosure.enclose(root, [low], [high])
     negligible = interval.nonzero & (
         np.maximum(np.abs(interval.low), np.abs(interval.high)) < _FLOAT32.smallest / 4

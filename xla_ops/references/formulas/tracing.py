@@ -15,7 +15,7 @@ import numpy as np
 from jax import lax
 from jax.extend import core
 
-from xla_ops import catalog, formats
+from xla_ops import catalog, formats, jaxprs
 from xla_ops.errors import UsageError
 from xla_ops.formats import DType
 from xla_ops.ops._operands import JIT_PREFIX
@@ -32,33 +32,9 @@ from xla_ops.references.formulas.graph import (
 )
 
 _SAME_VALUE = {
-    "broadcast_in_dim",
-    "copy",
-    "optimization_barrier",
-    "reshape",
-    "squeeze",
-    "stop_gradient",
-    "name",
+    *("broadcast_in_dim", "copy", "optimization_barrier", "reshape", "squeeze"),
+    *("stop_gradient", "name"),
 }
-_CALLS = {
-    "jit",
-    "pjit",
-    "closed_call",
-    "eval_jaxpr",
-    "custom_jvp_call",
-    "custom_vjp_call",
-    "remat2",
-    "checkpoint",
-}
-_RENAMED = {
-    "max": "maximum",
-    "min": "minimum",
-    "rem": "remainder",
-    "add_any": "add",
-    "eq": "equal",
-    "ne": "not_equal",
-}
-_RENAMED |= {"lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
 _LOGIC: dict[str, Callable[..., Node]] = {
     "and": both,
     "or": either,
@@ -67,8 +43,6 @@ _LOGIC: dict[str, Callable[..., Node]] = {
     "eq": lambda a, b: node("equal", a, b),
     "not": negated,
 }
-# What these give depends on a format, so they mean nothing over the reals.
-_NOT_REAL = {"nextafter", "isclose", "matmul", "complex", "convert"}
 
 _APPROXIMATION = (
     "That is an approximation, whose own error would go unseen. Write the textbook formula"
@@ -106,14 +80,11 @@ def traced(
 ) -> Traced:
     """A formula of scalars of `dtypes`. Casts are judged against `operands`, if those differ."""
     name = getattr(formula, "__name__", "the formula")
-    with jax.enable_x64(x64), warnings.catch_warnings():
+    with jax.enable_x64(x64), warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.filterwarnings("ignore", "Explicitly requested dtype")
         try:
-            staged = jax.jit(lambda *args: formula(*args)).trace(
-                *(jax.ShapeDtypeStruct((), dtype) for dtype in dtypes)
-            )
-            # This spells out the wrappers that flags such as `jax_remat3` make opaque.
-            closed, result = staged.lojax.jaxpr, staged.out_info
+            scalars = (jax.ShapeDtypeStruct((), dtype) for dtype in dtypes)
+            closed, result = jaxprs.trace(formula, *scalars)
         except Exception as error:
             raise UsageError(
                 f"like={name} must be a JAX formula of {len(dtypes)} scalar(s), but it raised "
@@ -127,18 +98,17 @@ def traced(
 
 def _call(eqn: Any) -> tuple[str, Any]:
     """An equation's op or primitive by name, and the jaxpr that it wraps if that is all it does."""
-    if eqn.primitive.name not in _CALLS:
+    if (inner := jaxprs.body(eqn)) is None:
         return eqn.primitive.name, None
     if (name := eqn.params.get("name") or "").startswith(JIT_PREFIX):
         return name.removeprefix(JIT_PREFIX), None
-    inner = eqn.params.get("jaxpr") or eqn.params["call_jaxpr"]
-    known = textbook.name_of(getattr(inner, "jaxpr", inner))
+    known = textbook.name_of(inner.jaxpr)
     return (known, None) if known else (eqn.primitive.name, inner)
 
 
 def _inlined(closed: Any, args: Sequence[Node], dtypes: Sequence[DType]) -> list[Node]:
-    jaxpr = getattr(closed, "jaxpr", closed)
-    consts = [Node("literal", (), np.asarray(c)) for c in getattr(closed, "consts", ())]
+    jaxpr = closed.jaxpr
+    consts = [Node("literal", (), np.asarray(c)) for c in closed.consts]
     steps = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *args], strict=True))
 
     def step(atom: Any) -> Node:
@@ -257,8 +227,8 @@ def _arithmetic(name: str, params: dict[str, Any], args: list[Node], *, is_op: b
         and params["rounding_method"] == lax.RoundingMethod.TO_NEAREST_EVEN
     ):
         name = "round_nearest_even"
-    op = catalog.ALL.get(_RENAMED.get(name, name))
-    return node(op.name, *args) if op and op.real and op.family not in _NOT_REAL else None
+    known = (op for op in catalog.ALL.values() if name in (op.name, *op.primitives))
+    return next((node(op.name, *args) for op in known if op.real and op.in_formulas), None)
 
 
 def _power(base: Node, exponent: int) -> Node:

@@ -1,6 +1,8 @@
-"""The ways in which a function can be compiled and called. XLA's results depend on them."""
+"""An elementwise target, in each way that it can be compiled and called. XLA's results vary."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -8,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from xla_ops.errors import unknown
+from xla_ops.errors import UsageError, UsageTypeError, unknown
 from xla_ops.execution.outcome import Outcome, other_results
-from xla_ops.execution.target import Elementwise
+from xla_ops.execution.target import Caller, Target
 from xla_ops.formats import Array
 
 CONTEXTS = ("jit", "eager", "constant", "literal", "broadcast", "vmap", "sizes")
@@ -33,6 +35,51 @@ def context_named(name: str) -> str:
     return name.strip().lower()
 
 
+@dataclass(frozen=True, kw_only=True)
+class Elementwise(Target):
+    peers: Sequence[Any] = ()
+    """Other devices of the same kind, which a sweep may use too."""
+
+    @property
+    def fixed_length(self) -> int | None:
+        return None if self.shape is None else math.prod(self.shape)
+
+    def covers(self, count: int) -> bool:
+        return self.context != "sizes" or count <= MAX_AT_SMALL_SIZES
+
+    def caller(self, length: int) -> Caller:
+        return _Runner(self, length).run
+
+    def call(self, *operands: jax.Array) -> jax.Array:
+        """Calls the function on flat arrays or scalars, and checks that it keeps its side of the bargain."""
+        flat_shape = operands[0].shape
+        if self.shape is not None:
+            operands = tuple(
+                operand.reshape(self.shape) if operand.ndim else operand for operand in operands
+            )
+        shape = operands[0].shape
+        signature = ", ".join(f"{operand.dtype}{list(operand.shape)}" for operand in operands)
+        try:
+            result = self.function(*operands)
+        except Exception as error:
+            raise UsageError(
+                f"{self.name}({signature}) raised {type(error).__name__}: {error}"
+            ) from error
+        if not isinstance(result, jax.Array | np.ndarray):
+            raise UsageTypeError(
+                f"{self.name} must return one array, but returned a {type(result).__name__}"
+            )
+        if result.shape != shape:
+            raise UsageError(
+                f"{self.name} must be elementwise, but for {signature} it returned shape {result.shape}"
+            )
+        if result.dtype != self.result_dtype:
+            raise UsageTypeError(
+                f"{self.name} returned dtype {result.dtype} for {signature}, but its reference gives {self.result_dtype}"
+            )
+        return jax.numpy.asarray(result).reshape(flat_shape)
+
+
 class _Calls(NamedTuple):
     """The results of some calls on arrays of one size."""
 
@@ -43,11 +90,9 @@ class _Calls(NamedTuple):
     size: int
 
 
-class Runner:
-    """Runs a subject in one context. Use it inside the subject's scope."""
-
-    def __init__(self, target: Elementwise, context: str, length: int):
-        self._subject, self._context = target, context
+class _Runner:
+    def __init__(self, target: Elementwise, length: int):
+        self._target, self._context = target, target.context
         self._length = target.fixed_length or length
         # A new function object each time, so that a changed closure is never served from a cache.
         self._jitted = jax.jit(lambda *operands: target.call(*operands))
@@ -60,11 +105,11 @@ class Runner:
             "constant": constant,
             "vmap": jax.jit(jax.vmap(lambda *operands: target.call(*operands))),
         }
-        self._whole = ways.get(context, self._jitted)
+        self._whole = ways.get(target.context, self._jitted)
 
     def run(self, operands: Sequence[Array]) -> list[Outcome]:
         """Each input's first result, and then every other result that it has in any place."""
-        with jax.default_device(self._subject.device):
+        with jax.default_device(self._target.device):
             runs = list(self._calls(operands))
         inputs, got, places = (np.concatenate([run[i] for run in runs]) for i in range(3))
         sizes = np.repeat(
@@ -75,9 +120,9 @@ class Runner:
 
         def outcome(which: Array, repeat: bool) -> Outcome:
             size = int(sizes[which[0]])
-            shape = self._subject.shape or ((size,) if size else ())
+            shape = self._target.shape or ((size,) if size else ())
             chosen = [operand[inputs[which]] for operand in operands]
-            return Outcome(chosen, got[which], places[which], shape, repeat)
+            return Outcome(chosen, got[which], places[which], shape, repeat, self._context)
 
         others = other_results(inputs, got, got[first][inputs])
         by_size = (others[sizes[others] == size] for size in np.unique(sizes[others]))
@@ -108,9 +153,11 @@ class Runner:
     def _filled(
         self, function: Callable[..., Any], operands: Sequence[Array], inputs: Array, size: int
     ) -> _Calls:
-        """Calls on arrays of `size`, or on scalars. The last is filled up by repetition."""
+        """Calls on arrays of `size`, or on scalars. The last is filled up with repeats."""
         calls = -(-inputs.size // max(size, 1))
-        inputs = np.tile(inputs, -(-calls * max(size, 1) // inputs.size))[: calls * max(size, 1)]
+        # In any regular order, a kernel that reads the wrong block could find the same values there.
+        repeats = np.random.default_rng(0).integers(inputs.size, size=-inputs.size % max(size, 1))
+        inputs = np.concatenate([inputs, inputs[repeats]])
         pieces = [operand[inputs].reshape((calls, size) if size else calls) for operand in operands]
         put = jnp.asarray if self._context == "eager" else np.asarray
         results = [function(*map(put, piece)) for piece in zip(*pieces, strict=True)]
@@ -122,18 +169,18 @@ class Runner:
         results = []
         for some in np.array_split(scalars, -(-scalars.size // _SCALARS_PER_PROGRAM)):
             results += jax.jit(
-                lambda some=some: [self._subject.call(jnp.asarray(value)) for value in some]
+                lambda some=some: [self._target.call(jnp.asarray(value)) for value in some]
             )()
         return np.array([*map(np.asarray, results)])[inverse]
 
     def _by_last_operand(self, operands: Sequence[Array]) -> Iterator[_Calls]:
-        length = self._subject.fixed_length or min(self._length, GROUP)
+        length = self._target.fixed_length or min(self._length, GROUP)
         scalars, inverse = distinct(operands[-1])
         groups = np.split(np.argsort(inverse, kind="stable"), np.cumsum(np.bincount(inverse))[:-1])
         for scalar, members in zip(scalars, groups, strict=True):
 
             def literal(*arrays: Any, scalar: Any = scalar) -> Any:
-                return self._subject.call(*arrays, jnp.asarray(scalar))
+                return self._target.call(*arrays, jnp.asarray(scalar))
 
             def broadcast(*arrays: Any, scalar: Any = scalar) -> Any:
                 return self._jitted(*arrays, scalar)

@@ -1,0 +1,79 @@
+"""Holds a case against a config."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from msgspec import structs
+
+from xla_ops import catalog, notation
+from xla_ops.conformance import drafts, reproducers
+from xla_ops.conformance.budget import Budget
+from xla_ops.conformance.cases import Case, Function, experiment_of, inputs_of
+from xla_ops.conformance.config import Config
+from xla_ops.execution.devices import find_device, lack
+from xla_ops.measuring.experiment import Experiment
+from xla_ops.records import Measurement, Result, Verdict
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that another process needs to run a case."""
+
+    case: Case
+    config: Config
+    platform: str | None
+    implementation: Function | None
+    """What runs in place of the op, if its record in the selecting process says so."""
+    seed: int = 0
+    drafting: bool = False
+    """Whether a failing case is run once more, to draft its deviations."""
+
+    def run(self) -> Result:
+        case, op, device = self.case, catalog.ALL[self.case.op], find_device(self.platform)
+        try:
+            if reason := lack(device, case.dtype) or lack(device, op.result(case.dtype)):
+                return self.result("skipped", reason=reason)
+            budget = self.config.budget(op, case.dtype, case.variant)
+            experiment = experiment_of(case, self.implementation or op.function, device, self.seed)
+            measurement, findings = budget.hold(replace(experiment, digests=True))
+            if measurement.undecided:
+                reason = f"the right result is undecided at {measurement.undecided:,} inputs"
+                return self.result("error", measurement, reason=reason)
+            failed = any(finding.cause is None for finding in findings)
+            drafting = self.drafting and failed and op.elementwise
+            return self.result(
+                "fail" if failed else "known" if findings else "pass",
+                measurement,
+                findings=reproducers.attached(
+                    findings, experiment, budget, self._writer(experiment)
+                ),
+                stale=tuple(_stale(experiment, budget)),
+                drafts=drafts.describe(experiment, budget) if drafting else (),
+            )
+        except Exception as error:
+            return self.result("error", reason=f"{type(error).__name__}: {error}")
+
+    def result(self, verdict: Verdict, measured: Measurement | None = None, **more: Any) -> Result:
+        case = self.case
+        more |= {"op": case.op, "dtype": case.dtype.name, "context": case.variant}
+        more["bound"] = self.config.bound(catalog.ALL[case.op], case.dtype, case.variant)
+        fields = structs.asdict(measured) if measured else {}
+        return Result(id=case.id, verdict=verdict, **fields | more)
+
+    def _writer(self, experiment: Experiment) -> reproducers.Writer:
+        case, platform = self.case, experiment.target.device.platform
+        words = [case.op, "--dtype", case.dtype.name, "--platform", platform]
+        if not catalog.ALL[case.op].elementwise:
+            return lambda *_: f"xla-ops check --op {' '.join(words)}"
+        words += [] if case.gradient is None else ["--derivative", str(case.gradient)]
+        inputs = ["--inputs", str(inputs_of(case)), "--seed", str(self.seed)]
+        return reproducers.as_command(experiment, words, inputs)
+
+
+def _stale(experiment: Experiment, budget: Budget) -> Iterator[str]:
+    plain = replace(budget, exemptions=())
+    for exemption in budget.exemptions:
+        if exemption.witness and not plain.hold(experiment.at(exemption.witness))[1]:
+            place = ", ".join(map(notation.decimal, exemption.witness))
+            yield f"The witness {place} of this deviation no longer fails: {exemption.cause}"
