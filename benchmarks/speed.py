@@ -94,7 +94,7 @@ def headline(repeats: int) -> None:
 
 def unary(repeats: int) -> None:
     print(COLUMNS)
-    for op in catalog.ELEMENTWISE:
+    for op in catalog.elementwise():
         if op.arity == 1 and formats.FLOAT32 in op.dtypes and op.name not in HEADLINE + CIRCULAR:
             compare(
                 op.name,

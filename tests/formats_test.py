@@ -1,11 +1,13 @@
 import hypothesis
+import ml_dtypes
 import numpy as np
 from absl.testing import absltest, parameterized
-from helpers import assert_identical
 from hypothesis import strategies as st
 
+from tests.helpers import assert_identical
 from xla_ops import formats, notation
 from xla_ops.errors import UsageError
+from xla_ops.inputs.spaces import Space
 
 SMALL = [(f"_{dtype}", fmt) for dtype, fmt in formats.FORMATS.items() if dtype.itemsize <= 2]
 
@@ -80,6 +82,18 @@ class NotationTest(parameterized.TestCase):
     def test_bad_text(self, word, dtype):
         with self.assertRaisesRegex(UsageError, "is not a value of"):
             notation.parse(word, formats.dtype_named(dtype))
+
+
+class NewFormatTest(parameterized.TestCase):
+    @parameterized.parameters(ml_dtypes.float4_e2m1fn, ml_dtypes.float6_e3m2fn)
+    def test_one_record_orders_a_format_that_is_narrower_than_its_storage(self, scalar_type):
+        fmt = formats.float_format(scalar_type, has_inf=False)
+        with absltest.mock.patch.dict(formats.FORMATS, {fmt.dtype: fmt}):
+            space = Space(fmt.dtype)
+            values = space.at(np.arange(space.size, dtype=np.uint64))
+        self.assertEqual((values.size, float(values[0])), (2**fmt.bits, -fmt.max))
+        self.assertEqual(values.tolist(), sorted(values.tolist()))
+        np.testing.assert_array_equal(np.diff(fmt.rank(values)), 1)
 
 
 if __name__ == "__main__":

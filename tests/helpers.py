@@ -70,7 +70,7 @@ def cases(keep=lambda op, dtype: True):
     """Named parameters for ops and their dtypes."""
     return [
         (f"_{op.name}_{dtype}", op, dtype)
-        for op in catalog.ELEMENTWISE
+        for op in catalog.elementwise()
         for dtype in op.dtypes
         if keep(op, dtype)
     ]

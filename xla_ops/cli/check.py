@@ -74,7 +74,8 @@ def _run(args: argparse.Namespace, paths: list[Path]) -> int:
         if args.suggest_config.is_file():
             raise UsageError(f"{args.suggest_config} exists; --suggest-config writes a new file")
     same = ("depth", "config", "platform", "strict", "seed", "workers", "timeout", "scheduler")
-    given = {name: getattr(args, name) for name in same} | {"drafting": bool(args.suggest_config)}
+    given = {name: getattr(args, name) for name in same}
+    given["drafting"] = bool(args.suggest_config)
     options = Options(ops=args.op, dtypes=args.dtype, shard=_shard(args.shard), **given)
     table = terminal.Table()
     with start(options) as started:

@@ -11,8 +11,8 @@ from xla_ops.errors import UsageError
 from xla_ops.execution.digests import Digest
 from xla_ops.execution.target import Target
 from xla_ops.formats import Array
-from xla_ops.inputs import search
 from xla_ops.inputs.choices import CHUNK, Given, Inputs
+from xla_ops.inputs.search import Search
 from xla_ops.judging.metric import Focus, Metric
 from xla_ops.judging.tally import Tally
 from xla_ops.measuring import progress
@@ -29,7 +29,7 @@ class Experiment:
     target: Target
     inputs: Inputs
     metric: Metric
-    search: search.Search | None = None
+    search: Search | None = None
     digests: bool = False
 
     def run(self, focus: Focus = _PLAIN, *, host_only: bool = False) -> Tally:
