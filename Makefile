@@ -4,12 +4,15 @@ VENV ?= .venv
 JAX ?= jax
 BIN := $(VENV)/bin
 
-.PHONY: check test lint bench docs accuracy
+.PHONY: check test test-all lint bench docs accuracy
 
 check: $(VENV)/.runtime
 	$(BIN)/xla-ops check $(ARGS)
 
 test: $(VENV)/.dev
+	$(BIN)/pytest -n auto -m "not thorough" $(ARGS)
+
+test-all: $(VENV)/.dev
 	$(BIN)/pytest -n auto $(ARGS)
 
 lint: $(VENV)/.dev

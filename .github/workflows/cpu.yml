@@ -26,7 +26,7 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: make lint
         if: matrix.python == '3.11'
-      - run: make test
+      - run: make test-all
       - run: make check ARGS="--report report.json --junit report.xml --html report.html"
       - uses: actions/upload-artifact@v4
         if: always()

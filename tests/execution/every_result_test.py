@@ -119,7 +119,7 @@ class NoDerivativeTest(parameterized.TestCase):
     def test_flushing_explains_only_the_result_at_zero(self, value, at_zero, kind):
         def slope(x):
             is_zero = jax.lax.bitcast_convert_type(x, np.uint32) == 0
-            return jnp.where(is_zero, at_zero, jnp.where(x < 1e-38, value, 1.0))
+            return jnp.where(is_zero, at_zero, jnp.where(x < 1e-30, value, 1.0))
 
         m = xla_ops.measure(slope, like=derivative("abs"), inputs=(np.float32([1e-40, 1]),))
         self.assertEqual(list(m.faults), [kind])
