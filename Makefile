@@ -10,7 +10,7 @@ check: $(VENV)/.runtime
 	$(BIN)/xla-ops check $(ARGS)
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n auto -m "not thorough" $(ARGS)
+	$(BIN)/pytest -n auto --quick $(ARGS)
 
 test-all: $(VENV)/.dev
 	$(BIN)/pytest -n auto $(ARGS)

@@ -45,7 +45,7 @@ class PageTest(absltest.TestCase):
     def test_summary_filter_and_sorting(self):
         self.assertStartsWith(self.page.inner_text("h1"), "FAILED")
         self.assertEqual(self.column(7)[:2], ["error", "fail"])
-        self.page.get_by_role("button", name="max ULP").click()
+        self.page.get_by_role("button", name="max error").click()
         errors = [float(text or 0) for text in self.column(5)]
         self.assertEqual(errors, sorted(errors, reverse=True))
         self.page.fill("#filter", "NEG float16")

@@ -127,7 +127,7 @@ class Op:
 def lossless(
     fast: Callable[..., Array], exact: Callable[..., Any], *, monotonic: bool = False
 ) -> Reference:
-    """The meaning of an op that NumPy computes without error in any float dtype."""
+    """The reference of an op that NumPy computes without error in any float dtype."""
     return Reference(fast=fast, exact=exact, lossless=True, native=fast, monotonic=monotonic)
 
 

@@ -41,7 +41,7 @@ BUILT_IN = {path.stem: path for path in _FOLDER.glob("*.toml")}
 
 _GROUPS = {
     "default": formats.DTYPES,
-    "narrow": tuple(dtype for dtype, fmt in formats.FORMATS.items() if fmt.bits <= 16),
+    "narrow": tuple(d for d in (*formats.FLOAT8S, *formats.FLOATS) if formats.width(d) <= 16),
     "complex": formats.COMPLEXES,
 }
 

@@ -207,12 +207,8 @@ class _Parser:
 
 
 def _arity(name: str) -> int:
-    known = {key: entry[0] for key, entry in (*_MOVES.items(), *_EXTRAS.items())}
-    known |= {
-        op.name: op.arity
-        for op in catalog.elementwise()
-        if set(formats.FLOATS) <= set(op.dtypes) and op.name not in known
-    }
-    if name not in known:
-        raise unknown("function", name, known)
-    return known[name]
+    if name in _MOVES or name in _EXTRAS:
+        return (_MOVES.get(name) or _EXTRAS[name])[0]
+    if (op := catalog.ALL.get(name)) and op.elementwise and set(formats.FLOATS) <= set(op.dtypes):
+        return op.arity
+    raise unknown("function of floats", name, [*_MOVES, *_EXTRAS, *catalog.ALL])

@@ -196,7 +196,7 @@ def within(spaces: Sequence[Space], operands: Operands) -> Operands:
 
 
 def choose(inputs: Any, spaces: Sequence[Space], hard: HardInputs | None, seed: int) -> Inputs:
-    """The plan for `measure`'s `inputs` argument, with given arrays already flat."""
+    """The choice for `measure`'s `inputs` argument, with given arrays already flat."""
     if isinstance(inputs, Given):
         given = Given(within(spaces, inputs.operands), inputs.repeat_to)
         if not given.count:

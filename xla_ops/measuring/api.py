@@ -146,19 +146,21 @@ def prepare(
         peers=() if isinstance(device, jax.Device) else _peers(found),
         shape=_shape(shape, context, arity),
     )
-    plan = choose(inputs, spaces, right.hard, seed)
-    searches = isinstance(plan, Sample) and plan.grows and context not in SCALAR_CONTEXTS
-    if isinstance(plan, Sample) and searches and right.is_formula:
+    chosen = choose(inputs, spaces, right.hard, seed)
+    searches = isinstance(chosen, Sample) and chosen.grows and context not in SCALAR_CONTEXTS
+    if isinstance(chosen, Sample) and searches and right.is_formula:
         rng = np.random.default_rng([seed, 4])
-        plan = replace(plan, landmarks=search.landmarks(right.reference, spaces, right.dtype, rng))
+        chosen = replace(
+            chosen, landmarks=search.landmarks(right.reference, spaces, right.dtype, rng)
+        )
     if context in SCALAR_CONTEXTS and not isinstance(inputs, Given) and inputs != "all":
-        plan = _by_scalar(plan, Sample(spaces, plan.count, right.hard, seed), context)
+        chosen = _by_scalar(chosen, Sample(spaces, chosen.count, right.hard, seed), context)
     if context == "literal":
-        _limit_literals(plan, spaces[-1])
+        _limit_literals(chosen, spaces[-1])
     again = target.caller(CHUNK)
     return Experiment(
         target=target,
-        inputs=plan,
+        inputs=chosen,
         metric=Ulps(right.reference, Grid(spaces), lambda operands: again(operands)[0].got),
         search=search.Search(spaces, seed) if searches else None,
     )
@@ -169,21 +171,21 @@ def _peers(device: Any) -> list[Any]:
     return [other for other in others if other.device_kind == device.device_kind]
 
 
-def _by_scalar(plan: Inputs, sample: Sample, context: str) -> Inputs:
-    """A plan that needs few compilations or calls, where each value of the last operand takes one."""
+def _by_scalar(chosen: Inputs, sample: Sample, context: str) -> Inputs:
+    """Inputs that need few compilations or calls, where each value of the last operand takes one."""
     scalars = _SCALARS[context] * (16 if len(sample.spaces) == 1 else 1)
-    if plan.exhaustive and sample.spaces[-1].size <= scalars:
-        return plan
-    if plan.count > MAX_SAMPLE_BY_SCALAR:
+    if chosen.exhaustive and sample.spaces[-1].size <= scalars:
+        return chosen
+    if chosen.count > MAX_SAMPLE_BY_SCALAR:
         raise UsageError(
             f"the {context} context takes a sample of at most 2^24 ({MAX_SAMPLE_BY_SCALAR:,}) inputs"
         )
-    return ByScalar(sample, min(scalars, plan.count))
+    return ByScalar(sample, min(scalars, chosen.count))
 
 
-def _limit_literals(plan: Inputs, last: Space) -> None:
-    given = distinct(plan.operands[-1])[0].size if isinstance(plan, Given) else 0
-    if (count := last.size if plan.exhaustive else given) > MAX_LITERALS:
+def _limit_literals(chosen: Inputs, last: Space) -> None:
+    given = distinct(chosen.operands[-1])[0].size if isinstance(chosen, Given) else 0
+    if (count := last.size if chosen.exhaustive else given) > MAX_LITERALS:
         raise UsageError(
             f"the literal context compiles once for each value of the last operand, and takes at "
             f"most {MAX_LITERALS:,}, not {count:,}. Narrow its domain, or use inputs 'auto'"

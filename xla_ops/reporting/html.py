@@ -45,6 +45,7 @@ def _row(result: Result) -> dict[str, Any]:
         "rank": _WORST_FIRST.index(result.verdict),
         "coverage": coverage(result) if result.count else "",
         "error": text.figure(result, notation.ulps(result.max_ulp)) if result.worst else "",
+        "bound": text.figure(result, f"{result.bound:g}") if result.bound else "exact",
         "details": printable(
             "\n\n".join(
                 filter(None, [str(result), *map(text.describe, result.findings), *result.stale])

@@ -1,4 +1,4 @@
-"""The meaning of a formula, in a fast form and an exact one."""
+"""The reference of a formula, in a fast form and an exact one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,0 +1,42 @@
+"""The quick tier of the tests, which `make test` runs."""
+
+import re
+
+# Tests that are slow since they cover the whole catalogue, every input or real processes, and a
+# pattern for the ones among them that the quick tier keeps.
+THOROUGH = {
+    r"CatalogueTest::test_conforms": r"_(neg|sqrt)$",
+    r"WrongOnPurposeTest": r"_(add_int32|exp_\w+|less_float32|logical_and_bool)$",
+    r"GrossErrorTest::test_fails_in_the_region": r"_jit$",
+    r"deviations_test.py::DraftTest": r"[02]$",
+    r"CatalogueSuiteTest|runs_alone|ClusterTest|test_resume_after_ctrl_c": None,
+    r"ReportedFaultsTest|test_a_quick_check_tries_contexts": None,
+    r"test_a_fault_in_the_tail_at_one_size|test_the_command_line_writes_a_picture": r"1$",
+    r"test_results_stay_with_their_inputs": r"[02468]$",
+    r"UnpromptedTest::test_a_(pole|large_exponent|result_out|signed_zero)": r"[a-z]0$",
+    r"binary_ops_test.py::(?!Generator)": r"AddTest::test_(float32|int32)|LessTest::test_float16",
+    r"EveryOpTest|reference_test.py::FormsAgreeTest": r"_(add|exp|pow|zeta)(_|$)",
+    r"test_a_network_and_its_gradients|test_recognises_each_emulation": r"[a-z]0$",
+    r"formulas_test.py::(SweepTest::test_the_device|FormsAgreeTest::test_act)": r"_silu$",
+    r"AllOfFloat32Test|fast_exp_test|test_numpys_own|docs_test.py": r"README|_exp$",
+    r"PathsAgreeTest::test_every_op": r"_(exp|floor)_float32$",
+    r"PathsAgreeTest::test_(blocks_that_are_wrong|pairs)": r"[a-z]0$",
+    r"test_a_closed_pipe|test_a_full_disk|test_a_crash_and_a_hang": r"pipe0$",
+}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out the thorough tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_quick(item):
+        return all(
+            kept and re.search(kept, item.nodeid)
+            for slow, kept in THOROUGH.items()
+            if re.search(slow, item.nodeid)
+        )
+
+    if config.getoption("quick"):
+        config.hook.pytest_deselected(items=[item for item in items if not is_quick(item)])
+        items[:] = filter(is_quick, items)
