@@ -10,7 +10,7 @@ from pathlib import Path
 from xla_ops import storage
 from xla_ops.cli import outputs
 from xla_ops.cli.options import CONFIG, PLATFORM, option
-from xla_ops.conformance import config, suggest
+from xla_ops.conformance import config, drafts
 from xla_ops.conformance.cases import DEPTHS
 from xla_ops.errors import UsageError
 from xla_ops.records import Report
@@ -122,4 +122,4 @@ def _shard(text: str | None) -> tuple[int, int] | None:
 def _suggest(report: Report, path: Path) -> None:
     used = report.environment.config
     extends = used if used in config.BUILT_IN else os.path.relpath(used, path.parent)
-    storage.write(path, suggest.draft(report, extends).encode())
+    storage.write(path, drafts.config(report, extends).encode())

@@ -18,6 +18,7 @@ from xla_ops.judging.judge import Results
 from xla_ops.judging.metric import Section
 from xla_ops.judging.regions import EVERYWHERE, OPERANDS, part_names, quantities
 from xla_ops.measuring.experiment import Experiment
+from xla_ops.records import Report
 
 _MAX_BOXES = 6
 _FEW = 4
@@ -71,6 +72,32 @@ def describe(experiment: Experiment, budget: Budget) -> tuple[str, ...]:
         for (kind, _), cells in groups.items()
         for group in _clusters(cells)
     )
+
+
+def config(report: Report, extends: str) -> str:
+    """With a deviation for each failure of a run, for a person to complete."""
+    env = report.environment
+    lines = [
+        "# A draft. Each entry says what was seen. Give each its cause: it will not load without.",
+        f"extends = {json.dumps(extends, ensure_ascii=False)}",
+    ]
+    for result in report.results:
+        if result.verdict == "fail" and not result.drafts:
+            lines.append(
+                f"\n# {result.id} fails. It can have no deviations; set bounds.{result.op} instead."
+            )
+        for keys in result.drafts:
+            lines += [
+                "\n[[deviation]]",
+                f'ops = ["{result.op}"]',
+                f'dtypes = ["{result.dtype}"]',
+                f'contexts = ["{result.context}"]',
+                f"device_kinds = [{json.dumps(env.device_kind)}]",
+                f'jax = "=={env.jax}"',
+                keys,
+                'cause = ""',
+            ]
+    return "\n".join(lines) + "\n"
 
 
 def _grouped(failures: Results) -> Iterator[tuple[tuple[int, int], _Group]]:

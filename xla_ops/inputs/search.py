@@ -72,8 +72,6 @@ class Search:
         rng = np.random.default_rng([self.seed, 2])
 
         def around(leaders: Operands) -> Operands:
-            if not leaders[0].size:
-                return leaders
             picks = rng.integers(leaders[0].size, size=_PER_ROUND)
             return within(self.spaces, [_scattered(operand[picks], rng) for operand in leaders])
 

@@ -56,14 +56,14 @@ class Ulps:
                 firsts={kind: self._first(kind, results, mask) for kind, mask in masks.items()},
             )
         undecided, no_derivative = map(np.count_nonzero, (judged.undecided, judged.no_derivative))
-        errors = np.where(negligible, NO_DISTANCE, judged.error) if focus.leaders else None
+        errors = np.where(negligible, NO_DISTANCE, judged.error) if focus.leaders else np.zeros(1)
         return Tally(
             count=fresh * int(got.size - undecided - no_derivative),
             undecided=fresh * int(undecided),
             no_derivative=fresh * int(no_derivative),
             zones=zones,
             cells=self.grid.cells(results.operands, judged.error, judged.faults),
-            leaders=None if errors is None else Leaders.among(errors, results.operands),
+            leaders=Leaders.among(errors, results.operands) if (errors > 0).any() else None,
         )
 
     def _worst(

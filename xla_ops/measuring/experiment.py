@@ -19,8 +19,6 @@ from xla_ops.measuring import progress
 from xla_ops.records import Measurement
 from xla_ops.sweep.run import Sweep
 
-_PLAIN = Focus()
-
 
 @dataclass(frozen=True, kw_only=True)
 class Experiment:
@@ -32,7 +30,7 @@ class Experiment:
     search: Search | None = None
     digests: bool = False
 
-    def run(self, focus: Focus = _PLAIN, *, host_only: bool = False) -> Tally:
+    def run(self, focus: Focus, *, host_only: bool = False) -> Tally:
         """`host_only` takes the plain path that tests trust."""
         sweep = None if host_only else Sweep.of(self.target, self.inputs, self.metric)
         progress.announce_if_long(self.target, self.inputs, self.metric, on_device=bool(sweep))
@@ -93,4 +91,4 @@ class Experiment:
         )
 
     def measure(self, *, host_only: bool = False) -> Measurement:
-        return self.summary(self.run(host_only=host_only))
+        return self.summary(self.run(Focus(), host_only=host_only))
