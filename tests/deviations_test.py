@@ -58,10 +58,6 @@ class GrossErrorTest(parameterized.TestCase):
                 self.assertTrue(inside[0] or not is_witnessed, "the witness is not in the region")
                 which = np.flatnonzero(inside)[:64]
                 budget = CPU.on(version, "cpu").budget(catalog.ALL[name], dtype, context)
-                # A subnormal operand may be read as zero, where there may be no derivative.
-                if right.meaning.partial:
-                    for among, flushed in right.meaning.flushed(operands, right.dtype):
-                        which = np.setdiff1d(which, among[np.isnan(flushed)])
                 size = np.nan_to_num(np.abs(wide[0, which]))
                 for gross in (np.where(size < 10, 42, size / -3), np.where(size < 200, -400, 7)):
                     got = formats.rounded(np.where(np.isinf(wide[0, which]), 5, gross), right.dtype)

@@ -90,10 +90,17 @@ class PlacesTest(parameterized.TestCase):
         for finding in check("neg", "f16").results[0].findings:
             self.assertEqual(run_cli(*command_in(finding.command))[0], 1)
 
+    @parameterized.parameters("int8", "f8e5m2")
+    def test_a_kernel_that_reads_the_first_block_each_time(self, dtype):
+        with self.assertRaises(AssertionError):
+            testing.assert_accurate(
+                lambda x: -jnp.resize(x[:1024], x.shape), like="neg", dtype=dtype, max_ulp=0
+            )
+
     def test_replay(self):
         replace_op(self, "neg", wrong_at(1001))
         (path := scratch(self) / "neg.csv").write_text("1\n2\n")
-        self.assertIn("wrong on 1\n    line 2: at 2.0: device nan", run_cli("replay", path)[1])
+        self.assertIn("device nan", run_cli("replay", path)[1])
 
 
 class NoDerivativeTest(parameterized.TestCase):
@@ -107,6 +114,22 @@ class NoDerivativeTest(parameterized.TestCase):
         survey = prepare(fn, like=derivative("log"), inputs="all", domain=(-1e-40, 1e-40))
         for m in (survey.run(), survey.run(host_only=True)):
             self.assertEqual((m.count, m.no_derivative), (71362, 71364))
+
+    @parameterized.parameters((np.nan, 1.0, "nan"), (np.nan, np.nan, "flushed"))
+    def test_flushing_explains_only_the_result_at_zero(self, value, at_zero, kind):
+        def slope(x):
+            is_zero = jax.lax.bitcast_convert_type(x, np.uint32) == 0
+            return jnp.where(is_zero, at_zero, jnp.where(x < 1e-38, value, 1.0))
+
+        m = xla_ops.measure(slope, like=derivative("abs"), inputs=(np.float32([1e-40, 1]),))
+        self.assertEqual(list(m.faults), [kind])
+
+    @parameterized.parameters((lambda g: g, True), (jnp.ones_like, False), (jnp.abs, False))
+    def test_a_rule_must_use_its_cotangent(self, use, passes):
+        sine = jax.custom_vjp(lambda x: jnp.sin(x))
+        sine.defvjp(lambda x: (jnp.sin(x), x), lambda x, g: (use(g) * jnp.cos(x),))
+        m = xla_ops.measure(derivative(sine), like=derivative("sin"), dtype="f16")
+        self.assertEqual(m.max_ulp < 1, passes)
 
     def test_nothing_judged_is_no_pass(self):
         with self.assertRaisesRegex(AssertionError, "nothing was judged"):

@@ -229,7 +229,7 @@ class PathsAgreeTest(parameterized.TestCase):
     def test_a_subnormal_beside_a_kink_is_a_fault_after_a_larger_error(self):
         slope, one = xla_ops.derivative(lambda x: 1.5 * jnp.abs(x)), np.float32(1.5)
         fn = planted(lambda x: jnp.copysign(one, x), 1.18e-38, stepped(one, 5))
-        fn = planted(fn, -5e-41, -stepped(one, 1))
+        fn = planted(planted(fn, -5e-41, -stepped(one, 1)), -0.0, -stepped(one, 1))
         found = xla_ops.measure(fn, like=slope, inputs="all", domain=(-1e-40, 1.19e-38))
         self.assertEqual((found.max_ulp, counts(found.faults)), (5, {"flushed": 1}))
 

@@ -90,6 +90,11 @@ def body(eqn: core.JaxprEqn) -> Any | None:
     return jaxpr if isinstance(jaxpr, _ClosedJaxpr) else _ClosedJaxpr(jaxpr, ())
 
 
+def has_own_backward_pass(jaxpr: Any) -> bool:
+    """Whether it may call a `custom_vjp` function. Its hijax primitives must not be expanded."""
+    return any(eqn.primitive.name in ("custom_vjp_call", _HIJAX) for eqn, _ in walk(jaxpr))
+
+
 def is_kernel(eqn: core.JaxprEqn) -> bool:
     """Whether its jaxprs go to a kernel compiler, and not to XLA."""
     return eqn.primitive.name in _KERNELS

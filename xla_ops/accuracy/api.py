@@ -13,6 +13,7 @@ from xla_ops import catalog, formats, ops
 from xla_ops.accuracy import search
 from xla_ops.accuracy.answers import answer, arity_of, base_of
 from xla_ops.accuracy.contexts import SCALAR_CONTEXTS, context_named, distinct
+from xla_ops.accuracy.derivative import Derivative
 from xla_ops.accuracy.inputs import ByScalar, Given, Plan, Sample, choose
 from xla_ops.accuracy.spaces import Domain, Space
 from xla_ops.accuracy.subject import Subject, find_device
@@ -147,7 +148,7 @@ def prepare(
     spaces = [Space(*pair) for pair in zip(dtypes, _domains(domain, arity), strict=True)]
     found = find_device(device)
     subject = Subject(
-        function=function,
+        function=replace(function, probing=True) if isinstance(function, Derivative) else function,
         name=name,
         dtypes=dtypes,
         result_dtype=right.dtype,

@@ -108,9 +108,11 @@ class Runner:
     def _filled(
         self, function: Callable[..., Any], operands: Sequence[Array], inputs: Array, size: int
     ) -> _Calls:
-        """Calls on arrays of `size`, or on scalars. The last is filled up by repetition."""
+        """Calls on arrays of `size`, or on scalars. The last is filled up with repeats."""
         calls = -(-inputs.size // max(size, 1))
-        inputs = np.tile(inputs, -(-calls * max(size, 1) // inputs.size))[: calls * max(size, 1)]
+        # In any regular order, a kernel that reads the wrong block could find the same values there.
+        repeats = np.random.default_rng(0).integers(inputs.size, size=-inputs.size % max(size, 1))
+        inputs = np.concatenate([inputs, inputs[repeats]])
         pieces = [operand[inputs].reshape((calls, size) if size else calls) for operand in operands]
         put = jnp.asarray if self._context == "eager" else np.asarray
         results = [function(*map(put, piece)) for piece in zip(*pieces, strict=True)]

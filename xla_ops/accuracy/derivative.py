@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from xla_ops import catalog
+from xla_ops import catalog, jaxprs
 from xla_ops.errors import UsageError, UsageTypeError
 
 
@@ -15,6 +15,8 @@ from xla_ops.errors import UsageError, UsageTypeError
 class Derivative:
     of: Callable[..., Any]
     argnum: int
+    probing: bool = False
+    """Whether a `custom_vjp` rule is also given the cotangent -1, which it could ignore."""
 
     @property
     def __name__(self) -> str:
@@ -28,8 +30,13 @@ class Derivative:
         def along(x: jax.Array) -> jax.Array:
             return self.of(*operands[: self.argnum], x, *operands[self.argnum + 1 :])
 
-        result, pull_back = jax.vjp(along, jnp.broadcast_to(operands[self.argnum], shape))
-        return pull_back(jnp.ones_like(result))[0]
+        x = jnp.broadcast_to(operands[self.argnum], shape)
+        result, pull_back = jax.vjp(along, x)
+        (slope,) = pull_back(jnp.ones_like(result))
+        if self.probing and jaxprs.has_own_backward_pass(jax.make_jaxpr(along)(x)):
+            mirrored = -pull_back(-jnp.ones_like(result))[0]
+            return jnp.where((mirrored == slope) | jnp.isnan(slope), slope, mirrored)
+        return slope
 
 
 def derivative(fn: str | Callable[..., Any], argnum: int = 0) -> Callable[..., jax.Array]:

@@ -1,14 +1,14 @@
 """Holds results against exact values: a distance in ULPs, or a kind of fault."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from xla_ops import formats
 from xla_ops.formats import Array, DType, FloatFormat
-from xla_ops.oracle.meaning import Meaning
+from xla_ops.oracle.meaning import Meaning, flush
 from xla_ops.oracle.truth import Truth
 from xla_ops.records import FaultKind
 
@@ -16,6 +16,8 @@ NO_DISTANCE = -1.0
 # Float64's own rounding of an estimated error, relative to that error.
 _ROUNDING = 2.0**-24
 _OVER_HALF = np.nextafter(0.5, 1)
+# Gives the results of the function under test for other operands.
+Rerun = Callable[[Sequence[Array]], Array]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +66,7 @@ def judge(
     got: Array,
     *,
     exact: bool = False,
+    rerun: Rerun | None = None,
 ) -> Judgement:
     """Judges flat arrays by the fast form where it can tell, or by the exact form alone."""
     if not formats.is_inexact(got.dtype):
@@ -85,7 +88,7 @@ def judge(
         right |= truth.either_sign & (np.abs(parts) == np.abs(truth.want))
 
     wrong = ~right & ~undecided
-    faults = _faults(meaning, operands, got.dtype, parts, truth, wrong)
+    faults = _faults(meaning, operands, got.dtype, parts, truth, wrong, rerun)
     measurable = (wrong | np.isfinite(truth.want)) & ~undecided
     for kind, mask in faults.items():
         if kind != "range":
@@ -133,6 +136,7 @@ def _faults(
     got: Array,
     truth: Truth,
     wrong: Array,
+    rerun: Rerun | None,
 ) -> dict[FaultKind, Array]:
     """The parts with each kind of fault. The first kind that matches is the one that applies."""
     if not wrong.any():
@@ -147,7 +151,7 @@ def _faults(
     low, high = fmt.round(meaning.range).astype(np.float64)
     matches: dict[FaultKind, Array] = {
         "flushed": ((got == 0) & truth.underflows(fmt))
-        | _right_if_flushed(meaning, operands, dtype, got, wrong),
+        | _right_if_flushed(meaning, operands, dtype, got, wrong, rerun),
         "nan": np.isnan(got) | np.isnan(want),
         "inf": (np.isinf(got) | np.isinf(want)) & ~near_overflow,
         "zero_sign": (got == 0) & (want == 0),
@@ -161,7 +165,12 @@ def _faults(
 
 
 def _right_if_flushed(
-    meaning: Meaning, operands: Sequence[Array], dtype: DType, got: Array, wrong: Array
+    meaning: Meaning,
+    operands: Sequence[Array],
+    dtype: DType,
+    got: Array,
+    wrong: Array,
+    rerun: Rerun | None = None,
 ) -> Array:
     explained = np.zeros(got.shape, bool)
     suspects = np.flatnonzero(wrong.any(axis=0))
@@ -170,7 +179,15 @@ def _right_if_flushed(
         seen, right = got[:, columns], formats.split(results)
         explained[:, columns] |= formats.identical(seen, right)
         if meaning.partial:
-            explained[:, columns] |= np.isnan(right) | (seen == right)
+            # With no derivative at zero, flushing explains only what the function gives there.
+            if (none := np.isnan(right[0])).any():
+                explained[:, columns[none]] = False
+                if rerun:
+                    right[0, none] = formats.widen(
+                        rerun([flush(a[columns[none]]) for a in operands])
+                    )
+                    explained[:, columns] |= formats.identical(seen, right)
+            explained[:, columns] |= seen == right
     return explained & wrong
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, get_args
 import numpy as np
 
 from xla_ops import formats
-from xla_ops.accuracy.judge import NO_DISTANCE, Judgement, judge
+from xla_ops.accuracy.judge import NO_DISTANCE, Judgement, Rerun, judge
 from xla_ops.accuracy.outcome import Outcome
 from xla_ops.accuracy.profiles import Profiler
 from xla_ops.accuracy.regions import Region, quantities
@@ -85,6 +85,7 @@ class Ledger:
         self.thresholds = sorted(thresholds)
         self.atol = atol
         self.context = "jit"
+        self.rerun: Rerun | None = None
         self.profiler = Profiler([])
         self.count = 0
         self.undecided = 0
@@ -150,7 +151,10 @@ class Ledger:
             self.take(self.judge(piece), weight=weight)
 
     def judge(self, outcome: Outcome, *, exact: bool = False) -> Results:
-        return Results(outcome, judge(self.meaning, outcome.operands, outcome.got, exact=exact))
+        return Results(
+            outcome,
+            judge(self.meaning, outcome.operands, outcome.got, exact=exact, rerun=self.rerun),
+        )
 
     def take(self, results: Results, *, weight: int = 1) -> None:
         """Each result stands for `weight` of them."""

@@ -39,6 +39,8 @@ class Survey:
         """Fills `ledger` and sums it up. `host_only` takes the plain path that tests trust."""
         ledger = ledger or Ledger(self.meaning)
         ledger.context, ledger.profiler = self.context, Profiler(self.spaces)
+        again = Runner(self.subject, self.context, CHUNK)
+        ledger.rerun = lambda operands: again.run(operands)[0].got
         on_device = self._can_sweep() and not host_only
         progress.announce_if_long(
             self.subject, self.meaning, self.spaces, self.plan.count, on_device=on_device

@@ -36,8 +36,10 @@ def replay(op: Op, dtype: DType, rows: Sequence[Row], config: Config, device: An
     survey = prepare(op.name, inputs=tuple(operands), device=device)
     with survey.subject.scope():
         outcomes = Runner(survey.subject, "jit", CHUNK).run(operands)
-    # The rows fill the arrays in turn, and each is shown with the worst of its results.
-    numbers = np.concatenate([outcome.places for outcome in outcomes]) % len(rows)
+    # Each row is shown with the worst of the results that it has in any place.
+    number_of = {np.array(row.inputs).tobytes(): number for number, row in enumerate(rows)}
+    repeated = [inputs for outcome in outcomes[1:] for inputs in np.stack(outcome.operands, axis=1)]
+    numbers = np.array([*range(len(rows)), *(number_of[inputs.tobytes()] for inputs in repeated)])
     got = np.concatenate([outcome.got for outcome in outcomes])
     budget = config.budget(op, dtype)
     everything = Outcome([operand[numbers] for operand in operands], got, numbers, (CHUNK,))

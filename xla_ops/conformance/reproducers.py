@@ -26,8 +26,9 @@ def attached(
     def reproducer(finding: Finding) -> str:
         witness = finding.witness
         own = replace(budget, max_ulp=finding.limit or budget.max_ulp, exemptions=())
-        # A result that is read from a neighbour's place is right where all inputs are alike.
-        alone = finding.cause or own.hold(survey.at(witness.inputs, witness.size))[1]
+        # Text drops a NaN's bits, and a result from the wrong place is right if all inputs are alike.
+        printed = [notation.parse(notation.hexadecimal(v), v.dtype) for v in witness.inputs]
+        alone = finding.cause or own.hold(survey.at(printed, witness.size))[1]
         return write(own, witness if alone else None)
 
     return [structs.replace(finding, command=reproducer(finding)) for finding in findings]
@@ -60,7 +61,7 @@ def as_arguments(survey: Survey) -> Writer:
 
     def write(_: Budget, witness: Witness | None) -> str:
         if witness is None:
-            return "it passes where all inputs are alike, so a result depends on other places"
+            return "alone it passes, so it depends on other places of the array, or on a NaN's bits"
         count = witness.size if survey.context == "vmap" else 1
         arrays = [f'np.full({count}, {_literal(v)}, "{v.dtype}"),' for v in witness.inputs]
         shape = None if survey.subject.shape else _shape(witness, 1)

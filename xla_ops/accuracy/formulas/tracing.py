@@ -106,7 +106,7 @@ def traced(
 ) -> Traced:
     """A formula of scalars of `dtypes`. Casts are judged against `operands`, if those differ."""
     name = getattr(formula, "__name__", "the formula")
-    with jax.enable_x64(x64), warnings.catch_warnings():
+    with jax.enable_x64(x64), warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.filterwarnings("ignore", "Explicitly requested dtype")
         try:
             staged = jax.jit(lambda *args: formula(*args)).trace(
