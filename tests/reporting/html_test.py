@@ -46,7 +46,7 @@ class PageTest(absltest.TestCase):
         self.assertStartsWith(self.page.inner_text("h1"), "FAILED")
         self.assertEqual(self.column(7)[:2], ["error", "fail"])
         self.page.get_by_role("button", name="max error").click()
-        errors = [float(text or 0) for text in self.column(5)]
+        errors = [float(text.removesuffix("x") or 0) for text in self.column(5)]
         self.assertEqual(errors, sorted(errors, reverse=True))
         self.page.fill("#filter", "NEG float16")
         self.assertEqual(self.column(1), ["neg"])
