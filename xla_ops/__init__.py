@@ -6,7 +6,18 @@ Only the names in `__all__`, here and in the modules listed there, are public.
 from xla_ops import ops, precision, testing
 from xla_ops.execution.probe import probe
 from xla_ops.measuring.api import measure, reference
+from xla_ops.measuring.compare import compare
 from xla_ops.references.derivative import derivative
 from xla_ops.workers.run import check
 
-__all__ = ["check", "derivative", "measure", "ops", "precision", "probe", "reference", "testing"]
+__all__ = [
+    "check",
+    "compare",
+    "derivative",
+    "measure",
+    "ops",
+    "precision",
+    "probe",
+    "reference",
+    "testing",
+]

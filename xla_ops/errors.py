@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+USE_COMPARE = "For a function of whole arrays, use `compare`"
+
 
 class UsageError(ValueError):
     """A mistake in an argument or a file. The command line prints it and exits 2."""

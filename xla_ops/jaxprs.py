@@ -20,10 +20,11 @@ from jax.extend.core import primitives
 # In newer versions it is another name for `Jaxpr`, which type checkers do not see.
 _ClosedJaxpr: Any = vars(core)["ClosedJaxpr"]
 _HIJAX = "call_hi_primitive"
+_CUSTOM = ("custom_jvp_call", "custom_vjp_call", "custom_vmap_call", "linear_call")
 # Each gives what its one jaxpr gives for the same operands.
 _CALLS = {
     *("jit", "call", "closed_call", "eval_jaxpr", "remat2", "remat_opt", "composite"),
-    *("custom_jvp_call", "custom_vjp_call", "custom_vmap_call", "linear_call"),
+    *_CUSTOM,
     *("compute_on", "fused_call", "xla_metadata_call", _HIJAX),
 }
 _KERNELS = {"pallas_call", "core_map", "mpmd_map"}
@@ -93,6 +94,38 @@ def body(eqn: core.JaxprEqn) -> Any | None:
 def has_own_backward_pass(jaxpr: Any) -> bool:
     """Whether it may call a `custom_vjp` function. Its hijax primitives must not be expanded."""
     return any(eqn.primitive.name in ("custom_vjp_call", _HIJAX) for eqn, _ in walk(jaxpr))
+
+
+def control_bodies(eqn: core.JaxprEqn) -> list[Any]:
+    """The closed jaxprs of a call, a `scan`, a `cond`, or a `while` loop's test and body."""
+    name, params = eqn.primitive.name, eqn.params
+    if name == "while":
+        return [params["cond_jaxpr"], params["body_jaxpr"]]
+    if name == "cond":
+        return [*params["branches"]]
+    closed = params["jaxpr"] if name == "scan" else body(eqn)
+    return [] if closed is None else [closed]
+
+
+def scan_layout(eqn: core.JaxprEqn) -> tuple[int, int]:
+    """How many of a scan's operands are constants, and how many after those are carried."""
+    if "num_consts" in eqn.params:
+        return eqn.params["num_consts"], eqn.params["num_carry"]
+    constants, carry, _ = eqn.params["ft_in"].unpack()
+    return len(constants), len(carry)
+
+
+def without_custom_rules(jaxpr: Any, identities: Sequence[str] = ()) -> Any:
+    """Its derivative is that of its primitives. `stop_gradient` and `identities` do nothing."""
+
+    def plain(eqn: core.JaxprEqn) -> core.JaxprEqn:
+        if eqn.primitive.name in ("stop_gradient", *identities):
+            return eqn.replace(primitive=primitives.copy_p, params={})
+        if eqn.primitive.name in _CUSTOM:
+            eqn = eqn.replace(primitive=primitives.closed_call_p, params={"call_jaxpr": body(eqn)})
+        return map_inner(eqn, lambda nested: without_custom_rules(nested, identities))
+
+    return jaxpr.replace(eqns=[*map(plain, jaxpr.eqns)])
 
 
 def is_kernel(eqn: core.JaxprEqn) -> bool:
@@ -178,12 +211,16 @@ def walk(jaxpr: Any) -> Iterator[tuple[core.JaxprEqn, Origin]]:
     return _walk(_opened(jaxpr), _origin(source_info_util.current(), Origin(None, None)))
 
 
+def origin(eqn: core.JaxprEqn, outer: Origin) -> Origin:
+    """From that of the equation that holds it."""
+    return _origin(eqn.source_info, outer)
+
+
 def _walk(jaxpr: Any, outer: Origin) -> Iterator[tuple[core.JaxprEqn, Origin]]:
     for eqn in jaxpr.eqns:
-        origin = _origin(eqn.source_info, outer)
-        yield eqn, origin
+        yield eqn, (own := origin(eqn, outer))
         for nested in inner(eqn):
-            yield from _walk(nested, origin)
+            yield from _walk(nested, own)
 
 
 def _origin(source_info: Any, outer: Origin) -> Origin:

@@ -172,3 +172,31 @@ def ticks(axis: Axis) -> tuple[Array, list[str]]:
         if all(abs(position - other) > 0.068 for other in kept):
             kept[position] = f"{value + 0.0:.8g}".replace("e+", "e")
     return np.array(list(kept)), list(kept.values())
+
+
+def draw_scores(
+    scores: Array, limit: float, title: str, path: str | os.PathLike[str] | None
+) -> Any:
+    """A map of an array's scores, with all axes but the last as rows. A pixel shows its largest."""
+    figure = require_matplotlib().Figure(figsize=(8, 4.8), layout="constrained")
+    from matplotlib import colormaps, colors
+
+    table = shown = np.minimum(scores.reshape(-1, scores.shape[-1] if scores.ndim else 1), TOP)
+    for axis, length in enumerate(table.shape):
+        shown = np.maximum.reduceat(shown, np.arange(0, length, -(-length // 256)), axis)
+    axes, (rows, columns) = figure.subplots(), table.shape
+    image = axes.imshow(
+        np.where(shown < 0, np.nan, shown),
+        extent=(-0.5, columns - 0.5, rows - 0.5, -0.5),
+        aspect="auto",
+        interpolation="nearest",
+        norm=colors.Normalize(0, limit),
+        cmap=colormaps["YlGnBu"].with_extremes(over="#d62728", bad="#eeeeee"),
+    )
+    figure.colorbar(image, label=f"score; red is over the limit of {limit:g}", extend="max")
+    axes.set(xlabel="last axis", ylabel=f"other axes, of shape {scores.shape[:-1]}")
+    axes.locator_params(integer=True, min_n_ticks=1)
+    axes.set_title(notation.printable(title), parse_math=False)
+    if path is not None:
+        figure.savefig(path, dpi=110)
+    return figure

@@ -16,8 +16,12 @@ FORMAT_VERSION = 1
 _DTYPES = {dtype.name: dtype for dtype in formats.DTYPES}
 
 _Record = TypeVar("_Record")
-Unit = Literal["ulp", "forward_bound"]
-UNITS = {"ulp": "ULP", "forward_bound": "times the forward bound"}
+Unit = Literal["ulp", "forward_bound", "noise"]
+UNITS = {
+    "ulp": "ULP",
+    "forward_bound": "times the forward bound",
+    "noise": "times the rounding noise",
+}
 Extent = Literal["yes", "no", "partly"]
 Verdict = Literal["pass", "known", "fail", "error", "skipped"]
 # msgspec holds these limits when it decodes.

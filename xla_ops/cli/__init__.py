@@ -10,13 +10,14 @@ from contextlib import suppress
 from importlib import metadata
 from typing import TextIO
 
-from xla_ops.cli import check, diff, listing, measure, merge, probe, replay, show
+from xla_ops.cli import check, compare, diff, listing, measure, merge, probe, replay, show
 from xla_ops.errors import UsageError
 from xla_ops.notation import printable
 
 _COMMANDS = {
     "check": check,
     "measure": measure,
+    "compare": compare,
     "probe": probe,
     "list": listing,
     "show": show,
@@ -77,6 +78,7 @@ def _run(argv: Sequence[str] | None) -> int:
         for word in (sys.argv[1:] if argv is None else argv)
     ]
     args = parser.parse_args(words)
+    args.words = [word.strip() for word in words]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     return int(_COMMANDS[args.command].run(args))

@@ -3,14 +3,14 @@
 import argparse
 import sys
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from xla_ops import formats, notation, plots, records, storage
+from xla_ops import formats, notation, records
+from xla_ops.cli import options
 from xla_ops.cli.functions import load_function
-from xla_ops.cli.options import PLATFORM, option
+from xla_ops.cli.options import PLATFORM, PLOT, option
 from xla_ops.conformance import flushing, reproducers
 from xla_ops.conformance.budget import Budget, plain_budget
 from xla_ops.errors import UsageError
@@ -55,18 +55,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
     )
     add("--atol A", "an absolute error that --max-ulp lets pass", type=float, default=0.0)
-    add("--plot FILE.png", "draw error against input", type=Path)
+    add(*PLOT)
     add("--json", "print the measurement as JSON")
 
 
 def run(args: argparse.Namespace) -> int:
     if (args.allow or args.atol) and args.max_ulp is None:
         raise UsageError("--allow and --atol go with --max-ulp")
-    if args.plot:
-        plots.require_matplotlib()
-        if args.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
-            raise UsageError(f"a plot's file must end in .png, .svg or .pdf, unlike {args.plot}")
-        storage.require_writable(args.plot)
+    plot = options.plot_path(args.plot)
     function, like = load_function(args.function), args.like and load_function(args.like)
     if args.derivative is not None:
         function = derivative(function, args.derivative)
@@ -93,8 +89,8 @@ def run(args: argparse.Namespace) -> int:
     )
     if problems:
         print(f"\nFAILED\n{problems}", file=sys.stderr if args.json else sys.stdout)
-    if args.plot:
-        measurement.plot(args.plot)
+    if plot:
+        measurement.plot(plot)
     return 1 if problems else 0
 
 

@@ -1,8 +1,13 @@
 """How commands declare their options, and those that several share."""
 
+from pathlib import Path
 from typing import Any
 
+from xla_ops import plots, storage
+from xla_ops.errors import UsageError
+
 PLATFORM = "--platform P", "cpu, gpu, tpu or another JAX backend (default: JAX's default)"
+PLOT = "--plot FILE.png", "draw where the error lies"
 CONFIG = "--config FILE", "a TOML file or a built-in config (default: the platform's)"
 
 
@@ -13,3 +18,14 @@ def option(parser: Any, usage: str, purpose: str, **more: Any) -> None:
         {"metavar": names[0]} if len(names) == 1 else {"metavar": (*names,), "nargs": len(names)}
     )
     parser.add_argument(flag, help=purpose, **(shape if names else {"action": "store_true"}) | more)
+
+
+def plot_path(name: str | None) -> Path | None:
+    """Fails before a run, rather than after it."""
+    if name is None:
+        return None
+    plots.require_matplotlib()
+    if (path := Path(name)).suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise UsageError(f"a plot's file must end in .png, .svg or .pdf, unlike {path}")
+    storage.require_writable(path)
+    return path

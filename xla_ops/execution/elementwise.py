@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from xla_ops.errors import UsageError, UsageTypeError, unknown
+from xla_ops.errors import USE_COMPARE, UsageError, UsageTypeError, unknown
 from xla_ops.execution.outcome import Outcome, other_results
 from xla_ops.execution.target import Caller, Target
 from xla_ops.formats import Array
@@ -71,7 +71,7 @@ class Elementwise(Target):
             )
         if result.shape != shape:
             raise UsageError(
-                f"{self.name} must be elementwise, but for {signature} it returned shape {result.shape}"
+                f"{self.name} must be elementwise, but for {signature} it returned shape {result.shape}. {USE_COMPARE}"
             )
         if result.dtype != self.result_dtype:
             raise UsageTypeError(

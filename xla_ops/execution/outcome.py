@@ -24,6 +24,8 @@ class Outcome:
     repeat: bool = False
     """Whether these inputs have had another result already."""
     context: str = "jit"
+    output: int = 0
+    """Which of a function's results it is."""
 
     def at(self, which: Array | slice) -> Self:
         operands = [operand[which] for operand in self.operands]

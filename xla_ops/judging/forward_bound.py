@@ -29,9 +29,13 @@ _OPERAND_BITS = {
 }
 
 
+def operand_bits(platform: str, mode: str) -> int:
+    return _OPERAND_BITS.get((platform, mode), 24)
+
+
 def forward_bound(a: Array, b: Array, mode: str, platform: str) -> Array:
     """The error that each element of a @ b may have, as a multiple of |a| |b|."""
-    bits, kept = formats.format_of(a.dtype).precision, _OPERAND_BITS.get((platform, mode), 24)
+    bits, kept = formats.format_of(a.dtype).precision, operand_bits(platform, mode)
     cut = 2.0 ** (1 - kept) if kept < bits < 53 else 0.0
     left, right = (np.abs(formats.widen(matrix)) for matrix in (a, b))
     terms = np.sign(left) @ np.sign(right) * (2 if a.dtype.kind == "c" else 1)

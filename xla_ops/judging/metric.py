@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 
 from xla_ops.execution.outcome import Outcome
 from xla_ops.formats import Array
-from xla_ops.judging.judge import Results
 from xla_ops.judging.regions import Region
 from xla_ops.judging.tally import NO_DISTANCE, Tally
 from xla_ops.records import Unit
@@ -22,8 +21,8 @@ class Section:
     """Results that are tallied apart: those in a region, and of them only those that `picks` does."""
 
     region: Region
-    picks: Callable[[Results, Array], Array] | None = None
-    """From some results and which of them lie in the region."""
+    picks: Callable[[Any, Array], Array] | None = None
+    """From some results, as their metric judged them, and which of them lie in the region."""
 
 
 @dataclass(frozen=True)

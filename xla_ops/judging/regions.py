@@ -67,7 +67,7 @@ class Region:
 
     def contains(self, values: Mapping[str, Array]) -> Array:
         """Which inputs lie in the region, given their `quantities`."""
-        inside = np.zeros(values["x"].shape[1], bool)
+        inside = np.zeros(values["want"].shape[1], bool)
         for box in self.boxes:
             in_box = np.ones_like(inside)
             for condition in box:

@@ -66,6 +66,8 @@ class Tally:
     count: int = 0
     undecided: int = 0
     no_derivative: int = 0
+    undefined: int = 0
+    """Elements of an array for which the formula has no value."""
     zones: Mapping[int, Zone] = field(default_factory=dict)
     """Bit i of a key says that the zone lies in section i of the `Focus`."""
     cells: Cells | None = None
@@ -81,6 +83,7 @@ class Tally:
             count=self.count + other.count,
             undecided=self.undecided + other.undecided,
             no_derivative=self.no_derivative + other.no_derivative,
+            undefined=self.undefined + other.undefined,
             zones=_merged(self.zones, other.zones),
             cells=both(self.cells, other.cells),
             leaders=both(self.leaders, other.leaders),
@@ -103,7 +106,7 @@ class Tally:
 
     @property
     def seen(self) -> int:
-        return self.count + self.undecided + self.no_derivative
+        return self.count + self.undecided + self.no_derivative + self.undefined
 
     @property
     def total(self) -> Zone:

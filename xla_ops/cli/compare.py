@@ -1,0 +1,99 @@
+"""Hold a function of whole arrays against its formula, with no tolerance to guess."""
+
+import argparse
+import re
+import shlex
+import sys
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+
+from xla_ops import catalog, formats, notation
+from xla_ops.cli import options
+from xla_ops.cli.functions import load_function
+from xla_ops.cli.options import PLATFORM, PLOT, option
+from xla_ops.errors import UsageError
+from xla_ops.measuring.compare import compare
+
+_ARRAY = re.compile(r"\s*(\w+)\s*[\[(]([\d\s,x]*)[\])]\s*", re.IGNORECASE)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = partial(option, parser)
+    parser.add_argument("function", metavar="module:function|file.py:function")
+    add("--like L", "the formula, named in the same way (default: the function's own steps)")
+    add(
+        "--arg DTYPE[SHAPE]",
+        "such as 'bf16[8,256]'; one for each argument",
+        action="append",
+        required=True,
+    )
+    add("--grad", "judge the backward pass too")
+    add("--fixed N", "an argument, from 0, that keeps one normal sample", action="append", type=int)
+    add("--domain N LOW HIGH", "the range of an argument's values", action="append")
+    add(
+        "--probabilities N",
+        "an argument that sums to 1 along its last axis",
+        action="append",
+        type=int,
+    )
+    add(
+        "--lengths N",
+        "a length to vary, and then those to try (default: short and odd ones)",
+        nargs="+",
+        type=int,
+    )
+    add(
+        "--inside D", "the dtype that it must compute in (default: the narrowest it takes or gives)"
+    )
+    add("--accumulator D", "the dtype that sums may be kept in (default: float32)")
+    add("--seed N", "of the inputs (default: 0)", type=int, default=0)
+    add(*PLATFORM)
+    add(*PLOT)
+    add("--json", "print the comparison as JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    plot = options.plot_path(args.plot)
+    domain: dict[int, Any] = dict.fromkeys(args.probabilities or (), "probabilities")
+    for position, *ends in args.domain or ():
+        if not position.isdecimal():
+            raise UsageError(
+                f"--domain starts with an argument's position, from 0; got {position!r}"
+            )
+        domain[int(position)] = tuple(float(notation.parse(end, formats.FLOAT64)) for end in ends)
+    first, *others = args.lengths or [None]
+    found = compare(
+        _function(args.function),
+        *map(_array, args.arg),
+        like=args.like and _function(args.like),
+        grad=args.grad,
+        fixed=args.fixed or (),
+        domain=domain,
+        lengths={first: others} if others else first,
+        inside=args.inside,
+        accumulator=args.accumulator,
+        seed=args.seed,
+        device=args.platform,
+    )
+    found = replace(found, again=found.again and shlex.join(["xla-ops", *args.words]))
+    print(found.to_json() if args.json else found)
+    if plot and found.count:
+        found.plot(plot)
+    elif plot:
+        print("there is nothing to plot, since no element was judged", file=sys.stderr)
+    return int(found.verdict != "pass")
+
+
+def _function(spec: str) -> Any:
+    function = load_function(spec)
+    return catalog.members(function)[0].function if isinstance(function, str) else function
+
+
+def _array(text: str) -> jax.ShapeDtypeStruct:
+    if not (match := _ARRAY.fullmatch(text)):
+        raise UsageError(f"an argument is a dtype and a shape, such as 'bf16[8,256]'; got {text!r}")
+    shape = tuple(map(int, re.findall(r"\d+", match[2])))
+    return jax.ShapeDtypeStruct(shape, formats.dtype_named(match[1]))

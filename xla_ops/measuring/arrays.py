@@ -1,0 +1,180 @@
+"""From a function of arrays and its formula to an experiment."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from xla_ops import formats, jaxprs
+from xla_ops.errors import UsageError, UsageTypeError
+from xla_ops.execution.devices import flushes, x64_for
+from xla_ops.execution.target import WholeArrays
+from xla_ops.formats import DType
+from xla_ops.inputs.families import Families, Slot
+from xla_ops.judging.forward_bound import operand_bits
+from xla_ops.judging.noise import Noise
+from xla_ops.measuring.arguments import Arguments
+from xla_ops.measuring.experiment import Experiment
+from xla_ops.precision import _products
+from xla_ops.precision._request import Request
+from xla_ops.precision._setting import FULL
+from xla_ops.references.arrays import formula as formulas
+from xla_ops.references.arrays.formula import Formula
+from xla_ops.references.arrays.noise import SINGLE, Arithmetic
+from xla_ops.references.arrays.program import Step, is_float
+
+Function = Callable[..., Any]
+# The bits that an algorithm keeps of an operand in one pass.
+_ALGORITHM_BITS = {"BF16": 8, "F16": 11, "TF32": 11, "ANY": 3}
+
+
+class Mismatch(Exception):
+    """The function's results differ from the formula's in their tree, a shape or a dtype."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    fn: Function
+    like: Function | None = None
+    device: Any
+    grad: bool = False
+    hard: bool = True
+    seed: int = 0
+    inside: DType | None = None
+    accumulator: DType | None = None
+
+    @property
+    def name(self) -> str:
+        return _name(self.fn)
+
+    def experiment(self, arguments: Arguments, label: str = "") -> tuple[Experiment, list[str]]:
+        """The experiment, and a name for each of its outputs."""
+        specs, slots, fn = arguments.specs, [*arguments.slots], arguments.flat(self.fn)
+        with self.scope(arguments):
+            own, gives = formulas.traced(fn, specs, self.name)
+            names = _output_names(gives, self.name)
+            like = self.like or self.fn
+            closed, wants = formulas.over_the_reals(arguments.flat(like), specs, _name(like))
+            _require_alike(gives, wants, names)
+            formula, gradient = Formula(closed), None
+            function: Function = lambda *arrays: jax.tree.leaves(fn(*arrays))  # noqa: E731
+            if self.grad:
+                floats = [leaf for leaf in jax.tree.leaves(gives) if is_float(leaf.dtype)]
+                moving = [
+                    n
+                    for n, slot in zip(arguments.names, slots, strict=True)
+                    if is_float(slot.dtype)
+                ]
+                if not floats or not moving:
+                    raise UsageError("a gradient needs a float argument and a float result")
+                cotangents = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in floats]
+                function = formulas.with_backward_pass(function, len(slots))
+                own = formulas.traced(
+                    function, [*specs, *cotangents], f"the gradient of {self.name}"
+                )[0]
+                gradient = Formula(formulas.true_backward_pass(closed, cotangents))
+                slots += [
+                    Slot(shape=c.shape, dtype=c.dtype, group="", fixed=True) for c in cotangents
+                ]
+                names += [f"the gradient of {name}" for name in moving]
+        dtypes = [slot.dtype for slot in slots if isinstance(slot.dtype, np.dtype)]
+        metric = Noise(
+            formula=formula,
+            outputs=len(closed.out_avals),
+            gradient=gradient,
+            arithmetic=cache(
+                partial(self._arithmetic, dtypes, cache(partial(self._cut, _asks_for_less(own))))
+            ),
+            flushes=partial(flushes, self.device),
+        )
+        return Experiment(
+            target=WholeArrays(
+                function=function,
+                name=self.name,
+                dtypes=dtypes,
+                result_dtype=dtypes[0],
+                device=self.device,
+            ),
+            inputs=Families(slots, self.seed, metric.usable, self.hard, label),
+            metric=metric,
+        ), names
+
+    def scope(self, arguments: Arguments) -> Any:
+        return x64_for(
+            *(slot.dtype for slot in arguments.slots if isinstance(slot.dtype, np.dtype))
+        )
+
+    def _arithmetic(
+        self, dtypes: Sequence[DType], cut: Callable[[Step], float], result: DType
+    ) -> Arithmetic:
+        # Nothing computes in 8 bits, so there a step may be as coarse as bfloat16.
+        used = [
+            formats.FORMATS[d if d in formats.FLOATS else formats.BFLOAT16]
+            for d in (*dtypes, result)
+            if d in formats.FORMATS
+        ]
+        used = used or [formats.FORMATS[formats.FLOAT32]]
+        steps = used if self.inside is None else [formats.FORMATS[self.inside]]
+        smallest = max(fmt.smallest for fmt in steps) / 2
+        arithmetic = Arithmetic(
+            storage=max(2.0**-fmt.precision for fmt in (*used, *steps)),
+            step=max(SINGLE, *(2.0**-fmt.precision for fmt in steps)),
+            underflow=smallest if smallest > SINGLE**2 else 0.0,
+            as_written=self.like is not None and self.like is not self.fn,
+            cut=cut,
+        )
+        if self.accumulator is None:
+            return arithmetic
+        return replace(arithmetic, accumulator=2.0 ** -formats.FORMATS[self.accumulator].precision)
+
+    def _cut(self, asks_for_less: bool, step: Step) -> float:
+        """A product may be cut only if both the formula and the function let the device do so."""
+        bits = 24
+        for request in _products.find(step.eqn) if asks_for_less else ():
+            for asked in request.precisions if isinstance(request, Request) else ():
+                kept = _ALGORITHM_BITS.get(asked.partition("_")[0])
+                if asked not in FULL:
+                    bits = min(
+                        bits,
+                        kept * (1 + asked.endswith("X3"))
+                        if kept
+                        else operand_bits(self.device.platform, asked),
+                    )
+        # Some hardware truncates.
+        return 2.0 ** (1 - bits) if bits < 24 else 0.0
+
+
+def _name(function: Function) -> str:
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def _asks_for_less(closed: Any) -> bool:
+    found = (request for eqn, _ in jaxprs.walk(closed) for request in _products.find(eqn))
+    return any(
+        isinstance(request, str) or not set(request.precisions) <= set(FULL) for request in found
+    )
+
+
+def _output_names(shapes: Any, function: str) -> list[str]:
+    pairs = jax.tree.flatten_with_path(shapes)[0]
+    if not pairs:
+        raise UsageTypeError(
+            f"{function} must return an array or a pytree of them, but returned {shapes}"
+        )
+    names = [f"output{jax.tree_util.keystr(path)}" for path, _ in pairs]
+    for name, (_, leaf) in zip(names, pairs, strict=True):
+        formulas.require_judgeable(leaf.dtype, f"{function}'s {name}")
+    return names
+
+
+def _require_alike(gives: Any, wants: Any, names: Sequence[str]) -> None:
+    if (got := jax.tree.structure(gives)) != (want := jax.tree.structure(wants)):
+        raise Mismatch("output", "tree", got, want)
+    for name, a, b in zip(names, jax.tree.leaves(gives), jax.tree.leaves(wants), strict=True):
+        if a.shape != b.shape:
+            raise Mismatch(name, "shape", a.shape, b.shape)
+        if a.dtype != b.dtype:
+            raise Mismatch(name, "dtype", a.dtype, b.dtype)

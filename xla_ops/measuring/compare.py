@@ -1,0 +1,240 @@
+"""`compare`: holds any function of arrays against its formula."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from xla_ops import formats
+from xla_ops.comparisons import Comparison, Verdict, Worst, whereabouts
+from xla_ops.errors import UsageError, UsageTypeError
+from xla_ops.execution.devices import find_device
+from xla_ops.execution.outcome import Outcome
+from xla_ops.formats import DType
+from xla_ops.judging.noise import LIMIT, Noise, Scores, witness
+from xla_ops.measuring import arguments as parsing
+from xla_ops.measuring.arguments import Arguments
+from xla_ops.measuring.arrays import Mismatch, Setup
+
+# Once it is unstable, the other families are tried only if the formula is no more work than this.
+_CHEAP = 1 << 18
+
+
+def compare(
+    fn: Callable[..., Any],
+    *args: Any,
+    like: Callable[..., Any] | None = None,
+    inputs: str = "hard",
+    grad: bool = False,
+    fixed: Any = (),
+    domain: Any = None,
+    lengths: Any = None,
+    inside: Any = None,
+    accumulator: Any = None,
+    seed: int = 0,
+    device: Any = None,
+) -> Comparison:
+    """Tells whether a function of arrays is as near its formula as sound arithmetic would be.
+
+    Args:
+      fn: Any JAX function, a Pallas kernel too.
+      *args: Pytrees of arrays or `ShapeDtypeStruct`s. Integers, bools and all else stay as given.
+      like: The textbook formula, which is read over the real numbers. Default: `fn`'s own steps.
+      inputs: "hard" is the given arrays and then hard families in their shapes; or "given" alone.
+      grad: Whether the backward pass is judged too, against the formula's true derivative.
+      fixed: Positions of arguments that stay as given, such as weights. A path, such as
+        `(0, "bias")`, names a part of one.
+      domain: For a position or a path, `(low, high)` or "probabilities" along the last axis.
+      lengths: A length in the shapes, to try short and odd ones in its place; or a dict from that
+        length to the ones to try.
+      inside: The dtype that `fn` must compute in. Default: the narrowest that it takes or gives.
+      accumulator: The dtype that sums may be kept in. Default: float32.
+      seed: Of the families.
+      device: A JAX device or the name of a platform. Default: JAX's default.
+    """
+    for name, function in (("fn", fn), ("like", fn if like is None else like)):
+        if not callable(function):
+            raise UsageTypeError(f"{name} must be a function, got {function!r}")
+    if not isinstance(inputs, str) or inputs.strip().lower() not in ("hard", "given"):
+        raise UsageError(f"inputs must be 'hard' or 'given', got {inputs!r}")
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise UsageError(f"seed must be a whole number from 0 up, got {seed!r}")
+    setup = Setup(
+        fn=fn,
+        like=like,
+        device=find_device(device),
+        grad=bool(grad),
+        hard=inputs.strip().lower() == "hard",
+        seed=seed,
+        inside=_float_dtype("inside", inside),
+        accumulator=_float_dtype("accumulator", accumulator),
+    )
+    arguments = parsing.parse(args, fixed, domain)
+    if not setup.hard and any(slot.given is None for slot in arguments.slots):
+        raise UsageError("inputs='given' needs arrays, and a ShapeDtypeStruct has no values")
+    return _compare(setup, arguments, parsing.other_lengths(lengths, arguments))
+
+
+def _float_dtype(option: str, spec: Any) -> DType | None:
+    dtype = None if spec is None else formats.dtype_named(spec)
+    if dtype is not None and (dtype not in formats.FLOATS or dtype == formats.FLOAT64):
+        raise UsageError(f"{option} must be float16, bfloat16 or float32, got {dtype}")
+    return dtype
+
+
+@dataclass(frozen=True)
+class _Found:
+    """One output of one call, judged."""
+
+    arguments: Arguments
+    output: str
+    outcome: Outcome
+    scores: Scores
+
+    @property
+    def family(self) -> str:
+        return self.outcome.operands.family  # type: ignore[attr-defined]
+
+    @property
+    def score(self) -> float:
+        return float(self.scores.score.max(initial=-1))
+
+    @property
+    def verdict(self) -> Verdict:
+        failing = self.scores.score > LIMIT
+        # Noise is sampled, so a few elements may seem beyond what the formula's steps explain.
+        unexplained = 10 * np.count_nonzero(failing & ~self.scores.as_written) > failing.sum()
+        return "wrong" if unexplained else "unstable" if failing.any() else "pass"
+
+    @property
+    def worst(self) -> Worst:
+        found, count = (
+            witness(self.outcome, self.scores, self.scores.score),
+            len(self.arguments.slots),
+        )
+        return Worst(
+            args=self.arguments.filled(self.outcome.operands[:count]),
+            got=found.got,
+            want=found.want,
+            family=self.family,
+            output=self.output,
+            index=found.index or (),
+            cotangents=tuple(self.outcome.operands[count:]),
+        )
+
+
+def _judged(
+    setup: Setup, arguments: Arguments, label: str = ""
+) -> Iterator[tuple[list[_Found], int]]:
+    """For each family, its outputs and the work of one evaluation."""
+    experiment, names = setup.experiment(arguments, label)
+    metric, call = experiment.metric, experiment.target.caller(0)
+    assert isinstance(metric, Noise)
+    for operands in experiment.inputs.chunks():
+        with experiment.target.scope():
+            found = [
+                _Found(arguments, names[o.output], o, metric.scores(o)) for o in call(operands)
+            ]
+        yield found, (metric.gradient or metric.formula).work
+
+
+def _compare(setup: Setup, arguments: Arguments, lengths: list[tuple[int, int]]) -> Comparison:
+    variants = [
+        (arguments, ""),
+        *((arguments.resized(*pair), f" at length {pair[1]}") for pair in lengths),
+    ]
+    scores: dict[str, float] = {}
+    worst: _Found | None = None
+    count = undecided = total = 0
+    try:
+        for outputs, work in (
+            family for variant in variants for family in _judged(setup, *variant)
+        ):
+            for found in outputs:
+                count += int(np.count_nonzero(found.scores.score >= 0))
+                undecided += int(found.scores.undecided.sum())
+                total += found.outcome.got.size
+                if found.score >= 0:
+                    scores[found.family] = max(found.score, scores.get(found.family, 0))
+                    worst = max(
+                        worst or found, found, key=lambda f: (f.verdict == "wrong", f.score)
+                    )
+            if worst and (worst.verdict == "wrong" or (worst.verdict != "pass" and work > _CHEAP)):
+                break
+    except Mismatch as mismatch:
+        output, what, got, want = mismatch.args
+        args = arguments.structure.unflatten(arguments.leaves)
+        shown = Worst(args=args, got=got, want=want, family="any", output=output, index=())
+        return Comparison(
+            name=setup.name, verdict="wrong", score=math.inf, limit=LIMIT, worst=shown, where=what
+        )
+    failed = worst is not None and worst.verdict != "pass"
+    comparison = Comparison(
+        name=setup.name,
+        verdict=worst.verdict
+        if worst and failed
+        else "undecided"
+        if undecided or not count
+        else "pass",
+        score=worst.score if worst else 0.0,
+        limit=LIMIT,
+        worst=worst.worst if worst else None,
+        scores=scores,
+        count=count,
+        undecided=undecided,
+        undefined=total - count - undecided,
+        _map=worst.scores.score if worst else None,
+    )
+    if not (worst and failed):
+        return comparison
+    small = _shrunk(setup, worst)
+    shapes = ", ".join(f"{slot.dtype}{list(slot.shape)}" for slot in small.arguments.slots[:4])
+    options = f"grad=True, seed={setup.seed}, " * setup.grad
+    return replace(
+        comparison,
+        worst=replace(small.worst, family=worst.family),
+        where=whereabouts(worst.scores.score > LIMIT),
+        again=f'compare(fn, *c.worst.args, like=..., {options}inputs="given")'
+        + f", cut down to {shapes}" * (small is not worst),
+    )
+
+
+def _shrunk(setup: Setup, found: _Found) -> _Found:
+    """Cuts each leading axis down to the worst element's row, if the very same values still fail."""
+    for axis in range(0 if setup.grad else len(found.outcome.shape)):
+        worst, length = found.worst, found.outcome.shape[axis]
+        for rows in (n for n in (1, 8, 128) if n < length):
+            start = worst.index[axis] // rows * rows
+            slots = [
+                replace(slot, given=array, shape=array.shape)
+                for slot, whole in zip(found.arguments.slots, found.outcome.operands, strict=True)
+                for cut in [slot.shape[axis : axis + 1] == (length,) and not slot.fixed]
+                for array in [
+                    whole[(*[slice(None)] * axis, slice(start, start + rows))] if cut else whole
+                ]
+            ]
+            index = (*worst.index[:axis], worst.index[axis] - start, *worst.index[axis + 1 :])
+            # A kernel may refuse a shape in any way.
+            with suppress(Exception):
+                ((outputs, _),) = _judged(
+                    replace(setup, hard=False), replace(found.arguments, slots=slots)
+                )
+                small = outputs[found.outcome.output]
+                fewer = replace(
+                    small.scores, score=np.where(_only(index, small), small.scores.score, -1)
+                )
+                small = replace(small, scores=fewer)
+                same = repr((small.worst.got, small.worst.want)) == repr((worst.got, worst.want))
+                if same and small.score > LIMIT and small.outcome.got.size < found.outcome.got.size:
+                    found = small
+                    break
+    return found
+
+
+def _only(index: tuple[int, ...], found: _Found) -> Any:
+    mask = np.zeros(found.outcome.shape, bool)
+    mask[index] = True
+    return mask

@@ -1,0 +1,1 @@
+"""A formula of whole arrays as a reference: its jaxpr, run in NumPy."""

@@ -1,0 +1,147 @@
+"""A jaxpr as steps that Python can run, with the meaning of each step left to the caller."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend import core
+
+from xla_ops import jaxprs
+from xla_ops.errors import UsageError
+
+MAX_ITERATIONS = 1 << 17
+_NOWHERE = jaxprs.Origin(None, None)
+
+
+@dataclass(eq=False)
+class Step:
+    eqn: Any
+    origin: jaxprs.Origin
+    bodies: list["Program"]
+    """Of a call, a loop or a choice. Any other step has none."""
+    last_uses: list[Any] = field(default_factory=list)
+    memo: dict[Any, Any] = field(default_factory=dict)
+    """For what a meaning works out once."""
+
+    @property
+    def name(self) -> str:
+        return self.eqn.primitive.name
+
+    @property
+    def result(self) -> Any:
+        """The shape and dtype of the first result."""
+        return self.eqn.outvars[0].aval
+
+
+# Gives the results of a step that has no bodies.
+Apply = Callable[[Step, list[Any]], list[Any]]
+
+
+def is_float(dtype: Any) -> bool:
+    return bool(jnp.issubdtype(dtype, jnp.floating))
+
+
+def on_host(value: Any) -> Any:
+    """As a NumPy array, unless it is a PRNG key."""
+    is_key = jnp.issubdtype(getattr(value, "dtype", bool), jax.dtypes.prng_key)
+    return value if is_key else np.asarray(value)
+
+
+class Program:
+    """Steps whose results nothing uses are dropped."""
+
+    def __init__(self, closed: Any, outer: jaxprs.Origin = _NOWHERE):
+        jaxpr = closed.jaxpr
+        self._parameters, self._results = jaxpr.invars, jaxpr.outvars
+        self._constants = dict(zip(jaxpr.constvars, map(on_host, closed.consts), strict=True))
+        self.steps: list[Step] = []
+        live = {atom for atom in jaxpr.outvars if not isinstance(atom, core.Literal)}
+        for eqn in reversed(jaxpr.eqns):
+            if live.isdisjoint(eqn.outvars):
+                continue
+            origin = jaxprs.origin(eqn, outer)
+            bodies = [Program(body, origin) for body in jaxprs.control_bodies(eqn)]
+            used = {atom for atom in eqn.invars if not isinstance(atom, core.Literal)}
+            self.steps.append(Step(eqn, origin, bodies, [*(used - live)]))
+            live |= used
+        self.steps.reverse()
+
+    def leaves(self, times: int = 1) -> Iterator[tuple[Step, int]]:
+        """Each step without bodies, and how often it runs. A `while` loop counts once."""
+        for step in self.steps:
+            if not step.bodies:
+                yield step, times
+            for body in step.bodies:
+                yield from body.leaves(times * step.eqn.params.get("length", 1))
+
+    def run(self, args: Sequence[Any], apply: Apply, lift: Callable[[Any], Any]) -> list[Any]:
+        """`lift` makes a value of a constant."""
+        values = {variable: lift(value) for variable, value in self._constants.items()}
+        values |= zip(self._parameters, args, strict=True)
+
+        def read(atom: Any) -> Any:
+            if isinstance(atom, core.Literal):
+                return lift(np.asarray(atom.val, atom.aval.dtype))
+            return values[atom]
+
+        for step in self.steps:
+            operands = [*map(read, step.eqn.invars)]
+            if step.bodies:
+                bodies = [
+                    lambda args, body=body: body.run(args, apply, lift) for body in step.bodies
+                ]
+                results = _CONTROL.get(step.name, _call)(step, operands, *bodies)
+            else:
+                results = apply(step, operands)
+            values |= zip(step.eqn.outvars, results, strict=True)
+            for variable in step.last_uses:
+                del values[variable]
+        return [*map(read, self._results)]
+
+
+_Body = Callable[[list[Any]], list[Any]]
+
+
+def _call(_: Step, args: list[Any], body: _Body) -> list[Any]:
+    return body(args)
+
+
+def _cond(_: Step, args: list[Any], *branches: _Body) -> list[Any]:
+    return branches[min(max(int(args[0]), 0), len(branches) - 1)](args[1:])
+
+
+def _while(step: Step, args: list[Any], goes_on: _Body, body: _Body) -> list[Any]:
+    tests = step.eqn.params["cond_nconsts"]
+    fixed = tests + step.eqn.params["body_nconsts"]
+    carry = args[fixed:]
+    for _ in range(MAX_ITERATIONS):
+        (going,) = goes_on([*args[:tests], *carry])
+        if not going.any():
+            return carry
+        pairs = zip(body([*args[tests:fixed], *carry]), carry, strict=True)
+        # Under vmap each element has a condition of its own.
+        carry = [np.where(going.T, new.T, old.T).T if going.ndim else new for new, old in pairs]
+    raise UsageError(f"a `while` loop ran for more than the limit of {MAX_ITERATIONS:,} iterations")
+
+
+def _scan(step: Step, args: list[Any], body: _Body) -> list[Any]:
+    fixed, carried = jaxprs.scan_layout(step.eqn)
+    carry, items = args[fixed : fixed + carried], args[fixed + carried :]
+    order = range(step.eqn.params["length"])[:: -1 if step.eqn.params["reverse"] else 1]
+    rows: list[Any] = [None] * len(order)
+    for index in order:
+        results = body([*args[:fixed], *carry, *(item[index, ...] for item in items)])
+        carry, rows[index] = results[:carried], results[carried:]
+    if not rows:
+        return [*carry, *(np.zeros(v.aval.shape, v.aval.dtype) for v in step.eqn.outvars[carried:])]
+    stacked = (
+        (jnp if isinstance(column[0], jax.Array) else np).stack(column)
+        for column in zip(*rows, strict=True)
+    )
+    return [*carry, *stacked]
+
+
+_CONTROL: dict[str, Callable[..., list[Any]]] = {"cond": _cond, "while": _while, "scan": _scan}

@@ -1,0 +1,92 @@
+"""Steps that slide a window over an array: pooling and convolution."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from xla_ops.formats import Array
+from xla_ops.references.arrays.program import Step
+
+
+def _windows(
+    x: Array,
+    fill: Any,
+    lengths: Sequence[int],
+    strides: Sequence[int],
+    padding: Sequence[tuple[int, int]],
+    spread: Sequence[int] | None,
+    gaps: Sequence[int] | None,
+) -> Array:
+    """A view with the position of a window first, and then the place in it, over the last axes."""
+    ones, axes = [1] * len(lengths), tuple(range(-len(lengths), 0))
+    spread, gaps = spread or ones, gaps or ones
+    inner = [(x.shape[axis] - 1) * by + 1 for axis, by in zip(axes, spread, strict=True)]
+    padded = np.full((*x.shape[: x.ndim - len(axes)], *inner), fill, x.dtype)
+    padded[(..., *(slice(None, None, by) for by in spread))] = x
+    widths = [(0, 0)] * (x.ndim - len(axes)) + [(max(a, 0), max(b, 0)) for a, b in padding]
+    padded = np.pad(padded, widths, constant_values=fill)
+    padded = padded[(..., *(slice(max(-a, 0), b if b < 0 else None) for a, b in padding))]
+    reach = [(length - 1) * gap + 1 for length, gap in zip(lengths, gaps, strict=True)]
+    view = sliding_window_view(padded, reach, axes)  # type: ignore[call-overload]
+    return view[(..., *(slice(None, None, by) for by in (*strides, *gaps)))]
+
+
+def _pooled(step: Step, x: Array, fill: Any) -> Array:
+    """Each window's values along one last axis."""
+    p = step.eqn.params
+    shape = p["window_dimensions"], p["window_strides"], p["padding"]
+    view = _windows(x, fill, *shape, p.get("base_dilation"), p.get("window_dilation"))
+    return view.reshape(*view.shape[: x.ndim], -1)
+
+
+def _extreme(x: Array, sign: int) -> Any:
+    if x.dtype.kind in "iu":
+        return np.iinfo(x.dtype).max if sign > 0 else np.iinfo(x.dtype).min
+    return sign > 0 if x.dtype.kind == "b" else sign * np.inf
+
+
+def _chosen(step: Step, x: Array) -> Array:
+    """The flat index of each window's largest or smallest value."""
+    largest = step.eqn.params["select_prim"].name == "ge"
+    best = _pooled(step, x if largest else -x, -np.inf).argmax(-1, keepdims=True)
+    return np.take_along_axis(_pooled(step, np.arange(x.size).reshape(x.shape), 0), best, -1)[
+        ..., 0
+    ]
+
+
+def _scattered(step: Step, source: Array, x: Array) -> Array:
+    result = np.zeros(x.size, source.dtype)
+    np.add.at(result, _chosen(step, x), source)
+    return result.reshape(x.shape)
+
+
+def _convolution(step: Step, x: Array, kernel: Array) -> Array:
+    p = step.eqn.params
+    left, right, out = p["dimension_numbers"]
+    x, kernel = x.transpose(left), kernel.transpose(right)
+    shape = kernel.shape[2:], p["window_strides"], p["padding"]
+    view = _windows(x, 0, *shape, p["lhs_dilation"], p["rhs_dilation"])
+    by_batch = p["batch_group_count"] > 1
+    groups = p["batch_group_count"] * p["feature_group_count"]
+    terms = (1, *range(x.ndim, view.ndim)), range(1, kernel.ndim)
+    pairs = zip(np.split(view, groups, int(not by_batch)), np.split(kernel, groups), strict=True)
+    result = np.concatenate([np.tensordot(*pair, terms) for pair in pairs], -1)  # type: ignore[call-overload]
+    return np.moveaxis(result, -1, 1).transpose(np.argsort(out))
+
+
+def convolution_terms(step: Step) -> int:
+    shape = step.eqn.invars[1].aval.shape
+    return math.prod(shape[axis] for axis in step.eqn.params["dimension_numbers"].rhs_spec[1:])
+
+
+RULES: dict[str, Callable[..., Any]] = {
+    "conv_general_dilated": _convolution,
+    "reduce_window_sum": lambda step, x: _pooled(step, x, 0).sum(-1),
+    "reduce_window_max": lambda step, x: _pooled(step, x, _extreme(x, -1)).max(-1),
+    "reduce_window_min": lambda step, x: _pooled(step, x, _extreme(x, 1)).min(-1),
+    "select_and_scatter_add": _scattered,
+    "select_and_gather_add": lambda step, tangents, x: tangents.ravel()[_chosen(step, x)],
+}
