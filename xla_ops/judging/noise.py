@@ -62,7 +62,7 @@ class Noise:
         """Whether drawn operands are within float64's range, and a mask means one to the formula."""
         found = self._evaluation(operands, self.formula)
         nans = sum(np.count_nonzero(value != value) for value in found.values)
-        takes_masks = 2 * nans <= sum(value.size for value in found.values)
+        takes_masks = bool(2 * nans <= sum(value.size for value in found.values))
         return not found.out_of_range and (takes_masks or not operands.masks)
 
     def _evaluation(self, operands: Drawn, formula: Formula) -> Evaluation:
@@ -249,12 +249,15 @@ class Scored:
 def witness(outcome: Outcome, scores: Scores, ranking: Array) -> Witness:
     index = tuple(map(int, np.unravel_index(ranking.argmax(), ranking.shape)))
     got: Any = outcome.got.reshape(outcome.shape)[index]
-    want, score = scores.want[index], float(scores.score[index])
+    want: Any = scores.want[index]
+    score = float(scores.score[index])
+    if got.dtype in formats.FORMATS:
+        want = formats.rounded(want, got.dtype)[()]
     assert isinstance(outcome.operands, Drawn)
     return Witness(
         inputs=(),
         got=got,
-        want=formats.rounded(want, got.dtype)[()] if got.dtype in formats.FORMATS else want,
+        want=want,
         ulp=score if np.isfinite(score) else None,
         index=index,
         place=f"element {list(index)}, on {outcome.operands.family} inputs",

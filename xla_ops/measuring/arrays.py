@@ -171,7 +171,8 @@ def _output_names(shapes: Any, function: str) -> list[str]:
 
 
 def _require_alike(gives: Any, wants: Any, names: Sequence[str]) -> None:
-    if (got := jax.tree.structure(gives)) != (want := jax.tree.structure(wants)):
+    got, want = map(str, map(jax.tree.structure, (gives, wants)))
+    if got != want:
         raise Mismatch("output", "tree", got, want)
     for name, a, b in zip(names, jax.tree.leaves(gives), jax.tree.leaves(wants), strict=True):
         if a.shape != b.shape:

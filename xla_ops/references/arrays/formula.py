@@ -9,13 +9,12 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend import core
 
 from xla_ops import formats, jaxprs
 from xla_ops.errors import UsageError
 from xla_ops.precision._rounding import round_p
 from xla_ops.references.arrays.noise import Arithmetic
-from xla_ops.references.arrays.program import Program, is_float
+from xla_ops.references.arrays.program import Program, is_float, is_literal
 from xla_ops.references.arrays.rules import rule_of
 
 # Float64 values in one step, and in all steps of one evaluation.
@@ -64,7 +63,7 @@ def over_the_reals(function: Flat, specs: Sequence[Any], name: str) -> tuple[Any
 
 def _literals(closed: Any) -> list[Any]:
     atoms = (atom for eqn, _ in jaxprs.walk(closed) for atom in eqn.invars)
-    literals = (a for a in atoms if isinstance(a, core.Literal) and a.aval.shape == ())
+    literals = (a for a in atoms if is_literal(a) and a.aval.shape == ())
     return [np.asarray(a.val, a.aval.dtype)[()] for a in literals if is_float(a.aval.dtype)]
 
 

@@ -24,7 +24,7 @@ def _reshape(step: Step, x: Array) -> Array:
     return (x.transpose(order) if order else x).reshape(step.result.shape)
 
 
-def _slice(step: Step, x: Array) -> Array:
+def _slice(step: Step, x: Any) -> Array:
     p = step.eqn.params
     return x[
         (*map(slice, p["start_indices"], p["limit_indices"], p["strides"] or [1] * x.ndim), ...)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import jax
@@ -44,6 +45,10 @@ def is_float(dtype: Any) -> bool:
     return bool(jnp.issubdtype(dtype, jnp.floating))
 
 
+def is_literal(atom: Any) -> bool:
+    return isinstance(atom, core.Literal)
+
+
 def on_host(value: Any) -> Any:
     """As a NumPy array, unless it is a PRNG key."""
     is_key = jnp.issubdtype(getattr(value, "dtype", bool), jax.dtypes.prng_key)
@@ -58,13 +63,13 @@ class Program:
         self._parameters, self._results = jaxpr.invars, jaxpr.outvars
         self._constants = dict(zip(jaxpr.constvars, map(on_host, closed.consts), strict=True))
         self.steps: list[Step] = []
-        live = {atom for atom in jaxpr.outvars if not isinstance(atom, core.Literal)}
+        live = {atom for atom in jaxpr.outvars if not is_literal(atom)}
         for eqn in reversed(jaxpr.eqns):
             if live.isdisjoint(eqn.outvars):
                 continue
             origin = jaxprs.origin(eqn, outer)
             bodies = [Program(body, origin) for body in jaxprs.control_bodies(eqn)]
-            used = {atom for atom in eqn.invars if not isinstance(atom, core.Literal)}
+            used = {atom for atom in eqn.invars if not is_literal(atom)}
             self.steps.append(Step(eqn, origin, bodies, [*(used - live)]))
             live |= used
         self.steps.reverse()
@@ -83,16 +88,14 @@ class Program:
         values |= zip(self._parameters, args, strict=True)
 
         def read(atom: Any) -> Any:
-            if isinstance(atom, core.Literal):
+            if is_literal(atom):
                 return lift(np.asarray(atom.val, atom.aval.dtype))
             return values[atom]
 
         for step in self.steps:
             operands = [*map(read, step.eqn.invars)]
             if step.bodies:
-                bodies = [
-                    lambda args, body=body: body.run(args, apply, lift) for body in step.bodies
-                ]
+                bodies = [partial(body.run, apply=apply, lift=lift) for body in step.bodies]
                 results = _CONTROL.get(step.name, _call)(step, operands, *bodies)
             else:
                 results = apply(step, operands)

@@ -24,13 +24,13 @@ def _windows(
     ones, axes = [1] * len(lengths), tuple(range(-len(lengths), 0))
     spread, gaps = spread or ones, gaps or ones
     inner = [(x.shape[axis] - 1) * by + 1 for axis, by in zip(axes, spread, strict=True)]
-    padded = np.full((*x.shape[: x.ndim - len(axes)], *inner), fill, x.dtype)
+    padded: Any = np.full((*x.shape[: x.ndim - len(axes)], *inner), fill, x.dtype)
     padded[(..., *(slice(None, None, by) for by in spread))] = x
     widths = [(0, 0)] * (x.ndim - len(axes)) + [(max(a, 0), max(b, 0)) for a, b in padding]
     padded = np.pad(padded, widths, constant_values=fill)
     padded = padded[(..., *(slice(max(-a, 0), b if b < 0 else None) for a, b in padding))]
     reach = [(length - 1) * gap + 1 for length, gap in zip(lengths, gaps, strict=True)]
-    view = sliding_window_view(padded, reach, axes)  # type: ignore[call-overload]
+    view: Any = sliding_window_view(padded, reach, axes)
     return view[(..., *(slice(None, None, by) for by in (*strides, *gaps)))]
 
 
@@ -73,7 +73,7 @@ def _convolution(step: Step, x: Array, kernel: Array) -> Array:
     groups = p["batch_group_count"] * p["feature_group_count"]
     terms = (1, *range(x.ndim, view.ndim)), range(1, kernel.ndim)
     pairs = zip(np.split(view, groups, int(not by_batch)), np.split(kernel, groups), strict=True)
-    result = np.concatenate([np.tensordot(*pair, terms) for pair in pairs], -1)  # type: ignore[call-overload]
+    result = np.concatenate([np.tensordot(*pair, terms) for pair in pairs], -1)
     return np.moveaxis(result, -1, 1).transpose(np.argsort(out))
 
 
