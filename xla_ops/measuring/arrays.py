@@ -16,6 +16,7 @@ from xla_ops.formats import DType
 from xla_ops.inputs.families import Families, Slot
 from xla_ops.judging.forward_bound import operand_bits
 from xla_ops.judging.noise import Noise
+from xla_ops.judging.scores import Scorer
 from xla_ops.measuring.arguments import Arguments
 from xla_ops.measuring.experiment import Experiment
 from xla_ops.precision import _products
@@ -81,7 +82,7 @@ class Setup:
                 ]
                 names += [f"the gradient of {name}" for name in moving]
         dtypes = [slot.dtype for slot in slots if isinstance(slot.dtype, np.dtype)]
-        metric = Noise(
+        scorer = Scorer(
             formula=formula,
             outputs=len(closed.out_avals),
             gradient=gradient,
@@ -98,8 +99,8 @@ class Setup:
                 result_dtype=dtypes[0],
                 device=self.device,
             ),
-            inputs=Families(slots, self.seed, metric.usable, self.hard, label),
-            metric=metric,
+            inputs=Families(slots, self.seed, scorer.usable, self.hard, label),
+            metric=Noise(scorer),
         ), names
 
     def scope(self, arguments: Arguments) -> Any:

@@ -14,7 +14,8 @@ from xla_ops.errors import UsageError, UsageTypeError
 from xla_ops.execution.devices import find_device
 from xla_ops.execution.outcome import Outcome
 from xla_ops.formats import DType
-from xla_ops.judging.noise import LIMIT, Noise, Scores, witness
+from xla_ops.judging.noise import Noise, witness
+from xla_ops.judging.scores import LIMIT, Scores
 from xla_ops.measuring import arguments as parsing
 from xla_ops.measuring.arguments import Arguments
 from xla_ops.measuring.arrays import Mismatch, Setup
@@ -136,9 +137,10 @@ def _judged(
     for operands in experiment.inputs.chunks():
         with experiment.target.scope():
             found = [
-                _Found(arguments, names[o.output], o, metric.scores(o)) for o in call(operands)
+                _Found(arguments, names[o.output], o, metric.scorer.scores(o))
+                for o in call(operands)
             ]
-        yield found, (metric.gradient or metric.formula).work
+        yield found, (metric.scorer.gradient or metric.scorer.formula).work
 
 
 def _compare(setup: Setup, arguments: Arguments, lengths: list[tuple[int, int]]) -> Comparison:

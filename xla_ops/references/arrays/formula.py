@@ -62,8 +62,8 @@ def over_the_reals(function: Flat, specs: Sequence[Any], name: str) -> tuple[Any
 
 
 def _literals(closed: Any) -> list[Any]:
-    atoms = (atom for eqn, _ in jaxprs.walk(closed) for atom in eqn.invars)
-    literals = (a for a in atoms if is_literal(a) and a.aval.shape == ())
+    atoms: Any = (atom for eqn, _ in jaxprs.walk(closed) for atom in eqn.invars)
+    literals: Any = (a for a in atoms if is_literal(a) and a.aval.shape == ())
     return [np.asarray(a.val, a.aval.dtype)[()] for a in literals if is_float(a.aval.dtype)]
 
 

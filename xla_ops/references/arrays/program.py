@@ -84,7 +84,9 @@ class Program:
 
     def run(self, args: Sequence[Any], apply: Apply, lift: Callable[[Any], Any]) -> list[Any]:
         """`lift` makes a value of a constant."""
-        values = {variable: lift(value) for variable, value in self._constants.items()}
+        values: dict[Any, Any] = {
+            variable: lift(value) for variable, value in self._constants.items()
+        }
         values |= zip(self._parameters, args, strict=True)
 
         def read(atom: Any) -> Any:
@@ -96,7 +98,8 @@ class Program:
             operands = [*map(read, step.eqn.invars)]
             if step.bodies:
                 bodies = [partial(body.run, apply=apply, lift=lift) for body in step.bodies]
-                results = _CONTROL.get(step.name, _call)(step, operands, *bodies)
+                control: Any = _CONTROL.get(step.name, _call)
+                results = control(step, operands, *bodies)
             else:
                 results = apply(step, operands)
             values |= zip(step.eqn.outvars, results, strict=True)
