@@ -49,8 +49,8 @@ class Scorer:
     outputs: int
     """How many results the formula has. Any after those are gradients."""
     gradient: Formula | None = None
-    arithmetic: Callable[[DType], Arithmetic]
-    """For an output of a dtype."""
+    arithmetic: Callable[[DType, bool], Arithmetic]
+    """For an output of a dtype, and whether that is a gradient."""
     flushes: Callable[[DType], bool]
     _last: dict[str, Any] = field(default_factory=dict, repr=False)
 
@@ -101,7 +101,7 @@ class Scorer:
                 )
             found, number = self._evaluation(operands, self.gradient), number - self.outputs
         want, wide = found.values[number], formats.widen(got)
-        arithmetic = self.arithmetic(got.dtype)
+        arithmetic = self.arithmetic(got.dtype, is_gradient)
         arithmetic = replace(arithmetic, accumulator=accumulator or arithmetic.accumulator)
         finite = np.isfinite(want)
         undecided = ~finite & found.out_of_range
@@ -166,7 +166,7 @@ class Scorer:
         else:
             error = np.where(wide == want, 0, np.maximum(error, 1))
             rounding, least, capped = np.zeros(got.shape), 0.0, False
-        coarsest = max(arithmetic.step, found.formula.allowance(arithmetic))
+        coarsest = found.formula.allowance(arithmetic)
         floor = (2 * coarsest + 64 * arithmetic.summation(found.formula.longest_sum)) * usual
 
         def scaled(spread: Array) -> Array:

@@ -1,7 +1,7 @@
 """From a function of arrays and its formula to an experiment."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
@@ -12,7 +12,7 @@ from xla_ops import formats, jaxprs
 from xla_ops.errors import UsageError, UsageTypeError
 from xla_ops.execution.devices import flushes, x64_for
 from xla_ops.execution.target import WholeArrays
-from xla_ops.formats import DType
+from xla_ops.formats import DType, FloatFormat
 from xla_ops.inputs.families import Families, Slot
 from xla_ops.judging.forward_bound import operand_bits
 from xla_ops.judging.noise import Noise
@@ -82,12 +82,14 @@ class Setup:
                 ]
                 names += [f"the gradient of {name}" for name in moving]
         dtypes = [slot.dtype for slot in slots if isinstance(slot.dtype, np.dtype)]
+        results = [leaf.dtype for leaf in jax.tree.leaves(gives)]
+        cut = cache(partial(self._cut, _asks_for_less(own)))
         scorer = Scorer(
             formula=formula,
             outputs=len(closed.out_avals),
             gradient=gradient,
             arithmetic=cache(
-                partial(self._arithmetic, dtypes, cache(partial(self._cut, _asks_for_less(own))))
+                partial(self._arithmetic, [spec.dtype for spec in specs], results, cut)
             ),
             flushes=partial(flushes, self.device),
         )
@@ -109,27 +111,32 @@ class Setup:
         )
 
     def _arithmetic(
-        self, dtypes: Sequence[DType], cut: Callable[[Step], float], result: DType
+        self,
+        arguments: Sequence[DType],
+        results: Sequence[DType],
+        cut: Callable[[Step], float],
+        output: DType,
+        is_gradient: bool,
     ) -> Arithmetic:
-        # Nothing computes in 8 bits, so there a step may be as coarse as bfloat16.
-        used = [
-            formats.FORMATS[d if d in formats.FLOATS else formats.BFLOAT16]
-            for d in (*dtypes, result)
-            if d in formats.FORMATS
-        ]
-        used = used or [formats.FORMATS[formats.FLOAT32]]
-        steps = used if self.inside is None else [formats.FORMATS[self.inside]]
-        smallest = max(fmt.smallest for fmt in steps) / 2
-        arithmetic = Arithmetic(
-            storage=max(2.0**-fmt.precision for fmt in (*used, *steps)),
-            step=max(SINGLE, *(2.0**-fmt.precision for fmt in steps)),
+        """Any step may be as coarse as the output, or as the finest argument."""
+        taken, given = _formats(arguments), _formats([output, *(results if is_gradient else ())])
+        finest = max(taken, key=lambda fmt: fmt.precision, default=formats.FORMATS[formats.FLOAT32])
+        steps = [finest, *given] if self.inside is None else _formats([self.inside])
+        smallest = (
+            max(fmt.smallest for fmt in (*steps, *(taken if self.inside is None else ()))) / 2
+        )
+        return Arithmetic(
+            storage=max(2.0**-fmt.precision for fmt in (*taken, *given, *steps)),
+            step=max(2.0**-fmt.precision for fmt in steps),
+            follows_dtypes=self.inside is None,
+            accumulator=2.0
+            ** -formats.FORMATS[
+                formats.FLOAT32 if self.accumulator is None else self.accumulator
+            ].precision,
             underflow=smallest if smallest > SINGLE**2 else 0.0,
             as_written=self.like is not None and self.like is not self.fn,
             cut=cut,
         )
-        if self.accumulator is None:
-            return arithmetic
-        return replace(arithmetic, accumulator=2.0 ** -formats.FORMATS[self.accumulator].precision)
 
     def _cut(self, asks_for_less: bool, step: Step) -> float:
         """A product may be cut only if both the formula and the function let the device do so."""
@@ -146,6 +153,12 @@ class Setup:
                     )
         # Some hardware truncates.
         return 2.0 ** (1 - bits) if bits < 24 else 0.0
+
+
+def _formats(dtypes: Sequence[DType]) -> list[FloatFormat]:
+    """Nothing computes in 8 bits, so those stand for bfloat16."""
+    floats = (dtype for dtype in dtypes if dtype in formats.FORMATS)
+    return [formats.FORMATS[d if d in formats.FLOATS else formats.BFLOAT16] for d in floats]
 
 
 def _name(function: Function) -> str:

@@ -136,10 +136,20 @@ def _judged(
     assert isinstance(metric, Noise)
     for operands in experiment.inputs.chunks():
         with experiment.target.scope():
-            found = [
-                _Found(arguments, names[o.output], o, metric.scorer.scores(o))
-                for o in call(operands)
-            ]
+            try:
+                outcomes = call(operands)
+            except Exception as error:
+                raise UsageError(
+                    f"{setup.name} did not run: {type(error).__name__}: {error}"
+                ) from error
+            found: list[_Found] = []
+            for outcome in outcomes:
+                # A gradient has nothing to add where the values already fail.
+                if outcome.output == metric.scorer.outputs and any(f.score > LIMIT for f in found):
+                    break
+                found.append(
+                    _Found(arguments, names[outcome.output], outcome, metric.scorer.scores(outcome))
+                )
         yield found, (metric.scorer.gradient or metric.scorer.formula).work
 
 

@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from xla_ops.formats import Array, FloatFormat
+from xla_ops.formats import FORMATS, Array, FloatFormat
 from xla_ops.references.arrays.formula import Formula
-from xla_ops.references.arrays.noise import GAIN, SINGLE, Addends, Arithmetic, Given, Noise, noisy
+from xla_ops.references.arrays.noise import GAIN, SINGLE, Arithmetic, Given, Mirror, Noise, noisy
 from xla_ops.references.arrays.program import Apply, Step, is_float
 from xla_ops.references.arrays.rules import exactly, widened
 
@@ -52,14 +52,16 @@ class Evaluation:
 
     def _evaluate(self) -> None:
         flags: set[str] = set()
-        self._addends = Addends()
+        self._mirror = Mirror()
         with np.errstate(all="call", call=lambda kind, _: flags.add(kind)):
-            self.values = self._run(self._addends.recording(self._apply))
+            self.values = self._run(self._mirror.recording(self._apply))
         finite = all(np.isfinite(value).all() for value in self.values)
         self.out_of_range = "overflow" in flags or ("underflow" in flags and not finite)
         """Whether a value that is not finite may be so only for want of range."""
 
-    def _run(self, apply: Apply, change: Callable[[Array], Array] = lambda x: x) -> list[Array]:
+    def _run(
+        self, apply: Apply, change: Callable[[Array, Any], Array] = lambda x, _: x
+    ) -> list[Array]:
         def lift(value: Any) -> Any:
             value = widened(value, self._wide)
             return (
@@ -68,7 +70,7 @@ class Evaluation:
                 else value
             )
 
-        args = [change(lift(x)) if is_float(x.dtype) else lift(x) for x in self._operands]
+        args = [change(lift(x), x.dtype) if is_float(x.dtype) else lift(x) for x in self._operands]
         results = map(np.asarray, self.formula.program.run(args, apply, lift))
         with np.errstate(all="ignore"):
             return [x.astype(np.float64, copy=False) if x.dtype.kind == "f" else x for x in results]
@@ -81,10 +83,19 @@ class Evaluation:
         @np.errstate(all="ignore")
         def sample(number: int) -> list[Array]:
             noise = Noise([number, of_steps])
-            size = 2 * arithmetic.step + arithmetic.summation(self.formula.longest_sum, SINGLE)
             apply = noisy(self._apply, arithmetic, noise, every_step=of_steps)
-            apply = self._addends.mirroring(apply, number) if of_steps else apply
-            return self._run(apply, lambda x: x if of_steps else noise.relative(x, GAIN * size))
+
+            def rounded(x: Array, dtype: Any) -> Array:
+                unit = arithmetic.unit(dtype)
+                if of_steps:
+                    # An operand that is finer than the steps may be narrowed to them.
+                    return noise.relative(
+                        x, GAIN * unit * (unit > 2.0 ** -FORMATS[dtype].precision)
+                    )
+                summed = arithmetic.summation(self.formula.longest_sum, SINGLE)
+                return noise.relative(x, GAIN * (2 * unit + summed))
+
+            return self._run(self._mirror.mirroring(apply, number) if of_steps else apply, rounded)
 
         zeros = [np.zeros(value.shape) for value in self.values]
         done, squares, valid = self._sums.get((arithmetic, of_steps), (0, zeros, zeros))
@@ -110,7 +121,7 @@ class Evaluation:
         def nudged(side: int) -> list[Array]:
             noise = Noise(0)
             return self._run(
-                self._apply, lambda x: noise.absolute(x, side * (abs(x) * 2.0**-42 + 1e-60))
+                self._apply, lambda x, _: noise.absolute(x, side * (abs(x) * 2.0**-42 + 1e-60))
             )
 
         triples = zip(self.values, nudged(1), nudged(-1), strict=True)
@@ -120,8 +131,8 @@ class Evaluation:
     def without_nan(self) -> list[list[Array]]:
         """The values with a large, a small and a negative number in the place of each NaN."""
 
-        def stand_in(factor: float) -> Callable[[Array], Array]:
-            return lambda x: np.where(
+        def stand_in(factor: float) -> Callable[[Array, Any], Array]:
+            return lambda x, _: np.where(
                 np.isnan(x), factor * (1 + abs(x[np.isfinite(x)]).max(initial=0)), x
             )
 

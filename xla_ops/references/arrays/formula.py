@@ -45,7 +45,8 @@ def over_the_reals(function: Flat, specs: Sequence[Any], name: str) -> tuple[Any
         else s
         for s in specs
     ]
-    if wider != [*specs]:
+    # Among mixed dtypes, those of the steps say how fine each must be.
+    if wider != [*specs] and not any(spec.dtype == formats.FLOAT32 for spec in specs):
         with (
             suppress(UsageError),
             warnings.catch_warnings(action="ignore"),
@@ -123,7 +124,11 @@ class Formula:
     def allowance(self, arithmetic: Arithmetic) -> float:
         """The coarsest rounding that any step is granted."""
         steps = (step for step, _ in self.program.leaves() if is_float(step.result.dtype))
-        return max((max(arithmetic.allowed(s), arithmetic.cut(s)) for s in steps), default=0.0)
+        units = (
+            (arithmetic.unit(s.result.dtype), arithmetic.allowed(s), arithmetic.cut(s))
+            for s in steps
+        )
+        return max(map(max, units), default=arithmetic.step)
 
 
 def require_size(size: int, what: str) -> None:

@@ -20,7 +20,7 @@ SINGLE = 2.0**-24
 # Noise is put in at this many times its size, so that it also flips what rounding only might.
 GAIN = 4
 _POOL = 1 << 16
-_MAX_ADDENDS = 1 << 26
+_MAX_MIRRORED = 1 << 26
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +30,9 @@ class Arithmetic:
     storage: float
     """Of the coarsest format among the arguments and the result."""
     step: float
+    """Of any step."""
+    follows_dtypes: bool = True
+    """Whether a step may also be as coarse as its dtype in the formula."""
     accumulator: float = SINGLE
     underflow: float = 0.0
     """The absolute error of a step, in a format of a small range."""
@@ -50,6 +53,11 @@ class Arithmetic:
         else:
             unit, smallest = (2.0**-fmt.precision, fmt.smallest / 2) if fmt else (0.0, 0.0)
         return (unit, smallest) if unit > self.storage else (0.0, 0.0)
+
+    def unit(self, dtype: Any) -> float:
+        """Of a value of `dtype`, as far as that is not below `storage`."""
+        fmt = formats.FORMATS.get(dtype) if self.follows_dtypes else None
+        return max(self.step, min(2.0**-fmt.precision, self.storage) if fmt else 0.0)
 
     def allowed(self, step: Step) -> float:
         """The noise of a step that is granted even if the problem need not have it."""
@@ -104,9 +112,14 @@ def noisy(apply: Apply, arithmetic: Arithmetic, noise: Noise, *, every_step: boo
         coarser, smallest = arithmetic.coarser(step)
         if not every_step and not (coarser := arithmetic.allowed(step)):
             smallest = 0.0
-        if rule.kind == "cast" and not coarser:
+        own = every_step * arithmetic.unit(step.result.dtype)
+        if (
+            rule.kind == "cast"
+            and not coarser
+            and own <= arithmetic.unit(step.eqn.invars[0].aval.dtype)
+        ):
             return apply(step, args)
-        unit = max(coarser, every_step * (arithmetic.step if step.result.ndim else SINGLE))
+        unit = max(coarser, own if step.result.ndim or rule.kind == "cast" else min(own, SINGLE))
         if every_step and rule.kind == "addition":
             args = [noise.relative(x, GAIN * SINGLE * isinstance(x, Given)) for x in args]
         elif every_step and rule.kind == "function":
@@ -131,20 +144,21 @@ def noisy(apply: Apply, arithmetic: Arithmetic, noise: Noise, *, every_step: boo
     return run
 
 
-class Addends:
-    """The exact second operand of each addition, about which its noise can be mirrored.
+class Mirror:
+    """The exact second operand of each addition, product and quotient, to mirror its noise about.
 
-    Without that, noise in a value that is used twice would cancel, as in x - x. A kernel may well
-    compute the value twice, or take another way to it.
+    Without that, noise in a value that is used twice would cancel, as in x - x or x / x. A kernel
+    may well compute the value twice, or take another way to it.
     """
 
     def __init__(self) -> None:
         self._exact: dict[Step, list[Array]] = defaultdict(list)
-        self._room = _MAX_ADDENDS
+        self._room = _MAX_MIRRORED
 
     def recording(self, apply: Apply) -> Apply:
         def run(step: Step, args: list[Any]) -> list[Any]:
-            if rule_of(step).kind == "addition" and self._room > 0:
+            cancels = rule_of(step).kind == "addition" or step.name in ("mul", "div")
+            if cancels and self._room > 0 and is_float(step.result.dtype):
                 self._exact[step].append(args[1])
                 self._room -= args[1].size
             return apply(step, args)
@@ -152,16 +166,20 @@ class Addends:
         return run
 
     def mirroring(self, apply: Apply, sample: int) -> Apply:
-        """Of samples 2k and 2k + 1, each addition is mirrored in one."""
+        """Of samples 2k and 2k + 1, each such step is mirrored in one."""
         coins = np.random.default_rng(sample // 2)
-        remaining = {step: iter(addends) for step, addends in self._exact.items()}
+        remaining = {step: iter(operands) for step, operands in self._exact.items()}
 
         def run(step: Step, args: list[Any]) -> list[Any]:
             exact = next(remaining[step], None) if step in remaining else None
-            if exact is None or exact.dtype.kind != "f" or any(isinstance(x, Given) for x in args):
+            if exact is None or any(isinstance(x, Given) for x in args):
                 return apply(step, args)
             if (coins.random() < 0.5) == sample % 2:
-                args = [args[0], np.where(np.isfinite(exact), 2 * exact - args[1], args[1])]
+                mirrored = 2 * exact - args[1]
+                # A factor or a divisor must not come near zero, where noise is no longer small.
+                added = rule_of(step).kind == "addition"
+                small = np.isfinite(exact) if added else abs(mirrored - exact) < abs(exact) / 2
+                args = [args[0], np.where(small, mirrored, args[1])]
             return apply(step, args)
 
         return run
