@@ -13,7 +13,7 @@ import numpy as np
 from xla_ops import formats, jaxprs
 from xla_ops.errors import UsageError
 from xla_ops.precision._rounding import round_p
-from xla_ops.references.arrays.noise import Arithmetic
+from xla_ops.references.arrays.noise import Arithmetic, mark_inner_products
 from xla_ops.references.arrays.program import Program, is_float, is_literal
 from xla_ops.references.arrays.rules import rule_of
 
@@ -106,6 +106,7 @@ class Formula:
 
     def __init__(self, closed: Any):
         self.program, self.arity = Program(closed), len(closed.in_avals)
+        mark_inner_products(self.program)
         self.work, self.longest_sum = 0, 1
         for step, times in self.program.leaves():
             rule = rule_of(step)

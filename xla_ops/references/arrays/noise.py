@@ -12,7 +12,7 @@ import numpy as np
 from xla_ops import formats
 from xla_ops.formats import Array
 from xla_ops.precision._rounding import round_p
-from xla_ops.references.arrays.program import Apply, Step, is_float
+from xla_ops.references.arrays.program import Apply, Program, Step, is_float
 from xla_ops.references.arrays.rules import rule_of
 
 # Float32's unit roundoff.
@@ -21,6 +21,7 @@ SINGLE = 2.0**-24
 GAIN = 4
 _POOL = 1 << 16
 _MAX_MIRRORED = 1 << 26
+INNER = "inner"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +63,23 @@ class Arithmetic:
     def allowed(self, step: Step) -> float:
         """The noise of a step that is granted even if the problem need not have it."""
         return self.coarser(step)[0] if self.as_written and step.name != round_p.name else 0.0
+
+
+def mark_inner_products(program: Program, feeds: bool = False) -> None:
+    """A dot that feeds a later one may round each term, as `sum(a * b)` does.
+
+    That shows only where its terms happen to cancel. In a last dot, such places are what gives a
+    narrow accumulator away, so there it is not allowed.
+    """
+    upstream: set[int] = set()
+    for step in reversed(program.steps):
+        inner = feeds or not upstream.isdisjoint(map(id, step.eqn.outvars))
+        step.memo[INNER] = inner and step.name == "dot_general"
+        for body in step.bodies:
+            mark_inner_products(body, inner)
+        names = [step.name, *(leaf.name for body in step.bodies for leaf, _ in body.leaves())]
+        if inner or "dot_general" in names:
+            upstream.update(map(id, step.eqn.invars))
 
 
 class Given(np.ndarray[Any, Any]):
@@ -135,6 +153,8 @@ def noisy(apply: Apply, arithmetic: Arithmetic, noise: Noise, *, every_step: boo
             (total,) = apply(step, [np.abs(x) if x.dtype.kind == "f" else x for x in args])
             wander = math.sqrt(terms) / 4 * np.abs(total) + terms / 8 * np.abs(result)
             spread = spread + arithmetic.accumulator * np.asarray(wander)
+            if step.memo.get(INNER):
+                spread = spread + own / 2 / math.sqrt(max(terms, 1)) * np.abs(total)
         result = noise.relative(np.asarray(result), GAIN * unit)
         if rule.kind != "sum" and spread:
             # Underflow takes at most all of a value.
