@@ -4,7 +4,7 @@ VENV ?= .venv
 JAX ?= jax
 BIN := $(VENV)/bin
 
-.PHONY: check test test-all lint bench docs accuracy
+.PHONY: check test test-all lint bench verdicts docs accuracy
 
 check: $(VENV)/.runtime
 	$(BIN)/xla-ops check $(ARGS)
@@ -24,6 +24,10 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.runtime
 	$(BIN)/python benchmarks/speed.py $(ARGS)
 	$(BIN)/python benchmarks/calls.py
+
+# How often `compare` and `allclose` are wrong about the kernels of the tests.
+verdicts: $(VENV)/.runtime
+	$(BIN)/python benchmarks/verdicts.py $(ARGS)
 
 docs: $(VENV)/.runtime
 	$(BIN)/xla-ops list --markdown > docs/ops.md

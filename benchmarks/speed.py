@@ -16,7 +16,9 @@ import loky
 from baselines import Work, reference_for, timed
 
 import xla_ops
-from xla_ops import catalog, formats
+from tests import kernels
+from tests.kernels import common
+from xla_ops import catalog, formats, testing
 from xla_ops.conformance import config
 from xla_ops.measuring.api import prepare
 from xla_ops.workers import machine
@@ -162,6 +164,41 @@ def _check(depth: str, repeats: int, limit: float) -> None:
     )
 
 
+def arrays(repeats: int) -> None:
+    seconds = {k.name: median(repeats, lambda k=k: timed(k.compare)) for k in kernels.of(common)}
+    slowest = max(seconds, key=seconds.__getitem__)
+    print(
+        f"{'a small kernel':<24}{statistics.median(seconds.values()):7.1f} s, and at most "
+        f"{seconds[slowest]:.1f} ({slowest})  {verdict('5 s', seconds[slowest] < 5)}"
+    )
+    with loky.ProcessPoolExecutor(1) as fresh:
+        runs = [fresh.submit(_attention).result() for _ in range(repeats)]
+    taken, peak = map(statistics.median, zip(*runs, strict=True))
+    targets = verdict("30 s", taken < 30), verdict("4 GB", peak < 4000)
+    print(f"{'attention, 4x1024x64':<24}{taken:7.1f} s, {peak:.0f} MB  {', '.join(targets)}")
+    small, large = (
+        median(
+            repeats,
+            lambda rows=rows: timed(lambda: _passes(jax.nn.softmax, common.softmax, (rows, 1024))),
+        )
+        for rows in (200, 2000)
+    )
+    print(
+        f"{'softmax, 2000x1024':<24}{large:7.1f} s, {large / small:.1f} times that of a tenth  "
+        f"{verdict('15 times', large < 15 * small)}"
+    )
+
+
+def _passes(fn: Any, like: Any, *shapes: tuple[int, ...], dtype: Any = formats.FLOAT32) -> None:
+    testing.assert_matches(fn, *(jax.ShapeDtypeStruct(s, dtype) for s in shapes), like=like)
+
+
+def _attention() -> tuple[float, float]:
+    fn, like = jax.vmap(common.flash), jax.vmap(common.attention)
+    seconds = timed(lambda: _passes(fn, like, *[(4, 1024, 64)] * 3, dtype=formats.BFLOAT16))
+    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
 def accelerator(repeats: int) -> None:
     if jax.default_backend() != "gpu":
         print("no GPU here, so not run")
@@ -173,7 +210,7 @@ def accelerator(repeats: int) -> None:
 SECTIONS: dict[str, Callable[[int], None]] = {
     **{
         f.__name__: f
-        for f in (memory, headline, unary, circular, pairs, formulas, wrong, accelerator)
+        for f in (memory, headline, unary, circular, pairs, formulas, wrong, arrays, accelerator)
     },
     "quick": lambda repeats: _check("quick", repeats, 60),
     "full": lambda repeats: _check("full", repeats, 1200),

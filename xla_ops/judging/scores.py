@@ -161,6 +161,9 @@ class Scorer:
             error = np.where(overflow, np.maximum(fmt.max - side * want, 0), error)
             error = np.where(np.isnan(error), np.inf, error)
             rounding = 2.0**-fmt.precision * abs(want)
+            if found.formula.is_one_sum and SINGLE < arithmetic.step <= 2.0**-fmt.precision:
+                # Its one rounding is the result's own, so it is held to a few of those.
+                rounding, arithmetic = rounding / 2, replace(arithmetic, rounds_sums=False)
             least = fmt.tiny if self.flushes(got.dtype) else fmt.smallest
             least += SINGLE**2 * abs(want[finite]).max(initial=0)
         else:

@@ -20,6 +20,7 @@ from xla_ops.inputs.spaces import Domain, Space
 from xla_ops.judging.grid import Grid
 from xla_ops.judging.ulps import Ulps
 from xla_ops.measuring.experiment import Experiment
+from xla_ops.measuring.mixing import require_elementwise
 from xla_ops.ops import _operands
 from xla_ops.records import Measurement
 from xla_ops.references.answers import answer, arity_of, base_of
@@ -112,6 +113,8 @@ def prepare(
     if not callable(function):
         raise UsageTypeError(f"fn must be an op, its name or a function, got {fn!r}")
     name = own.name if own else getattr(function, "__name__", type(function).__name__)
+    if not catalog.lookup(base_of(fn)) and not isinstance(fn, Derivative):
+        require_elementwise(function, name, arity_of(fn) or 1, dtype, shape)
     if like is None and not catalog.lookup(base_of(fn)):
         raise UsageError(f"{name} is not an op, so say what it should compute with `like`")
     like = fn if like is None else like

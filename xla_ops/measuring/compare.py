@@ -110,6 +110,12 @@ class _Found:
         unexplained = 10 * np.count_nonzero(failing & ~self.scores.as_written) > failing.sum()
         return "wrong" if unexplained else "unstable" if failing.any() else "pass"
 
+    def is_worse_than(self, earlier: "_Found") -> bool:
+        """A failure on milder inputs tells more, so a later one must be far larger."""
+        margin = 1 if earlier.verdict == "pass" else 4
+        ours, theirs = (found.verdict == "wrong" for found in (self, earlier))
+        return (ours, self.score) > (theirs, margin * earlier.score)
+
     @property
     def worst(self) -> Worst:
         found, count = (
@@ -171,9 +177,7 @@ def _compare(setup: Setup, arguments: Arguments, lengths: list[tuple[int, int]])
                 total += found.outcome.got.size
                 if found.score >= 0:
                     scores[found.family] = max(found.score, scores.get(found.family, 0))
-                    worst = max(
-                        worst or found, found, key=lambda f: (f.verdict == "wrong", f.score)
-                    )
+                    worst = found if worst is None or found.is_worse_than(worst) else worst
             if worst and (worst.verdict == "wrong" or (worst.verdict != "pass" and work > _CHEAP)):
                 break
     except Mismatch as mismatch:
@@ -191,7 +195,7 @@ def _compare(setup: Setup, arguments: Arguments, lengths: list[tuple[int, int]])
         else "undecided"
         if undecided or not count
         else "pass",
-        score=worst.score if worst else 0.0,
+        score=max(scores.values(), default=0.0),
         limit=LIMIT,
         worst=worst.worst if worst else None,
         scores=scores,

@@ -108,14 +108,18 @@ class Formula:
         self.program, self.arity = Program(closed), len(closed.in_avals)
         mark_inner_products(self.program)
         self.work, self.longest_sum = 0, 1
+        kinds = []
         for step, times in self.program.leaves():
             rule = rule_of(step)
+            if is_float(step.result.dtype) and rule.kind not in ("exact", "cast"):
+                kinds.append((rule.kind, times))
             size = max(getattr(v.aval, "size", 0) for v in (*step.eqn.invars, *step.eqn.outvars))
             terms = rule.terms(step)
             products = step.name in ("dot_general", "conv_general_dilated")
             self.work += times * (_OVERHEAD + size + products * step.result.size * terms // 32)
             self.longest_sum = max(self.longest_sum, times, terms if rule.kind == "sum" else 1)
             require_size(size, f"the formula's `{step.name}`")
+        self.is_one_sum = kinds == [("sum", 1)]
         if self.work > MAX_WORK:
             raise UsageError(
                 f"the formula is about {self.work:.1e} steps on single values, and the limit is "

@@ -35,6 +35,8 @@ class Arithmetic:
     follows_dtypes: bool = True
     """Whether a step may also be as coarse as its dtype in the formula."""
     accumulator: float = SINGLE
+    rounds_sums: bool = True
+    """Whether a finished sum may be rounded as a step is."""
     underflow: float = 0.0
     """The absolute error of a step, in a format of a small range."""
     as_written: bool = False
@@ -142,8 +144,10 @@ def noisy(apply: Apply, arithmetic: Arithmetic, noise: Noise, *, every_step: boo
             args = [noise.relative(x, GAIN * SINGLE * isinstance(x, Given)) for x in args]
         elif every_step and rule.kind == "function":
             args, unit = [noise.relative(x, GAIN * unit) for x in args], max(unit, 4 * SINGLE)
-        elif rule.kind == "sum" and (cut := arithmetic.cut(step)):
+        elif rule.kind == "sum":
+            cut = max(arithmetic.cut(step), own / 2 * step.memo[INNER])
             args = [noise.relative(x, GAIN * cut) for x in args]
+            unit *= arithmetic.rounds_sums
         (result,) = apply(step, args)
         terms, spread = rule.terms(step), max(smallest, arithmetic.underflow)
         if every_step and rule.kind == "product":
@@ -153,8 +157,6 @@ def noisy(apply: Apply, arithmetic: Arithmetic, noise: Noise, *, every_step: boo
             (total,) = apply(step, [np.abs(x) if x.dtype.kind == "f" else x for x in args])
             wander = math.sqrt(terms) / 4 * np.abs(total) + terms / 8 * np.abs(result)
             spread = spread + arithmetic.accumulator * np.asarray(wander)
-            if step.memo.get(INNER):
-                spread = spread + own / 2 / math.sqrt(max(terms, 1)) * np.abs(total)
         result = noise.relative(np.asarray(result), GAIN * unit)
         if rule.kind != "sum" and spread:
             # Underflow takes at most all of a value.
