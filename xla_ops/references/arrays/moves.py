@@ -37,7 +37,7 @@ def _window(x: Array, starts: Sequence[Array], shape: Sequence[int]) -> tuple[An
 
 
 def _updated(_: Step, x: Array, update: Array, *starts: Array) -> Array:
-    result = x.copy()
+    result = x.astype(np.result_type(x, update))
     result[_window(x, starts, update.shape)] = update
     return result
 
@@ -96,7 +96,10 @@ def scatter(combine: np.ufunc | None) -> Callable[..., Array]:
             same = lax.GatherDimensionNumbers(*dims)
             return lax.gather(numbered, indices, same, sizes, mode=mode, fill_value=-1)
 
-        result, where = np.append(x, np.zeros(1, x.dtype)), _remembered(step, [indices], places)
+        if not x.size:
+            return x
+        result = np.append(x, np.zeros(1, updates.dtype))
+        where = _remembered(step, [indices], places)
         if combine:
             combine.at(result, where, updates)
         else:
@@ -114,14 +117,16 @@ def _sort(step: Step, *args: Array) -> list[Array]:
 
 def _top_k(step: Step, x: Array) -> list[Array]:
     axis = step.eqn.params.get("axis", -1)
-    backwards = np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
-    order = x.shape[axis] - 1 - np.take(backwards, range(step.eqn.params["k"]), axis)
+    flipped = np.flip(x, axis)
+    # Unlike a sort, it puts 0 above -0.
+    backwards = np.flip(np.lexsort([~np.signbit(flipped), flipped], axis), axis)
+    order = x.shape[axis] - 1 - np.take(backwards, np.arange(step.eqn.params["k"]), axis)
     return [np.take_along_axis(x, order, axis), order]
 
 
 _UNCHANGED = (
-    *("copy", "copy_p", "device_put", "name", "optimization_barrier", "stage", "stop_gradient"),
-    *("sharding_constraint", "layout_constraint", "reshard", "mesh_cast", "xla_metadata_value"),
+    *("copy", "device_put", "name", "optimization_barrier", "stage", "stop_gradient"),
+    *("sharding_constraint", "layout_constraint", "reshard", "relayout", "xla_metadata_value"),
 )
 RULES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(_UNCHANGED, lambda _, *args: [*args]),

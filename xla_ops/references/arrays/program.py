@@ -36,6 +36,10 @@ class Step:
         """The shape and dtype of the first result."""
         return self.eqn.outvars[0].aval
 
+    def refusal(self, advice: str, detail: str = "") -> UsageError:
+        where = f", at {line}" if (line := self.origin.user or self.origin.library) else ""
+        return UsageError(f"a formula cannot use `{self.name}`{detail}{where}. {advice}")
+
 
 # Gives the results of a step that has no bodies.
 Apply = Callable[[Step, list[Any]], list[Any]]
@@ -129,7 +133,9 @@ def _while(step: Step, args: list[Any], goes_on: _Body, body: _Body) -> list[Any
             return carry
         pairs = zip(body([*args[tests:fixed], *carry]), carry, strict=True)
         # Under vmap each element has a condition of its own.
-        carry = [np.where(going.T, new.T, old.T).T if going.ndim else new for new, old in pairs]
+        carry = [
+            _module(new).where(going.T, new.T, old.T).T if going.ndim else new for new, old in pairs
+        ]
     raise UsageError(f"a `while` loop ran for more than the limit of {MAX_ITERATIONS:,} iterations")
 
 
@@ -142,12 +148,17 @@ def _scan(step: Step, args: list[Any], body: _Body) -> list[Any]:
         results = body([*args[:fixed], *carry, *(item[index, ...] for item in items)])
         carry, rows[index] = results[:carried], results[carried:]
     if not rows:
-        return [*carry, *(np.zeros(v.aval.shape, v.aval.dtype) for v in step.eqn.outvars[carried:])]
-    stacked = (
-        (jnp if isinstance(column[0], jax.Array) else np).stack(column)
-        for column in zip(*rows, strict=True)
-    )
-    return [*carry, *stacked]
+        return [*carry, *(_empty(variable.aval) for variable in step.eqn.outvars[carried:])]
+    return [*carry, *(_module(column[0]).stack(column) for column in zip(*rows, strict=True))]
+
+
+def _module(value: Any) -> Any:
+    """Only PRNG keys stay in JAX."""
+    return jnp if isinstance(value, jax.Array) else np
+
+
+def _empty(aval: Any) -> Any:
+    return np.zeros(aval.shape) if is_float(aval.dtype) else on_host(jnp.zeros_like(aval))
 
 
 _CONTROL: dict[str, Callable[..., list[Any]]] = {"cond": _cond, "while": _while, "scan": _scan}

@@ -6,14 +6,13 @@ from functools import reduce
 from typing import Any, Literal, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from scipy import special
 
 from xla_ops import catalog, formats
-from xla_ops.errors import UsageError
 from xla_ops.formats import Array
-from xla_ops.oracle import integers
 from xla_ops.precision._rounding import round_p
 from xla_ops.references.arrays import moves, windows
 from xla_ops.references.arrays.program import Step, is_float, on_host
@@ -40,16 +39,55 @@ def _in_float64(function: Callable[..., Array]) -> Callable[..., Array]:
     )
 
 
-def _or_whole(real: Callable[..., Array], whole: Callable[..., Array]) -> Callable[..., Array]:
-    return lambda x, y: real(x, y) if x.dtype.kind == "f" else whole(x, y)
+def _divide(x: Array, y: Array) -> Array:
+    if x.dtype.kind == "f":
+        return x / y
+    with np.errstate(all="ignore"):
+        return np.where(y == 0, ~np.zeros_like(x), (x - np.fmod(x, y)) // y)
+
+
+def _remainder(x: Array, y: Array) -> Array:
+    return np.fmod(x, y) if x.dtype.kind == "f" else x - y * _divide(x, y)
+
+
+def _sinpi(x: Array) -> Array:
+    """Whole turns come off exactly, before pi is rounded in."""
+    whole = np.rint(x)
+    return np.where(x == whole, 0 * x, np.sin(np.pi * (x - whole)) * (1 - 2 * (whole % 2)))
+
+
+def _cospi(x: Array) -> Array:
+    whole = np.rint(x)
+    return np.sin(np.pi * (0.5 - abs(x - whole))) * (1 - 2 * (whole % 2)) + 0.0
+
+
+def _precedes(x: Array, y: Array) -> Array:
+    """In the order of a sort, where -0 comes before 0, and NaN last."""
+    by_sign = (x == y) & np.signbit(x) & ~np.signbit(y)
+    return (x < y) | by_sign | (np.isnan(y) & ~np.isnan(x))
 
 
 def _cast(step: Step, x: Array) -> Array:
     dtype = step.result.dtype
     if is_float(dtype) or dtype.kind == "b" or x.dtype.kind != "f":
         return x
-    info = jax.numpy.iinfo(dtype)
-    return np.clip(np.nan_to_num(x), info.min, np.nextafter(info.max + 1.0, 0)).astype(dtype)
+    info = jnp.iinfo(dtype)
+    x = np.clip(np.nan_to_num(x), info.min, None)
+    over = x >= info.max + 1.0
+    whole = np.where(over, 0, x).astype(np.int64 if info.min else np.uint64)
+    return np.where(over, info.max, whole)
+
+
+def _promoting(function: Callable[..., Array]) -> Callable[..., Array]:
+    """For a product, whose integer operands may be narrower than its result."""
+
+    def rule(step: Step, a: Array, b: Array, *rest: Array) -> Array:
+        if a.dtype.kind != "f" and b.dtype.kind != "f":
+            wide = np.float64 if is_float(step.result.dtype) else np.int64
+            a, b = a.astype(wide), b.astype(wide)
+        return function(step, a, b, *rest)
+
+    return rule
 
 
 def _bitcast(step: Step, x: Array) -> Array:
@@ -59,7 +97,8 @@ def _bitcast(step: Step, x: Array) -> Array:
 
 def _round(step: Step, x: Array) -> Array:
     to_even = step.eqn.params["rounding_method"] == lax.RoundingMethod.TO_NEAREST_EVEN
-    return np.rint(x) if to_even else np.trunc(x + np.copysign(np.nextafter(0.5, 0), x))
+    whole = np.trunc(x)
+    return np.rint(x) if to_even else np.where(abs(np.modf(x)[0]) < 0.5, whole, whole + np.sign(x))
 
 
 def _whole_power(step: Step, x: Array) -> Array:
@@ -69,22 +108,31 @@ def _whole_power(step: Step, x: Array) -> Array:
     return 1 / result if power < 0 else result
 
 
+def _polynomial(_: Step, x: Array, *coefficients: Array) -> Array:
+    x, *rising = np.broadcast_arrays(x, *coefficients)
+    return reduce(lambda total, coefficient: total * x + coefficient, rising[::-1])
+
+
 def _logical_shift(x: Array, y: Array) -> Array:
     return formats.bits(x) >> formats.bits(y)
 
 
-def _dot(step: Step, a: Array, b: Array) -> Array:
-    summed, batch = step.eqn.params["dimension_numbers"]
-    if a.dtype.kind != "f" and b.dtype.kind != "f":
-        a, b = (x.astype(step.result.dtype) for x in (a, b))
+def _arithmetic_shift(x: Array, y: Array) -> Array:
+    return x.astype(f"i{x.itemsize}") >> y.astype(f"i{y.itemsize}")
 
+
+def _contract(a: Array, b: Array, summed: Any, batch: Any) -> Array:
     def stack(x: Array, side: int) -> Array:
         free = [axis for axis in range(x.ndim) if axis not in (*batch[side], *summed[side])]
         groups = batch[side], free, summed[side]
         sizes = [math.prod(x.shape[axis] for axis in group) for group in groups]
         return x.transpose([axis for group in groups for axis in group]).reshape(sizes)
 
-    return (stack(a, 0) @ stack(b, 1).mT).reshape(step.result.shape)
+    return stack(a, 0) @ stack(b, 1).mT
+
+
+def _dot(step: Step, a: Array, b: Array) -> Array:
+    return _contract(a, b, *step.eqn.params["dimension_numbers"]).reshape(step.result.shape)
 
 
 def _along(key: str) -> Callable[[Step], int]:
@@ -96,9 +144,9 @@ def _along(key: str) -> Callable[[Step], int]:
     return terms
 
 
-def _reduction(kind: Kind, ufunc: np.ufunc, **options: Any) -> Rule:
+def _reduction(kind: Kind, ufunc: np.ufunc, from_end: int = 0) -> Rule:
     def function(step: Step, x: Array) -> Array:
-        start = options if x.dtype.kind == "f" else {}
+        start = {"initial": windows.extreme(x, from_end)} if from_end else {}
         return ufunc.reduce(x, tuple(step.eqn.params["axes"]), **start)
 
     return Rule(kind, function, _along("axes"))
@@ -118,8 +166,12 @@ def _window(step: Step) -> int:
 
 
 def _updates(step: Step) -> int:
-    """At most, since each index may be the same."""
-    return math.prod(step.eqn.invars[1].aval.shape[:-1])
+    """At most, since each index of a batch may be the same."""
+    if step.eqn.params["unique_indices"]:
+        return 1
+    batch = step.eqn.params["dimension_numbers"].scatter_indices_batching_dims
+    shape = step.eqn.invars[1].aval.shape[:-1]
+    return math.prod(length for axis, length in enumerate(shape) if axis not in batch)
 
 
 _FUNCTIONS: dict[str, Callable[..., Array]] = {
@@ -139,28 +191,42 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "bessel_i1e": _in_float64(special.i1e),
     "polygamma": _in_float64(lambda n, x: special.polygamma(n.astype(int), x)),
     "zeta": _in_float64(special.zeta),
-    "sinpi": lambda x: np.sin(np.pi * x),
-    "cospi": lambda x: np.cos(np.pi * x),
+    "igamma": _in_float64(special.gammainc),
+    "igammac": _in_float64(special.gammaincc),
+    "regularized_incomplete_beta": _in_float64(special.betainc),
+    "sinpi": _sinpi,
+    "cospi": _cospi,
+    "tanpi": lambda x: _sinpi(x) / _cospi(x),
+    **{
+        f"{name}pi": lambda *args, name=name: getattr(np, name)(*args) / np.pi
+        for name in ("asin", "acos", "atan", "atan2")
+    },
+    "exp2m1": lambda x: np.where(abs(x) < 1, np.expm1(x * math.log(2)), np.exp2(x) - 1),
+    "log2p1": lambda x: np.log1p(x) / math.log(2),
 }
 _RULES: dict[str, Rule] = {
     **{name: Rule("exact", rule) for name, rule in (moves.RULES | windows.RULES).items()},
     **_each("addition", add=np.add, add_any=np.add, sub=np.subtract),
-    **_each("arithmetic", mul=np.multiply, div=_or_whole(np.divide, integers.truncate_div)),
-    **_each(
-        "arithmetic", sqrt=np.sqrt, square=np.square, rem=_or_whole(np.fmod, integers.remainder)
-    ),
+    **_each("arithmetic", div=_divide, rem=_remainder, sqrt=np.sqrt, square=np.square),
     **_each("arithmetic", one_minus_square=lambda x: (1 - x) * (1 + x)),
-    **_each("arithmetic", **dict.fromkeys(("fma", "fmuladd"), lambda a, b, c: a * b + c)),
-    **_each("arithmetic", polynomial=lambda x, *c: reduce(lambda s, k: s * x + k, c[::-1]) + 0 * x),
+    **_each("arithmetic", fma=lambda a, b, c: a * b + c),
+    # These round more than once, so what cancels in them counts.
+    "fmuladd": Rule("sum", lambda _, a, b, c: a * b + c, lambda _: 2),
+    "polynomial": Rule("sum", _polynomial, lambda step: 2 * len(step.eqn.invars)),
     **_each("function", **_FUNCTIONS),
-    **_each("exact", abs=np.abs, neg=np.negative, sign=np.sign, floor=np.floor, ceil=np.ceil),
+    **_each("exact", abs=np.abs, neg=np.negative, floor=np.floor, ceil=np.ceil),
+    **_each("exact", sign=lambda x: np.where(x == 0, x, np.sign(x))),
+    **_each("exact", lt_to=_precedes, le_to=lambda x, y: ~_precedes(y, x)),
+    **_each("exact", eq_to=lambda x, y: ~(_precedes(x, y) | _precedes(y, x))),
     **_each("exact", max=np.maximum, min=np.minimum, is_finite=np.isfinite),
     **_each("exact", clamp=lambda low, x, high: np.minimum(np.maximum(x, low), high)),
     **_each("exact", eq=np.equal, ne=np.not_equal, lt=np.less, le=np.less_equal),
     **_each("exact", gt=np.greater, ge=np.greater_equal, xor=np.bitwise_xor),
     **_each("exact", **{"and": np.bitwise_and, "or": np.bitwise_or, "not": np.invert}),
     **_each("exact", shift_left=np.left_shift, shift_right_logical=_logical_shift),
+    **_each("exact", shift_right_arithmetic=_arithmetic_shift),
     **_each("cast", reduce_precision=lambda x: x, **{round_p.name: lambda x: x}),
+    "mul": Rule("arithmetic", _promoting(lambda _, a, b: a * b)),
     "convert_element_type": Rule("cast", _cast),
     "bitcast_convert_type": Rule("exact", _bitcast),
     "round": Rule("exact", _round),
@@ -169,18 +235,19 @@ _RULES: dict[str, Rule] = {
     "argmin": Rule("exact", lambda step, x: x.argmin(*step.eqn.params["axes"])),
     "reduce_sum": _reduction("sum", np.add),
     "reduce_prod": _reduction("product", np.multiply),
-    "reduce_max": _reduction("exact", np.maximum, initial=-np.inf),
-    "reduce_min": _reduction("exact", np.minimum, initial=np.inf),
+    "reduce_max": _reduction("exact", np.maximum, -1),
+    "reduce_min": _reduction("exact", np.minimum, +1),
     "reduce_and": _reduction("exact", np.bitwise_and),
     "reduce_or": _reduction("exact", np.bitwise_or),
+    "reduce_xor": _reduction("exact", np.bitwise_xor),
     "cumsum": _cumulative("sum", np.add),
     "cumprod": _cumulative("product", np.multiply),
     "cummax": _cumulative("exact", np.maximum),
     "cummin": _cumulative("exact", np.minimum),
     "cumlogsumexp": _cumulative("function", np.logaddexp),
-    "dot_general": Rule("sum", _dot, _along("dimension_numbers")),
+    "dot_general": Rule("sum", _promoting(_dot), _along("dimension_numbers")),
     "conv_general_dilated": Rule(
-        "sum", windows.RULES["conv_general_dilated"], windows.convolution_terms
+        "sum", _promoting(windows.RULES["conv_general_dilated"]), windows.convolution_terms
     ),
     "reduce_window_sum": Rule("sum", windows.RULES["reduce_window_sum"], _window),
     "select_and_scatter_add": Rule("arithmetic", windows.RULES["select_and_scatter_add"]),
@@ -197,9 +264,19 @@ _ADVICE = {
         ("pallas_call", "core_map", "ffi_call", "pure_callback", "call_exported"), _KERNEL
     ),
     **dict.fromkeys(("reduce", "reduce_window"), "Use a sum, a maximum or a minimum, or a `scan`"),
+    **dict.fromkeys(
+        ("get", "swap", "freeze", "new_ref", "empty_ref", "run_state"),
+        "Give as `like` a formula without mutable references, such as one with `x.at[i].set(y)`",
+    ),
+    "scatter": "In place of `x.at[i].apply(f)`, write `x.at[i].set(f(x[i]))`",
+    "ragged_dot_general": "Give as `like` an `einsum` with each row's matrix, `w[group_of_row]`",
+    "approx_top_k": "Use `lax.top_k`",
     "shard_map": "Give the formula for the whole, unsharded arrays as `like`",
     "custom_linear_solve": "Compare the residual, such as `a @ solve(a, b)` with `b`",
 }
+# On integers and keys these are left to JAX.
+_OF_BITS = ("random_", "raw_bits", "threefry", "philox", "iota_2x32_shape", "platform_index")
+_OF_WORDS = ("clz", "population_count", "mulhi")
 
 
 def rule_of(step: Step) -> Rule:
@@ -210,30 +287,38 @@ def rule_of(step: Step) -> Rule:
 
 
 def _find(step: Step) -> Rule:
-    dtypes = [
-        getattr(v.aval, "dtype", np.dtype(float)) for v in (*step.eqn.invars, *step.eqn.outvars)
-    ]
-    name, where = (
-        step.name,
-        f", at {line}" if (line := step.origin.user or step.origin.library) else "",
-    )
-    if any(jax.numpy.issubdtype(dtype, np.complexfloating) for dtype in dtypes):
-        raise UsageError(
-            f"a formula of arrays cannot use complex numbers (`{name}`{where}). Pass their parts"
+    name = step.name
+    dtypes = [getattr(v.aval, "dtype", None) for v in (*step.eqn.invars, *step.eqn.outvars)]
+    dtypes = [np.dtype(float) if dtype is None else dtype for dtype in dtypes]
+    if any(jnp.issubdtype(dtype, np.complexfloating) for dtype in dtypes):
+        raise step.refusal("Pass their parts", " of complex numbers")
+    by_width = name.startswith(("bitcast", "shift_right", *_OF_WORDS))
+    if by_width and any(map(_is_packed, dtypes)):
+        raise step.refusal(
+            "Unpack them from bytes with shifts and masks", " of values under 8 bits"
         )
-    on_keys = any(jax.numpy.issubdtype(dtype, jax.dtypes.prng_key) for dtype in dtypes)
-    if name in _RULES and not on_keys:
-        return _RULES[name]
+    on_keys = any(jnp.issubdtype(dtype, jax.dtypes.prng_key) for dtype in dtypes)
+    applies = name == "scatter" and step.eqn.params["update_jaxpr"] is not None
+    if name in _RULES and not applies:
+        return Rule("exact", _in_jax) if on_keys else _RULES[name]
     op = catalog.ALL.get(name)
     if op and op.in_formulas and op.real and is_float(dtypes[0]):
         return _each("function", f=_in_float64(op.reference([formats.FLOAT64]).fast))["f"]
-    if name not in _ADVICE and not any(map(is_float, dtypes)):
-        # Random bits, and rare work on indices.
-        return Rule("exact", lambda step, *args: step.eqn.primitive.bind(*args, **step.eqn.params))
-    advice = _ADVICE.get(
-        name, "Give as `like` a formula of arithmetic, reductions, dots, indexing and loops"
-    )
-    raise UsageError(f"a formula cannot use `{name}`{where}. {advice}")
+    if name.startswith((*_OF_BITS, *_OF_WORDS)) and not any(map(is_float, dtypes)):
+        return Rule("exact", _in_jax)
+    usual = "Give as `like` a formula of arithmetic, reductions, dots, indexing and loops"
+    raise step.refusal(_ADVICE.get(name, usual))
+
+
+def _is_packed(dtype: Any) -> bool:
+    return jax.dtypes.itemsize_bits(dtype) < 8 and jnp.issubdtype(dtype, np.number)
+
+
+def _in_jax(step: Step, *args: Any) -> Any:
+    wide = any(str(v.aval.dtype).endswith("64") for v in (*step.eqn.invars, *step.eqn.outvars))
+    with jax.enable_x64(wide):
+        results = step.eqn.primitive.bind(*map(jnp.asarray, args), **step.eqn.params)
+    return [*results] if step.eqn.primitive.multiple_results else results
 
 
 def widened(value: Any, wide: Any = np.float64) -> Any:
@@ -244,6 +329,8 @@ def widened(value: Any, wide: Any = np.float64) -> Any:
 
 def exactly(step: Step, args: list[Any]) -> list[Any]:
     """The results of a step. Integers wrap as their dtype does."""
+    # NumPy has few operations on integers of under 8 bits, whose kind is "V".
+    args = [x.astype(np.int8) if _is_small_integer(x) else x for x in args]
     results = rule_of(step).function(step, *args)
     if "dtypes" not in step.memo:
         step.memo["dtypes"] = [
@@ -253,6 +340,10 @@ def exactly(step: Step, args: list[Any]) -> list[Any]:
         results if isinstance(results, list) else [results], step.memo["dtypes"], strict=True
     )
     return [_conformed(result, dtype) for result, dtype in pairs]
+
+
+def _is_small_integer(x: Any) -> bool:
+    return isinstance(x, np.ndarray) and x.dtype.kind == "V" and jnp.issubdtype(x.dtype, np.integer)
 
 
 def _conformed(result: Any, dtype: Any) -> Any:
