@@ -88,6 +88,11 @@ def body(eqn: core.JaxprEqn) -> Any | None:
         with eqn.ctx.manager:
             return trace(expand, *(operand.aval for operand in eqn.invars))[0]
     (jaxpr,) = filter(_is_jaxpr, eqn.params.values())
+    return as_closed(jaxpr)
+
+
+def as_closed(jaxpr: Any) -> Any:
+    """It must be closed already, or have no constants."""
     return jaxpr if isinstance(jaxpr, _ClosedJaxpr) else _ClosedJaxpr(jaxpr, ())
 
 

@@ -127,6 +127,7 @@ def _top_k(step: Step, x: Array) -> list[Array]:
 _UNCHANGED = (
     *("copy", "device_put", "name", "optimization_barrier", "stage", "stop_gradient"),
     *("sharding_constraint", "layout_constraint", "reshard", "relayout", "xla_metadata_value"),
+    *("multiple_of", "max_contiguous"),
 )
 RULES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(_UNCHANGED, lambda _, *args: [*args]),
@@ -134,6 +135,7 @@ RULES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("reshape", "squeeze"), _reshape),
     **dict.fromkeys(("empty", "empty2"), lambda step: np.zeros(step.result.shape)),
     "broadcast_in_dim": _broadcast,
+    "broadcast_to": lambda step, x: np.broadcast_to(x, step.result.shape, subok=True),
     "concatenate": lambda step, *args: np.concatenate(args, step.eqn.params["dimension"]),
     "dynamic_slice": lambda step, x, *starts: x[_window(x, starts, step.result.shape)],
     "dynamic_update_slice": _updated,

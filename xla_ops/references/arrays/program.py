@@ -12,6 +12,7 @@ from jax.extend import core
 
 from xla_ops import jaxprs
 from xla_ops.errors import UsageError
+from xla_ops.references.arrays import kernels
 
 MAX_ITERATIONS = 1 << 17
 _NOWHERE = jaxprs.Origin(None, None)
@@ -22,10 +23,14 @@ class Step:
     eqn: Any
     origin: jaxprs.Origin
     bodies: list["Program"]
-    """Of a call, a loop or a choice. Any other step has none."""
+    """Of a call, a loop, a choice, a kernel, or an addition to its memory. No other step has any."""
     last_uses: list[Any] = field(default_factory=list)
     memo: dict[Any, Any] = field(default_factory=dict)
     """For what a meaning works out once."""
+    used: bool = True
+    """False if it is there only for what it writes."""
+    is_access: bool = False
+    """Whether it uses a kernel's memory or grid. Such a step is not given to `Apply`."""
 
     @property
     def name(self) -> str:
@@ -60,34 +65,49 @@ def on_host(value: Any) -> Any:
 
 
 class Program:
-    """Steps whose results nothing uses are dropped."""
+    """Steps whose results nothing uses are dropped, unless they may write to a kernel's memory."""
 
-    def __init__(self, closed: Any, outer: jaxprs.Origin = _NOWHERE):
+    def __init__(self, closed: Any, outer: jaxprs.Origin = _NOWHERE, *, in_kernel: bool = False):
         jaxpr = closed.jaxpr
         self._parameters, self._results = jaxpr.invars, jaxpr.outvars
         self._constants = dict(zip(jaxpr.constvars, map(on_host, closed.consts), strict=True))
         self.steps: list[Step] = []
         live = {atom for atom in jaxpr.outvars if not is_literal(atom)}
         for eqn in reversed(jaxpr.eqns):
-            if live.isdisjoint(eqn.outvars):
+            step = Step(eqn, outer, [], used=not live.isdisjoint(eqn.outvars))
+            writes = step.name not in kernels.LOADS and any(map(kernels.is_ref, eqn.invars))
+            if not (step.used or (in_kernel and writes)):
                 continue
-            origin = jaxprs.origin(eqn, outer)
-            bodies = [Program(body, origin) for body in jaxprs.control_bodies(eqn)]
-            used = {atom for atom in eqn.invars if not is_literal(atom)}
-            self.steps.append(Step(eqn, origin, bodies, [*(used - live)]))
-            live |= used
+            step.origin = jaxprs.origin(eqn, outer)
+            step.is_access = in_kernel and step.name in kernels.ACCESSES
+            of_kernel = step.is_access or step.name == "pallas_call"
+            step.bodies = [
+                Program(body, step.origin, in_kernel=in_kernel or of_kernel)
+                for body in (kernels.bodies(step) if of_kernel else jaxprs.control_bodies(eqn))
+            ]
+            step.last_uses = [*({atom for atom in eqn.invars if not is_literal(atom)} - live)]
+            live.update(step.last_uses)
+            self.steps.append(step)
         self.steps.reverse()
 
     def leaves(self, times: int = 1) -> Iterator[tuple[Step, int]]:
-        """Each step without bodies, and how often it runs. A `while` loop counts once."""
+        """Each step that `Apply` gets, and how often it runs. A `while` loop counts once."""
         for step in self.steps:
-            if not step.bodies:
+            if not (step.bodies or step.is_access):
                 yield step, times
+            is_kernel = step.name == "pallas_call"
+            repeats = kernels.repeats(step) if is_kernel else step.eqn.params.get("length", 1)
             for body in step.bodies:
-                yield from body.leaves(times * step.eqn.params.get("length", 1))
+                yield from body.leaves(times * repeats)
 
-    def run(self, args: Sequence[Any], apply: Apply, lift: Callable[[Any], Any]) -> list[Any]:
-        """`lift` makes a value of a constant."""
+    def run(
+        self,
+        args: Sequence[Any],
+        apply: Apply,
+        lift: Callable[[Any], Any],
+        position: kernels.Position | None = None,
+    ) -> list[Any]:
+        """`lift` makes a value of a constant. `position` is for the body of a kernel."""
         values: dict[Any, Any] = {
             variable: lift(value) for variable, value in self._constants.items()
         }
@@ -100,8 +120,14 @@ class Program:
 
         for step in self.steps:
             operands = [*map(read, step.eqn.invars)]
-            if step.bodies:
-                bodies = [partial(body.run, apply=apply, lift=lift) for body in step.bodies]
+            bodies = [
+                partial(b.run, apply=apply, lift=lift, position=position) for b in step.bodies
+            ]
+            if step.is_access:
+                results = kernels.access(step, operands, position or {}, *bodies)
+            elif step.name == "pallas_call":
+                results = kernels.call(step, operands, lift, *bodies)
+            elif bodies:
                 control: Any = _CONTROL.get(step.name, _call)
                 results = control(step, operands, *bodies)
             else:

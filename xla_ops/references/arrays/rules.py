@@ -261,12 +261,12 @@ _RULES: dict[str, Rule] = {
 _KERNEL = "A kernel is the function to test. Give the textbook formula as `like`"
 _ADVICE = {
     **dict.fromkeys(
-        ("pallas_call", "core_map", "ffi_call", "pure_callback", "call_exported"), _KERNEL
+        ("core_map", "run_scoped", "ffi_call", "pure_callback", "call_exported"), _KERNEL
     ),
     **dict.fromkeys(("reduce", "reduce_window"), "Use a sum, a maximum or a minimum, or a `scan`"),
     **dict.fromkeys(
         ("get", "swap", "freeze", "new_ref", "empty_ref", "run_state"),
-        "Give as `like` a formula without mutable references, such as one with `x.at[i].set(y)`",
+        "Write `x.at[i].set(y)` in place of a mutable reference, and leave `jax_scan3` off",
     ),
     "scatter": "In place of `x.at[i].apply(f)`, write `x.at[i].set(f(x[i]))`",
     "ragged_dot_general": "Give as `like` an `einsum` with each row's matrix, `w[group_of_row]`",
@@ -288,7 +288,9 @@ def rule_of(step: Step) -> Rule:
 
 def _find(step: Step) -> Rule:
     name = step.name
-    dtypes = [getattr(v.aval, "dtype", None) for v in (*step.eqn.invars, *step.eqn.outvars)]
+    dtypes: list[Any] = [
+        getattr(v.aval, "dtype", None) for v in (*step.eqn.invars, *step.eqn.outvars)
+    ]
     dtypes = [np.dtype(float) if dtype is None else dtype for dtype in dtypes]
     if any(jnp.issubdtype(dtype, np.complexfloating) for dtype in dtypes):
         raise step.refusal("Pass their parts", " of complex numbers")
