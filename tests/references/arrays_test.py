@@ -125,6 +125,7 @@ SMOOTH = {
         normal(4, 3, 5, 2),
     ),
     "products": (lambda x: (jnp.einsum("ij,kj,k", x, x, x[:, 0]), lax.dot(x, BYTES.T * 1.0)), X),
+    "ragged_dot": (lambda x, w: lax.ragged_dot(x, w, np.int32([1, 0, 2])), X, normal(3, 6, 2)),
     "conv_dilated": (
         partial(
             conv,
@@ -332,7 +333,9 @@ REFUSED = {
     "`scatter`": lambda x: x.at[ROWS].apply(jnp.sin),
     "`new_ref`": mutated,
     "`(new_ref|get)`": lambda x: mutated(x.astype(int)),
-    "`ragged_dot_general`": lambda x: lax.ragged_dot(x, jnp.stack([x.T, x.T]), np.int32([1, 3])),
+    "`ragged_dot_general`": lambda x: jax.vmap(lambda x, w, n: lax.ragged_dot(x, w, n))(
+        x[None], x.T[None, None], np.int32([[4]])
+    ),
     "complex numbers": lambda x: jnp.fft.fft(x).real,
     "`cholesky`": lambda x: jnp.linalg.cholesky(x @ x.T),
     "`nextafter`": lambda x: jnp.nextafter(x, 0),

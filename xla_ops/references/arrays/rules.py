@@ -135,6 +135,26 @@ def _dot(step: Step, a: Array, b: Array) -> Array:
     return _contract(a, b, *step.eqn.params["dimension_numbers"]).reshape(step.result.shape)
 
 
+def _ragged_dot(step: Step, a: Array, b: Array, sizes: Array) -> Array:
+    numbers = step.eqn.params["ragged_dot_dimension_numbers"]
+    summed, batch = numbers.dot_dimension_numbers
+    (axis,), grouped = numbers.lhs_ragged_dimensions, numbers.rhs_group_dimensions
+    groups = np.searchsorted(np.cumsum(sizes), np.arange(a.shape[axis]), "right")
+    result = np.zeros(step.result.shape, np.result_type(a, b))
+    for group in range(len(sizes)):
+        rows = np.flatnonzero(groups == group)
+        if grouped:
+            part = _contract(a.take(rows, axis), b.take([group], *grouped), summed, batch)
+            place = axis - sum(k < axis for k in summed[0])
+            shape = (*result.shape[:place], len(rows), *result.shape[place + 1 :])
+            result[(*[slice(None)] * place, rows)] = part.reshape(shape)
+        else:
+            same = summed[1][summed[0].index(axis)]
+            part = _contract(a.take(rows, axis), b.take(rows, same), summed, batch)
+            result[group] = part.reshape(result.shape[1:])
+    return result
+
+
 def _along(key: str) -> Callable[[Step], int]:
     def terms(step: Step) -> int:
         axes = step.eqn.params[key]
@@ -159,6 +179,11 @@ def _cumulative(kind: Kind, ufunc: np.ufunc) -> Rule:
         return np.flip(ufunc.accumulate(np.flip(x, flipped), axis), flipped)
 
     return Rule(kind, function, _along("axis"))
+
+
+def _ragged_terms(step: Step) -> int:
+    summed, _ = step.eqn.params["ragged_dot_dimension_numbers"].dot_dimension_numbers
+    return math.prod(step.eqn.invars[0].aval.shape[axis] for axis in summed[0])
 
 
 def _window(step: Step) -> int:
@@ -249,6 +274,7 @@ _RULES: dict[str, Rule] = {
     "conv_general_dilated": Rule(
         "sum", _promoting(windows.RULES["conv_general_dilated"]), windows.convolution_terms
     ),
+    "ragged_dot_general": Rule("sum", _promoting(_ragged_dot), _ragged_terms),
     "reduce_window_sum": Rule("sum", windows.RULES["reduce_window_sum"], _window),
     "select_and_scatter_add": Rule("arithmetic", windows.RULES["select_and_scatter_add"]),
     "scatter-add": Rule("sum", moves.scatter(np.add), _updates),
@@ -269,7 +295,7 @@ _ADVICE = {
         "Write `x.at[i].set(y)` in place of a mutable reference, and leave `jax_scan3` off",
     ),
     "scatter": "In place of `x.at[i].apply(f)`, write `x.at[i].set(f(x[i]))`",
-    "ragged_dot_general": "Give as `like` an `einsum` with each row's matrix, `w[group_of_row]`",
+    "ragged_dot_general": "With batch axes, give as `like` an `einsum` with each row's matrix, `w[group_of_row]`",
     "approx_top_k": "Use `lax.top_k`",
     "shard_map": "Give the formula for the whole, unsharded arrays as `like`",
     "custom_linear_solve": "Compare the residual, such as `a @ solve(a, b)` with `b`",
@@ -300,8 +326,7 @@ def _find(step: Step) -> Rule:
             "Unpack them from bytes with shifts and masks", " of values under 8 bits"
         )
     on_keys = any(jnp.issubdtype(dtype, jax.dtypes.prng_key) for dtype in dtypes)
-    applies = name == "scatter" and step.eqn.params["update_jaxpr"] is not None
-    if name in _RULES and not applies:
+    if name in _RULES and not _is_unusual(step):
         return Rule("exact", _in_jax) if on_keys else _RULES[name]
     op = catalog.ALL.get(name)
     if op and op.in_formulas and op.real and is_float(dtypes[0]):
@@ -310,6 +335,15 @@ def _find(step: Step) -> Rule:
         return Rule("exact", _in_jax)
     usual = "Give as `like` a formula of arithmetic, reductions, dots, indexing and loops"
     raise step.refusal(_ADVICE.get(name, usual))
+
+
+def _is_unusual(step: Step) -> bool:
+    """Whether its parameters go beyond the rule of its name."""
+    params = step.eqn.params
+    if step.name == "ragged_dot_general":
+        _, (batch, _) = params["ragged_dot_dimension_numbers"].dot_dimension_numbers
+        return bool(batch) or step.eqn.invars[2].aval.ndim > 1 or params["group_offset"] is not None
+    return step.name == "scatter" and params["update_jaxpr"] is not None
 
 
 def _is_packed(dtype: Any) -> bool:
