@@ -14,8 +14,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax.extend import core, source_info_util
 from jax.extend.core import primitives
+
+from xla_ops.errors import UsageError
 
 # In newer versions it is another name for `Jaxpr`, which type checkers do not see.
 _ClosedJaxpr: Any = vars(core)["ClosedJaxpr"]
@@ -130,7 +134,29 @@ def without_custom_rules(jaxpr: Any, identities: Sequence[str] = ()) -> Any:
             eqn = eqn.replace(primitive=primitives.closed_call_p, params={"call_jaxpr": body(eqn)})
         return map_inner(eqn, lambda nested: without_custom_rules(nested, identities))
 
+    if _rebuilds_floats(jaxpr):
+        raise UsageError(
+            "the formula takes floats apart and rebuilds them with `bitcast_convert_type`, as `frexp` and "
+            "`ldexp` do, and such steps have no derivative. Give a formula of arithmetic as `like`"
+        )
     return jaxpr.replace(eqns=[*map(plain, jaxpr.eqns)])
+
+
+def _rebuilds_floats(jaxpr: Any) -> bool:
+    """Whether a float is made from the bits of another. Its leading bits alone do not count, since
+    they are constant but for jumps."""
+    bits: set[Any] = set()
+    for eqn in jaxpr.eqns:
+        name = eqn.primitive.name
+        literals = [atom.val for atom in eqn.invars if isinstance(atom, core.Literal)]
+        from_bits = any(atom in bits for atom in eqn.invars if not isinstance(atom, core.Literal))
+        if name == "bitcast_convert_type":
+            if from_bits and jnp.issubdtype(eqn.params["new_dtype"], jnp.floating):
+                return True
+            from_bits |= jnp.issubdtype(eqn.invars[0].aval.dtype, jnp.floating)
+        if from_bits and not (name == "and" and any(np.all(mask % 2 == 0) for mask in literals)):
+            bits.update(v for v in eqn.outvars if jnp.issubdtype(v.aval.dtype, jnp.integer))
+    return False
 
 
 def is_kernel(eqn: core.JaxprEqn) -> bool:

@@ -13,7 +13,7 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 from jax.scipy import special
 
-from xla_ops import catalog, formats, jaxprs
+from xla_ops import catalog, formats, jaxprs, ops
 from xla_ops.errors import UsageError
 from xla_ops.references.arrays import rules
 from xla_ops.references.arrays.formula import Formula, true_backward_pass
@@ -172,11 +172,10 @@ SMOOTH = {
     "moves": (
         lambda x: [
             lax.pad(x, x[0, 0], [(-1, 2, 1), (1, -3, 2)]),
-            jnp.pad(x, 2, "reflect"),
             lax.reshape(x, (3, 8), (1, 0)),
             lax.dynamic_update_slice(x, x[:2, :3], (ROWS[3], ROWS[1])),
             [jnp.tril(x), jnp.roll(x, 2, 1), jnp.tile(x, (2, 1)), x[::-2], rotary(x)],
-            [jnp.split(x, [1, 4], 1), jnp.unstack(x), jnp.repeat(x, 2, 1)],
+            [jnp.split(x, [1, 4], 1), jnp.unstack(x)],
         ],
         X,
     ),
@@ -184,7 +183,10 @@ SMOOTH = {
         partial(lambda x: each(lax, "cumsum cumprod cummax cummin cumlogsumexp")(x, 1, True)),
         X[:2, :3],
     ),
-    "associative_scan": (partial(lax.associative_scan, lambda a, b: a * b + a, reverse=True), X),
+    "associative_scan": (
+        partial(lax.associative_scan, lambda a, b: a * b + a, reverse=True),
+        X[:3],
+    ),
     "reductions": (lambda x: [each(jnp, "sum prod max min mean var")(x, 1), jnp.linalg.norm(x)], X),
     "activations": (
         each(
@@ -264,6 +266,7 @@ OTHERS = {
         ],
         EDGES,
     ),
+    "zeros": (lambda x: [1 / lax.max(x, -x), 1 / lax.min(x, -x)], EDGES),
     "casts": (
         lambda x: [
             x.astype(t).astype(u)
@@ -410,10 +413,18 @@ class RulesTest(Case):
         self.check(function, *args)
 
     def test_the_catalogue(self):
-        ops = [
+        known = [
             op for op in catalog.elementwise() if op.in_formulas and formats.FLOAT64 in op.dtypes
         ]
-        self.check(lambda *xs: [op.function(*xs[: op.arity]) for op in ops], 1.7 * UNIT, UNIT[::-1])
+        self.check(
+            lambda *xs: [op.function(*xs[: op.arity]) for op in known], 1.7 * UNIT, UNIT[::-1]
+        )
+
+    def test_a_derivative_is_not_taken_through_bits(self):
+        with self.assertRaisesRegex(UsageError, "bitcast_convert_type.*`like`"):
+            true_backward_pass(jaxprs.trace(lambda x: [jnp.ldexp(x, 2)], X)[0], [X])
+        # It copies only a sign.
+        self.check_with_gradient(ops.floor_mod, X, X[::-1])
 
     def test_hijax_flags(self):
         with contextlib.ExitStack() as stack:

@@ -50,6 +50,17 @@ def _remainder(x: Array, y: Array) -> Array:
     return np.fmod(x, y) if x.dtype.kind == "f" else x - y * _divide(x, y)
 
 
+def _picking(pick: np.ufunc, sign: int) -> Callable[..., Array]:
+    """NumPy leaves open which of two zeros is the larger."""
+
+    def rule(x: Array, y: Array) -> Array:
+        if x.dtype.kind != "f" or not (tied := x == y).any():
+            return pick(x, y)
+        return np.where(tied & (np.signbit(x) == (sign < 0)), x, np.where(tied, y, pick(x, y)))
+
+    return rule
+
+
 def _sinpi(x: Array) -> Array:
     """Whole turns come off exactly, before pi is rounded in."""
     whole = np.rint(x)
@@ -147,7 +158,7 @@ def _ragged_dot(step: Step, a: Array, b: Array, sizes: Array) -> Array:
             part = _contract(a.take(rows, axis), b.take([group], *grouped), summed, batch)
             place = axis - sum(k < axis for k in summed[0])
             shape = (*result.shape[:place], len(rows), *result.shape[place + 1 :])
-            result[(*[slice(None)] * place, rows)] = part.reshape(shape)
+            result.swapaxes(0, place)[rows] = part.reshape(shape).swapaxes(0, place)
         else:
             same = summed[1][summed[0].index(axis)]
             part = _contract(a.take(rows, axis), b.take(rows, same), summed, batch)
@@ -243,7 +254,9 @@ _RULES: dict[str, Rule] = {
     **_each("exact", sign=lambda x: np.where(x == 0, x, np.sign(x))),
     **_each("exact", lt_to=_precedes, le_to=lambda x, y: ~_precedes(y, x)),
     **_each("exact", eq_to=lambda x, y: ~(_precedes(x, y) | _precedes(y, x))),
-    **_each("exact", max=np.maximum, min=np.minimum, is_finite=np.isfinite),
+    **_each(
+        "exact", max=_picking(np.maximum, 1), min=_picking(np.minimum, -1), is_finite=np.isfinite
+    ),
     **_each("exact", clamp=lambda low, x, high: np.minimum(np.maximum(x, low), high)),
     **_each("exact", eq=np.equal, ne=np.not_equal, lt=np.less, le=np.less_equal),
     **_each("exact", gt=np.greater, ge=np.greater_equal, xor=np.bitwise_xor),
