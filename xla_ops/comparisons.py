@@ -16,7 +16,7 @@ Verdict = Literal["pass", "wrong", "unstable", "undecided"]
 
 _WORDS = {
     "wrong": "it is further from the formula than rounding explains",
-    "unstable": "the formula as written loses this much, but the problem need not",
+    "unstable": "the formula's steps could lose this much when rounded, but the problem need not",
     "undecided": "the formula's value could not be worked out",
 }
 
@@ -55,6 +55,7 @@ class Comparison:
     """Which part of the output fails, in words."""
     again: str = ""
     _map: Array | None = None
+    _is_cut: bool = False
 
     def __str__(self) -> str:
         lines, worst = [f"{self.name}: {self.verdict}"], self.worst
@@ -69,10 +70,11 @@ class Comparison:
         elif worst and not self.count:
             lines[0] += (
                 f": its {worst.output} has the {self.where} {worst.got}, and the formula's has {worst.want}"
+                + ". End the formula with a cast if that is meant" * (self.where == "dtype")
             )
         else:
             lines[0] += (
-                f": {_WORDS[self.verdict] if self.count or self.undecided else 'the formula has no value at these inputs'}"
+                f": {_WORDS[self.verdict] if self.count or self.undecided else 'the formula has no value to hold it against'}"
             )
         if worst and self.count and self.verdict in ("wrong", "unstable"):
             passed = sum(score <= self.limit for score in self.scores.values())
@@ -81,7 +83,8 @@ class Comparison:
                 f"  inputs  {worst.family}"
                 + f"; it passed on {passed} other kind(s)" * bool(passed),
                 f"  where   {self.where}",
-                f"  worst   {worst.output} at {list(worst.index)}: got {got}, want {want}",
+                f"  worst   {worst.output} at {list(worst.index)}: got {got}, want {want}"
+                + " (in the cut-down output)" * self._is_cut,
                 f"  score   {_number(self.score)}, against a limit of {self.limit:g}",
                 f"  again   {self.again}",
             ]
@@ -96,6 +99,9 @@ class Comparison:
         return notation.printable("\n".join(lines))
 
     __repr__ = __str__
+
+    def __bool__(self) -> bool:
+        return self.verdict == "pass"
 
     def to_json(self) -> str:
         """All but the arguments. An infinite score is null, and values are decimal strings."""
@@ -141,5 +147,5 @@ def whereabouts(failing: Array) -> str:
             parts.append(f"{first}:{last + 1}:{strides[0]}")
         else:
             parts.append(f"{first or ''}:{last + 1 if last + 1 < length else ''}")
-    region = "scattered all over" if set(parts) == {":"} else f"all within [{', '.join(parts)}]"
-    return f"{count:,} of {failing.size:,} elements, {region} of shape {failing.shape}"
+    region = "scattered all over" if set(parts) == {":"} else f"all within [{', '.join(parts)}] of"
+    return f"{count:,} of {failing.size:,} elements, {region} shape {failing.shape}"

@@ -12,7 +12,7 @@ from jax import lax
 import xla_ops
 from tests import kernels
 from tests.helpers import run_cli, scratch
-from tests.kernels import common
+from tests.kernels import common, layers
 from tests.kernels.common import BF16, F32, array, dot, softmax, variance
 from xla_ops import compare, precision, testing
 
@@ -29,6 +29,30 @@ class KernelsTest(parameterized.TestCase):
     def test_common(self, kernel):
         found = kernel.compare()
         self.assertIn(found.verdict, ["pass"] if kernel.sound else ["wrong", "unstable"], found)
+
+    @parameterized.named_parameters((f"_{k.name}", k) for k in kernels.of(layers))
+    def test_layers(self, kernel):
+        # The usual KL divergence does lose its digits between nearly equal distributions.
+        passes = kernel.sound and kernel.name != "kl_divergence_in_logarithms"
+        found = kernel.compare()
+        self.assertIn(found.verdict, ["pass"] if passes else ["wrong", "unstable"], found)
+
+    def test_a_mask_may_drop_a_nan(self):
+        mask = np.resize([False, True], ROWS.shape)
+        testing.assert_matches(lambda x, m: jnp.where(m, x, 0), ROWS, mask, like=jnp.multiply)
+
+    def test_a_gradient_from_the_rounded_result(self):
+        x = array((32, 256), F32)
+        testing.assert_matches(
+            jax.nn.silu, x, like=lambda x: x / (1 + jnp.exp(-x)), grad=True, seed=2
+        )
+
+    def test_angles_of_late_positions(self):
+        testing.assert_matches(lambda x: x * jnp.cos(jnp.arange(4096) * 0.7), array((4096,), F32))
+
+    def test_a_domain_is_tried_to_its_ends(self):
+        clipped = partial(jnp.clip, min=-2e4, max=2e4)
+        self.assertFalse(compare(clipped, ROWS, like=lambda x: x, domain={0: (-1e6, 1e6)}))
 
 
 class ReportedFaultsTest(parameterized.TestCase):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -53,6 +54,16 @@ def _outliers(normal: Array, size: float) -> Array:
     return np.where(rows == rows.max(-1, keepdims=True), size, rows).reshape(normal.shape)
 
 
+def _shifted(sign: int, normal: Array, fmt: FloatFormat, strength: float) -> Array:
+    """The product of two is past float16's range."""
+    return normal + sign * min(300, _offset(fmt)) * strength
+
+
+def _spread(normal: Array, fmt: FloatFormat, _: float) -> Array:
+    """So large that a domain shrinks it to its ends."""
+    return normal * fmt.max
+
+
 def _masked(normal: Array, axis: int) -> Array:
     """Each row starts with a run of -inf, long enough to fill a kernel's first block."""
     rows = np.moveaxis(normal, axis, -1)
@@ -76,7 +87,8 @@ _TOGETHER: dict[str, Callable[[Array], Array]] = {
     "sparse": lambda normal: np.where(abs(normal) > 1.5, normal, 0),
     "ramp": _ramp,
 }
-_LARGE: dict[str, Callable[[Array, FloatFormat, float], Array]] = {
+_Large = Callable[[Array, FloatFormat, float], Array]
+_LARGE: dict[str, _Large] = {
     "offset": lambda normal, fmt, strength: normal + _offset(fmt) * strength,
     "negative offset": lambda normal, fmt, strength: normal - min(112, 2 * _offset(fmt)) * strength,
     "large": lambda normal, _, strength: normal * max(32 * strength, 2),
@@ -147,17 +159,24 @@ class Families(Inputs):
             ):
                 yield drawn
         groups = {slot.group: [s for s in free if s.group == slot.group] for slot in free}
+        bounded = [s for s in free if isinstance(s.domain, tuple) and np.isfinite(s.domain).all()]
+        if bounded:
+            yield from self._strongest(
+                "the whole domain", 0, dict.fromkeys(map(id, bounded), _spread)
+            )
+        for sign, family in (
+            ((1, "opposed offsets"), (-1, "opposed offsets, reversed")) if len(groups) > 1 else ()
+        ):
+            makers = {
+                id(s): partial(_shifted, sign if s.group == free[0].group else -sign) for s in free
+            }
+            yield from self._strongest(family, 0, makers)
         for number, (group, members) in enumerate(groups.items(), len(_TOGETHER)):
             suffix = f" in {group}" * (len(groups) > 1)
             for family, large in _LARGE.items():
-                tries = (
-                    self._drawn(family + suffix, number, {
-                        id(s): lambda x, s=s, f=large, k=strength: f(x, formats.FORMATS[s.dtype], k) for s in members
-                    })
-                    for strength in _STRENGTHS
-                )  # fmt: skip
-                if (first := next(filter(self.usable, tries), None)) is not None:
-                    yield first
+                yield from self._strongest(
+                    family + suffix, number, dict.fromkeys(map(id, members), large)
+                )
             for family, (axes, make) in _SPECIAL.items():
                 able = [
                     slot
@@ -172,6 +191,18 @@ class Families(Inputs):
                     drawn.masks = bool(axes)
                     if self.usable(drawn):
                         yield drawn
+
+    def _strongest(self, family: str, number: int, makers: Mapping[int, _Large]) -> Iterator[Drawn]:
+        """The strongest form of a family that the reference can judge, if there is one."""
+        for strength in _STRENGTHS:
+            weakened = {
+                id(s): lambda x, s=s, k=strength: makers[id(s)](x, formats.FORMATS[s.dtype], k)
+                for s in self.slots
+                if id(s) in makers
+            }
+            if self.usable(drawn := self._drawn(family, number, weakened)):
+                yield drawn
+                return
 
     def _drawn(
         self,

@@ -121,7 +121,7 @@ class Scorer:
             score = np.where(np.isinf(want), np.where(right, 0, np.inf), score)
             if has_nan:
                 a, b, c = (values[number] for values in self._once("stand-ins", found.without_nan))
-                depends = np.isnan(want) & ~(formats.identical(a, b) & formats.identical(a, c))
+                depends = np.isnan(want) & ~(_same(a, b) & _same(a, c))
                 score = np.where(depends, np.where(np.isnan(wide), 0, np.inf), score)
         score = np.where(undecided, NO_DISTANCE, score)
         if (score > LIMIT).any() and got.dtype in formats.FORMATS:
@@ -164,6 +164,9 @@ class Scorer:
             if found.formula.is_one_sum and SINGLE < arithmetic.step <= 2.0**-fmt.precision:
                 # Its one rounding is the result's own, so it is held to a few of those.
                 rounding, arithmetic = rounding / 2, replace(arithmetic, rounds_sums=False)
+            if not capped and got.dtype == formats.FLOAT32:
+                # A rule that starts from the rounded result, as in y (1 - y), loses a few bits more.
+                rounding = 4 * rounding
             least = fmt.tiny if self.flushes(got.dtype) else fmt.smallest
             least += SINGLE**2 * abs(want[finite]).max(initial=0)
         else:
@@ -198,9 +201,13 @@ class Scorer:
         judged = finite & (np.isfinite(spread) | (error == 0) | np.isinf(error))
         return (
             np.where(judged, score, NO_DISTANCE),
-            (scaled(steps) <= LIMIT) | np.isinf(steps),
+            finite & ((scaled(steps) <= LIMIT) | np.isinf(steps)),
             unsure,
         )
+
+
+def _same(a: Array, b: Array) -> Array:
+    return (a == b) | (np.isnan(a) & np.isnan(b))
 
 
 def _has_nan(operand: Any) -> bool:

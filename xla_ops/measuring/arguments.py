@@ -64,11 +64,13 @@ def parse(args: tuple[Any, ...], fixed: Any = (), domain: Any = None) -> Argumen
     arrays = [(path, leaf) for path, leaf in pairs if isinstance(leaf, _ARRAY)]
     if not arrays:
         raise UsageTypeError(
-            "give the function's arguments: arrays, ShapeDtypeStructs or pytrees of them"
+            "an argument must be an array, a ShapeDtypeStruct or a pytree of them. A Python number is kept as it is"
         )
     if not isinstance(domain, Mapping | None):
         raise UsageTypeError(f"domain maps an argument's position to (low, high), got {domain!r}")
     paths = [tuple(map(_key, path)) for path, _ in arrays]
+    if isinstance(fixed, tuple) and any(isinstance(key, str) for key in fixed):
+        fixed = [fixed]
     held = [
         _members(key, paths, "fixed") for key in (fixed if isinstance(fixed, Iterable) else [fixed])
     ]

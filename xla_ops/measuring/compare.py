@@ -43,11 +43,12 @@ def compare(
     Args:
       fn: Any JAX function, a Pallas kernel too.
       *args: Pytrees of arrays or `ShapeDtypeStruct`s. Integers, bools and all else stay as given.
-      like: The textbook formula, which is read over the real numbers. Default: `fn`'s own steps.
+      like: The textbook formula, which is read over the real numbers. It must give the same
+        shapes and dtypes. Default: `fn`'s own steps.
       inputs: "hard" is the given arrays and then hard families in their shapes; or "given" alone.
       grad: Whether the backward pass is judged too, against the formula's true derivative.
-      fixed: Positions of arguments that stay as given, such as weights. A path, such as
-        `(0, "bias")`, names a part of one.
+      fixed: Positions of arguments that stay as given, such as weights. A path, as in
+        `[(0, "bias")]`, names a part of one.
       domain: For a position or a path, `(low, high)` or "probabilities" along the last axis.
       lengths: A length in the shapes, to try short and odd ones in its place; or a dict from that
         length to the ones to try.
@@ -212,6 +213,7 @@ def _compare(setup: Setup, arguments: Arguments, lengths: list[tuple[int, int]])
     return replace(
         comparison,
         worst=replace(small.worst, family=worst.family),
+        _is_cut=small.worst.index != worst.worst.index,
         where=whereabouts(worst.scores.score > LIMIT),
         again=f'compare(fn, *c.worst.args, like=..., {options}inputs="given")'
         + f", cut down to {shapes}" * (small is not worst),

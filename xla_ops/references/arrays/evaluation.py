@@ -11,7 +11,7 @@ from xla_ops.formats import FORMATS, Array, FloatFormat
 from xla_ops.references.arrays.formula import Formula
 from xla_ops.references.arrays.noise import GAIN, SINGLE, Arithmetic, Given, Mirror, Noise, noisy
 from xla_ops.references.arrays.program import Apply, Step, is_float
-from xla_ops.references.arrays.rules import exactly, widened
+from xla_ops.references.arrays.rules import exactly, rule_of, widened
 
 # From this much work on, NumPy spends most of it without Python's lock.
 _WORTH_THREADS = 1 << 22
@@ -145,7 +145,9 @@ class Evaluation:
         def apply(step: Step, args: list[Any]) -> list[Any]:
             return [
                 np.where(abs(x) > fmt.max, x * np.inf, np.where(abs(x) < fmt.tiny, x * 0, x))
-                if isinstance(x, np.ndarray) and x.dtype.kind == "f" and not isinstance(x, Given)
+                if isinstance(x, np.ndarray)
+                and x.dtype.kind == "f"
+                and rule_of(step).kind != "exact"
                 else x
                 for x in exactly(step, args)
             ]

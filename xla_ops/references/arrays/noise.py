@@ -144,6 +144,9 @@ def noisy(apply: Apply, arithmetic: Arithmetic, noise: Noise, *, every_step: boo
             args = [noise.relative(x, GAIN * SINGLE * isinstance(x, Given)) for x in args]
         elif every_step and rule.kind == "function":
             args, unit = [noise.relative(x, GAIN * unit) for x in args], max(unit, 4 * SINGLE)
+        elif step.name in ("sin", "cos"):
+            # An angle is as good as an input, even one that is computed from a position.
+            args = [noise.relative(x, GAIN * 2 * SINGLE) for x in args]
         elif rule.kind == "sum":
             cut = max(arithmetic.cut(step), own / 2 * step.memo[INNER])
             args = [noise.relative(x, GAIN * cut) for x in args]
@@ -153,8 +156,9 @@ def noisy(apply: Apply, arithmetic: Arithmetic, noise: Noise, *, every_step: boo
         if every_step and rule.kind == "product":
             unit += arithmetic.accumulator * math.sqrt(terms)
         if every_step and rule.kind == "sum":
+            signed = "f" if step.name.startswith("scatter") else "fi"
             # Half a ULP of each partial sum: at random where terms cancel, in step where they do not.
-            (total,) = apply(step, [np.abs(x) if x.dtype.kind == "f" else x for x in args])
+            (total,) = apply(step, [np.abs(x) if x.dtype.kind in signed else x for x in args])
             wander = math.sqrt(terms) / 4 * np.abs(total) + terms / 8 * np.abs(result)
             spread = spread + arithmetic.accumulator * np.asarray(wander)
         result = noise.relative(np.asarray(result), GAIN * unit)

@@ -8,7 +8,8 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 from jax import lax
-from kernels import BF16, F32, Family, array, blocks, dot, fold, softmax
+
+from tests.kernels.common import BF16, F32, Family, array, blocks, dot, fold, softmax
 
 F16 = jnp.float16
 
