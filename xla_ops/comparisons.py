@@ -73,9 +73,8 @@ class Comparison:
                 + ". End the formula with a cast if that is meant" * (self.where == "dtype")
             )
         else:
-            lines[0] += (
-                f": {_WORDS[self.verdict] if self.count or self.undecided else 'the formula has no value to hold it against'}"
-            )
+            judged = self.count or self.undecided
+            lines[0] += f": {_WORDS[self.verdict] if judged else 'the formula has no value here'}"
         if worst and self.count and self.verdict in ("wrong", "unstable"):
             passed = sum(score <= self.limit for score in self.scores.values())
             got, want = map(notation.decimal, (worst.got, worst.want))
