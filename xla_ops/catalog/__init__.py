@@ -11,6 +11,7 @@ from xla_ops.catalog import (
     exponential,
     planar,
     predicates,
+    reductions,
     special,
     trigonometric,
 )
@@ -19,7 +20,7 @@ from xla_ops.errors import UsageError, unknown
 
 _FAMILIES = (
     *(arithmetic, division, predicates, bitwise, exponential, trigonometric, special),
-    *(planar, conversion, arrays),
+    *(planar, conversion, arrays, reductions),
 )
 ALL: dict[str, Op] = {op.name: op for family in _FAMILIES for op in family.OPS}
 
@@ -37,11 +38,19 @@ def members(spec: Any) -> list[Op]:
     if not isinstance(spec, str):
         return [op for op in ALL.values() if op.function is spec]
     found = [
-        op for op in ALL.values() if _key(spec) in map(_key, (op.name, op.family, *op.aliases))
+        op
+        for op in ALL.values()
+        if _key(spec) in map(_key, (op.name, op.listed_as or op.family, *op.aliases))
     ]
     if not found:
         raise unknown("op", spec, ALL)
     return found
+
+
+def namesakes(spec: Any) -> list[Op]:
+    """The records whose function has this name, though it stands for another op."""
+    named = _key(spec) if isinstance(spec, str) else None
+    return [op for op in ALL.values() if op.listed_as and _key(op.family) == named]
 
 
 def lookup(spec: Any) -> Op | None:
@@ -54,7 +63,8 @@ def lookup(spec: Any) -> Op | None:
     if found and not found[0].elementwise:
         name = found[0].name
         raise UsageError(
-            f"{name} is not elementwise; it is measured by `xla-ops check --op {name}`"
+            f"{name} is not elementwise; it is measured by `xla-ops check --op {name}`. "
+            "Hold a function of whole arrays against its formula with `xla_ops.compare`"
         )
     return found[0] if found else None
 

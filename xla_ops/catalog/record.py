@@ -10,6 +10,7 @@ import numpy.typing as npt
 
 from xla_ops import ops
 from xla_ops.catalog import lists
+from xla_ops.catalog.layouts import Layout
 from xla_ops.errors import UsageTypeError
 from xla_ops.formats import BOOL, FORMATS, Array, DType, FloatFormat, format_of
 from xla_ops.ops._operands import DTYPES
@@ -67,7 +68,12 @@ class Op:
     """Default: as many operands as `function` has positional-only parameters."""
     whole: Callable[..., Array] | None = None
     """If it is not elementwise: its correctly rounded result, from whole arrays."""
+    formula: Callable[..., Any] | None = None
+    """Or else its textbook formula, of the operands and a layout's options."""
+    layouts: tuple[Layout, ...] = ()
     unit: Unit = "ulp"
+    listed_as: str = ""
+    """Its name here, if that of its function stands for another op."""
 
     def __post_init__(self) -> None:
         kinds = [p.kind for p in inspect.signature(self.function).parameters.values()]
@@ -81,7 +87,8 @@ class Op:
 
     @property
     def name(self) -> str:
-        return self.family if self.target is None else f"{self.family}_to_{self.target}"
+        own = self.family if self.target is None else f"{self.family}_to_{self.target}"
+        return self.listed_as or own
 
     @property
     def family(self) -> str:
@@ -90,7 +97,7 @@ class Op:
 
     @property
     def elementwise(self) -> bool:
-        return self.whole is None
+        return self.whole is None and self.formula is None
 
     @property
     def dtypes(self) -> tuple[DType, ...]:

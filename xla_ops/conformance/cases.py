@@ -9,6 +9,7 @@ import numpy as np
 
 from xla_ops import catalog, formats, precision
 from xla_ops.catalog.record import Op
+from xla_ops.conformance import reductions
 from xla_ops.conformance.config import GRADIENTS
 from xla_ops.errors import UsageError, unknown
 from xla_ops.execution.elementwise import CONTEXTS
@@ -22,6 +23,8 @@ from xla_ops.precision._setting import MODES
 from xla_ops.references.derivative import Derivative
 
 DEPTHS = ("quick", "full")
+# A float64 reference cannot judge float64.
+_REDUCED = (*(d for d in formats.FLOATS if d != FLOAT64), np.dtype(np.int32))
 Function = Callable[..., Any]
 
 
@@ -97,8 +100,22 @@ def _product(case: Case, fn: Function, device: Any, seed: int) -> Experiment:
     )
 
 
+def _if_judged(_: Op, case: Case) -> Iterator[Case]:
+    if case.dtype in _REDUCED:
+        yield case
+
+
+def _reduction(case: Case, fn: Function, device: Any, seed: int) -> Experiment:
+    op, full = catalog.ALL[case.op], case.depth == "full"
+    return reductions.experiment(op, fn, case.dtype, full=full, device=device, seed=seed)
+
+
 # For the unit that an op is measured in: its cases in one dtype, and the experiment of each.
-_KINDS = {"ulp": (_in_contexts, _elementwise), "forward_bound": (_in_modes, _product)}
+_KINDS = {
+    "ulp": (_in_contexts, _elementwise),
+    "forward_bound": (_in_modes, _product),
+    "noise": (_if_judged, _reduction),
+}
 
 
 def experiment_of(case: Case, fn: Function, device: Any, seed: int) -> Experiment:
@@ -113,7 +130,7 @@ def select(ops: Any, dtypes: Any, depth: str) -> list[Case]:
     chosen = [
         op
         for spec in (catalog.ALL if ops is None else _several(ops))
-        for op in catalog.members(spec) or [catalog.find(spec)]
+        for op in [*(catalog.members(spec) or [catalog.find(spec)]), *catalog.namesakes(spec)]
     ]
     wanted = formats.DTYPES if dtypes is None else [*map(formats.dtype_named, _several(dtypes))]
     cases = [
@@ -125,9 +142,15 @@ def select(ops: Any, dtypes: Any, depth: str) -> list[Case]:
     ]
     if not cases:
         named = [] if ops is None else chosen[:3]
-        takes = "".join(f"; {op.name} takes {', '.join(map(str, op.dtypes))}" for op in named)
+        takes = "".join(map(_takes, named))
         raise UsageError(f"the selection matches no case{takes}")
     return list(dict.fromkeys(cases))
+
+
+def _takes(op: Op) -> str:
+    if op.formula:
+        return f"; {op.name} is checked in {', '.join(str(d) for d in op.dtypes if d in _REDUCED)}"
+    return f"; {op.name} takes {', '.join(map(str, op.dtypes))}"
 
 
 def _several(spec: Any) -> Iterable[Any]:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from xla_ops import formats
+from xla_ops.catalog.layouts import Layout
 from xla_ops.error_grid import FaultKind
 from xla_ops.execution.outcome import Outcome
 from xla_ops.formats import Array
@@ -19,16 +20,19 @@ from xla_ops.records import Unit, Witness
 @dataclass(frozen=True)
 class Noise:
     scorer: Scorer
+    layout: Layout | None = None
+    """In a check: what regions and witnesses say of the operands."""
     unit: ClassVar[Unit] = "noise"
 
     def tally(self, outcome: Outcome, focus: Focus) -> Tally:
         scores, got = self.scorer.scores(outcome), outcome.got.reshape(outcome.shape)
         judged, wide = scores.score >= 0, formats.widen(got)
         keys = np.zeros(got.shape, np.int64)
+        scored = Scored(self.scorer, outcome, scores, self.layout)
         for index, section in enumerate(focus.sections):
-            inside = section.region.contains({"want": formats.split(scores.want.ravel())})
+            inside = section.region.contains(scored.quantities)
             if section.picks and inside.any():
-                inside = section.picks(Scored(self.scorer, outcome, scores), inside)
+                inside = section.picks(scored, inside)
             keys |= inside.reshape(got.shape).astype(np.int64) << index
         nan = (wide != wide) | (scores.want != scores.want)
         kinds: dict[FaultKind, Array] = (
@@ -45,9 +49,9 @@ class Noise:
             errors = np.where(inside & np.isfinite(scores.score), scores.score, NO_DISTANCE)
             zones[key] = Zone(
                 float(errors.max()),
-                witness(outcome, scores, errors) if errors.max() >= 0 else None,
+                witness(outcome, scores, errors, self.layout) if errors.max() >= 0 else None,
                 counts={kind: int(mask.sum()) for kind, mask in faults.items()},
-                firsts={kind: witness(outcome, scores, mask) for kind, mask in faults.items()},
+                firsts={kind: witness(outcome, scores, mask, self.layout) for kind, mask in faults.items()},
             )
         count, undecided = int(judged.sum()), int(scores.undecided.sum())
         return Tally(
@@ -62,9 +66,19 @@ class Scored:
     scorer: Scorer
     outcome: Outcome
     scores: Scores
+    layout: Layout | None = None
+
+    @property
+    def quantities(self) -> dict[str, Array]:
+        """What a region can speak of, for each result."""
+        want = self.scores.want.reshape(1, -1)
+        facts = self.layout.quantities if self.layout else {}
+        return {"want": want} | {k: np.broadcast_to(v, want.shape) for k, v in facts.items()}
 
 
-def witness(outcome: Outcome, scores: Scores, ranking: Array) -> Witness:
+def witness(
+    outcome: Outcome, scores: Scores, ranking: Array, layout: Layout | None = None
+) -> Witness:
     index = tuple(map(int, np.unravel_index(ranking.argmax(), ranking.shape)))
     got: Any = outcome.got.reshape(outcome.shape)[index]
     want: Any = scores.want[index]
@@ -78,5 +92,6 @@ def witness(outcome: Outcome, scores: Scores, ranking: Array) -> Witness:
         want=want,
         ulp=score if np.isfinite(score) else None,
         index=index,
-        place=f"element {list(index)}, on {outcome.operands.family} inputs",
+        place=f"element {list(index)}, on {outcome.operands.family} inputs"
+        + (f" of {layout}" if layout else ""),
     )

@@ -45,6 +45,11 @@ def reference(like: Function, *arrays: Any) -> Array:
     records = catalog.members(like)
     if records and records[0].whole and len(arrays) == records[0].arity:
         return records[0].whole(*arrays)
+    if records and records[0].formula:
+        raise UsageError(
+            f"{records[0].name} has no correctly rounded reference. To judge it on these arrays, use "
+            f'`xla_ops.compare(ops.{records[0].family}, *arrays, inputs="given")`'
+        )
     if len(records) > 1 and len(arrays) == 2:
         like, arrays = f"convert_to_{formats.dtype_named(arrays[1])}", arrays[:1]
     op = catalog.lookup(like)

@@ -85,8 +85,9 @@ class Table:
                     (printable(f"\nSTALE {label(result)} {result.dtype}\n"), "yellow"), note
                 )
         self._print("\nErrors are in ULPs, and lower bounds where coverage does not say 'all'.")
-        for op, unit in {r.op: r.unit for r in report.results if r.unit != "ulp"}.items():
-            self._print(printable(f"For {op}, x means {UNITS[unit]}."))
+        for unit in dict.fromkeys(r.unit for r in report.results if r.unit != "ulp"):
+            names = ", ".join(dict.fromkeys(r.op for r in report.results if r.unit == unit))
+            self._print(textwrap.fill(printable(f"For {names}, x means {UNITS[unit]}."), text.WIDTH))
         if not report.strict and any(result.verdict == "known" for result in report.results):
             self._print(
                 "'known' is over the bound, for a cause that the config states; --strict lists them."
