@@ -43,7 +43,7 @@ class Witness(msgspec.Struct, frozen=True, kw_only=True):
     index: tuple[int, ...] | None = None
     """Where in those arrays it stood, in the shape that the function was given."""
     place: str | None = None
-    """For a matrix product, which has no scalar inputs: the element and the shapes."""
+    """For an op on whole arrays, which has no scalar inputs: the element and the shapes."""
 
     def __str__(self) -> str:
         inputs = self.place or ", ".join(map(notation.decimal, self.inputs))

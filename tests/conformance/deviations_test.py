@@ -11,6 +11,7 @@ from absl.testing import absltest, parameterized
 from tests.helpers import check, planted, replace_op, run_cli, scratch
 from xla_ops import catalog, derivative, formats, ops
 from xla_ops.conformance import config, models
+from xla_ops.conformance.cases import Case, experiment_of
 from xla_ops.execution.outcome import Outcome
 from xla_ops.inputs.choices import Sample
 from xla_ops.inputs.spaces import Space
@@ -41,6 +42,7 @@ class GrossErrorTest(parameterized.TestCase):
     @parameterized.named_parameters(
         (f"_{index}_{known.ops[0]}_{known.contexts[0]}", known)
         for index, known in enumerate(CPU.deviations)
+        if catalog.ALL[known.ops[0]].elementwise
     )
     @np.errstate(all="ignore")
     def test_fails_in_the_region_of(self, known):
@@ -66,6 +68,30 @@ class GrossErrorTest(parameterized.TestCase):
                     verdicts = budget.verdicts(Ulps(right.reference).judge(outcome))
                     missed = outcome.at(verdicts != "fail")
                     self.assertEmpty(missed.got, (name, missed.operands))
+
+    @parameterized.named_parameters(
+        (f"_{name}_{dtype}", known, name, dtype)
+        for known in CPU.deviations
+        for name in known.ops
+        for dtype in known.exemptions
+        if not catalog.ALL[name].elementwise
+    )
+    def test_fails_at_the_layout_of(self, known, name, dtype):
+        op, version = catalog.ALL[name], next(v for v in VERSIONS if known.holds_on(v, "cpu"))
+        budget = CPU.on(version, "cpu").budget(op, dtype)
+        for gross in (42.5, -np.inf if name == "reduce_min" else np.inf):
+
+            def wrong(x, *others, gross=gross, **options):
+                result = op.function(x, *others, **options)
+                # Only in the region, so that nothing else can be what fails.
+                inside = jnp.isnan(x).any() if name.startswith("reduce") else True
+                return result.at[(-1,) * result.ndim].set(
+                    jnp.where(inside, gross, result.ravel()[-1])
+                )
+
+            experiment = experiment_of(Case(name, dtype, "quick"), wrong, jax.devices()[0], 0)
+            findings = budget.hold(experiment.at(known.witness))[1]
+            self.assertIn(gross, [float(f.witness.got) for f in findings if not f.cause])
 
     def test_no_entry_allows_any_result(self):
         for known in CPU.deviations:

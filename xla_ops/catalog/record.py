@@ -110,15 +110,17 @@ class Op:
         """For each operand, whether it has a derivative that is not zero throughout."""
         return [slope is not None for slope in self.slopes] or [self.picks] * self.arity
 
-    def reference(self, dtypes: Sequence[DType]) -> Reference:
-        """What the op means for operands of these dtypes."""
-        dtype = dtypes[0]
-        if len(set(dtypes)) > 1 or dtype not in self.dtypes:
+    def require(self, dtypes: Sequence[DType]) -> None:
+        if len(set(dtypes)) > 1 or dtypes[0] not in self.dtypes:
             raise UsageTypeError(
                 f"{self.name} takes operands of one dtype among {', '.join(map(str, self.dtypes))}; "
                 f"got {' and '.join(map(str, dict.fromkeys(dtypes)))}"
             )
-        if dtype in FORMATS:
+
+    def reference(self, dtypes: Sequence[DType]) -> Reference:
+        """What the op means for operands of these dtypes."""
+        self.require(dtypes)
+        if (dtype := dtypes[0]) in FORMATS:
             reference = self.real(FORMATS[dtype]) if callable(self.real) else self.real
         else:
             reference = (

@@ -10,12 +10,14 @@ from typing import Any, get_args
 import numpy as np
 from msgspec import structs
 
+from xla_ops.conformance.lowerings import ArraySymptom
 from xla_ops.conformance.symptoms import Symptom
 from xla_ops.error_grid import FaultKind
 from xla_ops.errors import UsageError, unknown
 from xla_ops.formats import Array
 from xla_ops.judging.judge import Judgement, Results
 from xla_ops.judging.metric import NEGLIGIBLE, Focus, Section
+from xla_ops.judging.noise import Scored
 from xla_ops.judging.regions import Region, quantities
 from xla_ops.judging.tally import Tally, Zone
 from xla_ops.measuring.experiment import Experiment
@@ -32,10 +34,10 @@ class Exemption:
     max_ulp: float
     faults: frozenset[str]
     cause: str
-    symptom: Symptom | None = None
+    symptom: Symptom | ArraySymptom | None = None
     """If set, it stands in the place of `max_ulp`."""
     witness: tuple[Any, ...] = ()
-    """An input that should show it in this very case."""
+    """An input, or a layout, that should show it in this very case."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +94,20 @@ class Budget:
                 short[kind] = mask & ~(inside & (bool(exemption.symptom) | covers))
         return short
 
+    def array_shortfalls(self, scored: Scored) -> dict[str, Array]:
+        """The same for an op on whole arrays."""
+        score = scored.scores.score.ravel()
+        short = {str(k): mask.ravel() for k, mask in scored.faults.items() if k not in self.faults}
+        short["noise"] = np.isfinite(score) & (score > self.max_ulp)
+        for exemption in self.exemptions:
+            inside = exemption.region.contains(scored.quantities)
+            if exemption.symptom:
+                inside = self._showing(exemption, scored, inside)
+            for kind, mask in short.items():
+                covers = score <= exemption.max_ulp if kind == "noise" else kind in exemption.faults
+                short[kind] = mask & ~(inside & (bool(exemption.symptom) | covers))
+        return short
+
     def verdicts(self, results: Results) -> Array:
         """Pass, known or fail for each of some results that were judged exactly."""
         short = np.any([*self._over(results.judged, results.judged.error).values()], axis=0)
@@ -102,9 +118,11 @@ class Budget:
         faults = {str(k): mask for k, mask in judged.faults.items() if k not in self.faults}
         return {"ulp": error > self.max_ulp} | faults
 
-    def _showing(self, exemption: Exemption, results: Results, inside: Array) -> Array:
+    def _showing(self, exemption: Exemption, results: Any, inside: Array) -> Array:
         """Of the results in an exemption's region that may fall short, those that it describes."""
         assert exemption.symptom
+        if isinstance(exemption.symptom, ArraySymptom):
+            return inside & exemption.symptom.shown_by(results)
         over = self._over(results.judged, results.judged.ceiling)
         which = np.flatnonzero(inside & np.any([*over.values()], axis=0))
         showing = np.zeros_like(inside)

@@ -20,11 +20,12 @@ from xla_ops import catalog, formats, notation, storage
 from xla_ops.catalog.record import Op
 from xla_ops.conformance import models
 from xla_ops.conformance.budget import Budget, Exemption, checked_bound, fault_kinds
+from xla_ops.conformance.lowerings import LOWERINGS, ArraySymptom
 from xla_ops.conformance.symptoms import LIMITS, Symptom
 from xla_ops.errors import UsageError, unknown
 from xla_ops.execution.elementwise import CONTEXTS
 from xla_ops.formats import DType
-from xla_ops.judging.regions import OPERANDS, Ends, Region, part_names
+from xla_ops.judging.regions import OF_LAYOUTS, OPERANDS, Ends, Region, part_names
 from xla_ops.storage import naming
 
 MAX_BYTES = 1 << 20
@@ -154,7 +155,9 @@ class Config:
             max_ulp=self.bound(op, dtype, context) or 0.0,
             faults=frozenset(["flushed"] if self.flushes(dtype, op.result(dtype)) else []),
             exemptions=[
-                replace(e, symptom=e.symptom and replace(e.symptom, flushing=self.flush))
+                replace(e, symptom=replace(e.symptom, flushing=self.flush))
+                if isinstance(e.symptom, Symptom)
+                else e
                 for e in exemptions
             ],
         )
@@ -257,31 +260,42 @@ def _box(box: _Box, dtype: DType) -> dict[str, Ends]:
 
 def _deviation(table: _DeviationTable, named: Mapping[str, str], path: Path, key: str) -> Deviation:
     with naming(path, f"{key}.ops"):
-        ops = [catalog.find(op.name) for name in table.ops for op in catalog.members(name)]
+        listed = (op for name in table.ops for op in catalog.members(name))
+        ops = [op if op.formula else catalog.find(op.name) for op in listed]
         if not ops:
             raise UsageError("name at least one op")
+        if len({op.elementwise for op in ops}) > 1:
+            raise UsageError("elementwise ops and those on whole arrays need entries of their own")
+    elementwise = ops[0].elementwise
     with naming(path, f"{key}.dtypes"):
         dtypes = [dtype for name in table.dtypes for dtype in _dtypes(name)]
         if not dtypes:
             raise UsageError("name at least one dtype")
         for op in ops:
             for dtype in dtypes:
-                op.reference([dtype])
+                op.require([dtype])
     with naming(path, f"{key}.region"):
         boxes = table.region if isinstance(table.region, list) else [table.region]
         regions = {
             dtype: Region.parse([_box(box, dtype) for box in boxes], dtype) for dtype in dtypes
         }
+        names = (*(OPERANDS[: min(op.arity for op in ops)] if elementwise else OF_LAYOUTS), "want")
         for condition in regions[dtypes[0]].conditions():
-            if condition.name in OPERANDS[min(op.arity for op in ops) :]:
-                raise UsageError(f"there is no operand {condition.name}")
+            if condition.name not in names:
+                what = "operand" if elementwise and condition.name in OPERANDS else "quantity"
+                raise UsageError(f"there is no {what} {condition.name}, only {', '.join(names)}")
     with naming(path, f"{key}.contexts"):
         contexts = CONTEXTS if table.contexts is None else tuple(map(_context, table.contexts))
     with naming(path, f"{key}.jax"):
         versions = SpecifierSet(table.jax)
     with naming(path, f"{key}.faults"):
         faults = fault_kinds(table.faults)
-    symptoms = {dtype: _symptom(table, named, ops, dtype, f"{path}: {key}") for dtype in dtypes}
+    symptoms = {
+        dtype: _symptom(table, named, ops, dtype, f"{path}: {key}")
+        if elementwise
+        else _array_symptom(table, ops, dtype, f"{path}: {key}")
+        for dtype in dtypes
+    }
     with naming(path, f"{key}.max_ulp"):
         max_ulp = 0.0 if symptoms[dtypes[0]] else checked_bound(table.max_ulp)  # type: ignore[arg-type]
         if not (max_ulp or faults or symptoms[dtypes[0]]):
@@ -289,11 +303,8 @@ def _deviation(table: _DeviationTable, named: Mapping[str, str], path: Path, key
                 "say how bad it is, with max_ulp, max_abs, max_rel, values, a model or faults"
             )
     with naming(path, f"{key}.witness"):
-        if len(table.witness) != ops[0].arity and (table.witness or not table.published):
-            raise UsageError(
-                f"give one value for each of {ops[0].name}'s {ops[0].arity} operand(s)"
-            )
-        witness = tuple(notation.parse(text, dtypes[0]) for text in table.witness)
+        needed = table.witness or not table.published
+        witness = _witness(table.witness, ops[0], dtypes[0]) if needed else ()
     with naming(path, f"{key}.cause"):
         if not table.cause.strip() and not table.published:
             raise UsageError("say why it happens")
@@ -312,6 +323,38 @@ def _deviation(table: _DeviationTable, named: Mapping[str, str], path: Path, key
         jax=versions,
         witness=witness,
     )
+
+
+def _witness(texts: Sequence[str], op: Op, dtype: DType) -> tuple[Any, ...]:
+    if op.elementwise:
+        if len(texts) != op.arity:
+            raise UsageError(f"give one value for each of {op.name}'s {op.arity} operand(s)")
+        return tuple(notation.parse(text, dtype) for text in texts)
+    found = tuple(layout for layout in op.layouts if [str(layout)] == texts)
+    if not found:
+        raise UsageError(f'give one layout as a failure names it, such as "{op.layouts[0]}"')
+    return found
+
+
+def _array_symptom(
+    table: _DeviationTable, ops: Sequence[Op], dtype: DType, key: str
+) -> ArraySymptom | None:
+    names = [table.model] if isinstance(table.model, str) else table.model
+    with naming(f"{key}.model"):
+        for name in names:
+            if name not in LOWERINGS:
+                raise unknown("model of an op on whole arrays", name, LOWERINGS)
+            if any(op.name not in LOWERINGS[name].ops for op in ops):
+                raise UsageError(f"{name} is a model of {', '.join(LOWERINGS[name].ops)} only")
+    with naming(f"{key}.ops"):
+        described, sized = names or table.values, table.max_ulp or table.faults
+        if table.max_abs or table.max_rel or table.model_dtype or (described and sized):
+            raise UsageError(
+                "an op on whole arrays takes `model` and `values`, or else `max_ulp` and `faults`"
+            )
+    with naming(f"{key}.values"):
+        values = [notation.parse(str(value), ops[0].result(dtype)) for value in table.values]
+    return ArraySymptom(values=values, lowerings=names) if described else None
 
 
 def _symptom(

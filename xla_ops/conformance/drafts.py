@@ -21,7 +21,7 @@ from xla_ops.measuring.experiment import Experiment
 from xla_ops.records import Report
 
 _MAX_BOXES = 6
-_FEW = 4
+FEW = 4
 # The kinds of fault that do not say what the result is.
 _OPEN_KINDS = ("nan", "inf", "wrong")
 
@@ -34,7 +34,7 @@ class _Group:
     highs: Array
     """Of each part of each operand. NaN where that is NaN."""
     values: frozenset[str]
-    """Results that came out, up to one more than `_FEW`."""
+    """Results that came out, up to one more than `FEW`."""
     errors: Array
     """The largest in ULPs, the largest absolute one and the largest relative one."""
     witness: tuple[Any, ...]
@@ -43,7 +43,7 @@ class _Group:
         return _Group(
             np.minimum(self.lows, other.lows),
             np.maximum(self.highs, other.highs),
-            frozenset(sorted(self.values | other.values)[: _FEW + 1]),
+            frozenset(sorted(self.values | other.values)[: FEW + 1]),
             np.maximum(self.errors, other.errors),
             (self if self.errors[0] >= other.errors[0] else other).witness,
         )
@@ -114,7 +114,7 @@ def _grouped(failures: Results) -> Iterator[tuple[tuple[int, int], _Group]]:
     keys = np.where(parts[0] < 0, -cells, cells) * 64 + nans
     for key in np.unique(keys).tolist():
         members = np.flatnonzero(keys == key)
-        some = np.unique(got[members].view(f"V{got.itemsize}"))[: 4 * _FEW].view(got.dtype)
+        some = np.unique(got[members].view(f"V{got.itemsize}"))[: 4 * FEW].view(got.dtype)
         worst = members[errors[0, members].argmax()]
         yield (
             (key % 64, key // 64),
@@ -139,13 +139,13 @@ def _clusters(cells: dict[int, _Group]) -> Iterator[_Group]:
 
 def _keys(kind: str, group: _Group, names: list[str], dtype: DType) -> str:
     conditions = [
-        f'"{name}" = ' + ('"nan"' if low != low else f"[{_outward(low, -1)}, {_outward(high, 1)}]")
+        f'"{name}" = ' + ('"nan"' if low != low else f"[{outward(low, -1)}, {outward(high, 1)}]")
         for name, low, high in zip(names, group.lows, group.highs, strict=True)
     ]
     lines = [f"region = {{ {', '.join(conditions)} }}"]
     ulps, absolute, relative = group.errors
     gross = kind == "ulp" and ulps > 2.0 ** (formats.format_of(dtype).precision / 2)
-    if len(group.values) <= _FEW and (gross or kind in _OPEN_KINDS):
+    if len(group.values) <= FEW and (gross or kind in _OPEN_KINDS):
         lines.append(f"values = {json.dumps(sorted(group.values))}")
     elif kind != "ulp":
         lines.append(
@@ -153,16 +153,16 @@ def _keys(kind: str, group: _Group, names: list[str], dtype: DType) -> str:
             + "  # Any such result passes. Give a model instead." * (kind in _OPEN_KINDS)
         )
     elif not gross or not np.isfinite(absolute):
-        lines.append(f"max_ulp = {_outward(ulps, 1)}")
+        lines.append(f"max_ulp = {outward(ulps, 1)}")
     else:
-        lines.append(f"max_abs = {_outward(absolute, 1)}")
+        lines.append(f"max_abs = {outward(absolute, 1)}")
         if np.isfinite(relative):
-            lines.append(f"max_rel = {_outward(relative * 1.01, 1)}")
+            lines.append(f"max_rel = {outward(relative * 1.01, 1)}")
     lines.append(f"witness = {json.dumps([*map(notation.hexadecimal, group.witness)])}")
     return "\n".join(lines)
 
 
-def _outward(value: float, side: int) -> str:
+def outward(value: float, side: int) -> str:
     """A number of three digits, on the given side of `value`."""
     if not math.isfinite(value):
         return str(value)

@@ -7,7 +7,8 @@ from typing import Any
 from msgspec import structs
 
 from xla_ops import catalog, notation
-from xla_ops.conformance import drafts, reproducers
+from xla_ops.catalog.layouts import Layout
+from xla_ops.conformance import array_drafts, drafts, reproducers
 from xla_ops.conformance.budget import Budget
 from xla_ops.conformance.cases import Case, Function, experiment_of, inputs_of
 from xla_ops.conformance.config import Config
@@ -41,7 +42,8 @@ class Job:
                 reason = f"the right result is undecided at {measurement.undecided:,} inputs"
                 return self.result("error", measurement, reason=reason)
             failed = any(finding.cause is None for finding in findings)
-            drafting = self.drafting and failed and op.elementwise
+            drafting = self.drafting and failed and not op.whole
+            describe = drafts.describe if op.elementwise else array_drafts.describe
             return self.result(
                 "fail" if failed else "known" if findings else "pass",
                 measurement,
@@ -49,7 +51,7 @@ class Job:
                     findings, experiment, budget, self._writer(experiment)
                 ),
                 stale=tuple(_stale(experiment, budget)),
-                drafts=drafts.describe(experiment, budget) if drafting else (),
+                drafts=describe(experiment, budget) if drafting else (),
             )
         except Exception as error:
             return self.result("error", reason=f"{type(error).__name__}: {error}")
@@ -64,6 +66,11 @@ class Job:
     def _writer(self, experiment: Experiment) -> reproducers.Writer:
         case, platform = self.case, experiment.target.device.platform
         words = [case.op, "--dtype", case.dtype.name, "--platform", platform]
+        if catalog.ALL[case.op].formula:
+            words += ["--depth", case.depth] * (case.depth != "quick")
+            words += ["--seed", str(self.seed)] * bool(self.seed)
+            # So that it shows even where the platform's own config knows it.
+            words += ["--strict"]
         if not catalog.ALL[case.op].elementwise:
             return lambda *_: f"xla-ops check --op {' '.join(words)}"
         words += [] if case.gradient is None else ["--derivative", str(case.gradient)]
@@ -75,5 +82,7 @@ def _stale(experiment: Experiment, budget: Budget) -> Iterator[str]:
     plain = replace(budget, exemptions=())
     for exemption in budget.exemptions:
         if exemption.witness and not plain.hold(experiment.at(exemption.witness))[1]:
-            place = ", ".join(map(notation.decimal, exemption.witness))
+            place = ", ".join(
+                str(w) if isinstance(w, Layout) else notation.decimal(w) for w in exemption.witness
+            )
             yield f"The witness {place} of this deviation no longer fails: {exemption.cause}"

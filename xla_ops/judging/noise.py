@@ -26,7 +26,7 @@ class Noise:
 
     def tally(self, outcome: Outcome, focus: Focus) -> Tally:
         scores, got = self.scorer.scores(outcome), outcome.got.reshape(outcome.shape)
-        judged, wide = scores.score >= 0, formats.widen(got)
+        judged = scores.score >= 0
         keys = np.zeros(got.shape, np.int64)
         scored = Scored(self.scorer, outcome, scores, self.layout)
         for index, section in enumerate(focus.sections):
@@ -34,24 +34,19 @@ class Noise:
             if section.picks and inside.any():
                 inside = section.picks(scored, inside)
             keys |= inside.reshape(got.shape).astype(np.int64) << index
-        nan = (wide != wide) | (scores.want != scores.want)
-        kinds: dict[FaultKind, Array] = (
-            {"nan": nan, "inf": ~nan} if formats.is_inexact(got.dtype) else {"wrong": ~nan}
-        )
-        zones = {}
+        kinds, zones = scored.faults, {}
         for key in np.unique(keys[judged]).tolist():
             inside = judged & (keys == key)
-            faults = {
-                k: m
-                for k, mask in kinds.items()
-                if (m := mask & inside & np.isinf(scores.score)).any()
-            }
+            faults = {k: m for k, mask in kinds.items() if (m := mask & inside).any()}
             errors = np.where(inside & np.isfinite(scores.score), scores.score, NO_DISTANCE)
             zones[key] = Zone(
                 float(errors.max()),
                 witness(outcome, scores, errors, self.layout) if errors.max() >= 0 else None,
                 counts={kind: int(mask.sum()) for kind, mask in faults.items()},
-                firsts={kind: witness(outcome, scores, mask, self.layout) for kind, mask in faults.items()},
+                firsts={
+                    kind: witness(outcome, scores, mask, self.layout)
+                    for kind, mask in faults.items()
+                },
             )
         count, undecided = int(judged.sum()), int(scores.undecided.sum())
         return Tally(
@@ -67,6 +62,15 @@ class Scored:
     outcome: Outcome
     scores: Scores
     layout: Layout | None = None
+
+    @property
+    def faults(self) -> dict[FaultKind, Array]:
+        """By kind, the results that no distance describes."""
+        got, faulty = self.outcome.got.reshape(self.outcome.shape), np.isinf(self.scores.score)
+        if not formats.is_inexact(got.dtype):
+            return {"wrong": faulty}
+        nan = np.isnan(formats.widen(got)) | np.isnan(self.scores.want)
+        return {"nan": faulty & nan, "inf": faulty & ~nan}
 
     @property
     def quantities(self) -> dict[str, Array]:

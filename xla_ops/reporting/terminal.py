@@ -87,7 +87,9 @@ class Table:
         self._print("\nErrors are in ULPs, and lower bounds where coverage does not say 'all'.")
         for unit in dict.fromkeys(r.unit for r in report.results if r.unit != "ulp"):
             names = ", ".join(dict.fromkeys(r.op for r in report.results if r.unit == unit))
-            self._print(textwrap.fill(printable(f"For {names}, x means {UNITS[unit]}."), text.WIDTH))
+            self._print(
+                textwrap.fill(printable(f"For {names}, x means {UNITS[unit]}."), text.WIDTH)
+            )
         if not report.strict and any(result.verdict == "known" for result in report.results):
             self._print(
                 "'known' is over the bound, for a cause that the config states; --strict lists them."

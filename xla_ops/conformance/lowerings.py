@@ -1,0 +1,80 @@
+"""What a known fault of an op on whole arrays is: the very result of a named, faulty lowering."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from xla_ops import formats
+from xla_ops.catalog.layouts import Layout
+from xla_ops.formats import Array
+from xla_ops.judging.noise import Scored
+
+
+class Lowering(NamedTuple):
+    ops: tuple[str, ...]
+    gives: Callable[..., Array]
+    """From a layout, the results and the operands: which of the results it would give."""
+
+
+def _same(a: Array, b: Array) -> Array:
+    a, b = formats.widen(np.asarray(a)), formats.widen(np.asarray(b))
+    return np.asarray((a == b) | ((a != a) & (b != b)))
+
+
+def _in_order(layout: Layout, got: Array, x: Array, ids: Array | None = None) -> Array:
+    if ids is None:
+        running = np.add.accumulate(x, layout.axis, x.dtype)
+        return _same(got, running if got.ndim == x.ndim else running.take(-1, layout.axis))
+    sums, kept = np.zeros_like(got), (ids >= 0) & (ids < len(got))
+    np.add.at(sums, ids[kept], x[kept])
+    return _same(got, sums)
+
+
+def _scan(x: Array, block: int) -> Array:
+    """Along the first axis: in order within each block, plus the scan of the blocks before it."""
+    if len(x) <= block:
+        return np.add.accumulate(x, 0, x.dtype)
+    padded = np.concatenate([x, np.zeros((-len(x) % block, *x.shape[1:]), x.dtype)])
+    within = np.add.accumulate(padded.reshape(-1, block, *x.shape[1:]), 1, x.dtype)
+    within[1:] += _scan(within[:, -1], block)[:-1, None]
+    return within.reshape(padded.shape)[: len(x)]
+
+
+def _in_blocks(block: int, layout: Layout, got: Array, x: Array) -> Array:
+    return _same(got, np.moveaxis(_scan(np.moveaxis(x, layout.axis, 0), block), 0, layout.axis))
+
+
+def _loses_nan(identity: float, layout: Layout, got: Array, x: Array) -> Array:
+    x, got = formats.widen(x), formats.widen(got)
+    among = (x == np.expand_dims(got, layout.axis)).any(layout.axis)
+    return np.asarray(np.isnan(x).any(layout.axis) & (among | (got == identity)))
+
+
+LOWERINGS = {
+    "in_order": Lowering(("sum", "cumsum", "segment_sum"), _in_order),
+    "in_blocks_of_16": Lowering(("cumsum",), partial(_in_blocks, 16)),
+    "max_loses_nan": Lowering(("reduce_max",), partial(_loses_nan, -np.inf)),
+    "min_loses_nan": Lowering(("reduce_min",), partial(_loses_nan, np.inf)),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArraySymptom:
+    """A result shows it if it is one of `values`, or what one of `lowerings` gives."""
+
+    values: Sequence[np.generic] = ()
+    lowerings: Sequence[str] = ()
+
+    @np.errstate(all="ignore")
+    def shown_by(self, scored: Scored) -> Array:
+        """For each result, flat."""
+        outcome = scored.outcome
+        got, shown = outcome.got.reshape(outcome.shape), np.zeros(outcome.got.size, bool)
+        for value in self.values:
+            shown |= _same(outcome.got, np.asarray(value))
+        for name in self.lowerings:
+            shown |= LOWERINGS[name].gives(scored.layout, got, *outcome.operands).ravel()
+        return shown
