@@ -59,6 +59,10 @@ class SpoiledTest(parameterized.TestCase):
         replace_op(self, name, wrong)
         self.assertEqual(check(name, "f32").results[0].verdict, "fail")
 
+    def test_another_order_of_a_float32_sum_is_no_mistake(self):
+        replace_op(self, "sum", in_order)
+        self.assertEqual(check("sum", "f32").results[0].verdict, "pass")
+
 
 class CasesTest(absltest.TestCase):
     def test_one_for_each_dtype_that_can_be_judged(self):

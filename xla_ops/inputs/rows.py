@@ -27,8 +27,8 @@ def rows(
         yield "highest", np.where(somewhere, info.max - 1, info.max).astype(dtype)
         return
     fmt = formats.FORMATS[dtype]
-    # A sum that is kept in the dtype itself absorbs each of the ones.
-    yield "heavy head", fmt.round(np.where(place == 0, 2.0**fmt.precision, 1))
+    # A sum that is kept in 16 bits absorbs each of the ones. One in float32 is allowed to.
+    yield "heavy head", fmt.round(np.where(place == 0, 2.0 ** min(fmt.precision, 11), 1))
     # A long product of these stays in range.
     near_one = signs * np.exp(rng.normal(size=shape) / 64)
     yield "near one", fmt.round(near_one)
