@@ -11,6 +11,8 @@ THOROUGH = {
     r"GrossErrorTest::test_fails_at_the_layout": r"_(reduce_max_float32|cumsum_bfloat16)$",
     r"reductions_test.py::SpoiledTest": r"_(sum_float32|argmax_int32)$",
     r"reductions_test.py::ArrayDraftTest": r"0$",
+    r"KernelsTest::test_(common|layers)": r"common_(sum|softmax)_",
+    r"pallas_attention_test|test_resume_after_kill": None,
     r"deviations_test.py::DraftTest": r"[02]$",
     r"CatalogueSuiteTest|runs_alone|ClusterTest|test_resume_after_ctrl_c": None,
     r"ReportedFaultsTest|test_a_quick_check_tries_contexts": None,

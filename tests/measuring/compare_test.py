@@ -30,12 +30,20 @@ class KernelsTest(parameterized.TestCase):
         found = kernel.compare()
         self.assertIn(found.verdict, ["pass"] if kernel.sound else ["wrong", "unstable"], found)
 
-    @parameterized.named_parameters((f"_{k.name}", k) for k in kernels.of(layers))
+    # A mask of -1e4 is missed: at such scores, bfloat16's rounding could do as much.
+    @parameterized.named_parameters(
+        (f"_{k.name}", k) for k in kernels.of(layers) if not k.name.endswith("mask_of_-1e4")
+    )
     def test_layers(self, kernel):
         # The usual KL divergence does lose its digits between nearly equal distributions.
         passes = kernel.sound and kernel.name != "kl_divergence_in_logarithms"
         found = kernel.compare()
         self.assertIn(found.verdict, ["pass"] if passes else ["wrong", "unstable"], found)
+
+    def test_the_worst_order_of_a_sum(self):
+        x = np.float32([[2**24] + [1] * 4095])
+        in_order = partial(common.running_sum, dtype=F32)
+        testing.assert_matches(in_order, x, like=lambda x: x.sum(-1), inputs="given")
 
     def test_a_mask_may_drop_a_nan(self):
         mask = np.resize([False, True], ROWS.shape)

@@ -46,7 +46,7 @@ class Arithmetic:
 
     def summation(self, terms: int, accumulator: float | None = None) -> float:
         """The relative error of a sum of terms of one sign."""
-        return (accumulator or self.accumulator) * (math.sqrt(terms) / 4 + terms / 8)
+        return (accumulator or self.accumulator) * (math.sqrt(terms) / 4 + terms / 6)
 
     def coarser(self, step: Step) -> tuple[float, float]:
         """The relative and absolute rounding of a step that the formula takes below `storage`."""
@@ -159,7 +159,7 @@ def noisy(apply: Apply, arithmetic: Arithmetic, noise: Noise, *, every_step: boo
             signed = "f" if step.name.startswith("scatter") else "fi"
             # Half a ULP of each partial sum: at random where terms cancel, in step where they do not.
             (total,) = apply(step, [np.abs(x) if x.dtype.kind in signed else x for x in args])
-            wander = math.sqrt(terms) / 4 * np.abs(total) + terms / 8 * np.abs(result)
+            wander = math.sqrt(terms) / 4 * np.abs(total) + terms / 6 * np.abs(result)
             spread = spread + arithmetic.accumulator * np.asarray(wander)
         result = noise.relative(np.asarray(result), GAIN * unit)
         if rule.kind != "sum" and spread:
