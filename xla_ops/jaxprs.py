@@ -6,7 +6,7 @@ it is lowered. `lax.custom_root` is one in newer versions, and so are `checkpoin
 """
 
 import functools
-import os
+import itertools
 import sys
 import sysconfig
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +19,7 @@ import numpy as np
 from jax.extend import core, source_info_util
 from jax.extend.core import primitives
 
+from xla_ops import notation
 from xla_ops.errors import UsageError
 
 # In newer versions it is another name for `Jaxpr`, which type checkers do not see.
@@ -225,7 +226,7 @@ class Line(NamedTuple):
     number: int
 
     def __str__(self) -> str:
-        return f"{self.file.removeprefix(f'{Path.cwd()}{os.sep}')}:{self.number}"
+        return f"{notation.path(self.file)}:{self.number}"
 
 
 class Origin(NamedTuple):
@@ -239,12 +240,33 @@ class Origin(NamedTuple):
 
 def walk(jaxpr: Any) -> Iterator[tuple[core.JaxprEqn, Origin]]:
     """Every equation of an open or closed jaxpr, at any depth, each before those inside it."""
-    return _walk(_opened(jaxpr), _origin(source_info_util.current(), Origin(None, None)))
+    return _walk(_opened(jaxpr), here())
+
+
+def here() -> Origin:
+    """That of the running call, which stands in where an equation has no frame of the user's."""
+    return _origin(source_info_util.current(), Origin(None, None))
 
 
 def origin(eqn: core.JaxprEqn, outer: Origin) -> Origin:
     """From that of the equation that holds it."""
     return _origin(eqn.source_info, outer)
+
+
+def callers(eqn: core.JaxprEqn) -> list[Line]:
+    """The user's lines that led to an equation, the innermost first, as far as the nearest trace."""
+    frames = eqn.source_info.traceback.frames if eqn.source_info.traceback else ()
+    own = itertools.takewhile(lambda f: not f.function_name.startswith("trace_to_jaxpr"), frames)
+    return [Line(f.file_name, f.line_num) for f in own if _owner(f.file_name) == "user"]
+
+
+def in_jax(eqn: core.JaxprEqn) -> Line | None:
+    """The line in `jax.nn` or `jax.scipy` that made an equation, if one did."""
+    frames = eqn.source_info.traceback.frames if eqn.source_info.traceback else ()
+    folders = tuple(str(Path(jax.__file__).parent / "_src" / name) for name in ("nn", "scipy"))
+    return next(
+        (Line(f.file_name, f.line_num) for f in frames if f.file_name.startswith(folders)), None
+    )
 
 
 def _walk(jaxpr: Any, outer: Origin) -> Iterator[tuple[core.JaxprEqn, Origin]]:
@@ -275,7 +297,9 @@ def _owner(file: str) -> str:
         return "system"
     if {"site-packages", "dist-packages"} & set(path.parts):
         return "library"
-    if file.startswith("<frozen") or path.is_relative_to(sysconfig.get_path("stdlib")):
+    if file.startswith("<frozen") or any(
+        path.is_relative_to(sysconfig.get_path(name)) for name in ("stdlib", "scripts")
+    ):
         return "system"
     # `pip install --target` puts packages in a folder of any name.
     roots = (Path(root) for root in sys.path if root and path.parent.is_relative_to(root))

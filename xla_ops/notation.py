@@ -1,6 +1,7 @@
 """Scalars as text, and back."""
 
 import math
+import os
 import re
 from decimal import Decimal
 from fractions import Fraction
@@ -120,6 +121,10 @@ def _loss(word: str, read: float) -> str | None:
             "is too small for" if _exact(word.partition("p" if "x" in word else "e")[0]) else None
         )
     return "has too many bits for" if "x" in word and _exact(word) != read else None
+
+
+def path(file: str) -> str:
+    return file.removeprefix(f"{os.getcwd()}{os.sep}")
 
 
 def printable(text: str) -> str:

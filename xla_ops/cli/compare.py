@@ -13,8 +13,9 @@ import jax
 from xla_ops import catalog, formats, notation
 from xla_ops.cli import options
 from xla_ops.cli.functions import load_function
-from xla_ops.cli.options import PLATFORM, PLOT, option
+from xla_ops.cli.options import EXPLAIN, PLATFORM, PLOT, option
 from xla_ops.errors import UsageError
+from xla_ops.explaining.api import of_comparison
 from xla_ops.measuring.compare import compare
 
 _ARRAY = re.compile(r"\s*(\w+)\s*[\[(]([\d\s,x]*)[\])]\s*", re.IGNORECASE)
@@ -52,6 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed N", "of the inputs (default: 0)", type=int, default=0)
     add(*PLATFORM)
     add(*PLOT)
+    add(*EXPLAIN)
     add("--json", "print the comparison as JSON")
 
 
@@ -65,21 +67,24 @@ def run(args: argparse.Namespace) -> int:
             )
         domain[int(position)] = tuple(float(notation.parse(end, formats.FLOAT64)) for end in ends)
     first, *others = args.lengths or [None]
+    function = _function(args.function)
+    shared = {
+        "like": args.like and _function(args.like),
+        "device": args.platform,
+        **{name: getattr(args, name) for name in ("grad", "inside", "accumulator", "seed")},
+    }
     found = compare(
-        _function(args.function),
+        function,
         *map(_array, args.arg),
-        like=args.like and _function(args.like),
-        grad=args.grad,
         fixed=args.fixed or (),
         domain=domain,
         lengths={first: others} if others else first,
-        inside=args.inside,
-        accumulator=args.accumulator,
-        seed=args.seed,
-        device=args.platform,
+        **shared,
     )
     found = replace(found, again=found.again and shlex.join(["xla-ops", *args.words]))
     print(found.to_json() if args.json else found)
+    if args.explain and found.count and not found and (worst := found.worst):
+        options.print_explanation(args, lambda: of_comparison(function, worst.args, shared))
     if plot and found.count:
         found.plot(plot)
     elif plot:

@@ -10,11 +10,12 @@ import numpy as np
 from xla_ops import formats, notation, records
 from xla_ops.cli import options
 from xla_ops.cli.functions import load_function
-from xla_ops.cli.options import PLATFORM, PLOT, option
+from xla_ops.cli.options import EXPLAIN, PLATFORM, PLOT, option
 from xla_ops.conformance import flushing, reproducers
 from xla_ops.conformance.budget import Budget, plain_budget
 from xla_ops.errors import UsageError
 from xla_ops.execution.elementwise import CONTEXTS
+from xla_ops.explaining.api import of_witness
 from xla_ops.formats import DType
 from xla_ops.inputs.choices import CHUNK, Given
 from xla_ops.measuring.api import prepare
@@ -56,6 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--atol A", "an absolute error that --max-ulp lets pass", type=float, default=0.0)
     add(*PLOT)
+    add(*EXPLAIN)
     add("--json", "print the measurement as JSON")
 
 
@@ -89,6 +91,12 @@ def run(args: argparse.Namespace) -> int:
     )
     if problems:
         print(f"\nFAILED\n{problems}", file=sys.stderr if args.json else sys.stdout)
+    witnesses = [
+        *(fault.witness for kind, fault in measurement.faults.items() if kind not in allow),
+        measurement.worst,
+    ]
+    if args.explain and (witness := witnesses[0]):
+        options.print_explanation(args, lambda: of_witness(experiment, witness))
     if plot:
         measurement.plot(plot)
     return 1 if problems else 0

@@ -1,5 +1,8 @@
 """How commands declare their options, and those that several share."""
 
+import argparse
+import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +10,7 @@ from xla_ops import plots, storage
 from xla_ops.errors import UsageError
 
 PLATFORM = "--platform P", "cpu, gpu, tpu or another JAX backend (default: JAX's default)"
+EXPLAIN = "--explain", "name the line that loses the accuracy at the worst input"
 PLOT = "--plot FILE.png", "draw where the error lies"
 CONFIG = "--config FILE", "a TOML file or a built-in config (default: the platform's)"
 
@@ -29,3 +33,12 @@ def plot_path(name: str | None) -> Path | None:
         raise UsageError(f"a plot's file must end in .png, .svg or .pdf, unlike {path}")
     storage.require_writable(path)
     return path
+
+
+def print_explanation(args: argparse.Namespace, explanation: Callable[[], object]) -> None:
+    """Beside JSON it goes to stderr. It never changes the exit status."""
+    try:
+        text = str(explanation())
+    except UsageError as error:
+        text = f"It could not be explained: {error}"
+    print(f"\n{text}", file=sys.stderr if args.json else sys.stdout)

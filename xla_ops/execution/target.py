@@ -47,7 +47,11 @@ class WholeArrays(Target):
         jitted = jax.jit(lambda *operands: self.function(*operands))
 
         def call(operands: Sequence[Array]) -> list[Outcome]:
-            results = jax.tree.leaves(jitted(*jax.device_put([*operands], self.device)))
+            results = jax.tree.leaves(
+                (self.function if self.context == "eager" else jitted)(
+                    *jax.device_put([*operands], self.device)
+                )
+            )
             return [
                 Outcome(operands, got.ravel(), np.arange(got.size), got.shape, output=number)
                 for number, got in enumerate(map(np.asarray, results))

@@ -10,8 +10,9 @@ import numpy as np
 
 from xla_ops import formats, jaxprs
 from xla_ops.errors import UsageError, UsageTypeError
-from xla_ops.execution.devices import flushes, x64_for
-from xla_ops.execution.target import WholeArrays
+from xla_ops.execution.devices import find_device, flushes, x64_for
+from xla_ops.execution.outcome import Outcome
+from xla_ops.execution.target import Caller, WholeArrays
 from xla_ops.formats import DType, FloatFormat
 from xla_ops.inputs.families import Families, Slot
 from xla_ops.judging.forward_bound import operand_bits
@@ -46,6 +47,8 @@ class Setup:
     seed: int = 0
     inside: DType | None = None
     accumulator: DType | None = None
+    whole: frozenset[str] = frozenset()
+    """Steps of the formula that are left to the device. No verdict may rest on those."""
 
     @property
     def name(self) -> str:
@@ -60,7 +63,7 @@ class Setup:
             like = self.like or self.fn
             closed, wants = formulas.over_the_reals(arguments.flat(like), specs, _name(like))
             _require_alike(gives, wants, names)
-            formula, gradient = Formula(closed), None
+            formula, gradient = Formula(closed, self.whole), None
             function: Function = lambda *arrays: jax.tree.leaves(fn(*arrays))  # noqa: E731
             if self.grad:
                 floats = [leaf for leaf in jax.tree.leaves(gives) if is_float(leaf.dtype)]
@@ -76,7 +79,7 @@ class Setup:
                 own = formulas.traced(
                     function, [*specs, *cotangents], f"the gradient of {self.name}"
                 )[0]
-                gradient = Formula(formulas.true_backward_pass(closed, cotangents))
+                gradient = Formula(formulas.true_backward_pass(closed, cotangents), self.whole)
                 slots += [
                     Slot(shape=c.shape, dtype=c.dtype, group="", fixed=True) for c in cotangents
                 ]
@@ -104,6 +107,12 @@ class Setup:
             inputs=Families(slots, self.seed, scorer.usable, self.hard, label),
             metric=Noise(scorer),
         ), names
+
+    def run(self, call: Caller, operands: Sequence[Any]) -> list[Outcome]:
+        try:
+            return call(operands)
+        except Exception as error:
+            raise UsageError(f"{self.name} did not run: {type(error).__name__}: {error}") from error
 
     def scope(self, arguments: Arguments) -> Any:
         return x64_for(
@@ -153,6 +162,39 @@ class Setup:
                     )
         # Some hardware truncates.
         return 2.0 ** (1 - bits) if bits < 24 else 0.0
+
+
+def setup_of(
+    fn: Function,
+    like: Function | None = None,
+    grad: bool = False,
+    inside: Any = None,
+    accumulator: Any = None,
+    seed: int = 0,
+    device: Any = None,
+) -> Setup:
+    """Checks the caller's options."""
+    for name, function in (("fn", fn), ("like", fn if like is None else like)):
+        if not callable(function):
+            raise UsageTypeError(f"{name} must be a function, got {function!r}")
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise UsageError(f"seed must be a whole number from 0 up, got {seed!r}")
+    return Setup(
+        fn=fn,
+        like=like,
+        device=find_device(device),
+        grad=bool(grad),
+        seed=seed,
+        inside=_float_dtype("inside", inside),
+        accumulator=_float_dtype("accumulator", accumulator),
+    )
+
+
+def _float_dtype(option: str, spec: Any) -> DType | None:
+    dtype = None if spec is None else formats.dtype_named(spec)
+    if dtype is not None and (dtype not in formats.FLOATS or dtype == formats.FLOAT64):
+        raise UsageError(f"{option} must be float16, bfloat16 or float32, got {dtype}")
+    return dtype
 
 
 def _formats(dtypes: Sequence[DType]) -> list[FloatFormat]:

@@ -8,17 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from xla_ops import formats
 from xla_ops.comparisons import Comparison, Verdict, Worst, whereabouts
-from xla_ops.errors import UsageError, UsageTypeError
-from xla_ops.execution.devices import find_device
+from xla_ops.errors import UsageError
 from xla_ops.execution.outcome import Outcome
-from xla_ops.formats import DType
 from xla_ops.judging.noise import Noise, witness
 from xla_ops.judging.scores import LIMIT, Scores
 from xla_ops.measuring import arguments as parsing
 from xla_ops.measuring.arguments import Arguments
-from xla_ops.measuring.arrays import Mismatch, Setup
+from xla_ops.measuring.arrays import Mismatch, Setup, setup_of
 
 # Once it is unstable, the other families are tried only if the formula is no more work than this.
 _CHEAP = 1 << 18
@@ -57,34 +54,14 @@ def compare(
       seed: Of the families.
       device: A JAX device or the name of a platform. Default: JAX's default.
     """
-    for name, function in (("fn", fn), ("like", fn if like is None else like)):
-        if not callable(function):
-            raise UsageTypeError(f"{name} must be a function, got {function!r}")
     if not isinstance(inputs, str) or inputs.strip().lower() not in ("hard", "given"):
         raise UsageError(f"inputs must be 'hard' or 'given', got {inputs!r}")
-    if not isinstance(seed, int | np.integer) or seed < 0:
-        raise UsageError(f"seed must be a whole number from 0 up, got {seed!r}")
-    setup = Setup(
-        fn=fn,
-        like=like,
-        device=find_device(device),
-        grad=bool(grad),
-        hard=inputs.strip().lower() == "hard",
-        seed=seed,
-        inside=_float_dtype("inside", inside),
-        accumulator=_float_dtype("accumulator", accumulator),
-    )
+    setup = setup_of(fn, like, grad, inside, accumulator, seed, device)
+    setup = replace(setup, hard=inputs.strip().lower() == "hard")
     arguments = parsing.parse(args, fixed, domain)
     if not setup.hard and any(slot.given is None for slot in arguments.slots):
         raise UsageError("inputs='given' needs arrays, and a ShapeDtypeStruct has no values")
     return _compare(setup, arguments, parsing.other_lengths(lengths, arguments))
-
-
-def _float_dtype(option: str, spec: Any) -> DType | None:
-    dtype = None if spec is None else formats.dtype_named(spec)
-    if dtype is not None and (dtype not in formats.FLOATS or dtype == formats.FLOAT64):
-        raise UsageError(f"{option} must be float16, bfloat16 or float32, got {dtype}")
-    return dtype
 
 
 @dataclass(frozen=True)
@@ -143,14 +120,8 @@ def _judged(
     assert isinstance(metric, Noise)
     for operands in experiment.inputs.chunks():
         with experiment.target.scope():
-            try:
-                outcomes = call(operands)
-            except Exception as error:
-                raise UsageError(
-                    f"{setup.name} did not run: {type(error).__name__}: {error}"
-                ) from error
             found: list[_Found] = []
-            for outcome in outcomes:
+            for outcome in setup.run(call, operands):
                 # A gradient has nothing to add where the values already fail.
                 if outcome.output == metric.scorer.outputs and any(f.score > LIMIT for f in found):
                     break

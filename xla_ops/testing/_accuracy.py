@@ -6,6 +6,7 @@ from typing import Any
 
 from xla_ops.conformance import flushing, reproducers
 from xla_ops.conformance.budget import plain_budget
+from xla_ops.explaining.api import of_witness, postscript
 from xla_ops.measuring.api import Function, prepare
 from xla_ops.records import Measurement
 from xla_ops.reporting import text
@@ -41,7 +42,12 @@ def assert_accurate(
         (measurement, findings), warning = budget.hold(experiment), ""
     shown = reproducers.attached(findings, experiment, budget, reproducers.as_arguments(experiment))
     if problems := text.problems(measurement, shown):
-        raise AssertionError(f"{problems}\n\n{measurement}")
+        why = (
+            postscript(lambda: of_witness(experiment, shown[0].witness, brief=True))
+            if shown
+            else ""
+        )
+        raise AssertionError(f"{problems}\n\n{measurement}{why}")
     if warning:
         advice = 'Pass allow=() to fail on it, or allow=("flushed",) to accept it'
         warnings.warn(f"{warning}. {advice}", stacklevel=2)

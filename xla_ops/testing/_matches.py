@@ -4,18 +4,26 @@ from collections.abc import Callable
 from typing import Any
 
 from xla_ops.comparisons import Comparison
+from xla_ops.explaining.api import of_comparison, postscript
 from xla_ops.measuring.compare import compare
 
 
 def assert_matches(fn: Callable[..., Any], *args: Any, **compare_arguments: Any) -> Comparison:
     """Compares `fn` with its formula, and fails unless the verdict is "pass".
 
-    The arguments are `compare`'s. The error holds the comparison as its `comparison`.
+    The arguments are `compare`'s. The message ends with the top cause, and the error holds
+    the comparison as its `comparison`.
     """
     __tracebackhide__ = True
     comparison = compare(fn, *args, **compare_arguments)
     if comparison.verdict != "pass":
-        error = AssertionError(str(comparison))
+        error = AssertionError(f"{comparison}{_why(comparison, fn, compare_arguments)}")
         vars(error)["comparison"] = comparison
         raise error
     return comparison
+
+
+def _why(comparison: Comparison, fn: Callable[..., Any], options: dict[str, Any]) -> str:
+    if not (comparison.count and (worst := comparison.worst)) or comparison.verdict == "undecided":
+        return ""
+    return postscript(lambda: of_comparison(fn, worst.args, options, brief=True))

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -104,8 +104,8 @@ def true_backward_pass(closed: Any, cotangents: Sequence[Any]) -> Any:
 class Formula:
     """Making one refuses what cannot be evaluated, or not in reasonable time."""
 
-    def __init__(self, closed: Any):
-        self.program, self.arity = Program(closed), len(closed.in_avals)
+    def __init__(self, closed: Any, whole: Container[str] = ()):
+        self.program, self.arity = Program(closed, jaxprs.here(), whole=whole), len(closed.in_avals)
         mark_inner_products(self.program)
         self.work, self.longest_sum = 0, 1
         kinds = []

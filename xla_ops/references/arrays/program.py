@@ -1,6 +1,6 @@
 """A jaxpr as steps that Python can run, with the meaning of each step left to the caller."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -18,6 +18,11 @@ MAX_ITERATIONS = 1 << 17
 _NOWHERE = jaxprs.Origin(None, None)
 
 
+class Refusal(UsageError):
+    whole: str | None = None
+    """The name of a step that could be left to the device, to get past this."""
+
+
 @dataclass(eq=False)
 class Step:
     eqn: Any
@@ -31,6 +36,8 @@ class Step:
     """False if it is there only for what it writes."""
     is_access: bool = False
     """Whether it uses a kernel's memory or grid. Such a step is not given to `Apply`."""
+    is_whole: bool = False
+    """Whether it is left to the device, since it has no meaning here."""
 
     @property
     def name(self) -> str:
@@ -41,9 +48,12 @@ class Step:
         """The shape and dtype of the first result."""
         return self.eqn.outvars[0].aval
 
-    def refusal(self, advice: str, detail: str = "") -> UsageError:
+    def refusal(self, advice: str, detail: str = "") -> Refusal:
         where = f", at {line}" if (line := self.origin.user or self.origin.library) else ""
-        return UsageError(f"a formula cannot use `{self.name}`{detail}{where}. {advice}")
+        refusal = Refusal(f"a formula cannot use `{self.name}`{detail}{where}. {advice}")
+        in_kernel = self.name == "pallas_call" or any(map(kernels.is_ref, self.eqn.invars))
+        refusal.whole = "pallas_call" if in_kernel else None if detail else self.name
+        return refusal
 
 
 # Gives the results of a step that has no bodies.
@@ -67,7 +77,14 @@ def on_host(value: Any) -> Any:
 class Program:
     """Steps whose results nothing uses are dropped, unless they may write to a kernel's memory."""
 
-    def __init__(self, closed: Any, outer: jaxprs.Origin = _NOWHERE, *, in_kernel: bool = False):
+    def __init__(
+        self,
+        closed: Any,
+        outer: jaxprs.Origin = _NOWHERE,
+        *,
+        in_kernel: bool = False,
+        whole: Container[str] = (),
+    ):
         jaxpr = closed.jaxpr
         self._parameters, self._results = jaxpr.invars, jaxpr.outvars
         self._constants = dict(zip(jaxpr.constvars, map(on_host, closed.consts), strict=True))
@@ -80,10 +97,17 @@ class Program:
                 continue
             step.origin = jaxprs.origin(eqn, outer)
             step.is_access = in_kernel and step.name in kernels.ACCESSES
+            step.is_whole = step.name in whole
             of_kernel = step.is_access or step.name == "pallas_call"
             step.bodies = [
-                Program(body, step.origin, in_kernel=in_kernel or of_kernel)
-                for body in (kernels.bodies(step) if of_kernel else jaxprs.control_bodies(eqn))
+                Program(body, step.origin, in_kernel=in_kernel or of_kernel, whole=whole)
+                for body in (
+                    ()
+                    if step.is_whole
+                    else kernels.bodies(step)
+                    if of_kernel
+                    else jaxprs.control_bodies(eqn)
+                )
             ]
             step.last_uses = [*({atom for atom in eqn.invars if not is_literal(atom)} - live)]
             live.update(step.last_uses)
@@ -95,7 +119,7 @@ class Program:
         for step in self.steps:
             if not (step.bodies or step.is_access):
                 yield step, times
-            is_kernel = step.name == "pallas_call"
+            is_kernel = step.name == "pallas_call" and step.bodies
             repeats = kernels.repeats(step) if is_kernel else step.eqn.params.get("length", 1)
             for body in step.bodies:
                 yield from body.leaves(times * repeats)
@@ -125,7 +149,7 @@ class Program:
             ]
             if step.is_access:
                 results = kernels.access(step, operands, position or {}, *bodies)
-            elif step.name == "pallas_call":
+            elif step.name == "pallas_call" and bodies:
                 results = kernels.call(step, operands, lift, *bodies)
             elif bodies:
                 control: Any = _CONTROL.get(step.name, _call)

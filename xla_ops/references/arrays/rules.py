@@ -326,6 +326,8 @@ def rule_of(step: Step) -> Rule:
 
 
 def _find(step: Step) -> Rule:
+    if step.is_whole:
+        return Rule("exact", on_device)
     name = step.name
     dtypes: list[Any] = [
         getattr(v.aval, "dtype", None) for v in (*step.eqn.invars, *step.eqn.outvars)
@@ -340,12 +342,12 @@ def _find(step: Step) -> Rule:
         )
     on_keys = any(jnp.issubdtype(dtype, jax.dtypes.prng_key) for dtype in dtypes)
     if name in _RULES and not _is_unusual(step):
-        return Rule("exact", _in_jax) if on_keys else _RULES[name]
+        return Rule("exact", on_device) if on_keys else _RULES[name]
     op = catalog.ALL.get(name)
     if op and op.in_formulas and op.real and is_float(dtypes[0]):
         return _each("function", f=_in_float64(op.reference([formats.FLOAT64]).fast))["f"]
     if name.startswith((*_OF_BITS, *_OF_WORDS)) and not any(map(is_float, dtypes)):
-        return Rule("exact", _in_jax)
+        return Rule("exact", on_device)
     usual = "Give as `like` a formula of arithmetic, reductions, dots, indexing and loops"
     raise step.refusal(_ADVICE.get(name, usual))
 
@@ -363,10 +365,12 @@ def _is_packed(dtype: Any) -> bool:
     return jax.dtypes.itemsize_bits(dtype) < 8 and jnp.issubdtype(dtype, np.number)
 
 
-def _in_jax(step: Step, *args: Any) -> Any:
+def on_device(step: Step, *args: Any) -> Any:
     wide = any(str(v.aval.dtype).endswith("64") for v in (*step.eqn.invars, *step.eqn.outvars))
     with jax.enable_x64(wide):
-        results = step.eqn.primitive.bind(*map(jnp.asarray, args), **step.eqn.params)
+        pairs = zip(args, step.eqn.invars, strict=True)
+        operands = (np.asarray(x, v.aval.dtype) if is_float(x.dtype) else x for x, v in pairs)
+        results = step.eqn.primitive.bind(*map(jnp.asarray, operands), **step.eqn.params)
     return [*results] if step.eqn.primitive.multiple_results else results
 
 

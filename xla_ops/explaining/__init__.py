@@ -1,0 +1,1 @@
+"""`explain`: replays a function step by step, to find the line that loses the accuracy."""

@@ -1,0 +1,206 @@
+"""Finds the steps whose errors reach the result, and the steps that magnify them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from xla_ops import jaxprs
+from xla_ops.explaining.replay import Event, Replay, relative_error
+from xla_ops.explaining.symptom import Symptom
+from xla_ops.formats import Array
+from xla_ops.references.arrays.program import Step, is_float
+from xla_ops.references.arrays.rules import rule_of
+
+_MOST_CAUSES = 5
+_LEAST_SHARE = 0.03
+# How many times larger a relative error must become, for a step to have magnified it.
+_MAGNIFIES = 6
+_SAMPLE = 1 << 11
+
+Steps = tuple[Step, ...]
+Effect = Callable[[Steps], float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Blame:
+    source: Event
+    share: float
+    amplifier: Event | None = None
+    gain: float | None = None
+    repeats: tuple[int, int] = (1, 1)
+    """Which of how many steps of the same name at its line it is."""
+
+
+def by_line(steps: Sequence[Step]) -> list[Steps]:
+    lines = defaultdict(list)
+    for step in steps:
+        lines[step.origin.user or step.origin.library or jaxprs.in_jax(step.eqn)].append(step)
+    return [*map(tuple, lines.values())]
+
+
+def roundings(replay: Replay, symptom: Symptom) -> list[Blame]:
+    """`symptom` must want what the exact replay gives."""
+    everything = frozenset(replay.events)
+
+    @cache
+    def alone(steps: Steps) -> float:
+        return symptom.part(replay.with_errors_of(frozenset(steps)))
+
+    @cache
+    def left_without(steps: Steps) -> float:
+        return symptom.part(replay.with_errors_of(everything.difference(steps)))
+
+    effect: Effect = alone
+    lines = by_line([*replay.events])
+    found = _largest(lines, effect)
+    if sum(found.values()) < 0.01:
+        # Then the errors matter only together.
+        effect = lambda steps: 1 - left_without(steps)  # noqa: E731
+        found = _largest(lines, effect)
+    total, blames = sum(found.values()), []
+    for line in sorted(found, key=found.__getitem__, reverse=True)[:_MOST_CAUSES]:
+        if found[line] > _LEAST_SHARE * total:
+            step = _chief(line, effect)
+            alike = [
+                other
+                for other, _ in replay.program.leaves()
+                if other.origin == step.origin and other.name == step.name
+            ]
+            blames.append(
+                Blame(
+                    source=replay.events[step],
+                    share=found[line] / total,
+                    amplifier=_amplifier(replay, step if effect is alone else None, step),
+                    gain=1 / max(left_without(line), 1e-12),
+                    repeats=(alike.index(step) + 1, len(alike)),
+                )
+            )
+    return blames
+
+
+def _largest(lines: Sequence[Steps], effect: Effect) -> dict[Steps, float]:
+    """Bisects, always into the group with the largest effect, until the rest is small."""
+    found: dict[Steps, float] = {}
+    groups = {tuple(lines): 1.0} if lines else {}
+    while groups and max(groups.values()) > _LEAST_SHARE * sum(found.values()) / 2:
+        del groups[group := max(groups, key=groups.__getitem__)]
+        for half in filter(None, (group[: len(group) // 2], group[len(group) // 2 :])):
+            size = effect(sum(half, ()))
+            if len(half) == 1:
+                found[half[0]] = size
+            else:
+                groups[half] = size
+    return found
+
+
+def _chief(steps: Steps, effect: Effect) -> Step:
+    while len(steps) > 1:
+        steps = max(steps[: len(steps) // 2], steps[len(steps) // 2 :], key=effect)
+    return steps[0]
+
+
+def _sample(x: Any) -> Array:
+    return x.flat[:: x.size // _SAMPLE | 1]
+
+
+def _amplifier(replay: Replay, only: Step | None, source: Step) -> Event | None:
+    """The step whose result is furthest off, for how far off its operands are."""
+    exact: dict[tuple[Step, int], list[Array]] = {}
+    best: list[tuple[float, Event]] = []
+
+    def keep(step: Step, run: int, args: list[Any], results: list[Any]) -> list[Any]:
+        if (
+            rule_of(step).kind not in ("exact", "cast")
+            and is_float(step.result.dtype)
+            and results[0].size
+        ):
+            exact[step, run] = [_sample(x) for x in (results[0], *args)]
+        return results
+
+    def watch(step: Step, run: int, args: list[Any], results: list[Any]) -> list[Any]:
+        if step is source or (step, run) not in exact:
+            return results
+        pairs = zip((results[0], *args), exact[step, run], strict=True)
+        after, *before = (relative_error(_sample(x), y) for x, y in pairs)
+        # A few elements cancel by chance in any sum, so each counts for little.
+        size, earlier = after.mean(), max(errors.mean() for errors in before if errors.size)
+        born = after.max() == 2 > max(errors.max(initial=0) for errors in before)
+        if earlier and (born or size > _MAGNIFIES * earlier):
+            index = int(after.argmax())
+            event = Event.at(
+                index * (results[0].size // _SAMPLE | 1), step, args, results[0], results[0]
+            )
+            factor = _MAGNIFIES if born else size / earlier
+            found = Event(step, event.operands, event.got, exact[step, run][0][index])
+            best[:] = [max([*best, (factor, found)], key=lambda pair: pair[0])]
+        return results
+
+    replay.run(keep)
+    replay.with_errors_of([only] if only else replay.events, watch)
+    return best[0][1] if best else None
+
+
+def births(replay: Replay, symptom: Symptom) -> tuple[list[Blame], bool]:
+    """Where NaNs and infinities arise even in exact arithmetic. One counts only if a number in its
+    place mends the result. Also whether the first is then multiplied by zero."""
+    events: dict[Step, Event] = {}
+    times_zero: list[Step] = []
+
+    def born(step: Step, args: list[Any], results: list[Any]) -> Array:
+        if len(results) > 1 or not is_float(step.result.dtype) or step.name in ("select_n", "pad"):
+            return np.asarray(False)
+        (result,), floats = (
+            results,
+            [x for x in args if isinstance(x, np.ndarray) and x.dtype.kind == "f"],
+        )
+        if np.isfinite(result).all() or not floats:
+            return np.asarray(False)
+        elementwise = Event.at(0, step, args, result, result).operands
+        had_nan = had_any = np.asarray(False)
+        for x in floats:
+            had_nan = had_nan | (np.isnan(x) if elementwise else np.isnan(x).any())
+            had_any = had_any | (~np.isfinite(x) if elementwise else ~np.isfinite(x).all())
+        return (np.isnan(result) & ~had_nan) | (np.isinf(result) & ~had_any)
+
+    def note(step: Step, run: int, args: list[Any], results: list[Any]) -> list[Any]:
+        if step not in events and (new := born(step, args, results)).any():
+            events[step] = Event.at(int(new.argmax()), step, args, results[0], results[0])
+        if (
+            step.name in ("mul", "div")
+            and (np.isnan(results[0]) & ((args[0] == 0) | (args[1] == 0))).any()
+        ):
+            times_zero.append(step)
+        return results
+
+    def mended(steps: Steps) -> float:
+        def mend(step: Step, run: int, args: list[Any], results: list[Any]) -> list[Any]:
+            return (
+                [np.where(born(step, args, results), 1, results[0])] if step in steps else results
+            )
+
+        return symptom.mean(np.isfinite(symptom.picked(replay.run(mend))))
+
+    replay.run(note)
+    lines = by_line([*events])
+    parts = {line: mended(line) for line in lines}
+    if not any(parts.values()) and mended(tuple(events)):
+        parts = dict.fromkeys(lines, 1 / len(lines))
+    # A later birth that mends no more than an earlier one only passes it on.
+    blames: list[Blame] = []
+    taken: Steps = ()
+    for line in sorted(filter(parts.get, lines), key=lambda line: -parts[line])[:_MOST_CAUSES]:
+        share = (mended(taken + line) or parts[line]) - sum(blame.share for blame in blames)
+        if share > _LEAST_SHARE:
+            source, taken = _chief(line, mended), taken + line
+            later = [*events][[*events].index(source) + 1 :]
+            passes_on = (
+                events[step] for step in later if np.isinf(events[source].got) and mended((step,))
+            )
+            blames.append(
+                Blame(source=events[source], share=share, amplifier=next(passes_on, None))
+            )
+    return blames, bool(times_zero)

@@ -1,0 +1,125 @@
+"""From a failure to its causes."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from xla_ops import formats, jaxprs, notation
+from xla_ops.errors import UsageError
+from xla_ops.execution.devices import x64_for
+from xla_ops.explaining import blame, compiled, diagnosis
+from xla_ops.explaining.replay import Replay, relative_error
+from xla_ops.explaining.symptom import Symptom
+from xla_ops.explanations import Cause, Explanation
+from xla_ops.references.arrays import formula as formulas
+from xla_ops.references.arrays.formula import Formula
+from xla_ops.references.arrays.program import Refusal, Step, is_literal
+
+# The error of each step is kept, at four bytes for each element.
+MAX_WORK = 1 << 29
+_OTHER = "Rounding does not explain it: the function computes something other than the formula."
+
+
+def with_whole_steps(attempt: Callable[[frozenset[str]], Any]) -> tuple[Any, tuple[str, ...]]:
+    """Tries again with each step that cannot be looked into left to the device, and says which."""
+    whole: frozenset[str] = frozenset()
+    while True:
+        try:
+            notes = (
+                f"`{name}` was run as one step, so an error inside it is not seen."
+                for name in sorted(whole)
+            )
+            return attempt(whole), tuple(notes)
+        except Refusal as refusal:
+            if refusal.whole is None or refusal.whole in whole:
+                raise
+            whole |= {refusal.whole}
+
+
+def explained(symptom: Symptom, max_work: int = MAX_WORK) -> Explanation:
+    specs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in symptom.operands]
+
+    def replayed(whole: frozenset[str]) -> Replay:
+        formula = Formula(closed, whole)
+        require_work(formula, max_work)
+        return Replay(formula.program, symptom.operands)
+
+    dtypes = (spec.dtype for spec in specs if isinstance(spec.dtype, np.dtype))
+    with x64_for(*dtypes), jax.default_device(symptom.device):
+        closed = formulas.traced(symptom.function, specs, symptom.name)[0]
+        replay, notes = with_whole_steps(replayed)
+        causes, why = _causes(symptom, closed, replay, specs, sees_all=not notes)
+    notes = (*filter(None, [why]), *notes)
+    return Explanation(name=symptom.name, summary=symptom.summary, causes=causes, notes=notes)
+
+
+def require_work(formula: Formula, limit: int) -> None:
+    if formula.work > limit:
+        raise UsageError(
+            f"the function is about {formula.work:.1e} steps on single values, and an explanation "
+            f"takes at most {limit:.1e}. Try it at a smaller size"
+        )
+
+
+def _causes(
+    symptom: Symptom, closed: Any, replay: Replay, specs: list[Any], *, sees_all: bool
+) -> tuple[list[Cause], str]:
+    exact = symptom.picked(replay.exact)
+    if symptom.mean(~np.isfinite(exact) & ~np.isfinite(symptom.got)) > 0.5:
+        blames, times_zero = blame.births(replay, symptom)
+        if causes := _constant(symptom, specs, replay) or [
+            diagnosis.of_birth(b, times_zero) for b in blames
+        ]:
+            return causes, ""
+        if not np.isfinite(symptom.want).any():
+            return [], "No step makes it: it comes in with the arguments or a constant."
+    if symptom.part(replay.exact) > 0.5:
+        causes = _constant(symptom, specs, replay)
+        return (
+            causes,
+            "" if causes else _OTHER if sees_all else "No rounding that can be seen explains it.",
+        )
+    symptom = symptom.wanting(replay.exact)
+    # Rounding errors differ between the two runs, but not by much on the whole.
+    if symptom.part(replay.stepwise) > 0.05:
+        return [diagnosis.of_rounding(b, replay) for b in blame.roundings(replay, symptom)], ""
+    if (step := compiled.first_to_differ(closed, symptom)) is None:
+        return [], "It does not show when the function runs on these values alone."
+    cause = Cause(
+        **diagnosis.place(
+            step, f"{step.name} is right alone, and not when compiled with the steps before it"
+        ),
+        kind="only under jit",
+        share=1.0,
+        cure="lax.optimization_barrier on its operands may keep XLA from rewriting them",
+    )
+    return [cause], ""
+
+
+def _constant(symptom: Symptom, specs: list[Any], replay: Replay) -> list[Cause]:
+    """A number in the source is rounded when it is traced, so no step shows its error."""
+    dtypes = {spec.dtype for spec in specs} & {formats.FLOAT16, formats.BFLOAT16}
+    if not dtypes or any(step.is_whole for step in replay.runs):
+        return []
+    wide = formulas.over_the_reals(symptom.function, specs, symptom.name)[0]
+    if [aval.dtype for aval in wide.in_avals] == [spec.dtype for spec in specs]:
+        return []
+    if symptom.part(Replay.exactly(Formula(wide).program, symptom.operands)) > 0.25:
+        return []
+    dtype, found = dtypes.pop(), []
+    for eqn, origin in jaxprs.walk(wide):
+        for atom in eqn.invars:
+            if is_literal(atom) and atom.aval.shape == () and atom.aval.dtype == formats.FLOAT32:
+                value = np.float32(atom.val)
+                rounded = formats.rounded(np.asarray(value, float), dtype)[()]
+                error = float(relative_error(float(rounded), float(value)))
+                text = f"the constant {notation.decimal(value)} is {notation.decimal(rounded)} in {dtype}"
+                found.append((error, rounded, diagnosis.place(Step(eqn, origin, []), text)))
+    error, rounded, where = max(found, key=lambda item: item[0], default=(0, 0, {}))
+    if not error:
+        return []
+    cause = Cause(**where, kind="narrow cast", share=1.0, cure="compute this in float32")
+    return [cause if error < 1 else replace(cause, kind="overflow" if rounded else "underflow")]

@@ -1,0 +1,163 @@
+"""Puts a blamed step into words: its kind, its place and the usual cure."""
+
+import linecache
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from xla_ops import formats, jaxprs, notation
+from xla_ops.explaining.blame import Blame
+from xla_ops.explaining.replay import Event, Replay
+from xla_ops.explanations import Cause, Kind, Place
+from xla_ops.precision._rounding import round_p
+from xla_ops.references.arrays.program import Step, is_float
+from xla_ops.references.arrays.rules import rule_of
+
+_PRODUCTS = ("dot_general", "conv_general_dilated")
+_SQUARES = ("square", "integer_pow", "mul")
+_WIDEN = "compute this in float32, and cast only the result"
+# A primitive is inaccurate from this many half ULPs on.
+_INACCURATE = 5
+
+
+def place(step: Step, text: str, repeats: tuple[int, int] = (1, 1)) -> dict[str, Any]:
+    user, library = step.origin.user, step.origin.library or jaxprs.in_jax(step.eqn)
+    file, line = user or library or ("a function of JAX's own", 0)
+    through = []
+    if user and library:
+        through.append(
+            f"through {str(library).rpartition('-packages/')[2]}: {linecache.getline(*library).strip()}"
+        )
+    through += [f"called from {caller}" for caller in jaxprs.callers(step.eqn)[1:2]]
+    # Each emulated product rounds two operands.
+    number, count = ((n + 1) // 2 for n in repeats) if step.name == round_p.name else repeats
+    if count > 2:
+        through.append(f"number {number} of {count} such steps at this line")
+    return {"file": file, "line": line, "step": text, "through": tuple(through)}
+
+
+def _value(value: Any, dtype: Any) -> str:
+    if dtype not in formats.FORMATS:
+        return str(value)
+    return notation.decimal(formats.rounded(np.asarray(value, float), dtype)[()])
+
+
+@np.errstate(all="ignore")
+def _text(event: Event) -> str:
+    step, dtype = event.step, event.step.result.dtype
+    pairs = zip(event.operands, step.eqn.invars, strict=False)
+    operands = ", ".join(_value(x, variable.aval.dtype) for x, variable in pairs)
+    name = {round_p.name: "round_operand", "convert_element_type": "cast"}.get(step.name, step.name)
+    call = f"{name}({operands})" if operands else f"{name} of {rule_of(step).terms(step):,} terms"
+    exact = (
+        np.format_float_scientific(event.exact, 9, trim="-")
+        if not 1e-4 < abs(event.exact) < 1e9
+        else f"{float(event.exact):.11g}"
+    )
+    return f"{call} in {dtype} gives {_value(event.got, dtype)}" + f", for {exact}" * bool(
+        event.size
+    )
+
+
+def of_rounding(blame: Blame, replay: Replay) -> Cause:
+    kind, cure = _kind(blame, replay)
+    return _cause(blame, kind, cure)
+
+
+def of_birth(blame: Blame, times_zero: bool) -> Cause:
+    event = blame.source
+    if np.isinf(event.got) and event.step.name in ("exp", "exp2", "cosh", "sinh", "expm1"):
+        return _cause(blame, "overflow", "subtract the maximum first")
+    cure = (
+        "zero times this is NaN. Guard the operand too, with a second `where`: f(where(ok, x, 1))"
+        if times_zero
+        else "keep the operand inside the step's domain"
+    )
+    return _cause(blame, "NaN" if np.isnan(event.got) else "infinity", cure)
+
+
+def _cause(blame: Blame, kind: Kind, cure: str) -> Cause:
+    later = blame.amplifier
+    cause = Cause(
+        **place(blame.source.step, _text(blame.source), blame.repeats),
+        kind=kind,
+        share=blame.share,
+        cure=cure,
+        gain=blame.gain,
+    )
+    return replace(cause, amplifier=later and Place(**place(later.step, _text(later))))
+
+
+def _kind(blame: Blame, replay: Replay) -> tuple[Kind, str]:
+    event, step = blame.source, blame.source.step
+    rule, fmt = rule_of(step).kind, formats.FORMATS.get(step.result.dtype)
+    if fmt is None or rule == "exact":
+        flushed = any(map(_is_subnormal, event.operands))
+        return ("underflow", "scale it up first") if flushed else ("inaccurate primitive", "")
+    narrow, is_exp = fmt.precision < 24, step.name.startswith("exp")
+    if not np.isfinite(event.got) and abs(event.exact) > fmt.max:
+        cure = (
+            _WIDEN
+            if fmt.max < 1e30
+            else "scale by the largest magnitude first, or work in logarithms"
+        )
+        return "overflow", "subtract the maximum first" if is_exp else cure
+    lost = event.size > _INACCURATE * 2.0**-fmt.precision
+    if lost and (0 < abs(event.exact) < fmt.tiny or any(map(_is_subnormal, event.operands))):
+        cure = _WIDEN if fmt.max < 1e30 else "scale it up first, or work in logarithms"
+        return (
+            "underflow",
+            "subtract the maximum first, and keep the logarithm, as log_softmax does"
+            if is_exp
+            else cure,
+        )
+    operands = [v.aval.dtype for v in step.eqn.invars if is_float(v.aval.dtype)]
+    cut = step.name in _PRODUCTS and not narrow and not blame.amplifier and event.size > 2.0**-15
+    if step.name == round_p.name or (cut and operands == [formats.FLOAT32] * 2):
+        return "reduced-precision product", 'precision="highest"'
+    accumulates = rule == "sum" or (rule in ("addition", "cast") and replay.runs[step] > 1)
+    if narrow and accumulates and step.name not in _PRODUCTS:
+        return "narrow accumulator", "accumulate in float32"
+    if rule == "cast":
+        return (
+            "narrow cast",
+            "keep this value in float32" if narrow or step.name == "reduce_precision" else "",
+        )
+    if rule == "function" and lost:
+        return "inaccurate primitive", "`xla-ops measure` shows where this backend's is accurate"
+    if (later := blame.amplifier) and (
+        rule_of(later.step).kind in ("addition", "sum") or _is_log_of_one(later)
+    ):
+        return "cancellation", _cancellation_cure(event, later, replay)
+    if accumulates and not later:
+        return "narrow accumulator", "accumulate in float32" if narrow else "sum in blocks"
+    return ("narrow cast", _WIDEN) if narrow else ("rounding", "")
+
+
+def _is_subnormal(value: Any) -> bool:
+    return bool(0 < abs(float(value)) < formats.FORMATS[formats.FLOAT32].tiny)
+
+
+def _is_log_of_one(event: Event) -> bool:
+    return event.step.name in ("log", "log2", "log10") and abs(event.operands[0] - 1) < 0.25
+
+
+def _cancellation_cure(source: Event, amplifier: Event, replay: Replay) -> str:
+    if _is_log_of_one(amplifier):
+        return "log1p(x) for log(1 + x)"
+    if any(abs(x) == 1 for x in amplifier.operands):
+        cures = {
+            "exp": "expm1(x) for exp(x) - 1",
+            "cos": "2 sin(x / 2)² for 1 - cos(x)",
+            "erf": "erfc(x) for 1 - erf(x)",
+            "tanh": "2 sigmoid(2x) for 1 + tanh(x)",
+            "logistic": "sigmoid(-x) for 1 - sigmoid(x)",
+        }
+        if source.step.name in cures:
+            return cures[source.step.name]
+    steps = [step for step in replay.runs if rule_of(step).kind not in ("exact", "cast")]
+    before = [step.name for step in steps[: steps.index(amplifier.step)][-8:]]
+    if before.count("reduce_sum") > 1 and sum(map(before.count, _SQUARES)) > 1:
+        return "two passes: subtract the mean before squaring"
+    return "rewrite it so that nearly equal values are not subtracted"

@@ -1,0 +1,146 @@
+"""Runs a function's steps exactly, but for the errors that chosen ones made on the device."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from xla_ops.formats import Array
+from xla_ops.references.arrays import moves
+from xla_ops.references.arrays.program import Program, Step, is_float
+from xla_ops.references.arrays.rules import exactly, on_device, rule_of, widened
+
+# The errors of larger arrays are kept in float32.
+_SMALL = 1 << 12
+# Sees a step, how often it has run before, its operands and its results. It may change those.
+Watcher = Callable[[Step, int, list[Any], list[Any]], list[Any]]
+
+
+@dataclass(frozen=True)
+class Event:
+    """One element of one run of a step."""
+
+    step: Step
+    operands: tuple[Any, ...]
+    """Empty unless the step is elementwise."""
+    got: Any
+    exact: Any
+
+    @classmethod
+    def at(cls, index: int, step: Step, args: list[Any], got: Array, exact: Array) -> "Event":
+        elementwise = rule_of(step).kind not in ("sum", "product") and all(
+            x.ndim in (0, got.ndim)
+            and all(n in (1, m) for n, m in zip(x.shape, got.shape, strict=False))
+            for x in args
+        )
+        operands = (np.broadcast_to(x, got.shape).flat[index] for x in args if elementwise)
+        return cls(step, tuple(operands), got.flat[index], exact.flat[index])
+
+    @property
+    def size(self) -> float:
+        return float(relative_error(self.got, self.exact))
+
+
+@np.errstate(all="ignore")
+def relative_error(got: Any, exact: Any) -> Array:
+    """At most 1, or 2 where one of them is not finite."""
+    got, exact = (np.asarray(x, np.result_type(x, float)) for x in (got, exact))
+    same = (got == exact) | (np.isnan(got) & np.isnan(exact))
+    gap = np.minimum(abs(got - exact) / abs(exact), 1)
+    return np.where(same, 0, np.where(np.isfinite(got) & np.isfinite(exact), gap, 2))
+
+
+class _Error:
+    """What one run of a step got wrong, in a form that carries over to nearby operands."""
+
+    def __init__(self, step: Step, got: Array, exact: Array, errors: Array):
+        self._adds = rule_of(step).kind in ("addition", "sum")
+        whole = (errors >= (2 if self._adds else 1)) | ((errors > 0) & (got.dtype.kind != "f"))
+        self._places = np.flatnonzero(whole)
+        self._got, self._exact = got.flat[self._places], exact.flat[self._places]
+        self._change = None
+        if got.dtype.kind == "f":
+            change = got - exact if self._adds else (got - exact) / exact
+            change = np.where(whole | (errors == 0), 0, change)
+            self._change = change.astype(np.float32) if change.size > _SMALL else change
+
+    def added_to(self, exact: Array) -> Array:
+        result = np.array(exact)
+        if self._change is not None:
+            result += (
+                self._change
+                if self._adds
+                else np.where(np.isfinite(exact), exact, 0) * self._change
+            )
+        # An overflow of what an earlier step had spoilt is not this step's doing.
+        alike = relative_error(exact.flat[self._places], self._exact) < 0.5
+        result.flat[self._places[alike]] = self._got[alike]
+        return result
+
+
+class Replay:
+    """Making one runs each step alone on the default device, and keeps its error."""
+
+    def __init__(self, program: Program, operands: Sequence[Any]):
+        self.program, self._operands = program, operands
+        self._errors: dict[Step, dict[int, _Error]] = defaultdict(dict)
+        self.events: dict[Step, Event] = {}
+        """The worst of each step that made an error."""
+        self.runs: Counter[Step] = Counter()
+        self._wide: Any = np.float64
+        flags: set[str] = set()
+        self.exact = self.run(on_flag=flags.add)
+        if "overflow" in flags or (
+            "underflow" in flags and not all(np.isfinite(x).all() for x in self.exact)
+        ):
+            self._wide = np.longdouble
+            self.exact = self.run()
+        self.stepwise = self.run(self._record)
+
+    @staticmethod
+    @np.errstate(all="ignore")
+    def exactly(program: Program, operands: Sequence[Any]) -> list[Array]:
+        return program.run([*map(widened, operands)], exactly, widened)
+
+    def _record(self, step: Step, run: int, args: list[Any], results: list[Any]) -> list[Any]:
+        self.runs[step] += 1
+        if step.is_whole or step.name in moves.RULES or len(results) > 1 or not _has_floats(step):
+            return results
+        exact, got = results[0], widened(on_device(step, *args), self._wide)
+        if (errors := relative_error(got, exact)).any():
+            self._errors[step][run] = _Error(step, got, exact, errors)
+            if rule_of(step).kind == "sum" and errors.max() < 2:
+                errors = np.where(errors > 0, abs(got - exact), 0)
+            event = Event.at(int(errors.argmax()), step, args, got, exact)
+            self.events[step] = max(event, self.events.get(step, event), key=lambda e: e.size)
+        return [got]
+
+    def with_errors_of(self, steps: Container[Step], watcher: Watcher | None = None) -> list[Array]:
+        def spoil(step: Step, run: int, args: list[Any], results: list[Any]) -> list[Any]:
+            if step in steps and (error := self._errors[step].get(run)):
+                results = [error.added_to(results[0])]
+            return watcher(step, run, args, results) if watcher else results
+
+        return self.run(spoil)
+
+    def run(
+        self, watcher: Watcher | None = None, on_flag: Callable[[str], None] = lambda _: None
+    ) -> list[Array]:
+        runs: Counter[Step] = Counter()
+
+        def lift(value: Any) -> Any:
+            return widened(value, self._wide)
+
+        def watched(step: Step, args: list[Any]) -> list[Any]:
+            results = exactly(step, args)
+            runs[step] += 1
+            return watcher(step, runs[step] - 1, args, results) if watcher else results
+
+        with np.errstate(all="call", call=lambda kind, _: on_flag(kind)):
+            return [*map(np.asarray, self.program.run([*map(lift, self._operands)], watched, lift))]
+
+
+def _has_floats(step: Step) -> bool:
+    return any(is_float(v.aval.dtype) for v in (*step.eqn.invars, *step.eqn.outvars))

@@ -1,0 +1,99 @@
+"""The failure that is to be explained."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from xla_ops import formats, notation
+from xla_ops.formats import Array
+
+# Of one output, the worst so many elements are followed.
+_FOLLOWED = 4096
+
+
+@dataclass(frozen=True)
+class Failure:
+    """The failing elements of one output, by flat index."""
+
+    output: int
+    places: Array
+    got: Array
+    want: Array
+    weights: Array
+
+
+@dataclass(frozen=True, kw_only=True)
+class Symptom:
+    function: Callable[..., list[Any]]
+    """From arrays to a list of them."""
+    name: str
+    operands: Sequence[Any]
+    device: Any
+    failures: Sequence[Failure]
+    summary: str
+
+    def picked(self, results: Sequence[Any]) -> Array:
+        parts = (formats.widen(np.asarray(results[f.output]).flat[f.places]) for f in self.failures)
+        with np.errstate(all="ignore"):
+            return np.concatenate([*parts], dtype=float)
+
+    def _joined(self, field: str) -> Array:
+        return np.concatenate([getattr(failure, field) for failure in self.failures], dtype=float)
+
+    @property
+    def got(self) -> Array:
+        return self._joined("got")
+
+    @property
+    def want(self) -> Array:
+        return self._joined("want")
+
+    def mean(self, values: Array) -> float:
+        return float(np.average(values, weights=self._joined("weights")))
+
+    @np.errstate(all="ignore")
+    def part(self, results: Sequence[Any], base: Array | None = None) -> float:
+        """How much of the error is in some other results, from 0 to 1."""
+        values, got, base = self.picked(results), self.got, self.want if base is None else base
+        size = np.where(np.isfinite(got), abs(got - base), abs(base))
+        parts = np.nan_to_num(np.minimum(abs(values - base) / size, 1), nan=1)
+        return self.mean(np.where(values == base, 0, parts))
+
+    def wanting(self, results: Sequence[Any]) -> "Symptom":
+        failures = [
+            replace(f, want=np.asarray(results[f.output]).flat[f.places]) for f in self.failures
+        ]
+        return replace(self, failures=failures)
+
+
+def worst_of(
+    outputs: Sequence[tuple[str, Array, Array, Array]],
+) -> tuple[list[Failure], str]:
+    """From each output's name, result, right result and scores, which are 0 where it passes."""
+    top = max(float(score.max(initial=0)) for *_, score in outputs)
+    failures, summary = [], ""
+    for number, (name, got, want, score) in enumerate(outputs):
+        weights = (score == top) * 1.0 if np.isinf(top) else score / (top or 1)
+        places = np.argsort(-weights.ravel(), kind="stable")[
+            : min(np.count_nonzero(weights), _FOLLOWED)
+        ]
+        if not places.size:
+            continue
+        picks = (formats.widen(x.flat[places]) for x in (got, want, weights))
+        failures.append(Failure(number, places, *picks))
+        if not summary and score.max() == top:
+            index = np.unravel_index(places[0], got.shape)
+            right = (
+                formats.rounded(want[index], got.dtype)[()]
+                if got.dtype in formats.FORMATS
+                else want[index]
+            )
+            summary = (
+                name
+                + f" at {[*map(int, index)]}" * bool(index)
+                + f" is {notation.decimal(got[index])}"
+            )
+            summary += f", and should be {notation.decimal(right)}" * bool(np.isfinite(right))
+    return failures, summary
