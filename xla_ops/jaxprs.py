@@ -255,18 +255,22 @@ def origin(eqn: core.JaxprEqn, outer: Origin) -> Origin:
 
 def callers(eqn: core.JaxprEqn) -> list[Line]:
     """The user's lines that led to an equation, the innermost first, as far as the nearest trace."""
-    frames = eqn.source_info.traceback.frames if eqn.source_info.traceback else ()
+    frames = _frames(eqn.source_info)
     own = itertools.takewhile(lambda f: not f.function_name.startswith("trace_to_jaxpr"), frames)
     return [Line(f.file_name, f.line_num) for f in own if _owner(f.file_name) == "user"]
 
 
 def in_jax(eqn: core.JaxprEqn) -> Line | None:
     """The line in `jax.nn` or `jax.scipy` that made an equation, if one did."""
-    frames = eqn.source_info.traceback.frames if eqn.source_info.traceback else ()
+    frames = _frames(eqn.source_info)
     folders = tuple(str(Path(jax.__file__).parent / "_src" / name) for name in ("nn", "scipy"))
     return next(
         (Line(f.file_name, f.line_num) for f in frames if f.file_name.startswith(folders)), None
     )
+
+
+def _frames(source_info: Any) -> Sequence[Any]:
+    return source_info.traceback.frames if source_info.traceback else ()
 
 
 def _walk(jaxpr: Any, outer: Origin) -> Iterator[tuple[core.JaxprEqn, Origin]]:
@@ -278,7 +282,7 @@ def _walk(jaxpr: Any, outer: Origin) -> Iterator[tuple[core.JaxprEqn, Origin]]:
 
 def _origin(source_info: Any, outer: Origin) -> Origin:
     library = None
-    for frame in source_info.traceback.frames if source_info.traceback else ():
+    for frame in _frames(source_info):
         owner = _owner(frame.file_name)
         if owner == "user":
             return Origin(Line(frame.file_name, frame.line_num), library)

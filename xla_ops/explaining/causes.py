@@ -111,15 +111,16 @@ def _constant(symptom: Symptom, specs: list[Any], replay: Replay) -> list[Cause]
         return []
     dtype, found = dtypes.pop(), []
     for eqn, origin in jaxprs.walk(wide):
-        for atom in eqn.invars:
+        operands: Any = eqn.invars
+        for atom in operands:
             if is_literal(atom) and atom.aval.shape == () and atom.aval.dtype == formats.FLOAT32:
                 value = np.float32(atom.val)
                 rounded = formats.rounded(np.asarray(value, float), dtype)[()]
                 error = float(relative_error(float(rounded), float(value)))
                 text = f"the constant {notation.decimal(value)} is {notation.decimal(rounded)} in {dtype}"
                 found.append((error, rounded, diagnosis.place(Step(eqn, origin, []), text)))
-    error, rounded, where = max(found, key=lambda item: item[0], default=(0, 0, {}))
+    error, kept, where = max(found, key=lambda item: item[0], default=(0, 0, {}))
     if not error:
         return []
     cause = Cause(**where, kind="narrow cast", share=1.0, cure="compute this in float32")
-    return [cause if error < 1 else replace(cause, kind="overflow" if rounded else "underflow")]
+    return [cause if error < 1 else replace(cause, kind="overflow" if kept else "underflow")]

@@ -86,7 +86,7 @@ def _cause(blame: Blame, kind: Kind, cure: str) -> Cause:
         cure=cure,
         gain=blame.gain,
     )
-    return replace(cause, amplifier=later and Place(**place(later.step, _text(later))))
+    return replace(cause, amplifier=Place(**place(later.step, _text(later))) if later else None)
 
 
 def _kind(blame: Blame, replay: Replay) -> tuple[Kind, str]:
