@@ -17,7 +17,7 @@ from baselines import Work, reference_for, timed
 
 import xla_ops
 from tests import kernels
-from tests.kernels import common
+from tests.kernels import common, planted, transformer
 from xla_ops import catalog, formats, testing
 from xla_ops.conformance import config
 from xla_ops.measuring.api import prepare
@@ -199,6 +199,34 @@ def _attention() -> tuple[float, float]:
     return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
+def explanations(_repeats: int) -> None:
+    runs = []
+    for fn, args in planted.PLANTED.values():
+        # As in a new process, since each step is compiled alone.
+        jax.clear_caches()
+        runs.append(_explained(fn, *args))
+    seconds, found = max(run[0] for run in runs), sum(run[1] for run in runs)
+    targets = verdict("10 s", seconds < 10), verdict("19 of 20", found >= 19)
+    print(
+        f"{'a planted fault':<24}{seconds:7.1f} s at most, {found} of {len(runs)} named  {', '.join(targets)}"
+    )
+    with loky.ProcessPoolExecutor(1) as fresh:
+        seconds, found, peak = fresh.submit(_transformer).result()
+    targets = verdict("120 s", seconds < 120), verdict("4 GB", peak < 4000), verdict("named", found)
+    print(f"{'a transformer':<24}{seconds:7.1f} s, {peak:.0f} MB  {', '.join(targets)}")
+
+
+def _explained(fn: Any, *args: Any) -> tuple[float, bool]:
+    found = []
+    return timed(lambda: found.append(xla_ops.explain(fn, *args))), kernels.is_marked(*found)
+
+
+def _transformer() -> tuple[float, bool, float]:
+    args = transformer.arguments(layers=4, width=128, length=64)
+    seconds, found = _explained(jax.value_and_grad(transformer.loss), *args, 2)
+    return seconds, found, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
 def accelerator(repeats: int) -> None:
     if jax.default_backend() != "gpu":
         print("no GPU here, so not run")
@@ -210,7 +238,18 @@ def accelerator(repeats: int) -> None:
 SECTIONS: dict[str, Callable[[int], None]] = {
     **{
         f.__name__: f
-        for f in (memory, headline, unary, circular, pairs, formulas, wrong, arrays, accelerator)
+        for f in (
+            memory,
+            headline,
+            unary,
+            circular,
+            pairs,
+            formulas,
+            wrong,
+            arrays,
+            explanations,
+            accelerator,
+        )
     },
     "quick": lambda repeats: _check("quick", repeats, 60),
     "full": lambda repeats: _check("full", repeats, 1200),

@@ -1,5 +1,6 @@
 """Array kernels for the tests and the benchmark."""
 
+import linecache
 from typing import Any, NamedTuple
 
 import xla_ops
@@ -23,3 +24,9 @@ def of(module):
         for group in (family.sound, family.faulty)
         for name, function in group.items()
     ]
+
+
+def is_marked(explanation):
+    """Whether the top cause, or its amplifier, is a line that ends with `# fault`."""
+    places = [place for cause in explanation.causes[:1] for place in (cause, cause.amplifier)]
+    return any("# fault" in linecache.getline(p.file, p.line) for p in places if p)

@@ -227,6 +227,11 @@ class FailureTest(parameterized.TestCase):
         found = compare(lambda x: (x * x).mean(-1) - x.mean(-1) ** 2, ROWS)
         self.assertEqual(found.verdict, "unstable")
 
+    def test_a_long_sum_does_not_excuse_the_functions_own_cast(self):
+        found = compare(lambda x: lax.reduce_precision(x, 8, 7).sum(-1), array((64, 512), F32))
+        self.assertEqual(found.verdict, "unstable")
+        self.assertGreater(found.scores["normal"], found.limit)
+
     def test_a_pass_shows_each_family(self):
         self.assertRegex(str(compare(variance, ROWS)), r"(?s)pass.*normal +\d.*offset +\d")
 

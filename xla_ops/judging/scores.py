@@ -12,6 +12,7 @@ a formula that loses more than its problem must does not excuse a kernel.
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -134,7 +135,9 @@ class Scorer:
                 key=lambda f: f.max,
                 default=formats.FORMATS[formats.FLOAT32],
             )
-            ranged = found.within(fmt)[number]
+            ranged = self._once(f"within {fmt.max} {is_gradient}", partial(found.within, fmt))[
+                number
+            ]
             near = abs(ranged - wide) <= abs(want - wide) / 2
             as_written |= finite & (~np.isfinite(ranged) | near)
         return Scores(want=want, score=score, as_written=as_written, undecided=undecided)
@@ -197,11 +200,12 @@ class Scorer:
         score = np.where((score > LIMIT) & ~np.isfinite(wide), np.inf, score)
         own_error = steps * (2.0**-53 / arithmetic.step)
         unsure = pending & np.isfinite(own_error) & (own_error * LIMIT > error)
+        could_lose = np.isinf(steps) | found.formula.is_coarser_than(arithmetic)
         # Noise that leaves the formula's domain bounds nothing.
         judged = finite & (np.isfinite(spread) | (error == 0) | np.isinf(error))
         return (
             np.where(judged, score, NO_DISTANCE),
-            finite & ((scaled(steps) <= LIMIT) | np.isinf(steps)),
+            finite & ((scaled(steps) <= LIMIT) | could_lose),
             unsure,
         )
 

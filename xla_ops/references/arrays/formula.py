@@ -126,6 +126,11 @@ class Formula:
                 f"2^{math.log2(MAX_WORK):.0f}. Test it at a smaller size"
             )
 
+    def is_coarser_than(self, arithmetic: Arithmetic) -> bool:
+        """Whether it has a cast or a rounding of its own that is not allowed."""
+        steps = (step for step, _ in self.program.leaves() if is_float(step.result.dtype))
+        return any(arithmetic.coarser(step)[0] > arithmetic.allowed(step) for step in steps)
+
     def allowance(self, arithmetic: Arithmetic) -> float:
         """The coarsest rounding that any step is granted."""
         steps = (step for step, _ in self.program.leaves() if is_float(step.result.dtype))

@@ -130,7 +130,7 @@ def noisy(apply: Apply, arithmetic: Arithmetic, noise: Noise, *, every_step: boo
         if rule.kind == "exact" or not is_float(step.result.dtype):
             return apply(step, args)
         coarser, smallest = arithmetic.coarser(step)
-        if not every_step and not (coarser := arithmetic.allowed(step)):
+        if not (coarser := arithmetic.allowed(step)):
             smallest = 0.0
         own = every_step * arithmetic.unit(step.result.dtype)
         if (
