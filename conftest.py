@@ -12,7 +12,7 @@ THOROUGH = {
     r"reductions_test.py::SpoiledTest": r"_(sum_float32|argmax_int32)$",
     r"reductions_test.py::ArrayDraftTest": r"0$",
     r"KernelsTest::test_(common|layers)": r"common_(sum|softmax)_",
-    r"test_a_sound_kernel_has_no_causes|PlantedTest": r"softmax_online$",
+    r"test_a_sound_kernel_has_no_causes|test_names_the_line": r"_(online|focal_loss)$",
     r"test_a_transformer|pallas_attention_test|test_resume_after_kill": None,
     r"deviations_test.py::DraftTest": r"[02]$",
     r"CatalogueSuiteTest|runs_alone|ClusterTest|test_resume_after_ctrl_c": None,

@@ -91,11 +91,8 @@ def run(args: argparse.Namespace) -> int:
     )
     if problems:
         print(f"\nFAILED\n{problems}", file=sys.stderr if args.json else sys.stdout)
-    witnesses = [
-        *(fault.witness for kind, fault in measurement.faults.items() if kind not in allow),
-        measurement.worst,
-    ]
-    if args.explain and (witness := witnesses[0]):
+    witnesses = [f.witness for kind, f in measurement.faults.items() if kind in ("nan", "inf")]
+    if args.explain and (witness := next(iter(witnesses), measurement.worst)):
         options.print_explanation(args, lambda: of_witness(experiment, witness))
     if plot:
         measurement.plot(plot)

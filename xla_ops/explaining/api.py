@@ -69,7 +69,7 @@ def _symptom(setup: Setup, arguments: Arguments, max_work: int) -> tuple[Symptom
     """What fails under `jit`, or else what fails without it; and whether it is the latter."""
     experiment, names = setup.experiment(arguments)
     assert isinstance(experiment.metric, Noise)
-    target, scorer = experiment.target, experiment.metric.scorer
+    target, scorer = experiment.target, replace(experiment.metric.scorer, plain_from=3 * LIMIT)
     operands = next(iter(experiment.inputs.chunks()))
     require_work(scorer.gradient or scorer.formula, max_work)
     for context in ("jit", "eager"):
@@ -128,6 +128,9 @@ def _failing(got: Array, scores: Scores, strict: float, largest: float) -> Array
         over = error / (
             strict * np.maximum(abs(scores.want), usual) + formats.FORMATS[got.dtype].tiny
         )
+        own = error / (strict * abs(scores.want) + formats.FORMATS[got.dtype].tiny)
+        # One small result may have cancelled by chance, but not an eighth of them, nor to so few digits.
+        over = own if np.mean(own > 1) > 1 / 8 else np.maximum(over, np.where(own > 1024, own, 0))
         score = np.maximum(score, np.where(over > 1, LIMIT * over, 0))
     unjudged = np.isnan(scores.want) & (scores.score < 0)
     is_meant = (wide == scores.want) & (wide < 0) & np.isfinite(wide).any()

@@ -35,7 +35,9 @@ def with_whole_steps(attempt: Callable[[frozenset[str]], Any]) -> tuple[Any, tup
             return attempt(whole), tuple(notes)
         except Refusal as refusal:
             if refusal.whole is None or refusal.whole in whole:
-                raise
+                raise UsageError(
+                    str(refusal).replace("a formula cannot use", "explain cannot follow")
+                ) from None
             whole |= {refusal.whole}
 
 
@@ -45,7 +47,8 @@ def explained(symptom: Symptom, max_work: int = MAX_WORK) -> Explanation:
     def replayed(whole: frozenset[str]) -> Replay:
         formula = Formula(closed, whole)
         require_work(formula, max_work)
-        return Replay(formula.program, symptom.operands)
+        worst = max(symptom.failures, key=lambda failure: failure.weights[0])
+        return Replay(formula.program, symptom.operands, (worst.output, int(worst.places[0])))
 
     dtypes = (spec.dtype for spec in specs if isinstance(spec.dtype, np.dtype))
     with x64_for(*dtypes), jax.default_device(symptom.device):
@@ -67,6 +70,8 @@ def require_work(formula: Formula, limit: int) -> None:
 def _causes(
     symptom: Symptom, closed: Any, replay: Replay, specs: list[Any], *, sees_all: bool
 ) -> tuple[list[Cause], str]:
+    if np.isfinite(symptom.got).all() and (symptom.got == symptom.want).all():
+        return [], "Only the sign of a zero differs, which is not traced."
     exact = symptom.picked(replay.exact)
     if symptom.mean(~np.isfinite(exact) & ~np.isfinite(symptom.got)) > 0.5:
         blames, times_zero = blame.births(replay, symptom)

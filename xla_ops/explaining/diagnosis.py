@@ -1,5 +1,6 @@
 """Puts a blamed step into words: its kind, its place and the usual cure."""
 
+import itertools
 import linecache
 from dataclasses import replace
 from typing import Any
@@ -17,6 +18,7 @@ from xla_ops.references.arrays.rules import rule_of
 _PRODUCTS = ("dot_general", "conv_general_dilated")
 _SQUARES = ("square", "integer_pow", "mul")
 _WIDEN = "compute this in float32, and cast only the result"
+_SHIFT = "subtract the maximum first, or call softplus, sigmoid or logsumexp, which do"
 # A primitive is inaccurate from this many half ULPs on.
 _INACCURATE = 5
 
@@ -44,19 +46,21 @@ def _value(value: Any, dtype: Any) -> str:
 
 
 @np.errstate(all="ignore")
-def _text(event: Event) -> str:
+def _text(event: Event, *, inherited: bool = False) -> str:
+    """`inherited` is for a step whose error comes in with its operands."""
     step, dtype = event.step, event.step.result.dtype
     pairs = zip(event.operands, step.eqn.invars, strict=False)
     operands = ", ".join(_value(x, variable.aval.dtype) for x, variable in pairs)
     name = {round_p.name: "round_operand", "convert_element_type": "cast"}.get(step.name, step.name)
     call = f"{name}({operands})" if operands else f"{name} of {rule_of(step).terms(step):,} terms"
-    exact = (
-        np.format_float_scientific(event.exact, 9, trim="-")
-        if not 1e-4 < abs(event.exact) < 1e9
-        else f"{float(event.exact):.11g}"
-    )
-    return f"{call} in {dtype} gives {_value(event.got, dtype)}" + f", for {exact}" * bool(
-        event.size
+    text = f"{call} in {dtype}"
+    if inherited and event.size:
+        return f"{text}: that error turns {float(event.exact):.8g} into {float(event.got):.8g}"
+    text += f" gives {_value(event.got, dtype)}"
+    if 0 < event.size < 0.5:
+        return f"{text}, off by {abs(float(event.got) - float(event.exact)):.2g}"
+    return text + f", not {float(event.exact):.8g}" * bool(
+        event.size and np.isfinite(float(event.exact))
     )
 
 
@@ -68,7 +72,7 @@ def of_rounding(blame: Blame, replay: Replay) -> Cause:
 def of_birth(blame: Blame, times_zero: bool) -> Cause:
     event = blame.source
     if np.isinf(event.got) and event.step.name in ("exp", "exp2", "cosh", "sinh", "expm1"):
-        return _cause(blame, "overflow", "subtract the maximum first")
+        return _cause(blame, "overflow", _SHIFT)
     cure = (
         "zero times this is NaN. Guard the operand too, with a second `where`: f(where(ok, x, 1))"
         if times_zero
@@ -86,7 +90,9 @@ def _cause(blame: Blame, kind: Kind, cure: str) -> Cause:
         cure=cure,
         gain=blame.gain,
     )
-    return replace(cause, amplifier=Place(**place(later.step, _text(later))) if later else None)
+    return replace(
+        cause, amplifier=Place(**place(later.step, _text(later, inherited=True))) if later else None
+    )
 
 
 def _kind(blame: Blame, replay: Replay) -> tuple[Kind, str]:
@@ -102,7 +108,7 @@ def _kind(blame: Blame, replay: Replay) -> tuple[Kind, str]:
             if fmt.max < 1e30
             else "scale by the largest magnitude first, or work in logarithms"
         )
-        return "overflow", "subtract the maximum first" if is_exp else cure
+        return "overflow", _SHIFT if is_exp else cure
     lost = event.size > _INACCURATE * 2.0**-fmt.precision
     if lost and (0 < abs(event.exact) < fmt.tiny or any(map(_is_subnormal, event.operands))):
         cure = _WIDEN if fmt.max < 1e30 else "scale it up first, or work in logarithms"
@@ -116,7 +122,9 @@ def _kind(blame: Blame, replay: Replay) -> tuple[Kind, str]:
     cut = step.name in _PRODUCTS and not narrow and not blame.amplifier and event.size > 2.0**-15
     if step.name == round_p.name or (cut and operands == [formats.FLOAT32] * 2):
         return "reduced-precision product", 'precision="highest"'
-    accumulates = rule == "sum" or (rule in ("addition", "cast") and replay.runs[step] > 1)
+    earlier = [rule_of(other).kind for other in _before(step, replay)[-1:]]
+    carried = earlier if rule == "cast" else [rule]
+    accumulates = rule == "sum" or (replay.runs[step] > 1 and "addition" in carried)
     if narrow and accumulates and step.name not in _PRODUCTS:
         return "narrow accumulator", "accumulate in float32"
     if rule == "cast":
@@ -130,9 +138,19 @@ def _kind(blame: Blame, replay: Replay) -> tuple[Kind, str]:
         rule_of(later.step).kind in ("addition", "sum") or _is_log_of_one(later)
     ):
         return "cancellation", _cancellation_cure(event, later, replay)
+    if later and later.size == 2:
+        return "NaN" if np.isnan(
+            [later.got, later.exact]
+        ).any() else "infinity", "clip the operand to the step's domain"
     if accumulates and not later:
         return "narrow accumulator", "accumulate in float32" if narrow else "sum in blocks"
     return ("narrow cast", _WIDEN) if narrow else ("rounding", "")
+
+
+def _before(step: Step, replay: Replay) -> list[Step]:
+    """The arithmetic that runs before it."""
+    earlier = itertools.takewhile(lambda other: other is not step, replay.runs)
+    return [other for other in earlier if rule_of(other).kind not in ("exact", "cast")]
 
 
 def _is_subnormal(value: Any) -> bool:
@@ -151,13 +169,12 @@ def _cancellation_cure(source: Event, amplifier: Event, replay: Replay) -> str:
             "exp": "expm1(x) for exp(x) - 1",
             "cos": "2 sin(x / 2)² for 1 - cos(x)",
             "erf": "erfc(x) for 1 - erf(x)",
-            "tanh": "2 sigmoid(2x) for 1 + tanh(x)",
+            "tanh": "2 sigmoid(2x) for 1 + tanh(x), or 1 / cosh(x)² for 1 - tanh(x)²",
             "logistic": "sigmoid(-x) for 1 - sigmoid(x)",
         }
         if source.step.name in cures:
             return cures[source.step.name]
-    steps = [step for step in replay.runs if rule_of(step).kind not in ("exact", "cast")]
-    before = [step.name for step in steps[: steps.index(amplifier.step)][-8:]]
+    before = [step.name for step in _before(amplifier.step, replay)[-8:]]
     if before.count("reduce_sum") > 1 and sum(map(before.count, _SQUARES)) > 1:
         return "two passes: subtract the mean before squaring"
     return "rewrite it so that nearly equal values are not subtracted"

@@ -83,8 +83,9 @@ class _Error:
 class Replay:
     """Making one runs each step alone on the default device, and keeps its error."""
 
-    def __init__(self, program: Program, operands: Sequence[Any]):
-        self.program, self._operands = program, operands
+    def __init__(self, program: Program, operands: Sequence[Any], focus: tuple[int, int]):
+        """`focus` is an output and a flat index in it. Events are taken from there if they can be."""
+        self.program, self._operands, self._focus = program, operands, focus
         self._errors: dict[Step, dict[int, _Error]] = defaultdict(dict)
         self.events: dict[Step, Event] = {}
         """The worst of each step that made an error."""
@@ -113,7 +114,10 @@ class Replay:
             self._errors[step][run] = _Error(step, got, exact, errors)
             if rule_of(step).kind == "sum" and errors.max() < 2:
                 errors = np.where(errors > 0, abs(got - exact), 0)
-            event = Event.at(int(errors.argmax()), step, args, got, exact)
+            output, index = self._focus
+            if got.shape != self.exact[output].shape or not errors.flat[index] or errors.max() >= 1:
+                index = int(errors.argmax())
+            event = Event.at(index, step, args, got, exact)
             self.events[step] = max(event, self.events.get(step, event), key=lambda e: e.size)
         return [got]
 

@@ -53,6 +53,8 @@ class Scorer:
     arithmetic: Callable[[DType, bool], Arithmetic]
     """For an output of a dtype, and whether that is a gradient."""
     flushes: Callable[[DType], bool]
+    plain_from: float = np.inf
+    """A score at which few samples of the noise will do. Not for a verdict."""
     _last: dict[str, Any] = field(default_factory=dict, repr=False)
 
     def usable(self, operands: Drawn) -> bool:
@@ -195,6 +197,8 @@ class Scorer:
             latest = scaled(np.minimum(steps, cap))
             score = np.where(pending, latest, np.minimum(score, latest))
             pending &= latest > clears
+            if count >= 8 and (latest[pending] > self.plain_from).any():
+                break
         spread = np.minimum(steps, cap)
         score = np.where(error == 0, 0, np.minimum(score, sys.float_info.max) if fmt else score)
         score = np.where((score > LIMIT) & ~np.isfinite(wide), np.inf, score)

@@ -60,11 +60,13 @@ class Arguments:
 
 def parse(args: tuple[Any, ...], fixed: Any = (), domain: Any = None) -> Arguments:
     """`fixed` and the keys of `domain` are positions, or paths that start with one."""
+    if not any(isinstance(leaf, _ARRAY) for leaf in jax.tree.leaves(args)):
+        args = jax.tree.map(lambda x: jax.numpy.asarray(x) if type(x) in (int, float) else x, args)
     pairs, structure = jax.tree.flatten_with_path(args)
     arrays = [(path, leaf) for path, leaf in pairs if isinstance(leaf, _ARRAY)]
     if not arrays:
         raise UsageTypeError(
-            "an argument must be an array, a ShapeDtypeStruct or a pytree of them. A Python number is kept as it is"
+            "give the function's arguments: arrays, ShapeDtypeStructs or pytrees of them"
         )
     if not isinstance(domain, Mapping | None):
         raise UsageTypeError(f"domain maps an argument's position to (low, high), got {domain!r}")
