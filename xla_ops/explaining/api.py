@@ -69,7 +69,7 @@ def _symptom(setup: Setup, arguments: Arguments, max_work: int) -> tuple[Symptom
     """What fails under `jit`, or else what fails without it; and whether it is the latter."""
     experiment, names = setup.experiment(arguments)
     assert isinstance(experiment.metric, Noise)
-    target, scorer = experiment.target, replace(experiment.metric.scorer, plain_from=3 * LIMIT)
+    target, scorer = experiment.target, replace(experiment.metric.scorer, plain_from=1.5 * LIMIT)
     operands = next(iter(experiment.inputs.chunks()))
     require_work(scorer.gradient or scorer.formula, max_work)
     for context in ("jit", "eager"):

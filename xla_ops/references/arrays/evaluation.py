@@ -13,8 +13,8 @@ from xla_ops.references.arrays.noise import GAIN, SINGLE, Arithmetic, Given, Mir
 from xla_ops.references.arrays.program import Apply, Step, is_float
 from xla_ops.references.arrays.rules import exactly, rule_of, widened
 
-# From this much work on, NumPy spends most of it without Python's lock.
-_WORTH_THREADS = 1 << 22
+# With steps of this size, NumPy spends most of its time without Python's lock.
+_WORTH_THREADS = 1 << 17
 # What a zero factor turns into zero, where IEEE 754 gives NaN.
 ZeroWins = Literal["never", "over_infinity", "always"]
 
@@ -99,7 +99,7 @@ class Evaluation:
 
         zeros = [np.zeros(value.shape) for value in self.values]
         done, squares, valid = self._sums.get((arithmetic, of_steps), (0, zeros, zeros))
-        threads = min(os.cpu_count() or 1, 2) if self.formula.work > _WORTH_THREADS else 1
+        threads = min(os.cpu_count() or 1, 2) if self.formula.largest >= _WORTH_THREADS else 1
         with ThreadPoolExecutor(threads) as pool:
             for results in (pool.map if threads > 1 else map)(sample, range(done, count)):
                 gaps = [x.astype(float) - y for x, y in zip(results, self.values, strict=True)]

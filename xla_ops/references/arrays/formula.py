@@ -107,7 +107,7 @@ class Formula:
     def __init__(self, closed: Any, whole: Container[str] = ()):
         self.program, self.arity = Program(closed, jaxprs.here(), whole=whole), len(closed.in_avals)
         mark_inner_products(self.program)
-        self.work, self.longest_sum = 0, 1
+        self.work, self.longest_sum, self.largest = 0, 1, 0
         kinds = []
         for step, times in self.program.leaves():
             rule = rule_of(step)
@@ -118,6 +118,7 @@ class Formula:
             products = step.name in ("dot_general", "conv_general_dilated")
             self.work += times * (_OVERHEAD + size + products * step.result.size * terms // 32)
             self.longest_sum = max(self.longest_sum, times, terms if rule.kind == "sum" else 1)
+            self.largest = max(self.largest, size)
             require_size(size, f"the formula's `{step.name}`")
         self.is_one_sum = kinds == [("sum", 1)]
         if self.work > MAX_WORK:
