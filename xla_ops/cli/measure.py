@@ -20,6 +20,7 @@ from xla_ops.formats import DType
 from xla_ops.inputs.choices import CHUNK, Given
 from xla_ops.measuring.api import prepare
 from xla_ops.measuring.experiment import Experiment
+from xla_ops.measuring.mixing import unless_it_mixes
 from xla_ops.notation import printable
 from xla_ops.references.derivative import derivative
 from xla_ops.reporting import text
@@ -86,6 +87,7 @@ def run(args: argparse.Namespace) -> int:
     measurement, problems = (
         _held(args, experiment, budget) if budget else (experiment.measure(), "")
     )
+    unless_it_mixes(measurement, experiment.target)
     print(
         records.to_json(measurement).decode().rstrip() if args.json else printable(str(measurement))
     )

@@ -20,7 +20,7 @@ from xla_ops.inputs.spaces import Domain, Space
 from xla_ops.judging.grid import Grid
 from xla_ops.judging.ulps import Ulps
 from xla_ops.measuring.experiment import Experiment
-from xla_ops.measuring.mixing import require_elementwise
+from xla_ops.measuring.mixing import require_elementwise, unless_it_mixes
 from xla_ops.ops import _operands
 from xla_ops.records import Measurement
 from xla_ops.references.answers import answer, arity_of, base_of
@@ -97,7 +97,8 @@ def measure(
       device: A JAX device or the name of a platform. Default: JAX's default platform. A sweep
         uses all of a platform's local devices.
     """
-    return prepare(**locals()).measure()
+    experiment = prepare(**locals())
+    return unless_it_mixes(experiment.measure(), experiment.target)
 
 
 def prepare(
@@ -118,9 +119,8 @@ def prepare(
     if not callable(function):
         raise UsageTypeError(f"fn must be an op, its name or a function, got {fn!r}")
     name = own.name if own else getattr(function, "__name__", type(function).__name__)
-    if not catalog.lookup(base_of(fn)) and not isinstance(fn, Derivative):
-        require_elementwise(function, name, arity_of(fn) or 1, dtype, shape)
     if like is None and not catalog.lookup(base_of(fn)):
+        require_elementwise(function, name, [formats.FLOAT32] * (arity_of(fn) or 1))
         raise UsageError(f"{name} is not an op, so say what it should compute with `like`")
     like = fn if like is None else like
     context = context_named(context)
@@ -141,7 +141,11 @@ def prepare(
             f"give one array or value per operand: {arity}, not {len(inputs.operands)}"
         )
     dtypes = _dtypes(dtype, inputs, arity)
-    right = answer(like, dtypes)
+    try:
+        right = answer(like, dtypes)
+    except UsageError:
+        require_elementwise(function, name, dtypes, shape)
+        raise
     spaces = [Space(*pair) for pair in zip(dtypes, _domains(domain, arity), strict=True)]
     found = find_device(device)
     target = Elementwise(

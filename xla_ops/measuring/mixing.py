@@ -1,6 +1,6 @@
 """Turns away a function in which an element of the result depends on its neighbours."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,12 +9,21 @@ import numpy as np
 
 from xla_ops import formats, jaxprs
 from xla_ops.errors import USE_COMPARE, UsageError
+from xla_ops.execution.target import Target
+from xla_ops.records import Measurement
 
 _MIXING = ("reduce_", "cum", "arg", "sort", "top_k", "dot_", "conv_", "scan")
 
 
+def unless_it_mixes(measurement: Measurement, target: Target) -> Measurement:
+    """Only a gross error is looked into, so that a sound function gets no shape that it was not promised."""
+    if measurement.max_ulp > 16 or {"nan", "inf"} & set(measurement.faults):
+        require_elementwise(target.function, target.name, target.dtypes, target.shape)
+    return measurement
+
+
 def require_elementwise(
-    function: Callable[..., Any], name: str, arity: int, dtype: Any, shape: Any
+    function: Callable[..., Any], name: str, dtypes: Sequence[Any], shape: Any = None
 ) -> None:
     """It must both have a step that mixes, and be seen to mix. So a polynomial written as a dot
     is let through, and a kernel that reads the wrong block is measured as the fault that it is."""
@@ -22,7 +31,7 @@ def require_elementwise(
     for tried in [(64,), (8, 8)] if shape is None else [shape]:
         # What the function or an argument has wrong is reported later, with its cause.
         with suppress(Exception):
-            mixes = _mixes(function, arity, formats.dtype_named(dtype or "float32"), tried)
+            mixes = _mixes(function, len(dtypes), dtypes[0], tried)
             break
     if mixes:
         raise UsageError(

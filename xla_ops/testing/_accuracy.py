@@ -8,6 +8,7 @@ from xla_ops.conformance import flushing, reproducers
 from xla_ops.conformance.budget import plain_budget
 from xla_ops.explaining.api import of_witness, postscript
 from xla_ops.measuring.api import Function, prepare
+from xla_ops.measuring.mixing import unless_it_mixes
 from xla_ops.records import Measurement
 from xla_ops.reporting import text
 
@@ -40,6 +41,7 @@ def assert_accurate(
         measurement, findings, warning = flushing.hold_by_default(budget, experiment)
     else:
         (measurement, findings), warning = budget.hold(experiment), ""
+    unless_it_mixes(measurement, experiment.target)
     shown = reproducers.attached(findings, experiment, budget, reproducers.as_arguments(experiment))
     if problems := text.problems(measurement, shown):
         why = (
