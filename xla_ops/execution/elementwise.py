@@ -63,7 +63,8 @@ class Elementwise(Target):
             result = self.function(*operands)
         except Exception as error:
             raise UsageError(
-                f"{self.name}({signature}) raised {type(error).__name__}: {error}"
+                f"{self.name}({signature}) raised {type(error).__name__}: {error}\n"
+                f"It must be elementwise; `shape` sets the shape that it gets. {USE_COMPARE}"
             ) from error
         if not isinstance(result, jax.Array | np.ndarray):
             raise UsageTypeError(
