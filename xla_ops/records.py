@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from typing import Annotated, Any, Literal, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args
 
 import msgspec
 import numpy as np
@@ -13,6 +13,7 @@ from xla_ops.error_grid import ErrorGrid, FaultKind
 from xla_ops.errors import UsageError
 
 FORMAT_VERSION = 1
+MAX_OPERANDS = 16
 _DTYPES = {dtype.name: dtype for dtype in formats.DTYPES}
 
 _Record = TypeVar("_Record")
@@ -32,7 +33,7 @@ _Distance = Annotated[float, msgspec.Meta(ge=0)]
 class Witness(msgspec.Struct, frozen=True, kw_only=True):
     """One input with what the function gave and the correctly rounded result."""
 
-    inputs: Annotated[tuple[np.generic, ...], msgspec.Meta(max_length=3)]
+    inputs: Annotated[tuple[np.generic, ...], msgspec.Meta(max_length=MAX_OPERANDS)]
     got: np.generic
     want: np.generic
     ulp: _Distance | None = None
@@ -62,17 +63,49 @@ class Fault(msgspec.Struct, frozen=True, kw_only=True):
     witness: Witness
 
 
+class Unspecified(msgspec.Struct, frozen=True, kw_only=True):
+    """What came out where JAX promises nothing, as for a float out of an integer's range."""
+
+    MAX_EXAMPLES: ClassVar[int] = 6
+    count: _Count
+    examples: tuple[Witness, ...]
+    """The first input for each of the first few results. Their `want` means nothing."""
+
+    def __add__(self, other: "Unspecified") -> "Unspecified":
+        by_result: dict[str, Witness] = {}
+        for example in self.examples + other.examples:
+            by_result.setdefault(notation.decimal(example.got), example)
+        examples = tuple(by_result.values())[: self.MAX_EXAMPLES]
+        return Unspecified(count=self.count + other.count, examples=examples)
+
+    def __mul__(self, weight: int) -> "Unspecified":
+        return Unspecified(count=weight * self.count, examples=self.examples)
+
+    def __str__(self) -> str:
+        seen = (
+            f"{notation.decimal(w.got)} at {', '.join(map(notation.decimal, w.inputs))}"
+            for w in self.examples
+        )
+        more = "; and so on" * (len(self.examples) == self.MAX_EXAMPLES)
+        return f"{self.count:,} more, where JAX promises nothing: got {'; '.join(seen)}{more}"
+
+
 class Measurement(msgspec.Struct, frozen=True, kw_only=True):
     """How far a function is from the exact one over the inputs that were judged."""
 
     op: str
     dtype: str
+    result_dtype: str | None = None
+    """If it is not that of the operands."""
+    note: str | None = None
+    """What a reader must know of the reference or of the inputs."""
     context: str = "jit"
     count: _Count = 0
     exhaustive: bool = False
     undecided: _Count = 0
     no_derivative: _Count = 0
     """How many more inputs were not judged, since the formula has no derivative there."""
+    unspecified: Unspecified | None = None
     max_ulp: _Distance = 0.0
     unit: Unit = "ulp"
     """Of `max_ulp`. A matrix product's error is a fraction of its forward bound."""
@@ -103,7 +136,8 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True):
         if self.no_derivative:
             coverage += " with a derivative"
         context = "" if self.context == "jit" else f", {self.context}"
-        lines = [f"{self.op}, {self.dtype}{context}: {coverage}"]
+        gives = f" to {self.result_dtype}" if self.result_dtype else ""
+        lines = [f"{self.op}, {self.dtype}{gives}{context}: {coverage}"]
         if self.worst:
             bound = "" if self.exhaustive else " (a lower bound: not every input was tried)"
             lines.append(f"  max error  {notation.ulps(self.max_ulp)} {UNITS[self.unit]}{bound}")
@@ -116,8 +150,12 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True):
             )
         if self.no_derivative:
             lines.append(f"  not judged {self.no_derivative:,} more, where there is no derivative")
+        if self.unspecified:
+            lines.append(f"  not judged {self.unspecified}")
         if self.count and not self.faults:
             lines.append("  no faults")
+        if self.note:
+            lines.append(f"  note       {self.note}")
         return "\n".join(lines)
 
 

@@ -9,6 +9,8 @@ from xla_ops.catalog import (
     conversion,
     division,
     exponential,
+    incomplete,
+    named_functions,
     planar,
     predicates,
     reductions,
@@ -20,7 +22,7 @@ from xla_ops.errors import UsageError, unknown
 
 _FAMILIES = (
     *(arithmetic, division, predicates, bitwise, exponential, trigonometric, special),
-    *(planar, conversion, arrays, reductions),
+    *(planar, conversion, named_functions, incomplete, arrays, reductions),
 )
 ALL: dict[str, Op] = {op.name: op for family in _FAMILIES for op in family.OPS}
 
@@ -40,7 +42,7 @@ def members(spec: Any) -> list[Op]:
     found = [
         op
         for op in ALL.values()
-        if _key(spec) in map(_key, (op.name, op.listed_as or op.family, *op.aliases))
+        if _key(spec) in map(_key, (op.name, op.path or op.listed_as or op.family, *op.aliases))
     ]
     if not found:
         raise unknown("op", spec, ALL)
@@ -50,7 +52,7 @@ def members(spec: Any) -> list[Op]:
 def namesakes(spec: Any) -> list[Op]:
     """The records whose function has this name, though it stands for another op."""
     named = _key(spec) if isinstance(spec, str) else None
-    return [op for op in ALL.values() if op.listed_as and _key(op.family) == named]
+    return [op for op in ALL.values() if op.listed_as and not op.path and _key(op.family) == named]
 
 
 def lookup(spec: Any) -> Op | None:

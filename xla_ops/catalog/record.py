@@ -73,13 +73,30 @@ class Op:
     layouts: tuple[Layout, ...] = ()
     unit: Unit = "ulp"
     listed_as: str = ""
-    """Its name here, if that of its function stands for another op."""
+    """Its name here, if that is not its function's."""
+    path: str = ""
+    """For a function of JAX's own, its dotted name. `library` makes such records."""
+    meaning: str = ""
+    installed: bool = True
+    """False if this jax lacks it. It still has its reference, and a check skips it."""
+    takes: tuple[DType, ...] = ()
+    definition: Callable[..., Any] | None = None
+    """What it means for floats, as a formula in other records. It then needs no `real`, `slopes`,
+    `breaks` or `enclose`."""
+    counts: tuple[int, ...] = ()
+    """The operands that are int32, whatever the dtype of the others."""
+    domain: tuple[tuple[float, float] | None, ...] = ()
+    """For each operand, where it is tried unless the caller says. Only for a function that JAX or
+    Arb cannot evaluate everywhere in a useful time."""
+    sample: int | None = None
+    """How many inputs a search takes, if the function or its reference is dear."""
+    output: int | None = None
+    """Which of the function's results it is, if there are several."""
 
     def __post_init__(self) -> None:
-        kinds = [p.kind for p in inspect.signature(self.function).parameters.values()]
-        object.__setattr__(
-            self, "arity", self.arity or kinds.count(inspect.Parameter.POSITIONAL_ONLY)
-        )
+        if not self.arity:
+            kinds = [p.kind for p in inspect.signature(self.function).parameters.values()]
+            object.__setattr__(self, "arity", kinds.count(inspect.Parameter.POSITIONAL_ONLY))
         if not self.arity:
             raise ValueError(f"{self.name} needs an `arity`, or positional-only operands")
         if self.arity == 1 and self.slopes and self.enclose is at_points:
@@ -87,13 +104,14 @@ class Op:
 
     @property
     def name(self) -> str:
-        own = self.family if self.target is None else f"{self.family}_to_{self.target}"
-        return self.listed_as or own
+        if self.listed_as:
+            return self.listed_as
+        return self.family if self.target is None else f"{self.family}_to_{self.target}"
 
     @property
     def family(self) -> str:
-        """The name of its function in `ops`."""
-        return self.function.__name__
+        """The name of its function in `ops`, or in JAX."""
+        return self.path or self.function.__name__
 
     @property
     def elementwise(self) -> bool:
@@ -102,25 +120,38 @@ class Op:
     @property
     def dtypes(self) -> tuple[DType, ...]:
         if self.target is None:
-            return DTYPES[self.function]
+            return self.takes or DTYPES[self.function]
         return tuple(dtype for dtype in FORMATS if dtype != self.target)
 
     @property
     def gradients(self) -> list[bool]:
         """For each operand, whether it has a derivative that is not zero throughout."""
-        return [slope is not None for slope in self.slopes] or [self.picks] * self.arity
+        moves = self.picks or (self.definition is not None and not self.flat)
+        each = [slope is not None for slope in self.slopes] or [moves] * self.arity
+        return [has and index not in self.counts for index, has in enumerate(each)]
 
-    def require(self, dtypes: Sequence[DType]) -> None:
-        if len(set(dtypes)) > 1 or dtypes[0] not in self.dtypes:
+    def operands(self, dtype: DType) -> list[DType]:
+        """The dtype of each operand, in a case of `dtype`."""
+        return [np.dtype(np.int32) if i in self.counts else dtype for i in range(self.arity)]
+
+    def dtype_among(self, dtypes: Sequence[DType]) -> DType | None:
+        """The one dtype of these operands, `counts` aside, if it is among the op's."""
+        counted = dict(enumerate(dtypes)) if len(dtypes) == self.arity else {}
+        counts = [i for i in self.counts if i in counted and counted[i].kind in "iu"]
+        first, *rest = (dtype for i, dtype in enumerate(dtypes) if i not in counts)
+        return first if first in self.dtypes and set(rest) <= {first} else None
+
+    def require(self, dtypes: Sequence[DType]) -> DType:
+        if (dtype := self.dtype_among(dtypes)) is None:
             raise UsageTypeError(
                 f"{self.name} takes operands of one dtype among {', '.join(map(str, self.dtypes))}; "
                 f"got {' and '.join(map(str, dict.fromkeys(dtypes)))}"
             )
+        return dtype
 
     def reference(self, dtypes: Sequence[DType]) -> Reference:
         """What the op means for operands of these dtypes."""
-        self.require(dtypes)
-        if (dtype := dtypes[0]) in FORMATS:
+        if (dtype := self.require(dtypes)) in FORMATS:
             reference = self.real(FORMATS[dtype]) if callable(self.real) else self.real
         else:
             reference = (

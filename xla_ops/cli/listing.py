@@ -45,11 +45,11 @@ def run(args: argparse.Namespace) -> int:
     if args.markdown:
         print(_PREFACE)
     for op in catalog.ALL.values():
-        meaning = " ".join((inspect.getdoc(op.function) or "").split())
+        meaning = op.meaning or " ".join((inspect.getdoc(op.function) or "").split())
         facts = {
             "dtypes": _dtypes(op.dtypes),
             "bound": _bounds(op, standard),
-            "also named": ", ".join(op.aliases),
+            "also named": ", ".join(filter(None, (op.path, *op.aliases))),
         }
         if args.markdown:
             cells = [

@@ -20,7 +20,7 @@ from xla_ops.judging.forward_bound import ForwardBound
 from xla_ops.measuring.api import prepare
 from xla_ops.measuring.experiment import Experiment
 from xla_ops.precision._setting import MODES
-from xla_ops.references.derivative import Derivative
+from xla_ops.references.derivative import Derivative, derivative
 
 DEPTHS = ("quick", "full")
 # A float64 reference cannot judge float64.
@@ -51,9 +51,12 @@ class Case:
 
 def inputs_of(case: Case) -> str | int:
     """As `measure` takes them."""
+    op = catalog.ALL[case.op]
     if case.depth == "quick" or case.variant != "jit":
         return "auto"
-    if catalog.ALL[case.op].arity == 1 and case.dtype == FLOAT32:
+    if op.sample:
+        return 8 * op.sample
+    if op.arity == 1 and case.dtype == FLOAT32 and not op.path:
         return "all"
     return 1 << 16 if formats.needs_x64(case.dtype) or case.dtype.kind == "c" else 1 << 20
 
@@ -63,16 +66,17 @@ def _in_contexts(op: Op, case: Case) -> Iterator[Case]:
     # Each context takes many compilations, so they run in an op's most common float and integer dtype.
     common = [d for d in (FLOAT32, np.dtype(np.int32)) if d in op.dtypes] or [op.dtypes[-1]]
     full = case.depth == "full"
-    if case.dtype in (common if full else [FLOAT32] * op.contexts_when_quick):
+    # JAX's own functions are made of the ops, so those stand for them in other contexts.
+    if case.dtype in (common if full else [FLOAT32] * op.contexts_when_quick) and not op.path:
         yield from (replace(case, context=context) for context in CONTEXTS[1:])
-    if full and case.dtype in (FLOAT32, FLOAT64):
+    if full and case.dtype in ((FLOAT32,) if op.path else (FLOAT32, FLOAT64)):
         yield from (replace(case, gradient=i) for i, slope in enumerate(op.gradients) if slope)
 
 
 def _elementwise(case: Case, fn: Function, device: Any, seed: int) -> Experiment:
     like: Any = case.op
     if case.gradient is not None:
-        fn, like = (Derivative(f, case.gradient) for f in (fn, catalog.ALL[like].function))
+        fn, like = Derivative(fn, case.gradient), derivative(like, case.gradient)
     options = {"dtype": case.dtype, "context": case.context, "seed": seed, "device": device}
     # A search follows the outputs, and two runs of a check must try the same inputs.
     return replace(prepare(fn, like=like, inputs=inputs_of(case), **options), search=None)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatch
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import jax
 import msgspec
@@ -32,13 +32,15 @@ MAX_BYTES = 1 << 20
 # A zone's key has one bit for each.
 MAX_DEVIATIONS_PER_CASE = 60
 
-# The contexts of a check that judge the derivative in the first and in the second operand.
-GRADIENTS = ("grad_x", "grad_y")
+# The contexts of a check that judge the derivative in each operand.
+GRADIENTS = tuple(f"grad_{name}" for name in OPERANDS)
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel holds the folder inside the package, and a checkout beside it.
 _FOLDER = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 BUILT_IN = {path.stem: path for path in _FOLDER.glob("*.toml")}
+_BUILT_IN_PARTS = {f"{path.parent.name}/{path.stem}" for path in _FOLDER.glob("*/*.toml")}
+_File = TypeVar("_File")
 
 _GROUPS = {
     "default": formats.DTYPES,
@@ -69,13 +71,17 @@ class _DeviationTable(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     model_dtype: str | None = None
 
 
-class _ConfigFile(msgspec.Struct, forbid_unknown_fields=True):
-    extends: str = "standard"
-    flush: list[str] | None = None
+class _Part(msgspec.Struct, forbid_unknown_fields=True):
     bounds: dict[str, Any] = {}
     gradient_bounds: dict[str, Any] = {}
     deviation: list[_DeviationTable] = []
     models: dict[str, str] = {}
+
+
+class _ConfigFile(_Part):
+    extends: str = "standard"
+    include: list[str] = []
+    flush: list[str] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -183,39 +189,56 @@ def load(source: str | os.PathLike[str], _extended_by: tuple[Path, ...] = ()) ->
     path = built_in or folder / source
     if any(path.resolve() == other.resolve() for other in _extended_by):
         raise UsageError(f"{path} extends itself")
-    text = storage.read_text(path, MAX_BYTES)
-    with naming(path):
-        try:
-            file = msgspec.convert(tomllib.loads(text), _ConfigFile)
-        except (msgspec.ValidationError, RecursionError) as error:
-            raise UsageError(str(error)) from None
+    file = _read(path, _ConfigFile)
     with naming(path, "extends"):
         is_root = path.resolve() == BUILT_IN["standard"].resolve()
         base = Config() if is_root else load(file.extends, (*_extended_by, path))
     with naming(path, "flush"):
         flush = base.flush if file.flush is None else frozenset(map(_flushable, file.flush))
-    bounds = dict(base.bounds)
-    for table in ("bounds", "gradient_bounds"):
-        for name, entry in getattr(file, table).items():
-            with naming(path, f"{table}.{name}"):
-                for op in catalog.members(name):
-                    bounds |= {
-                        (table, op.name, dtype): bound for dtype, bound in _bounds(entry).items()
-                    }
-    named = {**base.models, **file.models}
-    deviations = [
-        _deviation(table, named, path, f"deviation[{i}]") for i, table in enumerate(file.deviation)
-    ]
+    parts: dict[Path, _Part] = {}
+    for name in file.include:
+        with naming(path, "include"):
+            own = _FOLDER / f"{name}.toml" if name in _BUILT_IN_PARTS else path.parent / name
+            parts[own] = _read(own, _Part)
+    parts[path] = file
+    bounds, named, deviations = dict(base.bounds), dict(base.models), [*base.deviations]
+    for part in parts.values():
+        named |= part.models
+    for own, part in parts.items():
+        bounds |= _tables_of_bounds(part, own)
+        deviations += (
+            _deviation(table, named, own, f"deviation[{i}]")
+            for i, table in enumerate(part.deviation)
+        )
     return Config(
         name=path.stem if built_in else str(path),
         digest=hashlib.blake2b(
-            base.digest.encode() + repr(file).encode(), digest_size=8
+            base.digest.encode() + repr([*parts.values()]).encode(), digest_size=8
         ).hexdigest(),
         bounds=bounds,
         flush=flush,
         models=named,
-        deviations=(*base.deviations, *deviations),
+        deviations=tuple(deviations),
     )
+
+
+def _read(path: Path, kind: type[_File]) -> _File:
+    text = storage.read_text(path, MAX_BYTES)
+    with naming(path):
+        try:
+            return msgspec.convert(tomllib.loads(text), kind)
+        except (msgspec.ValidationError, RecursionError) as error:
+            raise UsageError(str(error)) from None
+
+
+def _tables_of_bounds(part: _Part, path: Path) -> dict[tuple[str, str, DType], float]:
+    bounds = {}
+    for table in ("bounds", "gradient_bounds"):
+        for name, entry in getattr(part, table).items():
+            with naming(path, f"{table}.{name}"):
+                for op in catalog.members(name):
+                    bounds |= {(table, op.name, d): bound for d, bound in _bounds(entry).items()}
+    return bounds
 
 
 def _context(name: str) -> str:
@@ -329,7 +352,7 @@ def _witness(texts: Sequence[str], op: Op, dtype: DType) -> tuple[Any, ...]:
     if op.elementwise:
         if len(texts) != op.arity:
             raise UsageError(f"give one value for each of {op.name}'s {op.arity} operand(s)")
-        return tuple(notation.parse(text, dtype) for text in texts)
+        return tuple(map(notation.parse, texts, op.operands(dtype)))
     found = tuple(layout for layout in op.layouts if [str(layout)] == texts)
     if not found:
         raise UsageError(f'give one layout as a failure names it, such as "{op.layouts[0]}"')

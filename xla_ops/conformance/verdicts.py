@@ -33,6 +33,8 @@ class Job:
     def run(self) -> Result:
         case, op, device = self.case, catalog.ALL[self.case.op], find_device(self.platform)
         try:
+            if not op.installed:
+                return self.result("skipped", reason=f"the installed jax has no {op.path}")
             if reason := lack(device, case.dtype) or lack(device, op.result(case.dtype)):
                 return self.result("skipped", reason=reason)
             budget = self.config.budget(op, case.dtype, case.variant)

@@ -92,7 +92,7 @@ class Sample(Inputs):
     def _chosen(self) -> Operands:
         rng = np.random.default_rng([self.seed, 0])
         specials = [space.specials() for space in self.spaces]
-        groups = [[grid.ravel() for grid in np.meshgrid(*specials, indexing="ij")]]
+        groups = [self._combinations(specials, rng)]
         if len(self.spaces) > 1:
             for index, special in enumerate(specials):
                 mixed = [space.draw(8 * special.size, rng) for space in self.spaces]
@@ -111,24 +111,30 @@ class Sample(Inputs):
         kept = np.sort(rng.choice(chosen[0].size, room, replace=False))
         return [operand[kept] for operand in chosen]
 
+    def _combinations(self, specials: Operands, rng: np.random.Generator) -> list[Array]:
+        """All of them, or a draw where there are so many operands that they would swamp the rest."""
+        if len(specials) > 2 and math.prod(each.size for each in specials) > self.size:
+            return [rng.choice(each, (self.size + 1) // 2) for each in specials]
+        return [grid.ravel() for grid in np.meshgrid(*specials, indexing="ij")]
+
     @np.errstate(all="ignore")
     def _hard_with_neighbours(
         self, hard: HardInputs, rng: np.random.Generator
     ) -> list[list[Array]]:
-        dtype = self.spaces[0].dtype
-        fmt = formats.format_of(dtype)
-        centres = [formats.rounded(values, dtype) for values in hard(fmt, rng)]
+        dtypes = [space.dtype for space in self.spaces]
+        first = formats.format_of(next(filter(formats.is_inexact, dtypes)))
+        centres = [
+            formats.rounded(values, dtype)
+            if formats.is_inexact(dtype)
+            else np.nan_to_num(values).astype(np.int64).astype(dtype)
+            for values, dtype in zip(hard(first, rng), dtypes, strict=True)
+        ]
         groups = [centres]
-        if dtype.kind != "c":
-            for index, centre in enumerate(centres):
+        for index, centre in enumerate(centres):
+            if fmt := formats.FORMATS.get(centre.dtype):
                 for step in (-1, 1) if len(centres) > 1 else (-2, -1, 1, 2):
-                    groups.append(
-                        [
-                            *centres[:index],
-                            fmt.unrank(fmt.rank(centre) + step),
-                            *centres[index + 1 :],
-                        ]
-                    )
+                    beside = fmt.unrank(fmt.rank(centre) + step)
+                    groups.append([*centres[:index], beside, *centres[index + 1 :]])
         return groups
 
 
@@ -195,7 +201,13 @@ def within(spaces: Sequence[Space], operands: Operands) -> Operands:
     return [operand[inside] for operand in operands]
 
 
-def choose(inputs: Any, spaces: Sequence[Space], hard: HardInputs | None, seed: int) -> Inputs:
+def choose(
+    inputs: Any,
+    spaces: Sequence[Space],
+    hard: HardInputs | None,
+    seed: int,
+    sample: int | None = None,
+) -> Inputs:
     """The choice for `measure`'s `inputs` argument, with given arrays already flat."""
     if isinstance(inputs, Given):
         given = Given(within(spaces, inputs.operands), inputs.repeat_to)
@@ -206,7 +218,7 @@ def choose(inputs: Any, spaces: Sequence[Space], hard: HardInputs | None, seed: 
     everything = Everything(spaces)
     if inputs == "auto":
         wide = any(formats.is_inexact(s.dtype) and formats.needs_x64(s.dtype) for s in spaces)
-        size = _SAMPLE_64_BIT if wide else CHUNK
+        size = min(sample or CHUNK, _SAMPLE_64_BIT if wide else CHUNK)
         return (
             everything
             if everything.count <= CHUNK

@@ -34,6 +34,7 @@ class Judgement:
     faults: dict[FaultKind, Array]
     undecided: Array
     no_derivative: Array
+    unspecified: Array
     exact_values: ExactValues | None = None
     """For a float or complex dtype."""
 
@@ -45,6 +46,7 @@ class Judgement:
             faults={kind: mask[which] for kind, mask in self.faults.items()},
             undecided=self.undecided[which],
             no_derivative=self.no_derivative[which],
+            unspecified=self.unspecified[which],
             exact_values=self.exact_values
             and ExactValues(**{k: v[:, which] for k, v in vars(self.exact_values).items()}),
         )
@@ -98,7 +100,11 @@ def judge(
                 doubt, reference.settle([operand[doubt] for operand in operands], got.dtype)
             )
             right = formats.identical(parts, exact_values.want)
-    undecided = np.asarray(np.isinf(exact_values.margin).any(axis=0))
+    if reference.limit and (at := np.isnan(exact_values.want[0]) & ~right[0]).any():
+        exact_values.put(at, reference.limit([operand[at] for operand in operands], got.dtype))
+        right = formats.identical(parts, exact_values.want)
+    unspecified = _unspecified(reference, operands)
+    undecided = np.asarray(np.isinf(exact_values.margin).any(axis=0)) & ~unspecified
     no_derivative = np.zeros_like(undecided)
     if reference.partial:
         no_derivative = np.isnan(exact_values.want[0]) & ~undecided
@@ -106,9 +112,10 @@ def judge(
     if exact_values.either_sign.any():
         right |= exact_values.either_sign & (np.abs(parts) == np.abs(exact_values.want))
 
-    wrong = ~right & ~undecided
+    unjudged = undecided | unspecified
+    wrong = ~right & ~unjudged
     faults = _faults(reference, operands, got.dtype, parts, exact_values, wrong, rerun)
-    measurable = (wrong | np.isfinite(exact_values.want)) & ~undecided
+    measurable = (wrong | np.isfinite(exact_values.want)) & ~unjudged
     for kind, mask in faults.items():
         if kind != "range":
             measurable &= ~mask
@@ -126,15 +133,23 @@ def judge(
         faults={kind: np.asarray(mask.any(axis=0)) for kind, mask in faults.items() if mask.any()},
         undecided=undecided,
         no_derivative=no_derivative,
+        unspecified=unspecified,
         exact_values=exact_values,
     )
+
+
+def _unspecified(reference: Reference, operands: Sequence[Array]) -> Array:
+    if reference.unspecified is None:
+        return np.zeros(operands[0].size, bool)
+    return reference.unspecified(*map(formats.widen, operands))
 
 
 def _judge_discrete(
     reference: Reference, operands: Sequence[Array], got: Array, exact: bool
 ) -> Judgement:
     want = (reference.rounded_exactly if exact else reference.rounded)(operands, got.dtype)
-    wrong = got != want
+    unspecified = _unspecified(reference, operands)
+    wrong = (got != want) & ~unspecified
     flushed = _right_if_flushed(reference, operands, got.dtype, got[np.newaxis], wrong[np.newaxis])[
         0
     ]
@@ -147,6 +162,7 @@ def _judge_discrete(
         faults={kind: mask for kind, mask in faults.items() if mask.any()},
         undecided=np.zeros(got.shape, bool),
         no_derivative=np.zeros(got.shape, bool),
+        unspecified=unspecified,
     )
 
 

@@ -13,11 +13,11 @@ from xla_ops.formats import Array, DType
 
 Ends = tuple[float, float] | Literal["nan", "subnormal"]
 
-OPERANDS = ("x", "y", "z")
+OPERANDS = ("x", "y", "z", "w")
 # What an op on whole arrays has in the place of operands.
 OF_LAYOUTS = ("length", "axis", "size")
 _QUANTITY = re.compile(
-    r"(?P<abs>\|)?(?P<name>x|y|z|want|length|axis|size)(?:\.(?P<part>real|imag|larger|smaller))?(?(abs)\|)"
+    r"(?P<abs>\|)?(?P<name>x|y|z|want|w|length|axis|size)(?:\.(?P<part>real|imag|larger|smaller))?(?(abs)\|)"
 )
 
 

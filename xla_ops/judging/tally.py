@@ -9,7 +9,7 @@ import numpy as np
 from xla_ops.error_grid import FaultKind
 from xla_ops.formats import Array
 from xla_ops.judging.grid import Cells
-from xla_ops.records import Fault, Witness
+from xla_ops.records import Fault, Unspecified, Witness
 
 NO_DISTANCE = -1.0
 _LEADERS = 24
@@ -68,6 +68,7 @@ class Tally:
     no_derivative: int = 0
     undefined: int = 0
     """Elements of an array for which the formula has no value."""
+    unspecified: Unspecified | None = None
     zones: Mapping[int, Zone] = field(default_factory=dict)
     """Bit i of a key says that the zone lies in section i of the `Focus`."""
     cells: Cells | None = None
@@ -84,6 +85,7 @@ class Tally:
             undecided=self.undecided + other.undecided,
             no_derivative=self.no_derivative + other.no_derivative,
             undefined=self.undefined + other.undefined,
+            unspecified=both(self.unspecified, other.unspecified),
             zones=_merged(self.zones, other.zones),
             cells=both(self.cells, other.cells),
             leaders=both(self.leaders, other.leaders),
@@ -101,12 +103,14 @@ class Tally:
             count=weight * self.count,
             undecided=weight * self.undecided,
             no_derivative=weight * self.no_derivative,
+            unspecified=self.unspecified and self.unspecified * weight,
             zones={key: weighted(zone) for key, zone in self.zones.items()},
         )
 
     @property
     def seen(self) -> int:
-        return self.count + self.undecided + self.no_derivative + self.undefined
+        left_open = self.unspecified.count if self.unspecified else 0
+        return self.count + self.undecided + self.no_derivative + self.undefined + left_open
 
     @property
     def total(self) -> Zone:

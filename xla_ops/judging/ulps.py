@@ -17,7 +17,7 @@ from xla_ops.judging.metric import NEGLIGIBLE, Focus
 from xla_ops.judging.regions import quantities
 from xla_ops.judging.tally import NO_DISTANCE, Leaders, Tally, Zone
 from xla_ops.oracle.reference import Reference
-from xla_ops.records import Unit, Witness
+from xla_ops.records import Unit, Unspecified, Witness
 
 # The judge's float64 temporaries for this many inputs stay in cache.
 _PIECE = 1 << 14
@@ -57,8 +57,10 @@ class Ulps:
             )
         undecided, no_derivative = map(np.count_nonzero, (judged.undecided, judged.no_derivative))
         errors = np.where(negligible, NO_DISTANCE, judged.error) if focus.leaders else np.zeros(1)
+        unspecified = np.flatnonzero(judged.unspecified)
         return Tally(
-            count=fresh * int(got.size - undecided - no_derivative),
+            count=fresh * int(got.size - undecided - no_derivative - unspecified.size),
+            unspecified=_seen(results.at(unspecified)) * fresh if unspecified.size else None,
             undecided=fresh * int(undecided),
             no_derivative=fresh * int(no_derivative),
             zones=zones,
@@ -118,6 +120,14 @@ def _zones(results: Results, focus: Focus, negligible: Array) -> Iterator[tuple[
     keys[negligible] = NEGLIGIBLE
     for zone in np.unique(keys).tolist() if keys.min() < keys.max() else [int(keys[0])]:
         yield zone, keys == zone
+
+
+def _seen(results: Results) -> Unspecified:
+    """What the function does where it may do anything."""
+    got = results.outcome.got
+    firsts = np.sort(np.unique(got.view(f"V{got.itemsize}"), return_index=True)[1])
+    examples = (_witness(results, index) for index in firsts[: Unspecified.MAX_EXAMPLES])
+    return Unspecified(count=got.size, examples=tuple(examples))
 
 
 def _witness(results: Results, index: int) -> Witness:

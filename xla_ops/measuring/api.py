@@ -58,7 +58,7 @@ def reference(like: Function, *arrays: Any) -> Array:
         raise UsageTypeError(
             f"{name} takes {op.arity if op else 'one to three'} operand(s), got {len(arrays)}"
         )
-    if op or not all(isinstance(array, np.ndarray | np.generic) for array in arrays):
+    if (op and not op.counts) or not all(isinstance(a, np.ndarray | np.generic) for a in arrays):
         dtype = _operands.common_dtype(name, arrays, op.dtypes if op else tuple(formats.FORMATS))
         arrays = tuple(_operands.in_dtype(name, array, dtype) for array in arrays)
     _operands.require_broadcast(name, arrays)
@@ -141,6 +141,11 @@ def prepare(
             f"give one array or value per operand: {arity}, not {len(inputs.operands)}"
         )
     dtypes = _dtypes(dtype, inputs, arity)
+    known = catalog.lookup(base_of(like))
+    if known and not any(counts):
+        dtypes = known.operands(dtypes[0])
+    if known and known.domain and domain is None and not isinstance(inputs, Given):
+        domain = known.domain
     try:
         right = answer(like, dtypes)
     except UsageError:
@@ -158,7 +163,7 @@ def prepare(
         peers=() if isinstance(device, jax.Device) else _peers(found),
         shape=_shape(shape, context, arity),
     )
-    chosen = choose(inputs, spaces, right.hard, seed)
+    chosen = choose(inputs, spaces, right.hard, seed, right.sample)
     searches = isinstance(chosen, Sample) and chosen.grows and context not in SCALAR_CONTEXTS
     if isinstance(chosen, Sample) and searches and right.is_formula:
         rng = np.random.default_rng([seed, 4])

@@ -29,6 +29,7 @@ class Experiment:
     metric: Metric
     search: Search | None = None
     digests: bool = False
+    note: str | None = None
 
     def run(self, focus: Focus, *, host_only: bool = False) -> Tally:
         """`host_only` takes the plain path that tests trust."""
@@ -72,15 +73,19 @@ class Experiment:
             raise UsageError(
                 f"nothing was judged: the right result is undecided at all {tally.undecided:,} inputs"
             )
+        result = self.target.result_dtype
         total, cells, digests = tally.total, tally.cells, tally.digests or (None, None)
         return Measurement(
             op=self.target.name,
             dtype=",".join(dict.fromkeys(dtype.name for dtype in self.target.dtypes)),
+            result_dtype=None if {result} == set(self.target.dtypes) else result.name,
+            note=self.note,
             context=self.target.context,
             count=tally.count,
             exhaustive=self.inputs.exhaustive and self.target.covers(self.inputs.count),
             undecided=tally.undecided,
             no_derivative=tally.no_derivative,
+            unspecified=tally.unspecified,
             max_ulp=max(total.error, 0.0),
             unit=self.metric.unit,
             worst=total.worst,

@@ -69,6 +69,10 @@ class Reference:
     in_strides: Callable[[Array, float, int], tuple[Array, Any]] | None = None
     """A quicker `approximate` for the inputs `first + k * stride`, with k below a count. It gives a
     row for each of the firsts."""
+    unspecified: Callable[..., Array] | None = None
+    """Which inputs have no right result, since JAX leaves it to the device. It gets them widened."""
+    limit: Callable[[Sequence[Array], DType], ExactValues] | None = None
+    """For inputs at which it is NaN: the value that it tends to there, or NaN if there is none."""
 
     def approximate(self, *operands: Array) -> tuple[Array, Any]:
         """The fast form on float64 or complex128 arrays, and a bound on its absolute error."""

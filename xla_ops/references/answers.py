@@ -14,12 +14,11 @@ from xla_ops.catalog.record import HardInputs
 from xla_ops.errors import UsageError, UsageTypeError
 from xla_ops.formats import Array, DType, FloatFormat
 from xla_ops.oracle.reference import Reference
+from xla_ops.records import MAX_OPERANDS
 from xla_ops.references.derivative import Derivative
 from xla_ops.references.formulas import calculus, graph
 from xla_ops.references.formulas.formula import Formula
 from xla_ops.references.formulas.reference import formula_reference
-
-MAX_OPERANDS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +27,7 @@ class Answer:
     dtype: DType
     hard: HardInputs | None
     is_formula: bool
+    sample: int | None = None
 
 
 def base_of(function: Any) -> Any:
@@ -54,14 +54,25 @@ def answer(like: Any, dtypes: Sequence[DType]) -> Answer:
     if not 1 <= len(dtypes) <= MAX_OPERANDS:
         raise UsageError(f"a formula takes one to {MAX_OPERANDS} operands, not {len(dtypes)}")
     real = all(dtype in formats.FORMATS for dtype in dtypes)
+    if (own := catalog.lookup(base_of(like))) and own.path and isinstance(like, Derivative):
+        operands = [graph.operand(index) for index in range(len(dtypes))]
+        root = _differentiated(like, graph.node(own.name, *operands), operands)
+        return Answer(
+            reference=formula_reference(root, is_derivative=True),
+            dtype=own.require(dtypes),
+            hard=own.hard,
+            is_formula=False,
+            sample=own.sample,
+        )
     formula = None if op else Formula(base_of(like), dtypes)
     if formula and not isinstance(like, Derivative):
         op = formula.lone_op()
     if op:
         return Answer(
             reference=op.reference(dtypes),
-            dtype=op.result(dtypes[0]),
-            hard=op.hard_inputs(dtypes[0]),
+            dtype=op.result(op.require(dtypes)),
+            hard=op.hard_inputs(op.require(dtypes)),
+            sample=op.sample,
             is_formula=False,
         )
     if not real:
