@@ -6,6 +6,7 @@ Only the names in `__all__`, here and in the modules listed there, are public.
 from xla_ops import ops, precision, testing
 from xla_ops.execution.probe import probe
 from xla_ops.explaining.api import explain
+from xla_ops.hosts import host
 from xla_ops.measuring.api import measure, reference
 from xla_ops.measuring.compare import compare
 from xla_ops.references.derivative import derivative
@@ -16,6 +17,7 @@ __all__ = [
     "compare",
     "derivative",
     "explain",
+    "host",
     "measure",
     "ops",
     "precision",

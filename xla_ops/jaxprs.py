@@ -7,6 +7,7 @@ it is lowered. `lax.custom_root` is one in newer versions, and so are `checkpoin
 
 import functools
 import itertools
+import re
 import sys
 import sysconfig
 from collections.abc import Callable, Iterator, Sequence
@@ -267,6 +268,19 @@ def in_jax(eqn: core.JaxprEqn) -> Line | None:
     return next(
         (Line(f.file_name, f.line_num) for f in frames if f.file_name.startswith(folders)), None
     )
+
+
+def functions_of_jax(jaxpr: Any) -> set[str]:
+    """The names of JAX's own functions that were running when its equations were made."""
+    package = str(Path(jax.__file__).parent)
+    frames = (frame for eqn, _ in walk(jaxpr) for frame in _frames(eqn.source_info))
+    return {frame.function_name for frame in frames if frame.file_name.startswith(package)}
+
+
+def traced_from(closed: Any) -> str | None:
+    """The name of JAX's own function of which this is the whole trace, if it is one."""
+    source = re.match(r"(\w+) at .*\bjax[/\\]_src\b", closed.jaxpr.debug_info.func_src_info or "")
+    return source[1] if source else None
 
 
 def _frames(source_info: Any) -> Sequence[Any]:

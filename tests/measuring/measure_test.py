@@ -78,10 +78,9 @@ class MeasureTest(parameterized.TestCase):
         ("exp", {"dtype": "i32"}, "exp takes"),
         ("exp", {"device": "abacus"}, "'abacus' is not available"),
         ("tnah", {}, "did you mean tanh"),
-        (jnp.exp, {}, "like"),
+        (lambda x: jnp.exp(x), {}, "like"),
         (lambda x: (x, x), {"like": "exp"}, "returned a tuple"),
         (lambda x: x.sum(), {"like": "exp"}, r"returned shape \(\)"),
-        (lambda x: x.astype("float16"), {"like": "exp"}, "returned dtype float16"),
         (lambda x: 1 / 0, {"like": "exp"}, "raised ZeroDivisionError"),
     )
     def test_refuses(self, fn, arguments, message):

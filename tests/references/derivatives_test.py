@@ -174,7 +174,7 @@ class RecordTest(absltest.TestCase):
 
     def test_each_real_op_says_one_thing_of_its_derivative(self):
         for op in catalog.elementwise():
-            if op.real and op.family not in ("nextafter", "isclose", "complex", "convert"):
+            if op.real and op.in_formulas and not op.definition:
                 self.assertEqual(bool(op.slopes) + op.flat + op.picks, 1, op.name)
 
 

@@ -65,7 +65,7 @@ class DtypeTest(parameterized.TestCase):
     @parameterized.parameters(
         (lambda x: x * (0.1001 if x.dtype == jnp.bfloat16 else 0.1), "could be 0.1 or 0.1001"),
         (lambda x: lax.add(x, np.float64(1)) + jnp.finfo(x.dtype).eps, "cannot be traced"),
-        (lambda x: x.astype(np.float16), "narrowing"),
+        (lambda x: x.astype(np.float16) * 2, "narrowing"),
     )
     def test_refuses_what_cannot_be_told(self, formula, message):
         self.assertRaisesRegex(ValueError, message, graph, formula, "bfloat16")

@@ -105,11 +105,11 @@ class ValuesTest(parameterized.TestCase):
         (lambda x: x.astype(np.float16) + x, "`convert_element_type`.*narrowing"),
         (lambda x: lax.bitcast_convert_type(x, np.int64) * 1.0, "`bitcast_convert_type`"),
         (lambda x: lax.fori_loop(0, 3, lambda _, y: y * y, x), "`scan`"),
-        (jax.scipy.special.erfcx, "textbook formula"),
+        (lambda x: jnp.polyval(np.arange(40.0), x), "textbook formula"),
         (lambda x: ops.nextafter(x, 1.0) + 1, "`nextafter`"),
         (lambda x: (x, x), "one scalar"),
         (np.exp, "must be a JAX formula"),
-        (lambda a, b, c, d: a, "one to 3 operands"),
+        (eval(f"lambda {', '.join('abcdefghijklmnopq')}: a"), "one to 16 operands"),
     )
     def test_refuses_by_name(self, formula, message):
         self.assertRaisesRegex(ValueError, message, xla_ops.measure, jnp.exp, like=formula)
@@ -243,13 +243,19 @@ class DerivativeTest(parameterized.TestCase):
     @parameterized.named_parameters(
         cases(lambda op, dtype: dtype == formats.FLOAT64 and any(op.gradients))
     )
-    def test_each_rule_matches_differences_of_the_op(self, op, _):
-        for point in ([0.3, 1.7], [2.3, 1.7]):
+    def test_each_rule_matches_differences_of_the_op(self, op, dtype):
+        def operands(values):
+            return [np.array(v).astype(d) for v, d in zip(values, op.operands(dtype), strict=True)]
+
+        for point in ([0.3, 1.7, 0.6, 0.4], [2.3, 1.7, 0.6, 0.4]):
             point = np.float64(point[: op.arity])
             for argnum, step in enumerate(1e-6 * np.eye(op.arity)):
                 if op.gradients[argnum]:
-                    ends = [xla_ops.reference(op.name, *(point + side * step)) for side in (1, -1)]
-                    slope = xla_ops.reference(derivative(op.name, argnum), *point)
+                    ends = [
+                        xla_ops.reference(op.name, *operands(point + side * step))
+                        for side in (1, -1)
+                    ]
+                    slope = xla_ops.reference(derivative(op.name, argnum), *operands(point))
                     np.testing.assert_allclose(slope, (ends[0] - ends[1]) / 2e-6, 1e-7, 1e-8)
 
     def test_a_nan_gradient_shows_though_jax_gives_it_for_the_formula_too(self):

@@ -3,18 +3,23 @@
 from typing import Any
 
 from xla_ops.catalog import (
+    activations,
     arithmetic,
     arrays,
     bitwise,
     conversion,
     division,
+    entropies,
     exponential,
     incomplete,
+    library,
     named_functions,
+    numpy_functions,
     planar,
     predicates,
     reductions,
     special,
+    spellings,
     trigonometric,
 )
 from xla_ops.catalog.record import Op
@@ -22,7 +27,8 @@ from xla_ops.errors import UsageError, unknown
 
 _FAMILIES = (
     *(arithmetic, division, predicates, bitwise, exponential, trigonometric, special),
-    *(planar, conversion, named_functions, incomplete, arrays, reductions),
+    *(planar, conversion, arrays, reductions),
+    *(numpy_functions, activations, entropies, named_functions, incomplete),
 )
 ALL: dict[str, Op] = {op.name: op for family in _FAMILIES for op in family.OPS}
 
@@ -35,10 +41,27 @@ def _key(name: str) -> str:
     return name.strip().lower().replace("_", "").replace("-", "")
 
 
+def named(spec: Any) -> Any:
+    """The function of JAX's that a dotted name stands for. Anything else stays as it is."""
+    if not isinstance(spec, str) or "." not in spec:
+        return spec
+    path = library.full_path(spec.strip())
+    if path.startswith("jax.") and callable(function := library.resolved(path)):
+        return function
+    return spec
+
+
 def members(spec: Any) -> list[Op]:
     """The records for an op or its name: one, or several for `convert`. None for other functions."""
-    if not isinstance(spec, str):
-        return [op for op in ALL.values() if op.function is spec]
+    if isinstance(spec, str) and spec in ALL:
+        return [ALL[spec]]
+    if not isinstance(function := named(spec), str):
+        own = [op for op in ALL.values() if op.function is function]
+        if own or not isinstance(spec, str):
+            return own
+        # A spelling's name stands for the op that it means.
+        if isinstance(meaning := spellings.meaning_of(function), str):
+            return [ALL[meaning]]
     found = [
         op
         for op in ALL.values()
@@ -58,7 +81,7 @@ def namesakes(spec: Any) -> list[Op]:
 def lookup(spec: Any) -> Op | None:
     """The record for an elementwise op or its name; None for any other function."""
     found = members(spec)
-    if len(found) > 1:
+    if len(found) > 1 and found[0].output is None:
         raise UsageError(
             f"{found[0].family} has a record for each dtype it gives: {', '.join(op.name for op in found)}"
         )

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -81,8 +81,12 @@ class Op:
     """False if this jax lacks it. It still has its reference, and a check skips it."""
     takes: tuple[DType, ...] = ()
     definition: Callable[..., Any] | None = None
-    """What it means for floats, as a formula in other records. It then needs no `real`, `slopes`,
-    `breaks` or `enclose`."""
+    """What it means for floats, as a formula in other records. It then needs no `slopes`,
+    `breaks` or `enclose`, and `real` only makes it quicker alone."""
+    ends: tuple[float, float] | None = None
+    """Its limits at -inf and inf, if its `definition` is NaN at one of them."""
+    open_integers: Callable[..., Any] | None = None
+    """A formula that is true for the integers whose result JAX leaves to the device."""
     counts: tuple[int, ...] = ()
     """The operands that are int32, whatever the dtype of the others."""
     domain: tuple[tuple[float, float] | None, ...] = ()
@@ -130,6 +134,12 @@ class Op:
         each = [slope is not None for slope in self.slopes] or [moves] * self.arity
         return [has and index not in self.counts for index, has in enumerate(each)]
 
+    @property
+    def runs(self) -> Callable[..., Any]:
+        """What runs: `function`, or what stands in its place, with one result."""
+        function, output = self.implementation or self.function, self.output
+        return function if output is None else lambda *operands: function(*operands)[output]
+
     def operands(self, dtype: DType) -> list[DType]:
         """The dtype of each operand, in a case of `dtype`."""
         return [np.dtype(np.int32) if i in self.counts else dtype for i in range(self.arity)]
@@ -153,9 +163,11 @@ class Op:
         """What the op means for operands of these dtypes."""
         if (dtype := self.require(dtypes)) in FORMATS:
             reference = self.real(FORMATS[dtype]) if callable(self.real) else self.real
+        elif dtype.kind == "c":
+            reference = self.complex
         else:
-            reference = (
-                self.complex if dtype.kind == "c" else self.integer and wrapping(self.integer)
+            reference = self.integer and replace(
+                wrapping(self.integer), unspecified=self.open_integers
             )
         assert isinstance(reference, Reference), f"{self.name} has no meaning for {dtype}"
         return reference

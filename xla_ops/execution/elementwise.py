@@ -1,8 +1,10 @@
 """An elementwise target, in each way that it can be compiled and called. XLA's results vary."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
@@ -10,10 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from xla_ops import formats
 from xla_ops.errors import USE_COMPARE, UsageError, UsageTypeError, unknown
 from xla_ops.execution.outcome import Outcome, other_results
 from xla_ops.execution.target import Caller, Target
-from xla_ops.formats import Array
+from xla_ops.formats import Array, DType
 
 CONTEXTS = ("jit", "eager", "constant", "literal", "broadcast", "vmap", "sizes")
 # In these the last operand is one scalar for a whole call.
@@ -50,7 +53,7 @@ class Elementwise(Target):
     def caller(self, length: int) -> Caller:
         return _Runner(self, length).run
 
-    def call(self, *operands: jax.Array) -> jax.Array:
+    def call(self, *operands: Any) -> Any:
         """Calls the function on flat arrays or scalars, and checks that it keeps its side of the bargain."""
         flat_shape = operands[0].shape
         if self.shape is not None:
@@ -60,7 +63,7 @@ class Elementwise(Target):
         shape = operands[0].shape
         signature = ", ".join(f"{operand.dtype}{list(operand.shape)}" for operand in operands)
         try:
-            result = self.function(*operands)
+            result = self._apply(operands)
         except Exception as error:
             raise UsageError(
                 f"{self.name}({signature}) raised {type(error).__name__}: {error}\n"
@@ -76,9 +79,49 @@ class Elementwise(Target):
             )
         if result.dtype != self.result_dtype:
             raise UsageTypeError(
-                f"{self.name} returned dtype {result.dtype} for {signature}, but its reference gives {self.result_dtype}"
+                f"{self.name} returned dtype {result.dtype} for {signature}, but {self.result_dtype} was expected"
             )
-        return jax.numpy.asarray(result).reshape(flat_shape)
+        return result.reshape(flat_shape)
+
+    def _apply(self, operands: Sequence[Any]) -> Any:
+        return self.function(*operands)
+
+    def compiled(self) -> Callable[..., Any]:
+        # A new function object each time, so that a changed closure is never served from a cache.
+        return jax.jit(lambda *operands: self.call(*operands))
+
+    def seen_result(self, length: int) -> DType | None:
+        """The dtype that the function gives. None if that does not show before it runs."""
+        arrays = [() if self.context == "vmap" else self.shape or (length,)] * len(self.dtypes)
+        shapes = [*arrays[:-1], ()] if self.context in SCALAR_CONTEXTS else arrays
+        # What is wrong with the function is reported when it runs, with its cause.
+        with suppress(Exception), self.scope():
+            return formats.dtype_named(
+                self._shape_of(map(jax.ShapeDtypeStruct, shapes, self.dtypes)).dtype
+            )
+        return None
+
+    def _shape_of(self, operands: Iterable[Any]) -> Any:
+        return jax.eval_shape(lambda *operands: self.function(*operands), *operands)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnHost(Elementwise):
+    """A function from NumPy arrays to a NumPy array. It is never called on two threads at once."""
+
+    lock: Any = field(default_factory=threading.Lock)
+
+    def _apply(self, operands: Sequence[Any]) -> Any:
+        with self.lock, np.errstate(all="ignore"):
+            result = self.function(*map(np.asarray, operands))
+            # A copy, since the function may give the same buffer each time.
+            return result if isinstance(result, tuple) else np.array(result)
+
+    def compiled(self) -> Callable[..., Any]:
+        return self.call
+
+    def _shape_of(self, operands: Iterable[Any]) -> Any:
+        return self._apply([np.ones(operand.shape, operand.dtype) for operand in operands])
 
 
 class _Calls(NamedTuple):
@@ -95,8 +138,7 @@ class _Runner:
     def __init__(self, target: Elementwise, length: int):
         self._target, self._context = target, target.context
         self._length = target.fixed_length or length
-        # A new function object each time, so that a changed closure is never served from a cache.
-        self._jitted = jax.jit(lambda *operands: target.call(*operands))
+        self._jitted = target.compiled()
 
         def constant(*operands: Array) -> Any:
             return jax.jit(lambda: target.call(*map(_embedded, operands)))()

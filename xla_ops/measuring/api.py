@@ -12,8 +12,15 @@ import numpy as np
 from xla_ops import catalog, formats
 from xla_ops.errors import UsageError, UsageTypeError
 from xla_ops.execution.devices import find_device
-from xla_ops.execution.elementwise import SCALAR_CONTEXTS, Elementwise, context_named, distinct
-from xla_ops.formats import Array, DType
+from xla_ops.execution.elementwise import (
+    SCALAR_CONTEXTS,
+    Elementwise,
+    OnHost,
+    context_named,
+    distinct,
+)
+from xla_ops.formats import DType
+from xla_ops.hosts import Host
 from xla_ops.inputs import search
 from xla_ops.inputs.choices import CHUNK, ByScalar, Given, Inputs, Sample, choose
 from xla_ops.inputs.spaces import Domain, Space
@@ -23,7 +30,7 @@ from xla_ops.measuring.experiment import Experiment
 from xla_ops.measuring.mixing import require_elementwise, unless_it_mixes
 from xla_ops.ops import _operands
 from xla_ops.records import Measurement
-from xla_ops.references.answers import answer, arity_of, base_of
+from xla_ops.references.answers import answer, arity_of, own_meaning, record_of
 from xla_ops.references.derivative import Derivative
 
 Function = str | Callable[..., Any]
@@ -32,17 +39,18 @@ Function = str | Callable[..., Any]
 MAX_SHAPE = 1 << 24
 MAX_LITERALS = 1 << 10
 MAX_SAMPLE_BY_SCALAR = 1 << 24
+_ON_HOST = ("jit", "sizes", "broadcast")
 _SCALARS = {"literal": 32, "broadcast": 128}
 
 
-def reference(like: Function, *arrays: Any) -> Array:
+def reference(like: Function, *arrays: Any) -> Any:
     """The correctly rounded result of an op or a formula, computed on the host without XLA.
 
     Operands broadcast, a Python scalar takes the arrays' dtype, and 64-bit arrays need no x64. For
     `convert`, the second argument is the dtype.
     """
     arrays = tuple(np.asarray(a) if isinstance(a, jax.Array) else a for a in arrays)
-    records = catalog.members(like)
+    records = catalog.members(like := catalog.named(like))
     if records and records[0].whole and len(arrays) == records[0].arity:
         return records[0].whole(*arrays)
     if records and records[0].formula:
@@ -50,17 +58,29 @@ def reference(like: Function, *arrays: Any) -> Array:
             f"{records[0].name} has no correctly rounded reference. To judge it on these arrays, use "
             f'`xla_ops.compare(ops.{records[0].family}, *arrays, inputs="given")`'
         )
+    if len(records) > 1 and records[0].output is not None:
+        return tuple(reference(op.name, *arrays) for op in records)
     if len(records) > 1 and len(arrays) == 2:
         like, arrays = f"convert_to_{formats.dtype_named(arrays[1])}", arrays[:1]
-    op = catalog.lookup(like)
+    op = record_of(like, len(arrays))
+    like = op.name if op and not isinstance(like, Derivative) else like
     name = op.name if op else "reference"
     if not arrays or len(arrays) != (op.arity if op else len(arrays)):
         raise UsageTypeError(
-            f"{name} takes {op.arity if op else 'one to three'} operand(s), got {len(arrays)}"
+            f"{name} takes {op.arity if op else 'at least one'} operand(s), got {len(arrays)}"
         )
-    if (op and not op.counts) or not all(isinstance(a, np.ndarray | np.generic) for a in arrays):
-        dtype = _operands.common_dtype(name, arrays, op.dtypes if op else tuple(formats.FORMATS))
-        arrays = tuple(_operands.in_dtype(name, array, dtype) for array in arrays)
+    strict = op.dtypes if op and not op.path and not isinstance(like, Derivative) else None
+    if strict or not all(isinstance(array, np.ndarray | np.generic) for array in arrays):
+        counts = op.counts if op else ()
+        values = [array for i, array in enumerate(arrays) if i not in counts]
+        weak = all(isinstance(value, int | float) for value in values) and not (op and op.integer)
+        dtype = _operands.common_dtype(
+            name, values, strict or (formats.FLOATS if weak else formats.DTYPES)
+        )
+        arrays = tuple(
+            np.asarray(array) if i in counts else _operands.in_dtype(name, array, dtype)
+            for i, array in enumerate(arrays)
+        )
     _operands.require_broadcast(name, arrays)
     operands = np.broadcast_arrays(*arrays)
     right = answer(like, [formats.dtype_named(operand.dtype) for operand in operands])
@@ -114,58 +134,58 @@ def prepare(
     device: Any = None,
 ) -> Experiment:
     """Checks `measure`'s arguments. The function does not run yet."""
+    fn, like = catalog.named(fn), catalog.named(like)
     own = catalog.lookup(fn)
     function = (own.implementation or own.function) if own else fn
     if not callable(function):
         raise UsageTypeError(f"fn must be an op, its name or a function, got {fn!r}")
     name = own.name if own else getattr(function, "__name__", type(function).__name__)
-    if like is None and not catalog.lookup(base_of(fn)):
+    if (like := own_meaning(fn) if like is None else like) is None:
         require_elementwise(function, name, [formats.FLOAT32] * (arity_of(fn) or 1))
-        raise UsageError(f"{name} is not an op, so say what it should compute with `like`")
-    like = fn if like is None else like
+        raise UsageError(
+            f"{name} is not an op or a well-known function, so say what it should compute with `like`"
+        )
     context = context_named(context)
+    if isinstance(function, Host) and (context not in _ON_HOST or function.numbers != "numpy"):
+        raise UsageError(
+            f"a host function to test takes NumPy arrays, and the contexts {', '.join(_ON_HOST)}"
+        )
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise UsageError(f"seed must be a whole number from 0 up, got {seed!r}")
 
     if isinstance(inputs, tuple | list | np.ndarray | jax.Array):
         inputs = _given(inputs)
-    counts = (
-        isinstance(inputs, Given) and len(inputs.operands),
-        isinstance(dtype, tuple | list) and len(dtype),
-    )
-    needed = arity_of(like) or arity_of(fn)
-    # A formula may have optional operands, which the caller's arguments then speak for.
-    arity = (needed if catalog.lookup(base_of(like)) else max(needed or 1, *counts)) or 1
-    if isinstance(inputs, Given) and len(inputs.operands) != arity:
-        raise UsageError(
-            f"give one array or value per operand: {arity}, not {len(inputs.operands)}"
-        )
-    dtypes = _dtypes(dtype, inputs, arity)
-    known = catalog.lookup(base_of(like))
-    if known and not any(counts):
-        dtypes = known.operands(dtypes[0])
-    if known and known.domain and domain is None and not isinstance(inputs, Given):
-        domain = known.domain
-    try:
-        right = answer(like, dtypes)
-    except UsageError:
-        require_elementwise(function, name, dtypes, shape)
-        raise
-    spaces = [Space(*pair) for pair in zip(dtypes, _domains(domain, arity), strict=True)]
-    found = find_device(device)
-    target = Elementwise(
+    dtypes = _signature(fn, like, dtype, inputs)
+    arity, known = len(dtypes), record_of(like, len(dtypes))
+    if own and not own.path:
+        own.require(dtypes)
+    if known and known.output is not None and not isinstance(function, Derivative):
+        function = _one_result(function, known.output)
+    narrowed = known and known.domain and domain is None and not isinstance(inputs, Given)
+    domains = _domains(known.domain if known and narrowed else domain, arity)
+    spaces = [Space(*pair) for pair in zip(dtypes, domains, strict=True)]
+    found = find_device("cpu" if isinstance(function, Host) else device)
+    target = (OnHost if isinstance(function, Host) else Elementwise)(
         function=replace(function, probing=True) if isinstance(function, Derivative) else function,
         name=name,
         dtypes=dtypes,
-        result_dtype=right.dtype,
+        result_dtype=dtypes[0] if known is None or known.target is None else known.target,
         device=found,
         context=context,
         peers=() if isinstance(device, jax.Device) else _peers(found),
         shape=_shape(shape, context, arity),
     )
+    try:
+        length = inputs.length if isinstance(inputs, Given) else CHUNK
+        right = answer(like, dtypes, target.seen_result(length))
+    except UsageError:
+        require_elementwise(function, name, dtypes, shape)
+        raise
+    target = replace(target, result_dtype=right.dtype)
     chosen = choose(inputs, spaces, right.hard, seed, right.sample)
     searches = isinstance(chosen, Sample) and chosen.grows and context not in SCALAR_CONTEXTS
-    if isinstance(chosen, Sample) and searches and right.is_formula:
+    all_floats = all(dtype in formats.FORMATS for dtype in dtypes) and right.dtype.kind != "c"
+    if isinstance(chosen, Sample) and searches and right.is_formula and all_floats:
         rng = np.random.default_rng([seed, 4])
         chosen = replace(
             chosen, landmarks=search.landmarks(right.reference, spaces, right.dtype, rng)
@@ -180,7 +200,40 @@ def prepare(
         inputs=chosen,
         metric=Ulps(right.reference, Grid(spaces), lambda operands: again(operands)[0].got),
         search=search.Search(spaces, seed) if searches else None,
+        note=_domain_note(domains) if narrowed else right.note,
     )
+
+
+def _signature(fn: Any, like: Any, dtype: Any, inputs: Any) -> list[DType]:
+    counts = (
+        isinstance(inputs, Given) and len(inputs.operands),
+        isinstance(dtype, tuple | list) and len(dtype),
+    )
+    needed = arity_of(like) or arity_of(fn) or 1
+    # A formula may have optional operands, which the caller's arguments then speak for.
+    arity = needed if record_of(like, max(needed, *counts)) else max(needed, *counts)
+    if isinstance(inputs, Given) and len(inputs.operands) != arity:
+        raise UsageError(
+            f"give one array or value per operand: {arity}, not {len(inputs.operands)}"
+        )
+    known = record_of(like, arity)
+    if known and dtype is None and not any(counts) and known.path and not known.real:
+        dtype = formats.FLOAT32 if formats.FLOAT32 in known.dtypes else np.int32
+    dtypes = _dtypes(dtype, inputs, arity)
+    return known.operands(dtypes[0]) if known and not any(counts) else dtypes
+
+
+def _one_result(function: Callable[..., Any], output: int) -> Callable[..., Any]:
+    def one(*operands: Any) -> Any:
+        results = function(*operands)
+        return results[output] if isinstance(results, tuple | list) else results
+
+    return replace(function, function=one) if isinstance(function, Host) else one
+
+
+def _domain_note(domains: Sequence[Domain | None]) -> str:
+    each = ("any" if ends is None else f"{ends[0]:g} to {ends[1]:g}" for ends in domains)
+    return f"only operands of {', '.join(each)} were tried; `domain` chooses others"
 
 
 def _peers(device: Any) -> list[Any]:

@@ -10,6 +10,7 @@ import numpy as np
 from xla_ops import formats, jaxprs
 from xla_ops.errors import USE_COMPARE, UsageError
 from xla_ops.execution.target import Target
+from xla_ops.hosts import Host
 from xla_ops.records import Measurement
 
 _MIXING = ("reduce_", "cum", "arg", "sort", "top_k", "dot_", "conv_", "scan")
@@ -28,6 +29,8 @@ def require_elementwise(
     """It must both have a step that mixes, and be seen to mix. So a polynomial written as a dot
     is let through, and a kernel that reads the wrong block is measured as the fault that it is."""
     mixes = False
+    if isinstance(function, Host):
+        return
     for tried in [(64,), (8, 8)] if shape is None else [shape]:
         # What the function or an argument has wrong is reported later, with its cause.
         with suppress(Exception):

@@ -1,33 +1,40 @@
-"""The right answer that `like` stands for: an op of the catalogue, a formula or a derivative."""
+"""The right answer that `like` stands for: a record, a formula, a derivative or a host function."""
 
 import inspect
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from xla_ops import catalog, formats
-from xla_ops.catalog.record import HardInputs
+from xla_ops.catalog import spellings
+from xla_ops.catalog.record import HardInputs, Op
 from xla_ops.errors import UsageError, UsageTypeError
 from xla_ops.formats import Array, DType, FloatFormat
+from xla_ops.hosts import Host
 from xla_ops.oracle.reference import Reference
 from xla_ops.records import MAX_OPERANDS
+from xla_ops.references import hosted
 from xla_ops.references.derivative import Derivative
-from xla_ops.references.formulas import calculus, graph
-from xla_ops.references.formulas.formula import Formula
+from xla_ops.references.formulas import calculus, graph, planar, reading, whole
+from xla_ops.references.formulas.formula import Formula, promoted
+from xla_ops.references.formulas.graph import Node
 from xla_ops.references.formulas.reference import formula_reference
+
+# The size of a search in which each input takes Arb many steps, or mpmath.
+_DEAR_SAMPLE = 1 << 12
 
 
 @dataclass(frozen=True, kw_only=True)
 class Answer:
     reference: Reference
     dtype: DType
-    hard: HardInputs | None
-    is_formula: bool
+    hard: HardInputs | None = None
+    is_formula: bool = False
     sample: int | None = None
+    note: str | None = None
 
 
 def base_of(function: Any) -> Any:
@@ -35,88 +42,167 @@ def base_of(function: Any) -> Any:
     return base_of(function.of) if isinstance(function, Derivative) else function
 
 
+def own_meaning(function: Any) -> Any:
+    """The `like` of an op or a well-known function, or of its derivative. None for any other."""
+    if isinstance(function, Derivative):
+        inner = own_meaning(function.of)
+        return inner and replace(function, of=inner)
+    op = catalog.lookup(function)
+    return op.name if op else spellings.meaning_of(function)
+
+
 def arity_of(function: Any) -> int | None:
     """How many operands a function needs, if its signature says."""
-    if op := catalog.lookup(base_of(function)):
+    if op := catalog.lookup(base_of(own_meaning(function) or function)):
         return op.arity
+    function = base_of(function)
+    function = function.function if isinstance(function, Host) else function
+    if isinstance(count := getattr(function, "nin", None), int):
+        return count
     try:
-        parameters = inspect.signature(base_of(function)).parameters.values()
+        parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
         return None
     positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
     return sum(p.kind in positional and p.default is p.empty for p in parameters) or None
 
 
-def answer(like: Any, dtypes: Sequence[DType]) -> Answer:
-    op = catalog.lookup(like)
-    if op is None and not callable(like):
+def record_of(like: Any, arity: int | None = None) -> Op | None:
+    """With more operands than its record has, a function of JAX's is a formula with parameters."""
+    op = catalog.lookup(base := base_of(like))
+    return None if op and op.path and callable(base) and arity not in (None, op.arity) else op
+
+
+def answer(like: Any, dtypes: Sequence[DType], result: DType | None = None) -> Answer:
+    """For a function that gives `result`. Default: what `like` itself would give."""
+    base = base_of(like)
+    op = record_of(like, len(dtypes))
+    if op is None and not callable(base):
         raise UsageTypeError(f"like must be an op, its name or a formula, got {like!r}")
     if not 1 <= len(dtypes) <= MAX_OPERANDS:
         raise UsageError(f"a formula takes one to {MAX_OPERANDS} operands, not {len(dtypes)}")
-    real = all(dtype in formats.FORMATS for dtype in dtypes)
-    if (own := catalog.lookup(base_of(like))) and own.path and isinstance(like, Derivative):
-        operands = [graph.operand(index) for index in range(len(dtypes))]
-        root = _differentiated(like, graph.node(own.name, *operands), operands)
-        return Answer(
-            reference=formula_reference(root, is_derivative=True),
-            dtype=own.require(dtypes),
-            hard=own.hard,
-            is_formula=False,
-            sample=own.sample,
-        )
-    formula = None if op else Formula(base_of(like), dtypes)
-    if formula and not isinstance(like, Derivative):
-        op = formula.lone_op()
+    if isinstance(base, Host):
+        return _of_host(base, dtypes, result)
     if op:
-        return Answer(
-            reference=op.reference(dtypes),
-            dtype=op.result(op.require(dtypes)),
-            hard=op.hard_inputs(op.require(dtypes)),
-            sample=op.sample,
-            is_formula=False,
-        )
-    if not real:
-        raise UsageTypeError(
-            f"a formula takes float operands. For {dtypes[0]}, `like` must be an op"
-        )
-    assert formula is not None
-    operands = [graph.operand(index) for index in range(len(dtypes))]
-    base = formula.graph(operands)
+        return _of_record(like, op, dtypes, result)
+    formula = Formula(base, dtypes, result)
+    if like is base and (op := formula.lone_op()):
+        return _of_record(op.function, op, dtypes, result)
+    root = formula.graph(_operands(dtypes))
+    right = _of_graph(like, root, dtypes, formula.traced.dtype, formula.result)
+    return replace(right, hard=_hard_inputs(root, dtypes), is_formula=True)
+
+
+def _of_host(like: Host, dtypes: Sequence[DType], result: DType | None) -> Answer:
+    result = hosted.own_result(like, dtypes, promoted(dtypes)) if result is None else result
     return Answer(
-        reference=formula_reference(
-            _differentiated(like, base, operands), is_derivative=isinstance(like, Derivative)
-        ),
-        dtype=formats.BOOL if formula.traced.dtype == np.bool_ else _promoted(dtypes),
-        hard=_hard_inputs(base, len(dtypes)) if len(set(dtypes)) == 1 else None,
-        is_formula=True,
+        reference=hosted.hosted(like, result),
+        dtype=result,
+        sample=_DEAR_SAMPLE if like.numbers == "mpmath" else None,
+        note=hosted.note(like, result),
     )
 
 
-def _promoted(dtypes: Sequence[DType]) -> DType:
-    with jax.enable_x64(True):
-        try:
-            return np.dtype(jnp.result_type(*dtypes))
-        except ValueError:
-            # JAX never promotes an 8-bit float.
-            return max(dtypes, key=formats.width)
+def _of_record(like: Any, op: Op, dtypes: Sequence[DType], result: DType | None) -> Answer:
+    dtype = op.require(dtypes) if result is None and not op.path else op.dtype_among(dtypes)
+    own = op.result(promoted(dtypes) if dtype is None else dtype)
+    result = own if result is None else result
+    floats = all(d in formats.FORMATS for i, d in enumerate(dtypes) if i not in op.counts)
+    hard = op.hard if floats else None if dtype is None else op.hard_inputs(dtype)
+    has_form = dtype is not None and not isinstance(like, Derivative) and (op.real or not floats)
+    if has_form and result == own:
+        return Answer(reference=op.reference(dtypes), dtype=own, hard=hard, sample=op.sample)
+    if has_form and _serves_other_formats(op, dtypes, own, result):
+        reference = replace(op.reference(dtypes), native=None)
+        return Answer(reference=reference, dtype=result, hard=hard, sample=op.sample)
+
+    operands = _operands(dtypes)
+    exactly = not any(map(formats.is_inexact, (*dtypes, result))) and op.integer
+    gives = promoted(dtypes) if exactly else formats.FLOAT64
+    root = operands[0] if op.target is not None else reading.applied(op, operands, gives)
+    if root is None:
+        raise UsageTypeError(
+            f"{op.name} has no meaning for {' and '.join(map(str, dtypes))} with a result of {result}"
+        )
+    # A caller's formula of JAX's is NaN there as written, so only a name stands for the limits.
+    if op.ends and isinstance(like, str):
+        for end, limit in zip((-math.inf, math.inf), op.ends, strict=True):
+            at_end = graph.node("equal", operands[0], graph.number(end))
+            root = graph.node("select", at_end, graph.number(float(limit)), root)
+    right = _of_graph(like, root, dtypes, gives, result)
+    dear = op.path and any(map(formats.needs_x64, dtypes))
+    sample = op.sample or right.sample or (_DEAR_SAMPLE if dear else None)
+    is_formula = not op.path or callable(base_of(like))
+    return replace(right, hard=hard, sample=sample, is_formula=is_formula and not op.sample)
 
 
-def _differentiated(like: Any, base: graph.Node, operands: Sequence[graph.Node]) -> graph.Node:
+def _serves_other_formats(op: Op, dtypes: Sequence[DType], own: DType, result: DType) -> bool:
+    """A fast form is made for operands that float64 holds with room to spare."""
+    alike = (
+        formats.is_inexact(own)
+        and formats.is_inexact(result)
+        and (own.kind == "c") == (result.kind == "c")
+    )
+    narrow = all(formats.is_inexact(d) and not formats.needs_x64(d) for d in dtypes)
+    return alike and narrow and op.in_formulas and not formats.needs_x64(result)
+
+
+def _operands(dtypes: Sequence[DType]) -> list[Node]:
+    inputs = map(graph.operand, range(2 * len(dtypes)))
+    return [
+        planar.pair(next(inputs), next(inputs)) if dtype.kind == "c" else next(inputs)
+        for dtype in dtypes
+    ]
+
+
+def _of_graph(
+    like: Any, root: Node, dtypes: Sequence[DType], gives: DType, result: DType
+) -> Answer:
+    """`gives` says whether the graph's value is a float or an integer."""
+    is_complex = any(step.op in ("pair", "part") for step in graph.in_order(root))
+    if isinstance(like, Derivative):
+        if is_complex or any(dtype.kind == "c" for dtype in dtypes):
+            raise UsageTypeError("the derivative of a complex formula is not known")
+        root = _differentiated(like, root, dtypes)
+    if (root.op == "pair") != (result.kind == "c"):
+        kind = "complex" if root.op == "pair" else "real"
+        raise UsageTypeError(
+            f"the reference is {kind}, but the function's result has dtype {result}"
+        )
+    if not formats.is_inexact(result):
+        root = whole.cast(root, gives, result)
+        root = root if result.kind == "b" else whole.wrapped(root, result)
+    return Answer(
+        reference=formula_reference(root, is_derivative=isinstance(like, Derivative)),
+        dtype=result,
+        sample=_DEAR_SAMPLE if is_complex else None,
+    )
+
+
+def _differentiated(like: Any, base: Node, dtypes: Sequence[DType]) -> Node:
     if not isinstance(like, Derivative):
         return base
-    if like.argnum >= len(operands):
-        raise UsageError(f"argnum is {like.argnum}, but there are {len(operands)} operand(s)")
-    return calculus.differentiate(_differentiated(like.of, base, operands), operands, like.argnum)
+    if like.argnum >= len(dtypes):
+        raise UsageError(f"argnum is {like.argnum}, but there are {len(dtypes)} operand(s)")
+    if dtypes[like.argnum] not in formats.FORMATS:
+        raise UsageTypeError(f"there is no derivative in an operand of {dtypes[like.argnum]}")
+    inner = _differentiated(like.of, base, dtypes)
+    return calculus.differentiate(inner, _operands(dtypes), like.argnum)
 
 
-def _hard_inputs(root: graph.Node, arity: int) -> HardInputs:
+def _hard_inputs(root: Node, dtypes: Sequence[DType]) -> HardInputs | None:
     """Those of the ops in a formula, and its own numbers, tried as each operand."""
-    steps = graph.in_order(root)
+    if not any(map(formats.is_inexact, dtypes)):
+        return None
+    steps, arity = graph.in_order(root), len(dtypes)
     sources: list[Callable[..., Any]] = [
         op.hard
         for name in dict.fromkeys(step.op for step in steps)
         if (op := catalog.ALL.get(name)) and op.hard
     ]
+    if all(dtype.kind == "c" for dtype in dtypes):
+        names = dict.fromkeys(step.value[0] for step in steps if step.op == "part")
+        sources = [hard for name in names if (hard := catalog.ALL[name].hard_complex)]
     numbers = [step.value for step in steps if step.op == "number"]
 
     def hard(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:

@@ -9,11 +9,13 @@ import jax.numpy as jnp
 
 from xla_ops import catalog, jaxprs
 from xla_ops.errors import UsageError, UsageTypeError
+from xla_ops.hosts import Host
 
 
 @dataclass(frozen=True)
 class Derivative:
-    of: Callable[..., Any]
+    of: Any
+    """A function. As `like`, it may be the name of a record."""
     argnum: int
     probing: bool = False
     """Whether a `custom_vjp` rule is also given the cotangent -1, which it could ignore."""
@@ -28,7 +30,9 @@ class Derivative:
         shape = jnp.broadcast_shapes(*map(jnp.shape, operands))
 
         def along(x: jax.Array) -> jax.Array:
-            return self.of(*operands[: self.argnum], x, *operands[self.argnum + 1 :])
+            result = self.of(*operands[: self.argnum], x, *operands[self.argnum + 1 :])
+            # Of the two results of frexp, only the first is a float.
+            return result[0] if self.of is jnp.frexp else result
 
         x = jnp.broadcast_to(operands[self.argnum], shape)
         result, pull_back = jax.vjp(along, x)
@@ -46,8 +50,12 @@ def derivative(fn: str | Callable[..., Any], argnum: int = 0) -> Callable[..., j
     derivative of the formula, which owes nothing to JAX's rules or to a custom one. Where there is
     no derivative, as at a kink or a pole, any result is right.
     """
-    op = catalog.lookup(fn)
-    function = (op.implementation or op.function) if op and op.target is None else fn
+    function = catalog.named(fn)
+    op = catalog.lookup(function)
+    if op and op.target is None:
+        function = op.implementation or op.function
+    if isinstance(function, Host):
+        raise UsageTypeError("a host function has no known derivative; wrap the derivative itself")
     if not callable(function):
         raise UsageTypeError(f"fn must be an op, its name or a function, got {fn!r}")
     if not isinstance(argnum, int) or argnum < 0:

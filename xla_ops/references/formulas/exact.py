@@ -8,6 +8,7 @@ from flint import arb
 
 from xla_ops.oracle import reals
 from xla_ops.oracle.reals import Real, Undecided
+from xla_ops.references.formulas import planar, whole
 from xla_ops.references.formulas.graph import CONSTANTS, Node, in_order
 
 
@@ -54,10 +55,17 @@ def function_of(step: Node) -> Callable[..., Any]:
         return partial(_limit, step.value)
     if step.op == "square":
         return reals.square
+    if step.op == "open":
+        return lambda: 0.0
+    if step.op == "pair":
+        return lambda *parts: parts
+    if step.op in ("part", "whole"):
+        return (planar.exact_part if step.op == "part" else whole.exact)(*step.value)
     return _LENIENT.get(step.op) or step.reference.exact
 
 
-def evaluator(root: Node) -> Callable[..., Real]:
+def evaluator(root: Node) -> Callable[..., Any]:
+    """A complex operand is a pair, and two of the graph's inputs."""
     steps = in_order(root)
     place = {step: index for index, step in enumerate(steps)}
     inputs = [(place[step], step.value) for step in steps if step.op == "input"]
@@ -67,13 +75,14 @@ def evaluator(root: Node) -> Callable[..., Real]:
         if step.op != "input"
     ]
 
-    def evaluate(*operands: Real) -> Real:
+    def evaluate(*given: Any) -> Any:
+        operands = [part for z in given for part in (z if isinstance(z, tuple) else (z,))]
         values: list[Any] = [None] * len(steps)
         for index, operand in inputs:
             values[index] = operands[operand]
         for index, function, sources, lenient in program:
             args = [values[source] for source in sources]
-            if not lenient and (args and (args[0] is None or args[-1] is None)):
+            if not lenient and any(arg is None for arg in args):
                 continue
             try:
                 value = function(*args)

@@ -8,28 +8,46 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from xla_ops import catalog, formats
 from xla_ops.catalog.record import Op
 from xla_ops.errors import UsageError
 from xla_ops.formats import DType
-from xla_ops.references.formulas import literals, tracing
+from xla_ops.references.formulas import literals, reading, tracing
 from xla_ops.references.formulas.graph import Node, in_order
 from xla_ops.references.formulas.tracing import Traced
 
 _LIMITS = {getattr(np.finfo(np.float64), name) for name in ("eps", "epsneg", "max", "tiny")}
 
 
+def _widest(dtype: DType) -> DType:
+    return formats.widen(np.zeros(1, dtype)).dtype if formats.is_inexact(dtype) else dtype
+
+
+def promoted(dtypes: Sequence[DType]) -> DType:
+    with jax.enable_x64(True):
+        try:
+            return np.dtype(jnp.result_type(*dtypes))
+        except ValueError:
+            # JAX never promotes an 8-bit float.
+            return max(dtypes, key=formats.width)
+
+
 class Formula:
-    def __init__(self, function: Callable[..., Any], dtypes: Sequence[DType]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], dtypes: Sequence[DType], result: DType | None = None
+    ) -> None:
         self._function, self._dtypes = function, dtypes
         self._real = all(dtype in formats.FORMATS for dtype in dtypes)
         self._failure: UsageError | None = None
         self._wide: Traced | None = None
-        if self._real and set(dtypes) != {formats.FLOAT64}:
+        widest = [*map(_widest, dtypes)]
+        if not all(formats.is_inexact(d) and formats.needs_x64(d) for d in dtypes):
             with suppress(UsageError):
-                self._wide = self._trace([formats.FLOAT64] * len(dtypes))
+                self._wide = self._trace(widest, x64=True)
         try:
             self.traced = self._trace(dtypes)
         except UsageError as error:
@@ -37,28 +55,46 @@ class Formula:
             if self._wide is None:
                 raise
             self.traced, self._failure = self._wide, error
+        self.result = self._own_result() if result is None else result
 
-    def _trace(self, dtypes: Sequence[DType]) -> Traced:
+    def _own_result(self) -> DType:
+        """That of the operands, unless the formula gives another kind or ends in a narrowing cast."""
+        gives, floats = self.traced.dtype, [d for d in self._dtypes if formats.is_inexact(d)]
+        if (
+            not floats
+            or not formats.is_inexact(gives)
+            or self.traced.root.op == "convert_element_type"
+        ):
+            return gives
+        usual = promoted(floats)
+        if gives.kind == "c":
+            return usual if usual.kind == "c" else promoted([usual, formats.COMPLEXES[0]])
+        return formats.format_of(usual).dtype
+
+    def _trace(self, dtypes: Sequence[DType], *, x64: bool = False) -> Traced:
         operands = [*self._dtypes, *dtypes]
-        if self._real and formats.FLOAT64 not in dtypes:
+        if not x64 and not any(map(formats.needs_x64, dtypes)):
             # As it would run: with x64 on, a NumPy constant makes every later step float64.
             with suppress(UsageError):
                 return tracing.traced(self._function, dtypes, x64=False, operands=operands)
         return tracing.traced(self._function, dtypes, operands=operands)
 
     def lone_op(self) -> Op | None:
-        """The op, if the formula does nothing but call it on its operands."""
-        root, dtype = self.traced.root, self._dtypes[0]
+        """The record, if the formula does nothing but call its function on the operands."""
+        root = self.traced.root
         given = [arg.value if arg.op == "input" else None for arg in root.args]
         op = catalog.ALL.get(root.op)
         if op is None or given != list(range(len(self._dtypes))):
             return None
-        if not tracing.is_op(root):
-            # Of JAX's primitives, only those on integers and complex numbers, which have no graph.
-            return None if self._real else op
-        recast = self.traced.dtype != root.value.outvars[0].aval.dtype and op.result(dtype) != dtype
-        widened = dtype not in op.dtypes and root.value.invars[0].aval.dtype != dtype
-        return None if recast or widened or op.target == dtype else catalog.find(op.name)
+        dtype = op.dtype_among(self._dtypes)
+        if dtype is None or op.target == dtype or (op.definition and self._real and not op.real):
+            return None
+        # Of JAX's primitives, those on floats have a graph that is as good.
+        if not root.value.is_record and self._real:
+            return None
+        recast = self.traced.dtype != root.value.gives and op.result(dtype) != dtype
+        widened = root.value.takes != dtype and not formats.is_inexact(dtype) and not op.counts
+        return None if recast or widened else catalog.find(op.name)
 
     def graph(self, operands: Sequence[Node]) -> Node:
         graph = self._read(self.traced, self._dtypes, operands)
@@ -67,9 +103,17 @@ class Formula:
         return graph
 
     def _read(self, traced: Traced, dtypes: Sequence[DType], operands: Sequence[Node]) -> Node:
-        wide = self._wide.root if self._wide else None
-        value_of = literals.as_written(self._function, traced.root, wide, dtypes)
-        return tracing.read(traced.root, operands, self._dtypes, value_of)
+        root, wide = self._uncast(traced), self._wide and self._uncast(self._wide)
+        value_of = literals.as_written(self._function, root, wide, dtypes)
+        return reading.read(root, operands, self._dtypes, value_of)
+
+    def _uncast(self, traced: Traced) -> Node:
+        """A last cast to the result's format is the one rounding that every formula has."""
+        root = traced.root
+        is_cast = root.op == "convert_element_type" or root.op.startswith("convert_to_")
+        if is_cast and root.value.gives == self.result and root.value.takes in formats.FORMATS:
+            return root.args[0] if self.result in formats.FORMATS else root
+        return root
 
     def _require_one_meaning(self, graph: Node, operands: Sequence[Node]) -> None:
         """The float64 trace stands in for a failed one only if the dtype changes nothing."""
@@ -77,7 +121,8 @@ class Formula:
         for dtype in formats.FLOATS:
             if dtype != formats.FLOAT64:
                 with suppress(UsageError):
-                    others.append((self._trace([dtype] * len(operands)), [dtype] * len(operands)))
+                    each = [dtype if d in formats.FORMATS else d for d in self._dtypes]
+                    others.append((self._trace(each), each))
         if others:
             depends = any(self._read(*other, operands) is not graph for other in others)
         else:

@@ -4,6 +4,7 @@ import math
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 from flint import arb
@@ -16,8 +17,9 @@ from xla_ops.oracle.reference import Reference
 class Node:
     """An op of the catalogue, or one of the operations that each evaluator knows by name.
 
-    Those are `input`, `number`, `constant`, `select`, `square`, `chain`, `same` and `limit`. A
-    truth value is the number 0 or 1.
+    Those are `input`, `number`, `constant`, `select`, `square`, `chain`, `same` and `limit`;
+    `pair` and `part` for complex numbers; `whole` and `open` for integers. A truth value is the
+    number 0 or 1.
     """
 
     op: str
@@ -32,12 +34,12 @@ class Node:
 _nodes: weakref.WeakValueDictionary[Any, Node] = weakref.WeakValueDictionary()
 
 
-def _shared(op: str, args: tuple[Node, ...] = (), value: Any = None) -> Node:
+def shared(op: str, args: tuple[Node, ...] = (), value: Any = None) -> Node:
     return _nodes.setdefault((op, args, repr(value)), Node(op, args, value))
 
 
 def operand(index: int) -> Node:
-    return _shared("input", value=index)
+    return shared("input", value=index)
 
 
 def _roots_and_logarithms() -> dict[str, Callable[[], arb]]:
@@ -72,20 +74,22 @@ def number(value: float) -> Node:
     for name, (known, known_exponent) in _MANTISSAS.items():
         # 1 / np.sqrt(2) and np.sqrt(0.5) differ in their last bit.
         if abs(mantissa - known) <= 2.0**-52 and abs(exponent - known_exponent) <= 8:
-            return _shared(
+            return shared(
                 "constant",
                 value=(name, math.copysign(2.0 ** (exponent - known_exponent), value), value),
             )
-    return _shared("number", value=value)
+    return shared("number", value=value)
 
 
 ZERO, ONE, TWO, NAN = map(number, (0.0, 1.0, 2.0, math.nan))
+# A result that JAX leaves to the device. It is evaluated as 0, and never judged.
+OPEN = shared("open")
 
 
 def node(op: str, *args: Node) -> Node:
     """An operation, rewritten where an identity of the reals avoids a cancellation."""
     if op == "mul" and args[0] is args[1]:
-        return _shared("square", args[:1])
+        return shared("square", args[:1])
     if op == "select" and args[1] is args[2]:
         return args[1]
     if op == "select" and args[0] in (ZERO, ONE):
@@ -107,9 +111,9 @@ def node(op: str, *args: Node) -> Node:
             else node("sub", ONE, node("is_nan", args[0]))
         )
     if op == "log" and args[0].op == "add" and ONE in args[0].args:
-        return _shared("log1p", (_other(args[0].args, ONE),))
+        return shared("log1p", (_other(args[0].args, ONE),))
     if op == "sub" and args[0].op == "exp" and args[1] is ONE:
-        return _shared("expm1", args[0].args)
+        return shared("expm1", args[0].args)
     if (op == "add" and ONE in args) or (op == "sub" and args[0] is ONE):
         term = _other(args, ONE)
         if term.op in ("erf", "tanh") or (term.op, op) == ("logistic", "sub"):
@@ -120,7 +124,7 @@ def node(op: str, *args: Node) -> Node:
             if term.op == "tanh":
                 return node("mul", TWO, node("logistic", node("mul", TWO, inner)))
             return node("logistic", inner)
-    return _shared(op, args)
+    return shared(op, args)
 
 
 def _other(pair: tuple[Node, ...], one: Node) -> Node:
@@ -139,6 +143,17 @@ def either(a: Node, b: Node) -> Node:
 
 def negated(a: Node) -> Node:
     return node("select", a, ZERO, ONE)
+
+
+def left_open(root: Node) -> Node:
+    """Whether the result depends on `OPEN`."""
+    found: dict[Node, Node] = {}
+    for step in in_order(root):
+        inner = [found[arg] for arg in step.args]
+        if step.op == "select":
+            inner = [inner[0], node("select", step.args[0], *inner[1:])]
+        found[step] = ONE if step is OPEN else reduce(either, inner, ZERO)
+    return found[root]
 
 
 def in_order(root: Node) -> list[Node]:

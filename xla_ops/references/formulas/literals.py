@@ -18,7 +18,7 @@ from xla_ops import formats
 from xla_ops.errors import UsageError
 from xla_ops.formats import FLOAT32, FLOAT64, DType
 from xla_ops.references.formulas.graph import CONSTANTS, Node, in_order
-from xla_ops.references.formulas.tracing import literal
+from xla_ops.references.formulas.reading import literal
 
 _LIBRARIES = ("jax", "jaxlib", "numpy", "scipy", "xla_ops")
 _WELL_KNOWN = [
@@ -31,19 +31,24 @@ _WELL_KNOWN = [
 
 def as_written(
     function: Callable[..., Any], root: Node, wide: Node | None, dtypes: Sequence[DType]
-) -> Callable[[Node], float]:
+) -> Callable[[Node], Any]:
     """The value of each literal under `root`. `wide` is the float64 trace, if there is one."""
     twins = _twins(root, wide) if wide else {}
-    in_wide = {literal(step) for step in (in_order(wide) if wide else ()) if _is_unrounded(step)}
+    unrounded = (literal(step) for step in (in_order(wide) if wide else ()) if _is_unrounded(step))
+    in_wide = {value for value in unrounded if isinstance(value, float)}
+    floats = [dtype for dtype in dtypes if dtype in formats.FORMATS]
     in_code = functools.cache(lambda: {s * n for n in _numbers(function) for s in (1, -1)})
 
-    def value_of(step: Node) -> float:
+    def value_of(step: Node) -> Any:
         value, dtype = literal(step), step.value.dtype
+        if dtype.kind == "c":
+            wider = (literal(twin) for twin in twins.get(step, ()))
+            return next((complex(z) for z in wider if dtype.type(z) == value), value)
         if dtype not in formats.FORMATS or set(dtypes) == {dtype} == {FLOAT64}:
             return value
 
         def matching(numbers: Any) -> set[float]:
-            return _that_round_to(value, list(numbers), [dtype, *dtypes])
+            return _that_round_to(value, list(numbers), [dtype, *floats])
 
         if found := matching(map(literal, twins.get(step, ()))):
             if value not in found and found <= in_code():
@@ -81,9 +86,8 @@ def _that_round_to(value: float, numbers: list[float], dtypes: Sequence[DType]) 
 def _is_unrounded(step: Node) -> bool:
     if step.op != "literal":
         return False
-    return bool(
-        step.value.size == 1 and (step.value.dtype == FLOAT64 or step.value.dtype.kind in "iu")
-    )
+    dtype = step.value.dtype
+    return bool(step.value.size == 1 and (formats.needs_x64(dtype) or dtype.kind in "iu"))
 
 
 def _twins(root: Node, wide: Node) -> dict[Node, list[Node]]:

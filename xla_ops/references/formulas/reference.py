@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from xla_ops import formats
+from xla_ops.errors import UsageError
 from xla_ops.formats import Array, DType
+from xla_ops.oracle import balls
 from xla_ops.oracle.reference import Reference
-from xla_ops.references.formulas import enclosure, exact
+from xla_ops.references.formulas import enclosure, exact, graph, indeterminate, whole
 from xla_ops.references.formulas.graph import Node
 
 # Beyond these sizes a result in 32 bits or fewer is zero or infinite, whatever its digits.
@@ -24,18 +27,32 @@ class _FormulaReference(Reference):
         return _middle(self.root, operands)
 
     def rounded(self, operands: Sequence[Array], dtype: DType) -> Array:
-        if dtype.kind == "b":
-            return self.decided(operands, formats.FLOAT32) != 0
-        return super().rounded(operands, dtype)
+        if formats.is_inexact(dtype):
+            return super().rounded(operands, dtype)
+        value, error = _middle(self.root, operands)
+        # The graph ends in a cast to the dtype, so each value is whole and in its range.
+        known = (error == 0) & (np.abs(value) < 2**53)
+        results = np.where(known, value, 0).astype(np.int64).astype(dtype)
+        results[~known] = self.rounded_exactly([operand[~known] for operand in operands], dtype)
+        return results
 
     def rounded_exactly(self, operands: Sequence[Array], dtype: DType) -> Array:
-        if dtype.kind == "b":
-            return super().rounded_exactly(operands, formats.FLOAT32) != 0
-        return super().rounded_exactly(operands, dtype)
+        if formats.is_inexact(dtype):
+            return super().rounded_exactly(operands, dtype)
+        wide = [formats.widen(operand) for operand in operands]
+        found = balls.evaluate(self.exact, wide, lambda value, _: whole.integer(value) % 2**64)
+        if None in found:
+            place = ", ".join(str(operand[found.index(None)]) for operand in operands)
+            raise UsageError(
+                f"the exact value is undecided at {found.count(None):,} input(s), the first being {place}"
+            )
+        return np.array(found, np.uint64).astype(dtype)
 
 
 def _middle(root: Node, operands: Sequence[Array]) -> tuple[Array, Array]:
-    interval = enclosure.enclose(root, operands, operands)
+    if root.op == "pair":
+        return np.zeros(operands[0].shape, complex), np.full(operands[0].shape, np.inf)
+    interval = enclosure.enclose(root, *enclosure.ends(operands))
     settled = interval.nonzero & ~interval.exact
     low, high = (
         np.where(settled, np.copysign(np.clip(np.abs(end), _NOTHING, _ENDLESS), end), end)
@@ -63,11 +80,18 @@ def _smooth(root: Node, low: Array, high: Array, *, signed_zero: bool) -> Array:
     return np.asarray((interval.calm & ~unproven) | negligible | endless)
 
 
-def formula_reference(root: Node, *, is_derivative: bool) -> Reference:
+def formula_reference(root: Node, *, is_derivative: bool = False) -> Reference:
+    left_open = graph.left_open(root)
+    where_open = None if left_open is graph.ZERO else formula_reference(left_open)
+    is_plain = not is_derivative and not any(s.op in ("pair", "part") for s in graph.in_order(root))
     return _FormulaReference(
         root=root,
         fast=lambda *operands: _middle(root, operands)[0],
         exact=exact.evaluator(root),
-        smooth=lambda low, high: _smooth(root, low, high, signed_zero=not is_derivative),
+        smooth=None
+        if where_open
+        else lambda low, high: _smooth(root, low, high, signed_zero=not is_derivative),
         partial=is_derivative,
+        unspecified=where_open and (lambda *operands: where_open.rounded(operands, formats.BOOL)),
+        limit=partial(indeterminate.limits, root) if is_plain else None,
     )

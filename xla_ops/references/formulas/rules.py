@@ -3,7 +3,7 @@
 from xla_ops import catalog
 from xla_ops.errors import UsageError
 from xla_ops.references.formulas.graph import ZERO, Node, node
-from xla_ops.references.formulas.tracing import trace
+from xla_ops.references.formulas.reading import trace
 
 
 def slope_of(step: Node, index: int) -> Node:

@@ -1,61 +1,32 @@
-"""Reads a JAX function as a graph.
+"""Traces a JAX function into steps.
 
 Wrappers, reshapes and casts that keep every value are dropped before anything else looks at a
-formula, so none of them can change what it means.
+formula, so none of them can change what it means. JAX's own functions become one step each, since
+their code is a method, and often an approximation.
 """
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cache, reduce
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import jax
 import numpy as np
-from jax import lax
 from jax.extend import core
 
 from xla_ops import catalog, formats, jaxprs
+from xla_ops.catalog.record import Op
 from xla_ops.errors import UsageError
 from xla_ops.formats import DType
 from xla_ops.ops._operands import JIT_PREFIX
-from xla_ops.references.formulas import textbook
-from xla_ops.references.formulas.graph import (
-    ONE,
-    Node,
-    both,
-    either,
-    in_order,
-    negated,
-    node,
-    number,
-)
+from xla_ops.references.formulas import patterns
+from xla_ops.references.formulas.graph import Node, in_order
+from xla_ops.references.formulas.patterns import Call, Pattern
 
 _SAME_VALUE = {
     *("broadcast_in_dim", "copy", "optimization_barrier", "reshape", "squeeze"),
     *("stop_gradient", "name"),
-}
-_LOGIC: dict[str, Callable[..., Node]] = {
-    "and": both,
-    "or": either,
-    "xor": lambda a, b: node("not_equal", a, b),
-    "ne": lambda a, b: node("not_equal", a, b),
-    "eq": lambda a, b: node("equal", a, b),
-    "not": negated,
-}
-
-_APPROXIMATION = (
-    "That is an approximation, whose own error would go unseen. Write the textbook formula"
-)
-_ADVICE = {
-    "polynomial": _APPROXIMATION,
-    "scan": f"A loop is refused. {_APPROXIMATION}",
-    "while": f"A loop is refused. {_APPROXIMATION}",
-    "cond": "Choose with jnp.where",
-    "pallas_call": "A kernel is the function to test. Write the textbook formula for `like`",
-    "bitcast_convert_type": "Bits mean nothing over the reals. Write the textbook formula, with jnp.where for signs",
-    "convert_element_type": "A narrowing cast rounds, and a formula is exact. Leave the cast out",
-    "reduce_precision": "It rounds, and a formula is exact. Leave it out",
 }
 
 
@@ -63,8 +34,8 @@ _ADVICE = {
 class Traced:
     """A formula as JAX traced it.
 
-    Each step is an `input`, a `literal` that holds an array, or has an op's or a primitive's name
-    and holds its equation.
+    Each step is an `input`, a `literal` that holds an array, or has a record's or a primitive's
+    name and holds a `Call`.
     """
 
     root: Node
@@ -79,6 +50,38 @@ def traced(
     operands: Sequence[DType] | None = None,
 ) -> Traced:
     """A formula of scalars of `dtypes`. Casts are judged against `operands`, if those differ."""
+    operands = tuple(operands or dtypes)
+    found, closed = _as_written(formula, dtypes, x64, operands)
+    called = jaxprs.functions_of_jax(closed)
+    records = [op for op in catalog.elementwise() if op.path.rpartition(".")[2] in called]
+    if "hypot" in called:
+        records.append(catalog.ALL["hypot"])
+    calls = (step.value for step in in_order(found.root) if isinstance(step.value, Call))
+    seen = dict.fromkeys([*dtypes, *(call.gives for call in calls)])
+    known = (_pattern(op.name, dtype, x64, operands) for op in records for dtype in seen)
+    return replace(found, root=patterns.replaced(found.root, [*filter(None, known)]))
+
+
+@cache
+def _pattern(name: str, dtype: DType, x64: bool, operands: tuple[DType, ...]) -> Pattern | None:
+    op: Op = catalog.ALL[name]
+    if not (dtype in op.dtypes or (dtype in formats.FORMATS and formats.FLOAT32 in op.dtypes)):
+        return None
+    function = op.function if op.path else jax.numpy.hypot
+
+    def one_result(*args: Any) -> Any:
+        return function(*args) if op.output is None else function(*args)[op.output]
+
+    try:
+        found = _as_written(one_result, op.operands(dtype), x64, operands)[0]
+    except UsageError:
+        return None
+    return Pattern(name, op.arity, found.root, Call(dtype, found.dtype, {}, is_record=True))
+
+
+def _as_written(
+    formula: Callable[..., Any], dtypes: Sequence[DType], x64: bool, operands: Sequence[DType]
+) -> tuple[Traced, Any]:
     name = getattr(formula, "__name__", "the formula")
     with jax.enable_x64(x64), warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.filterwarnings("ignore", "Explicitly requested dtype")
@@ -88,22 +91,25 @@ def traced(
         except Exception as error:
             raise UsageError(
                 f"like={name} must be a JAX formula of {len(dtypes)} scalar(s), but it raised "
-                f"{type(error).__name__}: {error}"
+                f"{type(error).__name__}: {error}\n"
+                "Wrap a function of NumPy, SciPy or mpmath in `xla_ops.host`"
             ) from error
     if getattr(result, "shape", None) != ():
         raise UsageError(f"like={name} must give one scalar for scalar operands, but gave {result}")
     inputs = [Node("input", (), index) for index in range(len(dtypes))]
-    return Traced(_inlined(closed, inputs, operands or dtypes)[0], result.dtype)
+    return Traced(_inlined(closed, inputs, operands)[0], result.dtype), closed
 
 
-def _call(eqn: Any) -> tuple[str, Any]:
-    """An equation's op or primitive by name, and the jaxpr that it wraps if that is all it does."""
+def _callee(eqn: Any) -> tuple[str, Any]:
+    """An equation's record or primitive by name, and the jaxpr that it wraps if that is all it does."""
     if (inner := jaxprs.body(eqn)) is None:
         return eqn.primitive.name, None
     if (name := eqn.params.get("name") or "").startswith(JIT_PREFIX):
         return name.removeprefix(JIT_PREFIX), None
-    known = textbook.name_of(inner.jaxpr)
-    return (known, None) if known else (eqn.primitive.name, inner)
+    # Its `series_order` changes its steps, and not its meaning.
+    if jaxprs.traced_from(inner) == "log_ndtr":
+        return "log_ndtr", None
+    return eqn.primitive.name, inner
 
 
 def _inlined(closed: Any, args: Sequence[Node], dtypes: Sequence[DType]) -> list[Node]:
@@ -117,125 +123,44 @@ def _inlined(closed: Any, args: Sequence[Node], dtypes: Sequence[DType]) -> list
         return steps[atom]
 
     for eqn in jaxpr.eqns:
-        name, inner = _call(eqn)
+        name, inner = _callee(eqn)
         results = given = [*map(step, eqn.invars)]
         if inner is not None:
             results = _inlined(inner, given, dtypes)
         elif not _keeps_value(name, eqn, dtypes):
-            results = [Node(name, tuple(given), eqn)] * len(eqn.outvars)
+            results = [Node(name, tuple(given), call) for call in _calls(name, eqn)]
         steps |= zip(eqn.outvars, results, strict=False)
     return [*map(step, jaxpr.outvars)]
+
+
+def _calls(name: str, eqn: Any) -> list[Call]:
+    """One for each result."""
+    takes = eqn.invars[0].aval.dtype if eqn.invars else np.dtype(object)
+    return [
+        Call(takes, result.aval.dtype, eqn.params, name != eqn.primitive.name, output)
+        for output, result in enumerate(eqn.outvars)
+    ]
 
 
 def _keeps_value(name: str, eqn: Any, dtypes: Sequence[DType]) -> bool:
     if name in _SAME_VALUE:
         return all(v.aval.size == 1 for v in (*eqn.invars, *eqn.outvars))
-    return name == "convert_element_type" and _harmless_cast(eqn, dtypes)
+    return name == "convert_element_type" and harmless_cast(_calls(name, eqn)[0], dtypes)
 
 
-def _harmless_cast(eqn: Any, dtypes: Sequence[DType]) -> bool:
-    """A cast is not meant to round if it gives a format that holds an operand's."""
-    takes, gives = eqn.invars[0].aval.dtype, eqn.outvars[0].aval.dtype
-    if takes == gives or not all(dtype in formats.FORMATS for dtype in dtypes):
-        return bool(takes == gives)
-    if takes.kind == "c" or gives not in formats.FORMATS:
-        return bool(takes == np.bool_)
-    to = formats.FORMATS[gives]
-    return takes == np.bool_ or any(
+def harmless_cast(call: Call, dtypes: Sequence[DType]) -> bool:
+    """A cast to a float is not meant to round if it gives a format that holds an operand's."""
+    takes, gives = call.takes, call.gives
+    if takes == gives or (takes == np.bool_ and gives.kind != "c"):
+        return True
+    if not formats.is_inexact(gives) or (takes.kind == "c") != (gives.kind == "c"):
+        return False
+    to = formats.format_of(gives)
+    held = [formats.format_of(dtype) for dtype in dtypes if formats.is_inexact(dtype)]
+    # No format is an integer's own, so JAX's usual one stands in.
+    if len(held) < len(dtypes):
+        held.append(formats.FORMATS[formats.FLOAT32])
+    return not formats.is_inexact(takes) or any(
         to.precision >= fmt.precision and to.max >= fmt.max and to.smallest <= fmt.smallest
-        for fmt in (formats.FORMATS[dtype] for dtype in dtypes)
+        for fmt in held
     )
-
-
-def is_op(step: Node) -> bool:
-    """Whether a traced step calls a function of `ops`."""
-    return step.op not in ("input", "literal") and step.op != step.value.primitive.name
-
-
-@cache
-def _rule(formula: Callable[..., Any], arity: int) -> Node:
-    return traced(formula, [formats.FLOAT64] * arity).root
-
-
-def trace(rule: Callable[..., Any], operands: Sequence[Node]) -> Node:
-    """One of the catalogue's own formulas, which hold for every dtype."""
-    return read(_rule(rule, len(operands)), operands, [formats.FLOAT64])
-
-
-def literal(step: Node) -> float:
-    array = step.value
-    if array.size != 1 or array.dtype.kind == "c":
-        raise UsageError(
-            f"a formula's constants must be real scalars, but one is {array.dtype}{list(array.shape)}. {_APPROXIMATION}"
-        )
-    return float(array.reshape(()))
-
-
-def read(
-    root: Node,
-    operands: Sequence[Node],
-    dtypes: Sequence[DType],
-    value_of: Callable[[Node], float] = literal,
-) -> Node:
-    """The graph of real operations that traced steps stand for."""
-    nodes: dict[Node, Node] = {}
-    for step in in_order(root):
-        if step.op == "input":
-            nodes[step] = operands[step.value]
-        elif step.op == "literal":
-            nodes[step] = number(value_of(step))
-        else:
-            nodes[step] = _equation(step, [nodes[arg] for arg in step.args], dtypes)
-    return nodes[root]
-
-
-def _equation(step: Node, args: list[Node], dtypes: Sequence[DType]) -> Node:
-    name, eqn = step.op, step.value
-    takes = eqn.invars[0].aval.dtype if eqn.invars else np.dtype(object)
-    logic = name.removeprefix("logical_").removeprefix("bitwise_")
-    if logic in _LOGIC and takes == np.bool_:
-        return _LOGIC[logic](*args)
-    if name in textbook.MEANINGS and takes.kind != "c":
-        return trace(textbook.MEANINGS[name], args)
-    if name.startswith("convert_to_") and _harmless_cast(eqn, dtypes):
-        return args[0]
-    if name == "select_n" and takes == np.bool_:
-        return node("select", args[0], args[2], args[1])
-    real = takes in formats.FORMATS
-    if real and (result := _arithmetic(name, eqn.params, args, is_op=is_op(step))):
-        return result
-    advice = _ADVICE.get(
-        name, "Build it from elementwise float operations of jax.numpy, jax.lax or xla_ops.ops"
-    )
-    if name not in _ADVICE and not real:
-        name = f"{name} on {takes}"
-    raise UsageError(f"a formula cannot use `{name}`. {advice}")
-
-
-def _arithmetic(name: str, params: dict[str, Any], args: list[Node], *, is_op: bool) -> Node | None:
-    if name == "integer_pow":
-        return _power(args[0], params["y"])
-    if name == "square":
-        return _power(args[0], 2)
-    if name == "one_minus_square":
-        return node("mul", node("sub", ONE, args[0]), node("add", ONE, args[0]))
-    if name == "clamp":
-        return node("minimum", node("maximum", args[1], args[0]), args[2])
-    if (
-        name == "round"
-        and not is_op
-        and params["rounding_method"] == lax.RoundingMethod.TO_NEAREST_EVEN
-    ):
-        name = "round_nearest_even"
-    known = (op for op in catalog.ALL.values() if name in (op.name, *op.primitives))
-    return next((node(op.name, *args) for op in known if op.real and op.in_formulas), None)
-
-
-def _power(base: Node, exponent: int) -> Node:
-    if exponent <= 0:
-        return node("div", ONE, _power(base, -exponent)) if exponent else ONE
-    factors, square = [], base
-    while exponent:
-        factors += [square] * (exponent & 1)
-        square, exponent = node("mul", square, square), exponent >> 1
-    return reduce(lambda a, b: node("mul", a, b), factors)
