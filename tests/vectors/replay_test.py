@@ -126,9 +126,8 @@ class ReplayTest(parameterized.TestCase):
         ("-Infinity", -np.inf),
     )
     def test_a_value_that_fits_is_read(self, text, value):
-        (path := scratch(self) / "neg.csv").write_text(text)
-        ((row,),) = tables.read(path, catalog.find("neg"), None).values()
-        assert_identical(row.inputs[0], np.float32(value))
+        (rows,) = tables.read(text, catalog.find("neg"), None)
+        assert_identical(rows.operands[0], np.float32([value]))
 
     @parameterized.parameters(
         ("100,2.6881171e43", 0), ("-200,1.3838965e-87", 0), ("100,1e50", 2), ("-200,1e-50", 2)

@@ -7,74 +7,103 @@ from typing import Any
 import numpy as np
 
 from xla_ops import formats
-from xla_ops.catalog.record import Op
+from xla_ops.conformance.budget import Budget
 from xla_ops.conformance.config import Config
 from xla_ops.execution.outcome import Outcome
-from xla_ops.formats import Array, DType
+from xla_ops.formats import Array
 from xla_ops.inputs.choices import CHUNK
 from xla_ops.judging.ulps import Ulps
 from xla_ops.measuring.api import prepare
-from xla_ops.vectors.tables import Row
+from xla_ops.vectors.rows import Rows
+from xla_ops.vectors.text import is_signalling
+
+# These have a number for a result at some quiet NaNs. At a signalling one IEEE 754 asks for NaN,
+# and C leaves it open.
+_MAY_SIGNAL = ("pow", "power", "hypot")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Replay:
     """Arrays with an entry per row."""
 
-    rows: Sequence[Row]
+    rows: Rows
     got: Array
     want: Array
     error: Array
     """The device's, in ULPs; negative where there is none."""
     verdicts: Array
-    """On the device: pass, known or fail."""
+    """On the device: pass, known or fail; or else undecided or unspecified."""
     file_wrong: Array
 
 
-def replay(op: Op, dtype: DType, rows: Sequence[Row], config: Config, device: Any) -> Replay:
-    operands = [np.array(column) for column in zip(*(row.inputs for row in rows), strict=True)]
-    experiment = prepare(op.name, inputs=tuple(operands), device=device)
-    with experiment.target.scope():
-        outcomes = experiment.target.caller(CHUNK)(operands)
-    # Each row is shown with the worst of the results that it has in any place.
-    number_of = {np.array(row.inputs).tobytes(): number for number, row in enumerate(rows)}
-    repeated = [inputs for outcome in outcomes[1:] for inputs in np.stack(outcome.operands, axis=1)]
-    numbers = np.array([*range(len(rows)), *(number_of[inputs.tobytes()] for inputs in repeated)])
+def replay(rows: Rows, config: Config, device: Any) -> Replay:
+    experiment = prepare(rows.op.name, inputs=tuple(rows.operands), device=device)
+    metric, budget = experiment.metric, config.budget(rows.op, rows.dtype)
+    assert isinstance(metric, Ulps)
+    caller, pieces = experiment.target.caller(CHUNK), []
+    for start in range(0, rows.lines.size, CHUNK):
+        with experiment.target.scope():
+            outcomes = caller([operand[start : start + CHUNK] for operand in rows.operands])
+        pieces.append(_judged(outcomes, metric, budget, rows.op.name))
+    got, want, error, verdicts, either_sign = (
+        np.concatenate(arrays, axis=-1) for arrays in zip(*pieces, strict=True)
+    )
+    file_wrong = _file_wrong(rows, want, either_sign, budget.max_ulp)
+    file_wrong &= ~_signalled(rows.op.name, rows.operands, rows.expected)
+    file_wrong &= rows.has_expected & np.isin(verdicts, ("pass", "known", "fail"))
+    return Replay(
+        rows=rows, got=got, want=want, error=error, verdicts=verdicts, file_wrong=file_wrong
+    )
+
+
+def _judged(
+    outcomes: Sequence[Outcome], metric: Ulps, budget: Budget, name: str
+) -> tuple[Array, ...]:
+    """Each row is shown with the worst of the results that it has in any place."""
+    first, *repeats = outcomes
+    number_of = {key: number for number, key in enumerate(_keys(first))} if repeats else {}
+    repeated = [number_of[key] for outcome in repeats for key in _keys(outcome)]
+    numbers = np.array([*range(first.got.size), *repeated])
     got = np.concatenate([outcome.got for outcome in outcomes])
-    budget = config.budget(op, dtype)
-    everything = Outcome([operand[numbers] for operand in operands], got, numbers, (CHUNK,))
-    results = Ulps(op.reference([dtype])).judge(everything, exact=True)
-    verdicts = budget.verdicts(results)
+    operands = [operand[numbers] for operand in first.operands]
+    results = metric.judge(Outcome(operands, got, numbers, (CHUNK,)), exact=True)
+    verdicts = np.select(
+        [results.judged.undecided, results.judged.unspecified, _signalled(name, operands, got)],
+        ["undecided", "unspecified", "pass"],
+        budget.verdicts(results),
+    )
     order = np.lexsort([-results.judged.error, verdicts == "pass", verdicts != "fail", numbers])
     worst = order[np.unique(numbers[order], return_index=True)[1]]
     judged = results.judged.at(worst)
-    want = formats.join(judged.want, got.dtype) if judged.exact_values else judged.want
-    return Replay(
-        rows=rows,
-        got=got[worst],
-        want=want,
-        error=judged.error,
-        verdicts=verdicts[worst],
-        file_wrong=_file_wrong(rows, want, budget.max_ulp),
-    )
+    exact = judged.exact_values
+    want = formats.join(judged.want, got.dtype) if exact else judged.want
+    either_sign = exact.either_sign if exact else np.zeros(worst.size, bool)
+    return got[worst], want, judged.error, verdicts[worst], either_sign
+
+
+def _keys(outcome: Outcome) -> list[tuple[bytes, ...]]:
+    patterns = (operand.view(f"V{operand.itemsize}").tolist() for operand in outcome.operands)
+    return list(zip(*patterns, strict=True))
 
 
 @np.errstate(all="ignore")
-def _file_wrong(rows: Sequence[Row], want: Array, bound: float) -> Array:
+def _signalled(name: str, operands: Sequence[Array], results: Array) -> Array:
+    """Where NaN is right, whatever the reference says of a quiet one."""
+    if name.rpartition(".")[2] not in _MAY_SIGNAL:
+        return np.zeros(results.size, bool)
+    return np.asarray(np.any([*map(is_signalling, operands)], axis=0) & (results != results))
+
+
+@np.errstate(all="ignore")
+def _file_wrong(rows: Rows, want: Array, either_sign: Array, bound: float) -> Array:
     """Where the expected value is further from the right one than the file may be."""
-    expected = np.array(
-        [
-            right if row.expected is None else row.expected
-            for row, right in zip(rows, want, strict=True)
-        ]
-    )
     if not formats.is_inexact(want.dtype):
-        return np.asarray(expected != want)
-    given, right = formats.split(expected), formats.split(want)
+        return np.asarray(rows.expected != want)
+    given, right = formats.split(rows.expected), formats.split(want)
+    given = np.where(rows.any_sign | either_sign, np.copysign(given, right), given)
     ulp = formats.format_of(want.dtype).ulp(np.nan_to_num(np.abs(right), posinf=0).max(axis=0))
-    allowed = np.array(
-        [bound if row.tolerance is None else row.tolerance for row in rows]
-    ) * ulp + [row.resolution for row in rows]
-    return np.asarray(
-        ~(formats.identical(given, right) | (np.abs(given - right) <= allowed)).all(axis=0)
-    )
+    allowed = np.where(np.isnan(rows.tolerance), bound, rows.tolerance) * ulp + rows.resolution
+    near = np.abs(given - right) <= allowed
+    if rows.signed_zeros:
+        near &= (given != 0) | (right != 0)
+    return np.asarray(~(formats.identical(given, right) | near).all(axis=0))

@@ -8,26 +8,28 @@ from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from xla_ops import catalog, formats, notation, storage
+from xla_ops import formats, notation, storage
 from xla_ops.catalog.record import Op
 from xla_ops.errors import UsageError
 from xla_ops.formats import DType
 from xla_ops.measuring.api import reference
+from xla_ops.vectors.rows import Rows
+from xla_ops.vectors.text import lines, nan, narrowed
 
 MAX_BYTES = 16 << 20
 MAX_ROWS = 200_000
 _MAX_TITLES = 1_000
 _MAX_COLUMNS = 1_000
-_MAX_LINE = 20_000
 
+_OPERANDS = ["x", "y", "z", "w"]
 _ROLES = {
     **dict.fromkeys(("x", "x1", "a", "in", "input", "input1", "lhs"), "x"),
     **dict.fromkeys(("y", "x2", "b", "q", "other", "input2", "rhs"), "y"),
+    **{"z": "z", "x3": "z", "input3": "z", "w": "w", "x4": "w", "input4": "w"},
     **dict.fromkeys(("expected", "out", "output", "result", "want"), "expected"),
     **dict.fromkeys(("tol", "tolerance", "ulp", "ulps", "ulperrortol"), "tolerance"),
     "dtype": "dtype",
@@ -36,9 +38,9 @@ _NUMPY_COLUMNS = ["dtype", "input", "output", "ulperrortol"]
 # A spreadsheet's error, such as #DIV/0!, is a bad value to name, and no comment or title to skip.
 _SHEET_ERROR = r"#(N/A|[A-Z/0]+[!?])"
 _SKIPPED = rf'[ "]*+(sep=|(?!{_SHEET_ERROR}(["\t;|,]|[^\S\n]*$))#)|[ \t,;|"]*+$'
-_FILLED_LINE = re.compile(rf"\n(?!{_SKIPPED})(?P<line>.+)", re.MULTILINE)
 _VALUE = re.compile(
-    rf"[-+(]*(\.?\d\S*|inf\S*j|nan\S*j|inf|infinity|nan|true|false)|{_SHEET_ERROR}", re.IGNORECASE
+    rf"[-+(]*(\.?\d\S*|inf\S*j|nan\S*j|inf|infinity|[qs]?nan|true|false)|{_SHEET_ERROR}",
+    re.IGNORECASE,
 )
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
@@ -46,7 +48,7 @@ Cells = tuple[int, list[str]]
 
 
 @dataclass(frozen=True)
-class Row:
+class _Row:
     line: int
     inputs: tuple[Any, ...]
     expected: Any | None
@@ -56,24 +58,16 @@ class Row:
     """Half a unit in the last digit that was written of `expected`."""
 
 
-def op_for(path: Path) -> Op:
-    """The op that a file is named after: `zeta.csv`, `umath-validation-set-exp.csv`."""
-    try:
-        return catalog.find(path.stem.lower().removeprefix("umath-validation-set-"))
-    except UsageError:
-        raise UsageError(f"{path}: its name is not that of an op, so give --op") from None
-
-
-def read(path: Path, op: Op, dtype: DType | None) -> dict[DType, list[Row]]:
+def read(text: str, op: Op, dtype: DType | None) -> list[Rows]:
     """The rows by dtype. `dtype` is that of all rows, or selects among those that name their own."""
-    text = storage.read_text(path, MAX_BYTES)
-    with storage.naming(path):
-        header, data = _split(_lines(text))
-        data = _with_decimal_points(data)
-        roles = _roles(header, data, op)
+    if len(text) > MAX_BYTES:
+        raise UsageError(f"it is larger than the limit of {MAX_BYTES >> 20} MiB")
+    header, data = _split(lines(text, _SKIPPED))
+    data = _with_decimal_points(data)
+    roles = _roles(header, data, op)
     rows = defaultdict(list)
     for number, cells in data:
-        with storage.naming(path, f"line {number}"):
+        with storage.naming(f"line {number}"):
             if len(cells) > len(roles):
                 raise UsageError(
                     f"it has {len(cells)} values, but the columns are {', '.join(roles)}"
@@ -87,37 +81,42 @@ def read(path: Path, op: Op, dtype: DType | None) -> dict[DType, list[Row]]:
             if own == (dtype or own):
                 rows[own].append(_row(number, named, op, own, raw_bits=header == _NUMPY_COLUMNS))
     if not rows:
-        raise UsageError(f"{path}: it has no row of {dtype}")
-    return dict(rows)
+        raise UsageError(f"it has no row of {dtype}")
+    return [_together(some, op, own) for own, some in rows.items()]
 
 
-def _lines(text: str) -> Iterator[tuple[int, str]]:
-    """Each line with its number, without comments and empty rows."""
-    text = "\n" + text.replace("\r\n", "\n").replace("\r", "\n")
-    number = end = 0
-    for match in _FILLED_LINE.finditer(text):
-        number, end = number + text.count("\n", end, match.end()), match.end()
-        if len(match["line"]) > _MAX_LINE:
-            raise UsageError(f"line {number} is longer than the limit of {_MAX_LINE:,} characters")
-        yield number, match["line"]
+def _together(rows: Sequence[_Row], op: Op, dtype: DType) -> Rows:
+    blank = np.zeros((), op.result(dtype))[()]
+    return Rows(
+        op=op,
+        dtype=dtype,
+        lines=np.array([row.line for row in rows]),
+        operands=[*map(np.array, zip(*(row.inputs for row in rows), strict=True))],
+        has_expected=np.array([row.expected is not None for row in rows]),
+        expected=np.array([blank if row.expected is None else row.expected for row in rows]),
+        tolerance=np.array([row.tolerance for row in rows], np.float64),
+        resolution=np.array([row.resolution for row in rows]),
+        any_sign=np.zeros((1, len(rows)), bool),
+        signed_zeros=False,
+    )
 
 
 def _split(source: Iterator[tuple[int, str]]) -> tuple[list[str], list[Cells]]:
     """The header, if there is one, and the rows below it, without empty outer columns."""
-    lines = list(islice(source, _MAX_TITLES + MAX_ROWS + 1))
-    last = [line for _, line in lines[-200:]]
+    filled = list(islice(source, _MAX_TITLES + MAX_ROWS + 1))
+    last = [line for _, line in filled[-200:]]
     # A comma may be a decimal mark, so any other separator wins.
     mark = next((m for m in "\t;|," if 2 * sum(m in line for line in last) > len(last)), " ")
-    parsed = ((number, _cells(number, line, mark)) for number, line in lines)
+    parsed = ((number, _cells(number, line, mark)) for number, line in filled)
     titles: list[Cells] = []
     for first in islice(parsed, _MAX_TITLES):
         if any(map(_VALUE.fullmatch, first[1])):
             break
         titles.append(first)
     else:
-        where = f" in its first {_MAX_TITLES:,} lines" * (len(lines) > _MAX_TITLES)
+        where = f" in its first {_MAX_TITLES:,} lines" * (len(filled) > _MAX_TITLES)
         raise UsageError(f"it has no row of values{where}")
-    if len(lines) - len(titles) > MAX_ROWS:
+    if len(filled) - len(titles) > MAX_ROWS:
         raise UsageError(f"it has more than the limit of {MAX_ROWS:,} rows")
     titles = [title for title in titles if title[1]]
     # Text below a line that names an operand is a bad row, and no header.
@@ -166,7 +165,7 @@ def _with_decimal_points(rows: Sequence[Cells]) -> list[Cells]:
 
 def _roles(header: list[str], data: Sequence[Cells], op: Op) -> list[str]:
     """What each column holds: by the header if that names the operands, else by position."""
-    operands = ["x", "y"][: op.arity]
+    operands = _OPERANDS[: op.arity]
     known = (
         _ROLES
         | dict.fromkeys(map(str.lower, (op.name, *op.aliases)), "expected")
@@ -216,9 +215,9 @@ def _refuse_nameless(header: list[str], data: Sequence[Cells], *, has_results: b
             )
 
 
-def _row(number: int, cells: dict[str, str], op: Op, dtype: DType, *, raw_bits: bool) -> Row:
-    op.reference([dtype])
-    operands = ["x", "y"][: op.arity]
+def _row(number: int, cells: dict[str, str], op: Op, dtype: DType, *, raw_bits: bool) -> _Row:
+    op.require([dtype])
+    operands = _OPERANDS[: op.arity]
     if missing := [name for name in operands if name not in cells]:
         raise UsageError(f"it has no value for {missing[0]}")
     expected = cells.get("expected")
@@ -229,11 +228,14 @@ def _row(number: int, cells: dict[str, str], op: Op, dtype: DType, *, raw_bits: 
     )
     if tolerance is not None and not tolerance >= 0:
         raise UsageError(f"a tolerance must be from 0 up, got {tolerance}")
-    inputs = tuple(_operand(cells[name], dtype, raw_bits) for name in operands)
-    return Row(
+    inputs = tuple(
+        _operand(cells[name], own, raw_bits)
+        for name, own in zip(operands, op.operands(dtype), strict=True)
+    )
+    return _Row(
         line=number,
         inputs=inputs,
-        expected=None if expected is None else _expected(expected, op, inputs, raw_bits),
+        expected=None if expected is None else _expected(expected, op, dtype, inputs, raw_bits),
         tolerance=tolerance,
         resolution=_resolution(expected or ""),
     )
@@ -253,9 +255,9 @@ def _operand(text: str, dtype: DType, raw_bits: bool) -> Any:
     return value
 
 
-def _expected(text: str, op: Op, inputs: tuple[Any, ...], raw_bits: bool) -> Any:
+def _expected(text: str, op: Op, dtype: DType, inputs: tuple[Any, ...], raw_bits: bool) -> Any:
     """A decimal beyond the dtype's range stands for infinity or zero only if it is the true result."""
-    dtype = op.result(inputs[0].dtype)
+    dtype = op.result(dtype)
     try:
         return _value(text, dtype, raw_bits)
     except UsageError:
@@ -269,6 +271,10 @@ def _expected(text: str, op: Op, inputs: tuple[Any, ...], raw_bits: bool) -> Any
 
 
 def _value(text: str, dtype: DType, raw_bits: bool) -> Any:
+    if dtype in formats.FORMATS and (special := nan(text.lower())) is not None:
+        value = narrowed(np.array([special]), dtype)[0][0]
+        if np.isnan(formats.widen(np.array(value))):
+            return value
     if formats.is_inexact(dtype) and re.fullmatch(r"0x[0-9a-f]+", text, re.IGNORECASE):
         if not raw_bits or dtype.kind == "c":
             raise UsageError(
