@@ -31,7 +31,7 @@ def _clipped(x: Any, low: float, high: float) -> Any:
 
 
 def _softplus(x: Any) -> Any:
-    return ops.log1p(ops.exp(x))
+    return jnp.where(x > 9, x + ops.log1p(ops.exp(-x)), ops.log1p(ops.exp(x)))
 
 
 def _elu(x: Any, alpha: float = 1.0) -> Any:

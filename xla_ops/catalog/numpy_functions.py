@@ -1,7 +1,7 @@
 """Functions of `jax.numpy` that are more than one primitive, with NumPy's meanings."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,8 +14,9 @@ from xla_ops import ops
 from xla_ops.catalog import arithmetic, division, exponential
 from xla_ops.catalog.library import library
 from xla_ops.catalog.record import Op, both_signs, exponent_limits, lossless, spread
-from xla_ops.formats import FLOATS, INTEGERS, Array, FloatFormat
+from xla_ops.formats import FLOATS, INTEGERS, Array, DType, FloatFormat
 from xla_ops.oracle import reals
+from xla_ops.oracle.exact_values import ExactValues
 from xla_ops.oracle.reals import Real
 from xla_ops.oracle.reference import Reference, beside
 
@@ -61,6 +62,14 @@ def _exact_sinc(x: Real) -> Real:
     if isinstance(x, float):
         return arb(1) if x == 0 else x if x != x else reals.EitherSign(0)
     return reals.EitherSign(0) if reals.is_integer(x) else x.sinc_pi()
+
+
+class _UnsignedZeros(Reference):
+    def estimate(self, operands: Sequence[Array], dtype: DType) -> ExactValues:
+        found = super().estimate(operands, dtype)
+        return replace(
+            found, either_sign=found.either_sign | ((found.want == 0) & (found.residue == 0))
+        )
 
 
 def _near_integers(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
@@ -203,6 +212,8 @@ OPS = (
         output=0,
         real=lossless(lambda x: np.frexp(x)[0], lambda x: reals.lift(math.frexp(float(x))[0])),
         definition=lambda x: x * ops.exp2(-_exponent(x)),
+        # Its jumps crowd towards 0, where no expansion decides it. So `check` leaves its gradient out.
+        slopes=(None,),
     ),
     _frexp(
         "The second result, e. It is 0 for a zero, and left open for infinities and NaN.",
@@ -228,7 +239,7 @@ OPS = (
     library(
         "jnp.sinc",
         "sin(pi x) / (pi x): 1 at 0, and 0 at both infinities. A zero may have either sign.",
-        real=Reference(
+        real=_UnsignedZeros(
             fast=_fast_sinc,
             exact=_exact_sinc,
             range=(-1, 1),

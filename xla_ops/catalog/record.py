@@ -103,7 +103,7 @@ class Op:
             object.__setattr__(self, "arity", kinds.count(inspect.Parameter.POSITIONAL_ONLY))
         if not self.arity:
             raise ValueError(f"{self.name} needs an `arity`, or positional-only operands")
-        if self.arity == 1 and self.slopes and self.enclose is at_points:
+        if self.arity == 1 and self.slopes and self.enclose is at_points and not self.definition:
             raise ValueError(f"{self.name} needs a `Curve` to `enclose` it, or formulas are slow")
 
     @property
