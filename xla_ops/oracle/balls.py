@@ -152,6 +152,8 @@ def _side(value: arb, point: arb, bounds: tuple[float, float], last: bool) -> fl
         return _HAIR
     if point == bounds[1]:
         return -_HAIR
+    if isinstance(value, reals.Beside) and value.side and point == value.anchor:
+        return value.side * _HAIR
     # Nor does any separate log10(1000) from 3, since they are equal.
     if last and value.rel_accuracy_bits() > PRECISIONS[1]:
         return 0.0

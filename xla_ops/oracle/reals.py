@@ -21,6 +21,20 @@ class EitherSign(float):
     """A zero or an infinity that is right with either sign."""
 
 
+class Beside(arb):
+    """A ball that may hold the number `anchor`, though its value is known to lie on one `side`."""
+
+    anchor: float
+    side: float
+
+
+def beside(anchor: float, offset: arb) -> arb:
+    """anchor + offset, which can be rounded however small the offset is."""
+    total = Beside(anchor + offset)
+    total.anchor, total.side = anchor, float(offset > 0) - float(offset < 0)
+    return total
+
+
 def lift(value: float) -> Real:
     return arb(value) if value and math.isfinite(value) else value
 
