@@ -87,39 +87,39 @@ def pow(x: Operand, y: Operand, /) -> jax.Array:
     return _integer.power(x, y) if x.dtype in INTEGERS else lax.pow(x, y)
 
 
-@op(*FLOAT8S, *FLOATS)
+@op(*FLOAT8S, *FLOATS, *COMPLEXES)
 def sin(x: Operand, /) -> jax.Array:
     """The sine of x radians."""
     return lax.sin(x)
 
 
-@op(*FLOAT8S, *FLOATS)
+@op(*FLOAT8S, *FLOATS, *COMPLEXES)
 def cos(x: Operand, /) -> jax.Array:
     """The cosine of x radians."""
     return lax.cos(x)
 
 
-@op(*FLOAT8S, *FLOATS)
+@op(*FLOAT8S, *FLOATS, *COMPLEXES)
 def tan(x: Operand, /) -> jax.Array:
     """The tangent of x radians."""
     return lax.tan(x)
 
 
-@op(*FLOAT8S, *FLOATS)
+@op(*FLOAT8S, *FLOATS, *COMPLEXES)
 def asin(x: Operand, /) -> jax.Array:
-    """The inverse sine, from -pi/2 to pi/2. NaN outside [-1, 1]."""
+    """The inverse sine, from -pi/2 to pi/2. NaN outside [-1, 1]. Complex: cut along the real axis there."""
     return lax.asin(x)
 
 
-@op(*FLOAT8S, *FLOATS)
+@op(*FLOAT8S, *FLOATS, *COMPLEXES)
 def acos(x: Operand, /) -> jax.Array:
-    """The inverse cosine, from 0 to pi. NaN outside [-1, 1]."""
+    """The inverse cosine, from 0 to pi. NaN outside [-1, 1]. Complex: cut along the real axis there."""
     return lax.acos(x)
 
 
-@op(*FLOAT8S, *FLOATS)
+@op(*FLOAT8S, *FLOATS, *COMPLEXES)
 def atan(x: Operand, /) -> jax.Array:
-    """The inverse tangent, from -pi/2 to pi/2."""
+    """The inverse tangent, from -pi/2 to pi/2. Complex: cut along the imaginary axis beyond i and -i."""
     return lax.atan(x)
 
 
@@ -129,37 +129,37 @@ def atan2(x: Operand, y: Operand, /) -> jax.Array:
     return lax.atan2(x, y)
 
 
-@op(*FLOAT8S, *FLOATS)
+@op(*FLOAT8S, *FLOATS, *COMPLEXES)
 def sinh(x: Operand, /) -> jax.Array:
     """The hyperbolic sine."""
     return lax.sinh(x)
 
 
-@op(*FLOAT8S, *FLOATS)
+@op(*FLOAT8S, *FLOATS, *COMPLEXES)
 def cosh(x: Operand, /) -> jax.Array:
     """The hyperbolic cosine."""
     return lax.cosh(x)
 
 
-@op(*FLOAT8S, *FLOATS)
+@op(*FLOAT8S, *FLOATS, *COMPLEXES)
 def tanh(x: Operand, /) -> jax.Array:
     """The hyperbolic tangent."""
     return lax.tanh(x)
 
 
-@op(*FLOAT8S, *FLOATS)
+@op(*FLOAT8S, *FLOATS, *COMPLEXES)
 def asinh(x: Operand, /) -> jax.Array:
-    """The inverse hyperbolic sine."""
+    """The inverse hyperbolic sine. Complex: cut along the imaginary axis beyond i and -i."""
     return lax.asinh(x)
 
 
-@op(*FLOAT8S, *FLOATS)
+@op(*FLOAT8S, *FLOATS, *COMPLEXES)
 def acosh(x: Operand, /) -> jax.Array:
-    """The inverse hyperbolic cosine. NaN below 1."""
+    """The inverse hyperbolic cosine. NaN below 1. Complex: cut along the real axis there."""
     return lax.acosh(x)
 
 
-@op(*FLOAT8S, *FLOATS)
+@op(*FLOAT8S, *FLOATS, *COMPLEXES)
 def atanh(x: Operand, /) -> jax.Array:
-    """The inverse hyperbolic tangent: infinite at 1 and -1, NaN beyond."""
+    """The inverse hyperbolic tangent: infinite at 1 and -1, NaN beyond. Complex: cut along the real axis there."""
     return lax.atanh(x)
