@@ -126,7 +126,7 @@ def periods(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
     top, bottom = np.log(fmt.max), -np.log(fmt.smallest)
     edges = [top, top + np.log(2), 2 * top, top + bottom, top / 2, bottom / 2]
     edges += [-np.log(fmt.tiny) / 2, fmt.precision * np.log(2) / 2]
-    far = np.add.outer(edges, [-0.5, -1e-3, 1e-3, 0.5]).reshape(-1, 1)
+    far = np.add.outer(edges, [-0.5, -1e-3, 0, 1e-3, 0.5]).reshape(-1, 1)
     return _in_each_quadrant(
         _complex(_distances(fmt)[:, np.newaxis], quarters),
         around + 1j * rng.choice(quarters[:5], 64),
