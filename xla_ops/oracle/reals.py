@@ -21,7 +21,7 @@ class EitherSign(float):
     """A zero or an infinity that is right with either sign."""
 
 
-class Beside(arb):
+class Beside(arb):  # type: ignore[misc]
     """A ball that may hold the number `anchor`, though its value is known to lie on one `side`."""
 
     anchor: float
