@@ -35,7 +35,7 @@ class Axis(msgspec.Struct, frozen=True, kw_only=True):
         cls, name: str, fmt: FloatFormat, domain: tuple[Any, Any] | None, *, cells: int
     ) -> Self:
         low, high = (
-            float(np.clip(float(end), -fmt.max, fmt.max)) for end in domain or (-np.inf, np.inf)
+            float(np.clip(float(end), fmt.min, fmt.max)) for end in domain or (-np.inf, np.inf)
         )
         nearest = 0 if low <= 0 <= high else min(abs(low), abs(high))
         farthest = max(abs(low), abs(high))
@@ -66,7 +66,10 @@ class Axis(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def _knots(self) -> list[float]:
         assert self.exponents
-        return [self.exponents[0], *_ORDINARY, self.exponents[1]]
+        least, most = self.exponents
+        if least < _ORDINARY[0] and _ORDINARY[1] < most:
+            return [least, *_ORDINARY, most]
+        return [least + share * (most - least) for share in _SHARES]
 
     @np.errstate(all="ignore")
     def _warp(self, values: Array) -> Array:

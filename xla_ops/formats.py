@@ -25,7 +25,13 @@ class FloatFormat:
     emin: int
     emax: int
     max: float
-    has_inf: bool
+    has_inf: bool = True
+    has_nan: bool = True
+    has_zero: bool = True
+    has_negative_zero: bool = True
+    signed: bool = True
+    rare: bool = False
+    """Whether a quick check tries only a few ops in it."""
 
     @property
     def tiny(self) -> float:
@@ -34,8 +40,19 @@ class FloatFormat:
 
     @property
     def smallest(self) -> float:
-        """The smallest subnormal number."""
+        """The smallest positive number."""
         return 2.0 ** (self.emin - self.precision + 1)
+
+    @property
+    def min(self) -> float:
+        """The lowest finite number."""
+        return -self.max if self.signed else 0.0 if self.has_zero else self.smallest
+
+    @property
+    def ranks(self) -> tuple[int, int]:
+        """The first and the last rank. NaNs lie at the ends."""
+        first = -(1 << self.bits - 1) if self.signed else 0
+        return first, first + (1 << self.bits) - 1
 
     def ulp(self, values: Array) -> Array:
         """2^(clamp(floor(log2|v|), emin, emax) - precision + 1) for float64 values."""
@@ -43,34 +60,69 @@ class FloatFormat:
         return np.clip(binade, self.tiny, 2.0**self.emax) * 2.0 ** (1 - self.precision)
 
     def overflow(self, values: Array) -> Array:
-        """Replaces what lies beyond `max` by infinity, or by NaN where the format has none."""
-        beyond = np.copysign(np.inf, values) if self.has_inf else np.nan
-        return np.where(np.abs(values) > self.max, beyond, values)
+        """Fits values that were rounded as if the format had both zeros, both signs and no end.
+
+        Beyond `max` lies infinity, or else NaN, or else `max` itself. Without a zero, the
+        smallest number takes the place of +0.
+        """
+        edge = np.inf if self.has_inf else self.max
+        beyond = np.nan if self.has_nan and not self.has_inf else np.copysign(edge, values)
+        fitted = np.where(np.abs(values) > self.max, beyond, values)
+        if not self.signed:
+            fitted = np.where(np.signbit(values), np.nan, np.maximum(fitted, self.min))
+        return fitted if self.has_negative_zero else np.where(fitted == 0, 0.0, fitted)
+
+    def lacks(self, values: Array) -> Array:
+        """Which float64 values have no rounding, since it has no NaN, no sign or no zero."""
+        lacking = np.isnan(values) & (not self.has_nan)
+        if not self.signed:
+            lacking |= np.signbit(values) & ~np.isnan(values)
+        return lacking if self.has_zero else lacking | (values == 0)
+
+    @np.errstate(all="ignore")
+    def reaches(self, values: Array) -> Array:
+        """Which float64 values it holds, or rounds to a number within half a ULP."""
+        rounded = self.round(values).astype(np.float64)
+        return identical(rounded, values) | (np.abs(rounded - values) <= self.ulp(values) / 2)
+
+    @np.errstate(all="ignore")
+    def nearest(self, values: npt.ArrayLike) -> Array:
+        """Rounds float64 values to nearest, ties to even, in float64. NaN for what it `lacks`."""
+        wide = np.asarray(values, np.float64)
+        ulp = self.ulp(wide)
+        fitted = self.overflow(np.rint(wide / ulp) * ulp)
+        return fitted if self.has_zero else np.where(wide == 0, np.nan, fitted)
 
     @np.errstate(all="ignore")
     def round(self, values: npt.ArrayLike) -> Array:
-        """Rounds float64 values to nearest, ties to even. A cast would round some formats twice."""
-        wide = np.asarray(values, np.float64)
-        ulp = self.ulp(wide)
-        return self.overflow(np.rint(wide / ulp) * ulp).astype(self.dtype)
+        """`nearest`, in the format's own dtype. A cast would round some formats twice."""
+        return self.nearest(values).astype(self.dtype)
 
     def rank(self, values: Array) -> Array:
         """Each value's place in the format's order: +0 is 0, -0 is -1, neighbours differ by 1."""
+        if not self.signed:
+            return bits(values).astype(np.int64)
         unused = 8 * self.dtype.itemsize - self.bits
         return self._mirrored(values.view(f"i{self.dtype.itemsize}") << unused >> unused).astype(
             np.int64
         )
 
     def unrank(self, ranks: Array) -> Array:
-        """The inverse of `rank`."""
-        patterns = bits(self._mirrored(ranks.astype(f"i{self.dtype.itemsize}")))
+        """The inverse of `rank`. Beyond the last rank it starts again."""
+        unused = 8 * self.dtype.itemsize - self.bits
+        signed = np.asarray(ranks.astype(f"i{self.dtype.itemsize}") << unused >> unused)
+        patterns = bits(self._mirrored(signed) if self.signed else signed)
         return np.asarray(patterns & (1 << self.bits) - 1).view(self.dtype)
 
     def _mirrored(self, signed: Array) -> Array:
-        return np.where(signed < 0, signed ^ (1 << self.bits - 1) - 1, signed)
+        magnitude = (1 << self.bits - 1) - 1
+        if self.has_negative_zero:
+            return np.where(signed < 0, signed ^ magnitude, signed)
+        # The pattern of -0 is then the NaN, which stays lowest.
+        return np.where(signed < 0, np.negative(signed) | ~magnitude, signed)
 
 
-def float_format(scalar_type: type, *short_names: str, has_inf: bool = True) -> FloatFormat:
+def float_format(scalar_type: type, *short_names: str, **facts: bool) -> FloatFormat:
     info = ml_dtypes.finfo(scalar_type)
     return FloatFormat(
         dtype=np.dtype(scalar_type),
@@ -80,15 +132,29 @@ def float_format(scalar_type: type, *short_names: str, has_inf: bool = True) -> 
         emin=info.minexp,
         emax=info.maxexp - 1,
         max=float(info.max),
-        has_inf=has_inf,
+        **facts,
     )
 
+
+_NUMBERS_ONLY = {"has_inf": False, "has_nan": False, "rare": True}
+_ONE_ZERO = {"has_inf": False, "has_negative_zero": False, "rare": True}
+_UNSIGNED = {**_ONE_ZERO, "signed": False}
 
 FORMATS = {
     fmt.dtype: fmt
     for fmt in (
         float_format(ml_dtypes.float8_e4m3fn, "f8e4m3fn", has_inf=False),
         float_format(ml_dtypes.float8_e5m2, "f8e5m2"),
+        float_format(ml_dtypes.float8_e3m4, "f8e3m4", rare=True),
+        float_format(ml_dtypes.float8_e4m3, "f8e4m3", rare=True),
+        float_format(ml_dtypes.float8_e4m3fnuz, "f8e4m3fnuz", **_ONE_ZERO),
+        float_format(ml_dtypes.float8_e4m3b11fnuz, "f8e4m3b11fnuz", **_ONE_ZERO),
+        float_format(ml_dtypes.float8_e5m2fnuz, "f8e5m2fnuz", **_ONE_ZERO),
+        float_format(ml_dtypes.float8_e5m3fnu, "f8e5m3fnu", **_UNSIGNED),
+        float_format(ml_dtypes.float8_e8m0fnu, "f8e8m0fnu", **_UNSIGNED, has_zero=False),
+        float_format(ml_dtypes.float6_e2m3fn, "f6e2m3fn", **_NUMBERS_ONLY),
+        float_format(ml_dtypes.float6_e3m2fn, "f6e3m2fn", **_NUMBERS_ONLY),
+        float_format(ml_dtypes.float4_e2m1fn, "f4e2m1fn", **_NUMBERS_ONLY),
         float_format(np.float16, "f16", "half"),
         float_format(ml_dtypes.bfloat16, "bf16"),
         float_format(np.float32, "f32", "single"),
@@ -96,21 +162,28 @@ FORMATS = {
     )
 }
 
-FLOAT8S = tuple(dtype for dtype, fmt in FORMATS.items() if fmt.bits == 8)
-FLOATS = tuple(dtype for dtype, fmt in FORMATS.items() if fmt.bits >= 16)
+# The floats that are stored in 8 bits, of which some use only 4 or 6.
+FLOAT8S = tuple(dtype for dtype in FORMATS if dtype.itemsize == 1)
+FLOATS = tuple(dtype for dtype in FORMATS if dtype.itemsize > 1)
 FLOAT16, BFLOAT16, FLOAT32, FLOAT64 = map(np.dtype, ("float16", "bfloat16", "float32", "float64"))
 COMPLEXES: tuple[DType, ...] = (np.dtype(np.complex64), np.dtype(np.complex128))
 INTEGERS: tuple[DType, ...] = tuple(
     np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)
 )
+INT4S: tuple[DType, ...] = (np.dtype(ml_dtypes.int4), np.dtype(ml_dtypes.uint4))
+ALL_INTEGERS = (*INTEGERS, *INT4S)
 BOOL: DType = np.dtype(np.bool_)
-DTYPES = (*FORMATS, *COMPLEXES, *INTEGERS, BOOL)
+DTYPES = (*FORMATS, *COMPLEXES, *ALL_INTEGERS, BOOL)
+RARE = frozenset([*(dtype for dtype, fmt in FORMATS.items() if fmt.rare), *INT4S])
+COMMON_FLOATS = frozenset(FORMATS) - RARE
+
+_INTEGER_FACTS = {dtype: ml_dtypes.iinfo(dtype) for dtype in ALL_INTEGERS}
 
 # Short names count bits, as XLA's do. NumPy's count bytes, so they are never passed on to it.
 _NAMES = {dtype.name: dtype for dtype in DTYPES}
 _NAMES |= {name: fmt.dtype for fmt in FORMATS.values() for name in fmt.short_names}
-_NAMES |= {f"{d.kind}{8 * d.itemsize}": d for d in (*COMPLEXES, *INTEGERS)}
-_NAMES |= {f"s{8 * d.itemsize}": d for d in INTEGERS if d.kind == "i"} | {"pred": BOOL}
+_NAMES |= {f"c{8 * d.itemsize}": d for d in COMPLEXES} | {"pred": BOOL}
+_NAMES |= {f"{k}{i.bits}": d for d, i in _INTEGER_FACTS.items() for k in ("is" if i.min else "u")}
 
 
 def dtype_named(spec: Any) -> DType:
@@ -128,6 +201,26 @@ def is_inexact(dtype: DType) -> bool:
     return dtype in FORMATS or dtype.kind == "c"
 
 
+def is_integer(dtype: DType) -> bool:
+    """Bool is none. A dtype's `kind` cannot tell, since that of int4 is "V"."""
+    return dtype in _INTEGER_FACTS
+
+
+def integer_range(dtype: DType) -> tuple[int, int]:
+    """The lowest and the highest value of an integer dtype, or of bool."""
+    if dtype == BOOL:
+        return 0, 1
+    return int(_INTEGER_FACTS[dtype].min), int(_INTEGER_FACTS[dtype].max)
+
+
+def integer(value: int, dtype: DType) -> Array:
+    """Raises OverflowError if it does not fit, where ml_dtypes would wrap it around."""
+    low, high = integer_range(dtype)
+    if not low <= value <= high:
+        raise OverflowError(f"{value} does not fit {dtype}")
+    return np.asarray(value, dtype)
+
+
 def format_of(dtype: DType) -> FloatFormat:
     """The format of a float dtype, or of each part of a complex one."""
     return FORMATS[np.finfo(dtype).dtype if dtype.kind == "c" else dtype]
@@ -135,7 +228,8 @@ def format_of(dtype: DType) -> FloatFormat:
 
 def width(dtype: DType) -> int:
     """In bits."""
-    return FORMATS[dtype].bits if dtype in FORMATS else 8 * dtype.itemsize
+    facts = FORMATS.get(dtype) or _INTEGER_FACTS.get(dtype)
+    return facts.bits if facts else 8 * dtype.itemsize
 
 
 def needs_x64(dtype: DType) -> bool:
@@ -149,7 +243,9 @@ def bits(values: Array) -> Array:
 
 @np.errstate(all="ignore")
 def widen(values: Array) -> Array:
-    """The same values in float64 or complex128. Integers and bools stay as they are."""
+    """The same values in float64 or complex128. Integers keep at least 8 bits, and bools stay."""
+    if values.dtype in INT4S:
+        return values.astype(np.int8)
     if not is_inexact(values.dtype):
         return values
     return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64, copy=False)

@@ -24,7 +24,8 @@ def decimal(value: Any) -> str:
     if value.dtype not in formats.FORMATS:
         return str(value)
     fmt, wide = formats.FORMATS[value.dtype], float(value)
-    for digits in range(1, 17):
+    # Without a NaN to overflow to, 8 would read back as 7.5. Such a format's values are all short.
+    for digits in range(1, 17) if fmt.has_nan else ():
         short = float(f"{wide:.{digits}g}")
         # A whole number is written in full while that is no longer: 65504, not 65500.
         if float(fmt.round(short)) == wide and (
@@ -62,15 +63,15 @@ def parse(text: str, dtype: DType, *, strict: bool = False) -> Any:
     try:
         if dtype.kind == "b":
             return np.bool_(_BOOLS[word.removeprefix("0x")])
-        if dtype.kind in "iu":
-            return dtype.type(int(word, 16 if "x" in word else 10))
+        if formats.is_integer(dtype):
+            return formats.integer(int(word, 16 if "x" in word else 10), dtype)[()]
         words = parts(word, dtype)
         values = [_parse_float(part, formats.format_of(dtype)) for part in words]
     except (ArithmeticError, KeyError, ValueError):
         raise UsageError(f"{_quoted(text)} is not a value of {dtype}") from None
     value = formats.join(np.array(values), dtype)[()] if dtype.kind == "c" else values[0]
     for part, read in zip(words, values, strict=True) if strict else ():
-        if loss := _loss(part, float(read)):
+        if loss := _loss(part, float(read), formats.format_of(dtype)):
             raise UsageError(
                 f"{_quoted(text)} {loss} {dtype}, and would be read as {decimal(value)}; write that, or give a wider dtype"
             )
@@ -90,8 +91,14 @@ def _quoted(text: str) -> str:
     return repr(text if len(text) <= 80 else f"{text[:80]}...")
 
 
+def _float64(word: str) -> Any:
+    return np.float64(float.fromhex(word) if "x" in word else float(word))
+
+
 def _parse_float(word: str, fmt: FloatFormat) -> Any:
-    wide = np.float64(float.fromhex(word) if "x" in word else float(word))
+    wide = _float64(word)
+    if fmt.lacks(wide):
+        raise ValueError(word)
     if fmt.precision < 53 and wide != 0 and np.isfinite(wide) and not int(wide.view(np.int64)) & 1:
         # Round to odd first, so that a number just beside a tie is not rounded twice.
         excess = _exact(word) - Fraction(float(wide))
@@ -111,11 +118,13 @@ def _exact(word: str) -> Fraction:
     )
 
 
-def _loss(word: str, read: float) -> str | None:
+def _loss(word: str, read: float, fmt: FloatFormat) -> str | None:
     if "nan" in word or ("inf" in word and math.isinf(read)):
         return None
     if not math.isfinite(read):
         return "is too large for"
+    if not fmt.reaches(wide := _float64(word)):
+        return "is too large for" if abs(wide) > 1 else "is too small for"
     if not read:
         return (
             "is too small for" if _exact(word.partition("p" if "x" in word else "e")[0]) else None

@@ -1,17 +1,25 @@
-"""Conversion between float formats: a record for each target."""
+"""Conversion: a plain and a saturating record for each target."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from xla_ops import ops
+from xla_ops import formats, ops
 from xla_ops.catalog.record import Op, both_signs, spread
-from xla_ops.formats import FLOAT64, FORMATS, Array, FloatFormat, widen
+from xla_ops.formats import FLOAT64, FORMATS, Array, DType, FloatFormat, widen
+from xla_ops.ops._convert import CONVERTIBLE, finite_range
+from xla_ops.oracle import reals
+from xla_ops.oracle.reals import Real
 from xla_ops.oracle.reference import Reference
 
 
 def _ties(target: FloatFormat, rng: np.random.Generator) -> list[Array]:
     """Every tie of a format of up to 16 bits. Float32 has 2^32, so some from each binade."""
     if target.bits <= 16:
-        values = widen(target.unrank(np.arange(1 << target.bits - 1)))
+        values = widen(target.unrank(np.arange(target.ranks[1] + 1)))
         values = values[np.isfinite(values)]
     else:
         low = target.smallest * np.rint(2.0 ** rng.uniform(-2, target.precision, 512))
@@ -19,25 +27,115 @@ def _ties(target: FloatFormat, rng: np.random.Generator) -> list[Array]:
     return both_signs(values + target.ulp(values) / 2)
 
 
-def _conversion(target: FloatFormat) -> Op:
-    exact = target.dtype == FLOAT64
-    return Op(
-        ops.convert,
-        Reference(
-            fast=lambda x: x,
-            exact=lambda x: x,
-            error=None,
-            lossless=exact,
-            native=lambda x: x.astype(target.dtype),
-            monotonic=True,
-        ),
-        result=lambda _: target.dtype,
-        hard=None if exact else lambda _, rng: _ties(target, rng),
-        target=target.dtype,
-        arity=1,
-        in_formulas=False,
-        implementation=lambda x: ops.convert(x, target.dtype),
+def _halves(target: DType) -> list[Array]:
+    """Whole numbers and ties: the small ones, and those around each power of two."""
+    powers = 2.0 ** np.arange(formats.width(target) + 2)
+    return both_signs(np.arange(0, 258, 0.5), np.add.outer(powers, np.arange(-2, 2, 0.5)))
+
+
+def _hard(target: DType, _: FloatFormat, rng: np.random.Generator) -> list[Array]:
+    return _ties(FORMATS[target], rng) if target in FORMATS else _halves(target)
+
+
+def _identity(x: Any) -> Any:
+    return x
+
+
+def _cast(target: DType, before: Callable[[Array], Array]) -> Callable[[Array], Array] | None:
+    """A sweep counts each result that equals this one as judged, so every input must have one."""
+    fmt = FORMATS.get(target)
+    return (lambda x: before(x).astype(target)) if fmt and fmt.has_nan and fmt.signed else None
+
+
+def _plain(target: DType) -> Reference:
+    return Reference(
+        fast=_identity,
+        exact=_identity,
+        error=None,
+        lossless=target == FLOAT64 or target not in FORMATS,
+        native=_cast(target, _identity),
+        monotonic=True,
     )
 
 
-OPS = tuple(map(_conversion, FORMATS.values()))
+def _saturating_to_float(fmt: FloatFormat) -> Reference:
+    def fast(x: Array) -> Array:
+        x = x.astype(np.float64, copy=False)
+        return np.where(x <= fmt.min, fmt.min, np.where(x > fmt.max, fmt.max, x))
+
+    def exact(x: Real) -> Real:
+        low, high = reals.lift(fmt.min), reals.lift(fmt.max)
+        return low if reals.compare(x, low) <= 0 else high if reals.compare(x, high) > 0 else x
+
+    return Reference(
+        fast=fast,
+        exact=exact,
+        error=None,
+        lossless=fmt.dtype == FLOAT64,
+        native=_cast(fmt.dtype, fast),
+        monotonic=True,
+    )
+
+
+def _saturating_to_integer(target: DType) -> Reference:
+    low, high = formats.integer_range(target)
+
+    def fast(x: Array) -> Array:
+        whole = np.maximum(np.rint(np.where(np.isnan(x), 0, x).astype(np.float64)), float(low))
+        above, wide = whole >= float(high), np.int64 if low else np.uint64
+        return np.where(above, wide(high), np.where(above, 0, whole).astype(wide))
+
+    def exact(x: Real) -> int:
+        number = float(x)
+        return 0 if math.isnan(number) else round(min(max(number, low), high))
+
+    return Reference(
+        fast=fast, exact=exact, native=lambda x: fast(x).astype(target), monotonic=True
+    )
+
+
+def _record(target: DType, real: Reference, meaning: str, **facts: Any) -> Op:
+    return Op(
+        ops.convert,
+        real,
+        result=lambda _: target,
+        hard=None if target == FLOAT64 else partial(_hard, target),
+        target=target,
+        takes=tuple(dtype for dtype in CONVERTIBLE if dtype != target),
+        meaning=meaning,
+        arity=1,
+        in_formulas=False,
+        **facts,
+    )
+
+
+def _conversion(target: DType) -> Op:
+    if fmt := FORMATS.get(target):
+        beyond = "infinity" if fmt.has_inf else "NaN" if fmt.has_nan else f"{fmt.max:g} in size"
+        meaning = f"x rounded once, ties to even. Overflow gives {beyond}."
+    else:
+        meaning = "A float without its fraction, if that fits. An integer wraps around."
+    return _record(
+        target,
+        _plain(target),
+        meaning,
+        integer=_identity,
+        implementation=lambda x: ops.convert(x, target),
+    )
+
+
+def _saturation(target: DType) -> Op:
+    fmt, (low, high) = FORMATS.get(target), finite_range(target)
+    nan = " NaN gives 0." if not fmt else " NaN stays NaN." * fmt.has_nan
+    return _record(
+        target,
+        _saturating_to_float(fmt) if fmt else _saturating_to_integer(target),
+        f"x clamped to the finite range and rounded once, ties to even.{nan}",
+        integer=lambda x: np.clip(x.astype(object), low, high),
+        implementation=lambda x: ops.convert(x, target, saturate=True),
+        listed_as=f"saturate_to_{target}",
+        aliases=("saturate",),
+    )
+
+
+OPS = (*map(_conversion, CONVERTIBLE), *map(_saturation, CONVERTIBLE))

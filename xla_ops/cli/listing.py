@@ -14,17 +14,18 @@ from xla_ops.formats import DType
 from xla_ops.reporting.text import WIDTH
 
 _GROUPS = {
-    "float8": formats.FLOAT8S,
+    "small floats": formats.FLOAT8S,
     "floats": formats.FLOATS,
     "complex": formats.COMPLEXES,
     "integers": formats.INTEGERS,
+    "4-bit integers": formats.INT4S,
 }
 _PREFACE = """\
 # Ops
 
 `make docs` writes this page from the catalogue, and `xla-ops list` prints the same. Bounds are the
 standard's, in ULPs; matmul's is a multiple of its [forward bound](precision.md). `floats` are
-float16, bfloat16, float32 and float64; `float8` is float8_e4m3fn and float8_e5m2; `integers` are
+float16, bfloat16, float32 and float64; `small floats` are those of 4, 6 and 8 bits; `integers` are
 signed and unsigned, of 8 to 64 bits. Names may be in any letter case, with or without underscores.
 
 The ops from `sum` on combine many elements, and their bounds are multiples of the rounding noise
@@ -47,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
     for op in catalog.ALL.values():
         meaning = op.meaning or " ".join((inspect.getdoc(op.function) or "").split())
         facts = {
-            "dtypes": _dtypes(op.dtypes),
+            "dtypes": _dtypes(op.dtypes) if op.target is None else "any other float or integer",
             "bound": _bounds(op, standard),
             "also named": ", ".join(filter(None, (op.path, *op.aliases))),
         }

@@ -14,7 +14,7 @@ from xla_ops.conformance.config import GRADIENTS
 from xla_ops.errors import UsageError, unknown
 from xla_ops.execution.elementwise import CONTEXTS
 from xla_ops.execution.target import WholeArrays
-from xla_ops.formats import FLOAT32, FLOAT64, DType
+from xla_ops.formats import BFLOAT16, FLOAT32, FLOAT64, DType
 from xla_ops.inputs.matrices import Matrices
 from xla_ops.judging.forward_bound import ForwardBound
 from xla_ops.measuring.api import prepare
@@ -26,6 +26,15 @@ DEPTHS = ("quick", "full")
 # A float64 reference cannot judge float64.
 _REDUCED = (*(d for d in formats.FLOATS if d != FLOAT64), np.dtype(np.int32))
 Function = Callable[..., Any]
+# In a quick check these stand for all ops in a rare dtype.
+_REPRESENTATIVE = ("add", "mul", "less", "exp")
+# What kernels quantise and dequantise, besides float32.
+_QUANTISING = {
+    BFLOAT16: ("saturate_to_float8_e4m3fn", "saturate_to_float4_e2m1fn", "saturate_to_int8"),
+    np.dtype(np.int32): ("convert_to_bfloat16", "saturate_to_int8"),
+    formats.dtype_named("float4_e2m1fn"): ("convert_to_bfloat16", "convert_to_int8"),
+    formats.INT4S[0]: ("convert_to_bfloat16",),
+}
 
 
 @dataclass(frozen=True)
@@ -49,10 +58,26 @@ class Case:
         return f"{self.op}/{self.dtype}/{self.variant}"
 
 
+def is_central(op: Op, dtype: DType) -> bool:
+    """Whether it has no rare dtype, and is no conversion but a plain one between floats."""
+    if op.target is None:
+        return dtype not in formats.RARE
+    return not op.listed_as and {dtype, op.target} <= formats.COMMON_FLOATS
+
+
+def is_quick(op: Op, dtype: DType) -> bool:
+    """Whether a quick check tries it, if no dtype is asked for."""
+    if is_central(op, dtype) or op.target is None:
+        return is_central(op, dtype) or op.name in _REPRESENTATIVE
+    if op.target == FLOAT32:
+        return dtype == FLOAT64 or not op.listed_as
+    return dtype == FLOAT32 or op.name in _QUANTISING.get(dtype, ())
+
+
 def inputs_of(case: Case) -> str | int:
     """As `measure` takes them."""
     op = catalog.ALL[case.op]
-    if case.depth == "quick" or case.variant != "jit":
+    if case.depth == "quick" or case.variant != "jit" or not is_central(op, case.dtype):
         return "auto"
     if op.sample:
         return 8 * op.sample
@@ -63,8 +88,11 @@ def inputs_of(case: Case) -> str | int:
 
 def _in_contexts(op: Op, case: Case) -> Iterator[Case]:
     yield case
+    if not is_central(op, case.dtype):
+        return
     # Each context takes many compilations, so they run in an op's most common float and integer dtype.
-    common = [d for d in (FLOAT32, np.dtype(np.int32)) if d in op.dtypes] or [op.dtypes[-1]]
+    central = [dtype for dtype in op.dtypes if is_central(op, dtype)]
+    common = [d for d in (FLOAT32, np.dtype(np.int32)) if d in central] or central[-1:]
     full = case.depth == "full"
     # JAX's own functions are made of the ops, so those stand for them in other contexts.
     if case.dtype in (common if full else [FLOAT32] * op.contexts_when_quick) and not op.path:
@@ -141,7 +169,7 @@ def select(ops: Any, dtypes: Any, depth: str) -> list[Case]:
         case
         for op in chosen
         for dtype in op.dtypes
-        if dtype in wanted
+        if dtype in wanted and (dtypes is not None or depth == "full" or is_quick(op, dtype))
         for case in _KINDS[op.unit][0](op, Case(op.name, dtype, depth))
     ]
     if not cases:

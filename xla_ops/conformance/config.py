@@ -44,7 +44,7 @@ _File = TypeVar("_File")
 
 _GROUPS = {
     "default": formats.DTYPES,
-    "narrow": tuple(d for d in (*formats.FLOAT8S, *formats.FLOATS) if formats.width(d) <= 16),
+    "narrow": tuple(d for d in formats.FORMATS if formats.width(d) <= 16),
     "complex": formats.COMPLEXES,
 }
 
@@ -232,7 +232,7 @@ def _read(path: Path, kind: type[_File]) -> _File:
 
 
 def _tables_of_bounds(part: _Part, path: Path) -> dict[tuple[str, str, DType], float]:
-    bounds = {}
+    bounds: dict[tuple[str, str, DType], float] = {}
     for table in ("bounds", "gradient_bounds"):
         for name, entry in getattr(part, table).items():
             with naming(path, f"{table}.{name}"):
@@ -256,6 +256,18 @@ def _flushable(name: str) -> DType:
 
 def _dtypes(name: str) -> tuple[DType, ...]:
     return _GROUPS.get(name.strip().lower()) or (formats.dtype_named(name),)
+
+
+def _excused_dtypes(name: str) -> list[DType]:
+    """A group leaves out the rare dtypes, so that a new format never gets an old excuse."""
+    named = _dtypes(name)
+    return [dtype for dtype in named if len(named) == 1 or dtype not in formats.RARE]
+
+
+def _excused_ops(name: str) -> list[Op]:
+    """Likewise, `convert` and `saturate` stand for those that give a common float."""
+    named = catalog.members(name)
+    return [op for op in named if len(named) == 1 or op.target in formats.COMMON_FLOATS]
 
 
 def _bounds(entry: Any) -> dict[DType, float]:
@@ -283,7 +295,7 @@ def _box(box: _Box, dtype: DType) -> dict[str, Ends]:
 
 def _deviation(table: _DeviationTable, named: Mapping[str, str], path: Path, key: str) -> Deviation:
     with naming(path, f"{key}.ops"):
-        listed = (op for name in table.ops for op in catalog.members(name))
+        listed = (op for name in table.ops for op in _excused_ops(name))
         ops = [op if op.formula else catalog.find(op.name) for op in listed]
         if not ops:
             raise UsageError("name at least one op")
@@ -291,12 +303,13 @@ def _deviation(table: _DeviationTable, named: Mapping[str, str], path: Path, key
             raise UsageError("elementwise ops and those on whole arrays need entries of their own")
     elementwise = ops[0].elementwise
     with naming(path, f"{key}.dtypes"):
-        dtypes = [dtype for name in table.dtypes for dtype in _dtypes(name)]
+        dtypes = [dtype for name in table.dtypes for dtype in _excused_dtypes(name)]
         if not dtypes:
             raise UsageError("name at least one dtype")
         for op in ops:
             for dtype in dtypes:
-                op.require([dtype])
+                if len(ops) == 1 or op.target is None or op.target != dtype:
+                    op.require([dtype])
     with naming(path, f"{key}.region"):
         boxes = table.region if isinstance(table.region, list) else [table.region]
         regions = {

@@ -6,13 +6,13 @@ from typing import Any
 
 from msgspec import structs
 
-from xla_ops import catalog, notation
+from xla_ops import catalog, formats, notation
 from xla_ops.catalog.layouts import Layout
 from xla_ops.conformance import array_drafts, drafts, reproducers
 from xla_ops.conformance.budget import Budget
 from xla_ops.conformance.cases import Case, Function, experiment_of, inputs_of
 from xla_ops.conformance.config import Config
-from xla_ops.execution.devices import find_device, lack
+from xla_ops.execution.devices import find_device, lack, refusal
 from xla_ops.measuring.experiment import Experiment
 from xla_ops.records import Measurement, Result, Verdict
 
@@ -56,6 +56,11 @@ class Job:
                 drafts=describe(experiment, budget) if drafting else (),
             )
         except Exception as error:
+            # A backend may hold a rare dtype and yet lack some ops in it.
+            if op.elementwise and {case.dtype, op.result(case.dtype)} & formats.RARE:
+                function = self.implementation or op.function
+                if reason := refusal(device, function, op.operands(case.dtype)):
+                    return self.result("skipped", reason=reason)
             return self.result("error", reason=f"{type(error).__name__}: {error}")
 
     def result(self, verdict: Verdict, measured: Measurement | None = None, **more: Any) -> Result:

@@ -45,6 +45,8 @@ def _checksum(results: jax.Array) -> jax.Array:
     total = jnp.zeros(width, np.uint32)
     for fold in range(_FOLDS):
         some = results[fold * width : (fold + 1) * width]
+        if formats.width(some.dtype) < 8:
+            some = some.astype(np.float32)
         if some.dtype != np.bool_:
             patterns = lax.bitcast_convert_type(some, f"uint{8 * some.dtype.itemsize}")
             some = jnp.where(some != some, ~np.zeros((), patterns.dtype), patterns)

@@ -20,13 +20,17 @@ _MATMUL_SIZES = (2, 8, 512)
 
 
 def probe(device: Any = None) -> Probe:
-    """Measures how a device, or the first one of a platform, treats each float format and mode."""
+    """Measures how a device, or the first one of a platform, treats the common floats and each mode."""
     device = find_device(device)
     return Probe(
         jax=jax.__version__,
         platform=device.platform,
         device_kind=device.device_kind,
-        formats={dtype.name: probe_format(fmt, device) for dtype, fmt in formats.FORMATS.items()},
+        formats={
+            dtype.name: probe_format(fmt, device)
+            for dtype, fmt in formats.FORMATS.items()
+            if not fmt.rare
+        },
         matmul=tuple(probe_matmul(mode, size, device) for mode in MODES for size in _MATMUL_SIZES),
     )
 

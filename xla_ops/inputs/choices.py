@@ -122,7 +122,9 @@ class Sample(Inputs):
         self, hard: HardInputs, rng: np.random.Generator
     ) -> list[list[Array]]:
         dtypes = [space.dtype for space in self.spaces]
-        first = formats.format_of(next(filter(formats.is_inexact, dtypes)))
+        first = formats.format_of(next(filter(formats.is_inexact, dtypes), formats.FLOAT64))
+        # Hard inputs are worked out for formats with a sign and a few bits of precision.
+        first = formats.FORMATS[formats.FLOAT16] if first.rare else first
         centres = [
             formats.rounded(values, dtype)
             if formats.is_inexact(dtype)
@@ -135,6 +137,9 @@ class Sample(Inputs):
                 for step in (-1, 1) if len(centres) > 1 else (-2, -1, 1, 2):
                     beside = fmt.unrank(fmt.rank(centre) + step)
                     groups.append([*centres[:index], beside, *centres[index + 1 :]])
+            elif len(centres) == 1 and formats.is_integer(centre.dtype):
+                wide = centre.astype(np.int64)
+                groups += [[(wide + step).astype(centre.dtype)] for step in (-1, 1)]
         return groups
 
 

@@ -21,11 +21,12 @@ def landmarks(
 ) -> list[Array]:
     """Inputs around a formula's zeros, poles, overflows and underflows.
 
-    Along lines on which one operand varies, each change in the kind of result is bisected.
+    Along lines on which one float operand varies, each change in the kind of result is bisected.
     """
-    found = []
+    found = [[np.empty(0, space.dtype) for space in spaces]]
     for axis, space in enumerate(spaces):
-        fmt = formats.FORMATS[space.dtype]
+        if not (fmt := formats.FORMATS.get(space.dtype)):
+            continue
         lines, length = (1, 2048) if len(spaces) == 1 else (4, 256)
         operands = [np.repeat(other.draw(2 * lines, rng)[:lines], length) for other in spaces]
         ranks = np.sort(fmt.rank(space.draw(lines * length, rng)).reshape(lines, length)).ravel()
@@ -54,7 +55,7 @@ def landmarks(
 
 def _kind(results: Array) -> Array:
     """Tells apart each sign of zero, subnormal, normal and infinite, and NaN."""
-    wide = formats.widen(results).astype(np.float64)
+    wide = formats.split(results)[0].astype(np.float64)
     tiny = formats.FORMATS[results.dtype].tiny if results.dtype in formats.FORMATS else 1
     size = np.abs(wide)
     return np.where(

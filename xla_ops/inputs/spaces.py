@@ -32,25 +32,20 @@ class Space:
     def ranks(self) -> tuple[int, int]:
         """The first and last value of a real dtype, as integers or as ranks in a float format."""
         if self.dtype not in formats.FORMATS:
-            first, last = (
-                (0, 1)
-                if self.dtype.kind == "b"
-                else (np.iinfo(self.dtype).min, np.iinfo(self.dtype).max)
-            )
+            first, last = formats.integer_range(self.dtype)
             low, high = self.domain or (first, last)
             return math.ceil(min(max(low, first), last + 1)), math.floor(
                 max(min(high, last), first - 1)
             )
-        if self.domain is None:
-            return -(1 << formats.width(self.dtype) - 1), (1 << formats.width(self.dtype) - 1) - 1
-        low, high = map(float, self.domain)
-        return -1 - self._last_rank(-low), self._last_rank(high)
-
-    def _last_rank(self, high: float) -> int:
         fmt = formats.FORMATS[self.dtype]
-        nearest = fmt.round([high if fmt.has_inf else np.clip(high, -fmt.max, fmt.max)])
-        rank = int(fmt.rank(nearest)[0]) - (float(nearest[0]) > high)
-        return (0 if high >= 0 else -2) if rank == -1 else rank
+        if self.domain is None:
+            return fmt.ranks
+        low, high = map(float, self.domain)
+        ends = np.array([low or -0.0, high or 0.0])
+        held = ends if fmt.has_inf else np.clip(ends, fmt.min, fmt.max)
+        nearest = fmt.round(held if fmt.signed else np.abs(held))
+        first, last = fmt.rank(nearest).tolist()
+        return first + (float(nearest[0]) < low), last - (float(nearest[1]) > high)
 
     @cached_property
     def size(self) -> int:
@@ -122,9 +117,12 @@ class Space:
         if self.dtype not in formats.FORMATS:
             widths = rng.integers(64 - formats.width(self.dtype), 64, count)
             return (rng.integers(-(2**63), 2**63, count) >> widths).astype(self.dtype)
-        low, high = np.clip(self.domain or (-np.inf, np.inf), -_ORDINARY, _ORDINARY)
+        fmt = formats.FORMATS[self.dtype]
+        ends = max(-_ORDINARY, fmt.min), min(_ORDINARY, fmt.max)
+        low, high = np.clip(self.domain or (-np.inf, np.inf), *ends)
         # One value in each of equal cells leaves no gap wider than two cells.
         cells = 3 * count // 4
         even = low + (high - low) * (rng.permutation(cells) + rng.random(cells)) / max(cells, 1)
         moderate = rng.choice([-1, 1], count - cells) * 2.0 ** rng.uniform(-12, 4, count - cells)
-        return formats.rounded(rng.permutation(np.concatenate([even, moderate])), self.dtype)
+        values = rng.permutation(np.concatenate([even, moderate]))
+        return fmt.round(values if fmt.signed else np.abs(values))

@@ -105,10 +105,12 @@ def judge(
         exact_values.put(at, reference.limit([operand[at] for operand in operands], got.dtype))
         right = formats.identical(parts, exact_values.want)
     unspecified = _unspecified(reference, operands)
+    if not (fmt.has_nan and fmt.signed):
+        unspecified = unspecified | exact_values.lacking(fmt)
     undecided = np.asarray(np.isinf(exact_values.margin).any(axis=0)) & ~unspecified
     no_derivative = np.zeros_like(undecided)
     if reference.partial:
-        no_derivative = np.isnan(exact_values.want[0]) & ~undecided
+        no_derivative = np.isnan(exact_values.want[0]) & ~undecided & ~unspecified
         right |= no_derivative | (parts == exact_values.want)
     if exact_values.either_sign.any():
         right |= exact_values.either_sign & (np.abs(parts) == np.abs(exact_values.want))
@@ -148,12 +150,16 @@ def _unspecified(reference: Reference, operands: Sequence[Array]) -> Array:
 def _judge_discrete(
     reference: Reference, operands: Sequence[Array], got: Array, exact: bool
 ) -> Judgement:
-    want = (reference.rounded_exactly if exact else reference.rounded)(operands, got.dtype)
-    unspecified = _unspecified(reference, operands)
-    wrong = (got != want) & ~unspecified
-    flushed = _right_if_flushed(reference, operands, got.dtype, got[np.newaxis], wrong[np.newaxis])[
-        0
-    ]
+    unspecified, undecided = _unspecified(reference, operands), np.zeros(got.shape, bool)
+    if reference.truncates(operands, got.dtype):
+        found = reference.truncated(operands, got.dtype, exact=exact)
+        want, undecided = found.want, found.undecided & ~unspecified
+        unspecified = unspecified | found.outside
+    else:
+        want = (reference.rounded_exactly if exact else reference.rounded)(operands, got.dtype)
+    wrong = (got != want) & ~unspecified & ~undecided
+    parts = formats.split(got)
+    (flushed,) = _right_if_flushed(reference, operands, got.dtype, parts, wrong[np.newaxis])
     faults: dict[FaultKind, Array] = {"flushed": flushed, "wrong": wrong & ~flushed}
     no_distance = np.full(got.shape, NO_DISTANCE)
     return Judgement(
@@ -161,7 +167,7 @@ def _judge_discrete(
         error=no_distance,
         ceiling=no_distance,
         faults={kind: mask for kind, mask in faults.items() if mask.any()},
-        undecided=np.zeros(got.shape, bool),
+        undecided=undecided,
         no_derivative=np.zeros(got.shape, bool),
         unspecified=unspecified,
     )

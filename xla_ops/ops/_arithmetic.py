@@ -3,23 +3,24 @@
 import jax
 from jax import lax
 
-from xla_ops.formats import BOOL, COMPLEXES, FLOAT8S, FLOATS, INTEGERS
+from xla_ops.formats import ALL_INTEGERS, BOOL, COMPLEXES, FLOAT8S, FLOATS
+from xla_ops.ops import _integer
 from xla_ops.ops._operands import Operand, op
 
 
-@op(*FLOAT8S, *FLOATS, *INTEGERS, *COMPLEXES)
+@op(*FLOAT8S, *FLOATS, *ALL_INTEGERS, *COMPLEXES)
 def abs(x: Operand, /) -> jax.Array:
     """|x|, which is real for a complex x. The most negative integer stays as it is."""
-    return x if x.dtype.kind == "u" else lax.abs(x)
+    return _integer.absolute(x) if x.dtype in ALL_INTEGERS else lax.abs(x)
 
 
-@op(*FLOAT8S, *FLOATS, *INTEGERS, *COMPLEXES)
+@op(*FLOAT8S, *FLOATS, *ALL_INTEGERS, *COMPLEXES)
 def neg(x: Operand, /) -> jax.Array:
     """-x. The sign of a zero changes too."""
     return lax.neg(x)
 
 
-@op(*FLOAT8S, *FLOATS, *INTEGERS)
+@op(*FLOAT8S, *FLOATS, *ALL_INTEGERS)
 def sign(x: Operand, /) -> jax.Array:
     """-1 for x < 0 and 1 for x > 0. A zero keeps its sign, and NaN stays NaN."""
     return lax.sign(x)
@@ -49,37 +50,37 @@ def round_nearest_even(x: Operand, /) -> jax.Array:
     return lax.round(x, lax.RoundingMethod.TO_NEAREST_EVEN)
 
 
-@op(*FLOAT8S, *FLOATS, *INTEGERS, *COMPLEXES)
+@op(*FLOAT8S, *FLOATS, *ALL_INTEGERS, *COMPLEXES)
 def add(x: Operand, y: Operand, /) -> jax.Array:
     """x + y."""
     return lax.add(x, y)
 
 
-@op(*FLOAT8S, *FLOATS, *INTEGERS, *COMPLEXES)
+@op(*FLOAT8S, *FLOATS, *ALL_INTEGERS, *COMPLEXES)
 def sub(x: Operand, y: Operand, /) -> jax.Array:
     """x - y."""
     return lax.sub(x, y)
 
 
-@op(*FLOAT8S, *FLOATS, *INTEGERS, *COMPLEXES)
+@op(*FLOAT8S, *FLOATS, *ALL_INTEGERS, *COMPLEXES)
 def mul(x: Operand, y: Operand, /) -> jax.Array:
     """x * y."""
     return lax.mul(x, y)
 
 
-@op(*FLOAT8S, *FLOATS, *INTEGERS)
+@op(*FLOAT8S, *FLOATS, *ALL_INTEGERS)
 def squared_difference(x: Operand, y: Operand, /) -> jax.Array:
     """(x - y) * (x - y), with each step rounded."""
     return lax.square(lax.sub(x, y))
 
 
-@op(*FLOAT8S, *FLOATS, *INTEGERS, BOOL)
+@op(*FLOAT8S, *FLOATS, *ALL_INTEGERS, BOOL)
 def maximum(x: Operand, y: Operand, /) -> jax.Array:
     """The larger operand, with -0 below +0. NaN if either is NaN."""
     return lax.max(x, y)
 
 
-@op(*FLOAT8S, *FLOATS, *INTEGERS, BOOL)
+@op(*FLOAT8S, *FLOATS, *ALL_INTEGERS, BOOL)
 def minimum(x: Operand, y: Operand, /) -> jax.Array:
     """The smaller operand, with -0 below +0. NaN if either is NaN."""
     return lax.min(x, y)

@@ -1,26 +1,70 @@
-"""Conversion between float formats."""
+"""Conversion between floats and integers of any format."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from xla_ops import formats
 from xla_ops.formats import DType
 from xla_ops.ops._operands import Operand, checked, compiled, require_x64
 
+CONVERTIBLE = (*formats.FORMATS, *formats.ALL_INTEGERS)
 
-def convert(x: Operand, dtype: Any) -> jax.Array:
-    """x in another float format, rounded once, ties to even. Overflow in float8_e4m3fn is NaN."""
+
+def convert(x: Operand, dtype: Any, *, saturate: bool = False) -> jax.Array:
+    """x in another float or integer dtype.
+
+    To a float it is rounded once, ties to even. Overflow gives infinity, or NaN in a format without
+    that, or the largest number in one without either. To an integer, a float loses its fraction
+    and an integer wraps around. The device decides what becomes of a float that does not fit an
+    integer, and of a NaN, a negative number or a zero in a format that has none.
+
+    With `saturate`, all that lies beyond the dtype's finite range, infinity too, becomes the nearer
+    end of it. A float goes to the nearest integer, ties to even. NaN stays NaN, or becomes the
+    integer 0.
+    """
     target = formats.dtype_named(dtype)
-    if target not in formats.FORMATS:
-        raise TypeError(f"convert gives {', '.join(map(str, formats.FORMATS))}; not {target}")
+    if target not in CONVERTIBLE:
+        raise TypeError(f"convert gives {', '.join(map(str, CONVERTIBLE))}; not {target}")
     require_x64("convert", target)
-    return _converter(target)(*checked("convert", [x], tuple(formats.FORMATS)))
+    # A Python int may be too large for JAX's default integer.
+    as_float = type(x) is int and target in formats.FORMATS
+    (x,) = checked("convert", [x], tuple(formats.FORMATS) if as_float else CONVERTIBLE)
+    return _converter(target, bool(saturate))(x)
+
+
+def finite_range(dtype: DType) -> tuple[float, float]:
+    fmt = formats.FORMATS.get(dtype)
+    return (fmt.min, fmt.max) if fmt else formats.integer_range(dtype)
 
 
 @functools.cache
-def _converter(target: DType) -> Callable[..., jax.Array]:
+def _converter(target: DType, saturate: bool) -> Callable[..., jax.Array]:
+    if saturate:
+        return compiled(f"saturate_to_{target}", lambda x: _saturated(x, target))
     return compiled(f"convert_to_{target}", lambda x: lax.convert_element_type(x, target))
+
+
+def _saturated(x: jax.Array, target: DType) -> jax.Array:
+    """The ends are put in after the cast, since the operand's dtype may not hold them."""
+    low, high = finite_range(target)
+    if formats.is_integer(x.dtype):
+        least, most = formats.integer_range(x.dtype)
+        below = x < np.asarray(max(math.ceil(low), least), x.dtype)
+        above = x > np.asarray(min(math.floor(high), most), x.dtype)
+    else:
+        x = x.astype(np.float64 if formats.FLOAT64 in (x.dtype, target) else np.float32)
+        if formats.is_integer(target):
+            x = jnp.where(jnp.isnan(x), 0, lax.round(x, lax.RoundingMethod.TO_NEAREST_EVEN))
+        # As a float, an integer's highest value is itself or the power of two after it.
+        below, above = x <= float(low), x >= float(high)
+    inside = lax.convert_element_type(x, target)
+    return jnp.where(
+        below, np.asarray(low, target), jnp.where(above, np.asarray(high, target), inside)
+    )

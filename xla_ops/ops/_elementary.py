@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from xla_ops.formats import COMPLEXES, FLOAT8S, FLOATS, INTEGERS
+from xla_ops.formats import ALL_INTEGERS, COMPLEXES, FLOAT8S, FLOATS
 from xla_ops.ops import _integer
 from xla_ops.ops._operands import Operand, op
 
@@ -81,10 +81,10 @@ def logistic(x: Operand, /) -> jax.Array:
     return lax.logistic(x)
 
 
-@op(*FLOAT8S, *FLOATS, *INTEGERS)
+@op(*FLOAT8S, *FLOATS, *ALL_INTEGERS)
 def pow(x: Operand, y: Operand, /) -> jax.Array:
     """x to the power y, as C99's pow. Integers wrap, and a negative power is 0 unless |x| is 1."""
-    return _integer.power(x, y) if x.dtype in INTEGERS else lax.pow(x, y)
+    return _integer.power(x, y) if x.dtype in ALL_INTEGERS else lax.pow(x, y)
 
 
 @op(*FLOAT8S, *FLOATS, *COMPLEXES)

@@ -5,10 +5,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from xla_ops.formats import INT4S, integer_range, width
+
+
+def _is_signed(x: jax.Array) -> bool:
+    return integer_range(x.dtype)[0] < 0
+
+
+def absolute(x: jax.Array) -> jax.Array:
+    if not _is_signed(x):
+        return x
+    # `lax.abs` refuses int4.
+    return jnp.where(x < 0, -x, x) if x.dtype in INT4S else lax.abs(x)
+
 
 def _safe_divisor(x: jax.Array, y: jax.Array) -> jax.Array:
     """1 in place of a divisor that traps. XLA's constant folder dies on those."""
-    overflows = (x == jnp.iinfo(x.dtype).min) & (y == -1) if x.dtype.kind == "i" else False
+    overflows = (x == jnp.iinfo(x.dtype).min) & (y == -1) if _is_signed(x) else False
     return jnp.where((y == 0) | overflows, 1, y)
 
 
@@ -39,12 +52,12 @@ def power(x: jax.Array, y: jax.Array) -> jax.Array:
         result, square, exponent = state
         return jnp.where(exponent & 1, result * square, result), square * square, exponent >> 1
 
-    result, _, _ = lax.fori_loop(0, 8 * x.dtype.itemsize, step, (jnp.ones_like(x), x, y))
-    return jnp.where((y < 0) & (jnp.abs(x) != 1), 0, result)
+    result, _, _ = lax.fori_loop(0, width(x.dtype), step, (jnp.ones_like(x), x, y))
+    return jnp.where((y < 0) & (absolute(x) != 1), 0, result)
 
 
 def _stays_in(y: jax.Array) -> jax.Array:
-    return (y >= 0) & (y < 8 * y.dtype.itemsize)
+    return (y >= 0) & (y < width(y.dtype))
 
 
 def left_shift(x: jax.Array, y: jax.Array) -> jax.Array:
@@ -52,7 +65,7 @@ def left_shift(x: jax.Array, y: jax.Array) -> jax.Array:
 
 
 def right_shift(x: jax.Array, y: jax.Array) -> jax.Array:
-    if x.dtype.kind == "u":
+    if not _is_signed(x):
         return jnp.where(_stays_in(y), lax.shift_right_logical(x, y), 0)
-    all_but_the_sign = np.asarray(8 * y.dtype.itemsize - 1, y.dtype)
+    all_but_the_sign = np.asarray(width(y.dtype) - 1, y.dtype)
     return lax.shift_right_arithmetic(x, jnp.where(_stays_in(y), y, all_but_the_sign))

@@ -105,8 +105,8 @@ def common_dtype(name: str, operands: Sequence[Any], supported: Sequence[DType])
         raise TypeError(
             f"{name} takes {', '.join(d.name for d in supported)}; got {_describe(operands)}"
         )
-    kind = "f" if dtype in formats.FORMATS else dtype.kind
-    fitting = {"c": "ifc", "f": "if", "u": "i"}.get(kind, kind)
+    kind = "f" if dtype in formats.FORMATS else "i" if formats.is_integer(dtype) else dtype.kind
+    fitting = {"c": "ifc", "f": "if"}.get(kind, kind)
     if any(_is_weak(operand) and _kind(operand) not in fitting for operand in operands):
         raise TypeError(
             f"{name}: the scalar does not fit the array's dtype, got {_describe(operands)}"
@@ -119,11 +119,11 @@ def in_dtype(name: str, operand: Any, dtype: DType) -> Any:
     if type(operand) not in _SCALAR_KINDS:
         return lax.convert_element_type(operand, dtype) if _is_weak(operand) else operand
     try:
-        return (
-            formats.rounded(operand, dtype)
-            if formats.is_inexact(dtype)
-            else np.asarray(operand, dtype)
-        )
+        if not formats.is_inexact(dtype):
+            return formats.integer(operand, dtype)
+        if dtype in formats.FORMATS and formats.FORMATS[dtype].lacks(np.asarray(float(operand))):
+            raise OverflowError
+        return formats.rounded(operand, dtype)
     except OverflowError:
         raise ValueError(f"{name}: {operand} does not fit {dtype}") from None
 

@@ -43,7 +43,8 @@ def precision(bits: int) -> Iterator[None]:
 def _lift(value: complex) -> Real | tuple[Real, Real]:
     if isinstance(value, complex):
         return reals.lift(value.real), reals.lift(value.imag)
-    return reals.lift(float(value))
+    # A float would lose the low bits of a 64-bit integer.
+    return arb(value) if isinstance(value, int) and value else reals.lift(float(value))
 
 
 def evaluate(
@@ -90,7 +91,7 @@ def settle(
     table = np.array(rows, np.float64).reshape(-1, parts, len(_Rounded._fields))
     units, residue, ulp, margin, either_sign = np.ascontiguousarray(table.T)
     with np.errstate(all="ignore"):
-        want = fmt.overflow(units * ulp)
+        want = units * ulp
     return ExactValues(
         want=want,
         ulp=ulp,
@@ -98,12 +99,14 @@ def settle(
         residue=residue,
         margin=margin,
         either_sign=either_sign != 0,
-    )
+    ).fitted(fmt)
 
 
 def _round(
-    value: Real, fmt: FloatFormat, bounds: tuple[float, float], last: bool, thorough: bool
+    value: Any, fmt: FloatFormat, bounds: tuple[float, float], last: bool, thorough: bool
 ) -> _Rounded:
+    if isinstance(value, int | np.integer | np.bool_):
+        value = arb(int(value))
     if isinstance(value, float):
         return _Rounded(value, 0.0, fmt.smallest, either_sign=isinstance(value, reals.EitherSign))
     accuracy = value.rel_accuracy_bits()

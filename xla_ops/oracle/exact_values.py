@@ -1,6 +1,6 @@
 """Exact values, held in the terms that judging needs."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
@@ -16,7 +16,8 @@ class ExactValues:
     """Exact values `(units + residue) * ulp`, as arrays with a row per part and a column per input.
 
     `units` is a whole number and `|residue| <= 0.5`, which keeps a float64 result's fraction of a
-    ULP. From 2^(emax+2) on, `units` is infinite.
+    ULP. From 2^(emax+2) on, `units` is infinite. Where a format rounds all beyond one of its ends
+    to that end, the end stands for the exact value.
     """
 
     want: Array
@@ -38,17 +39,42 @@ class ExactValues:
         units = np.rint(scaled)
         residue, want, margin = scaled - units, units * ulp, error / ulp
         outside = ~(np.abs(want) <= fmt.max)
-        if outside.any():
-            want = fmt.overflow(want)
+        if overflows := outside.any():
             special = ~(np.abs(scaled) < 2.0 ** (fmt.precision + 1))
             units = np.where(special, scaled * np.inf, units)
             residue = np.where(special, 0.0, residue)
             margin = np.where(special & (margin < np.abs(scaled) * 2.0**-30), 0.0, margin)
             ulp = np.where(np.isfinite(values), ulp, fmt.smallest)
+        if not fmt.has_zero:
+            # Float64 may have underflowed, and any positive number has a rounding.
+            margin = np.where(np.abs(values) <= error, np.maximum(margin, MAX_MARGIN), margin)
         either_sign = np.zeros(values.shape, bool)
-        return cls(
+        found = cls(
             want=want, ulp=ulp, units=units, residue=residue, margin=margin, either_sign=either_sign
         )
+        return found.fitted(fmt) if overflows or not fmt.has_negative_zero else found
+
+    @np.errstate(all="ignore")
+    def fitted(self, fmt: FloatFormat) -> Self:
+        """From a `want` that was rounded as if `fmt` had both zeros, both signs and no end."""
+        want = fmt.overflow(self.want)
+        if not fmt.has_zero:
+            want = np.where((self.units == 0) & (self.residue == 0), np.nan, want)
+        clamped = np.isfinite(want) & (want != self.want)
+        if not clamped.any():
+            return replace(self, want=want)
+        ulp = np.where(clamped, fmt.ulp(want), self.ulp)
+        return replace(
+            self,
+            want=want,
+            ulp=ulp,
+            units=np.where(clamped, want / ulp, self.units),
+            residue=np.where(clamped, 0.0, self.residue),
+        )
+
+    def lacking(self, fmt: FloatFormat) -> Array:
+        """The inputs whose exact value is known, and has no rounding in `fmt`."""
+        return np.asarray((fmt.lacks(self.units) & np.isfinite(self.margin)).any(axis=0))
 
     def rounding_in_doubt(self, got: Array | None = None) -> Array:
         """The inputs whose `want` could be another number, unless `got` is wrong either way."""

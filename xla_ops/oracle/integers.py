@@ -1,25 +1,52 @@
-"""Meanings of ops on integers and bools: the exact result, wrapped into the dtype."""
+"""Meanings of ops on integers and bools: the exact result, wrapped or rounded into the dtype."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from xla_ops import formats
 from xla_ops.formats import Array, DType
+from xla_ops.oracle import balls
+from xla_ops.oracle.exact_values import ExactValues
 from xla_ops.oracle.reference import Reference
+
+_HUGE = 2.0**1000
 
 
 @dataclass(frozen=True, kw_only=True)
 class _IntegerReference(Reference):
+    def estimate(self, operands: Sequence[Array], dtype: DType) -> ExactValues:
+        values = np.clip(self._unbounded(operands), -_HUGE, _HUGE).astype(np.float64)[np.newaxis]
+        size = np.abs(values)
+        error = np.where(size < 2.0**53, 0.0, np.where(size < _HUGE, size * 2.0**-52, np.inf))
+        return ExactValues.near(values, error, formats.FORMATS[dtype])
+
+    def settle(
+        self, operands: Sequence[Array], dtype: DType, *, thorough: bool = True
+    ) -> ExactValues:
+        values, fmt = [self._unbounded(operands)], formats.FORMATS[dtype]
+        return balls.settle(lambda x: x, values, fmt, parts=1, bounds=self.range, thorough=thorough)
+
+    def truncates(self, operands: Sequence[Array], dtype: DType) -> bool:
+        return False
+
     def rounded(self, operands: Sequence[Array], dtype: DType) -> Array:
-        if operands[0].dtype.itemsize == 8:
+        if formats.is_inexact(dtype):
+            return super().rounded(operands, dtype)
+        if any(operand.dtype.itemsize == 8 for operand in operands):
             return self.rounded_exactly(operands, dtype)
-        # Overflow in int64 loses only bits that the narrower dtype drops too.
+        # Overflow in int64 loses only bits that the result's dtype drops too.
         return _wrap(self.fast(*(operand.astype(np.int64) for operand in operands)), dtype)
 
     def rounded_exactly(self, operands: Sequence[Array], dtype: DType) -> Array:
-        unbounded = [np.frompyfunc(int, 1, 1)(operand) for operand in operands]
-        return _wrap(self.exact(*unbounded), dtype)
+        if formats.is_inexact(dtype):
+            return super().rounded_exactly(operands, dtype)
+        return _wrap(self._unbounded(operands), dtype)
+
+    def _unbounded(self, operands: Sequence[Array]) -> Array:
+        whole = (np.frompyfunc(int, 1, 1)(formats.widen(operand)) for operand in operands)
+        return np.asarray(self.exact(*whole)).astype(object, copy=False)
 
     def flushed(self, operands: Sequence[Array], dtype: DType) -> list[tuple[Array, Array]]:
         return []
@@ -53,7 +80,10 @@ def remainder(x: Array, y: Array) -> Array:
 
 
 def _power(x: int, y: int) -> int:
-    return pow(x, abs(y), 2**64) if y >= 0 or abs(x) == 1 else 0
+    if abs(x) <= 1 or 0 <= y * x.bit_length() <= 2200:
+        return x ** abs(y) if y >= 0 or x else 0
+    # It is beyond 2^1100, so any number with its sign and its low bits wraps and rounds alike.
+    return pow(x, y, 2**64) + ((-1 if x < 0 and y % 2 else 1) << 1100) if y > 0 else 0
 
 
 def power(x: Array, y: Array) -> Array:

@@ -12,6 +12,7 @@ from xla_ops.errors import UsageError
 from xla_ops.formats import Array, DType
 from xla_ops.oracle import balls
 from xla_ops.oracle.exact_values import ExactValues
+from xla_ops.oracle.truncation import Truncated
 
 # What NumPy's and SciPy's float64 functions are trusted to: about 1,000 of their ULPs.
 FAST_ERROR = 2.0**-42
@@ -90,7 +91,7 @@ class Reference:
         if fmt.precision == 53 and not self.lossless:
             return self.settle(operands, dtype, thorough=False)
         value, error = self.approximate(*map(formats.widen, operands))
-        return ExactValues.near(formats.split(value), error, fmt)
+        return ExactValues.near(formats.split(value).astype(np.float64, copy=False), error, fmt)
 
     def settle(
         self, operands: Sequence[Array], dtype: DType, *, thorough: bool = True
@@ -106,25 +107,58 @@ class Reference:
         )
 
     @np.errstate(all="ignore")
+    def truncates(self, operands: Sequence[Array], dtype: DType) -> bool:
+        """Whether its values are real numbers, of which `dtype` keeps the whole part."""
+        firsts = (formats.widen(operand[:1]) for operand in operands)
+        return formats.is_integer(dtype) and self.fast(*firsts).dtype.kind == "f"
+
+    @np.errstate(all="ignore")
+    def truncated(
+        self, operands: Sequence[Array], dtype: DType, *, exact: bool = False
+    ) -> Truncated:
+        """The whole parts, by the fast form where it can tell, or by the exact form alone."""
+        if exact:
+            return Truncated.exactly(self.settle(operands, formats.FLOAT64), dtype)
+        value, error = self.approximate(*map(formats.widen, operands))
+        if self.error is None and not self.lossless:
+            error = library_error(value)
+        found = Truncated.near(value, error, dtype)
+        doubt = np.flatnonzero(found.undecided)
+        found.put(doubt, self.truncated([x[doubt] for x in operands], dtype, exact=True))
+        return found
+
+    @np.errstate(all="ignore")
     def rounded(self, operands: Sequence[Array], dtype: DType) -> Array:
-        """The correctly rounded results, in any `dtype`. NaN where they cannot be decided."""
-        if not formats.is_inexact(dtype):
-            return self.fast(*map(formats.widen, operands))
-        return formats.join(self._sure(operands, dtype).want, dtype)
+        """The correctly rounded results, in any `dtype`. NaN, or else a zero, where none is known."""
+        if formats.is_inexact(dtype):
+            return formats.join(self._sure(operands, dtype).want, dtype)
+        if self.truncates(operands, dtype):
+            return self.truncated(operands, dtype).want
+        return self.fast(*map(formats.widen, operands)).astype(dtype, copy=False)
 
     def decided(self, operands: Sequence[Array], dtype: DType) -> Array:
-        """The same, but a result that cannot be decided is an error."""
-        if not formats.is_inexact(dtype):
+        """The same, but it is an error if a result is undecided, or if `dtype` has none to give."""
+        if formats.is_inexact(dtype):
+            exact_values, fmt = self._sure(operands, dtype), formats.format_of(dtype)
+            want = formats.join(exact_values.want, dtype)
+            undecided = np.isinf(exact_values.margin).any(axis=0)
+            outside = exact_values.lacking(fmt) & (not fmt.has_nan)
+        elif self.truncates(operands, dtype):
+            found = self.truncated(operands, dtype)
+            want, undecided, outside = found.want, found.undecided, found.outside
+        else:
             return self.rounded(operands, dtype)
-        exact_values = self._sure(operands, dtype)
-        if (undecided := np.isinf(exact_values.margin).any(axis=0)).any():
-            place = ", ".join(str(operand[undecided.argmax()]) for operand in operands)
-            raise UsageError(
-                f"the exact value is undecided at {undecided.sum():,} input(s), the first being {place}"
-            )
-        return formats.join(exact_values.want, dtype)
+        for mask, flaw in (
+            (undecided, "the exact value is undecided"),
+            (outside, f"{dtype} cannot hold the result, and JAX promises none,"),
+        ):
+            if mask.any():
+                place = ", ".join(str(operand[mask.argmax()]) for operand in operands)
+                raise UsageError(f"{flaw} at {mask.sum():,} input(s), the first being {place}")
+        return want
 
     def _sure(self, operands: Sequence[Array], dtype: DType) -> ExactValues:
+        """`estimate`, settled wherever its rounding is in doubt."""
         exact_values = self.estimate(operands, dtype)
         doubt = np.flatnonzero(exact_values.rounding_in_doubt())
         exact_values.put(doubt, self.settle([operand[doubt] for operand in operands], dtype))
@@ -134,6 +168,8 @@ class Reference:
         """The same as `rounded`, by the exact form alone."""
         if formats.is_inexact(dtype):
             return formats.join(self.settle(operands, dtype).want, dtype)
+        if self.truncates(operands, dtype):
+            return self.truncated(operands, dtype, exact=True).want
         wide = [formats.widen(operand) for operand in operands]
         return np.array(balls.evaluate(self.exact, wide, lambda value, _: value), dtype)
 

@@ -42,7 +42,7 @@ def _read(given: Any) -> tuple[Array, Array, DType]:
     leaves = list(_leaves(given))
     exact = np.array([v if _is_plain(v) else v.item() for v in leaves], object).reshape(array.shape)
     if leaves and all(isinstance(v, int) for v in exact.flat):
-        if array.dtype.kind in "biu":
+        if array.dtype == bool or formats.is_integer(array.dtype):
             return array, np.array(False), formats.dtype_named(array.dtype)
         return exact, np.array(False), np.dtype(np.int64)
     array = wide(exact) if array.dtype == object else array
@@ -73,7 +73,8 @@ def _rounded(values: Array, plain: Array, dtype: DType) -> Array:
     if near.dtype.kind not in ("f", dtype.kind):
         return values
     rounded = formats.rounded(near, dtype)
-    # Rounding may not make an infinity or a NaN, which would match one that is a fault.
-    before, after = formats.split(near.astype(formats.widen(rounded).dtype)), formats.split(rounded)
-    taken = plain & (np.isfinite(after) | (before == after) | np.isnan(before)).all(axis=0)
+    # Rounding may not make an infinity, a NaN or an end of the range, which would match a fault.
+    parts = formats.split(near.astype(formats.widen(rounded).dtype))
+    reached = formats.format_of(dtype).reaches(parts)
+    taken = plain & reached.all(axis=0)
     return rounded if taken.all() else np.where(taken, formats.widen(rounded), values)
