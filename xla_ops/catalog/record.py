@@ -123,9 +123,7 @@ class Op:
 
     @property
     def dtypes(self) -> tuple[DType, ...]:
-        if self.target is None:
-            return self.takes or DTYPES[self.function]
-        return tuple(dtype for dtype in FORMATS if dtype != self.target)
+        return self.takes or DTYPES[self.function]
 
     @property
     def gradients(self) -> list[bool]:
@@ -173,7 +171,9 @@ class Op:
         return reference
 
     def hard_inputs(self, dtype: DType) -> HardInputs | None:
-        return self.hard if dtype in FORMATS else self.hard_complex if dtype.kind == "c" else None
+        if dtype.kind == "c":
+            return self.hard_complex
+        return self.hard if dtype in FORMATS or self.target is not None else None
 
 
 def lossless(

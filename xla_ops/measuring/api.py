@@ -61,7 +61,8 @@ def reference(like: Function, *arrays: Any) -> Any:
     if len(records) > 1 and records[0].output is not None:
         return tuple(reference(op.name, *arrays) for op in records)
     if len(records) > 1 and len(arrays) == 2:
-        like, arrays = f"convert_to_{formats.dtype_named(arrays[1])}", arrays[:1]
+        verb = records[0].name.partition("_to_")[0]
+        like, arrays = f"{verb}_to_{formats.dtype_named(arrays[1])}", arrays[:1]
     op = record_of(like, len(arrays))
     like = op.name if op and not isinstance(like, Derivative) else like
     name = op.name if op else "reference"

@@ -9,6 +9,7 @@ from xla_ops import formats
 from xla_ops.formats import Array, DType
 from xla_ops.oracle.exact_values import ExactValues
 from xla_ops.oracle.reference import Reference, flush
+from xla_ops.oracle.truncation import Truncated
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,16 +18,25 @@ class _Steps(Reference):
     last: Reference
 
     def estimate(self, operands: Sequence[Array], dtype: DType) -> ExactValues:
-        return self.last.estimate([self.first.rounded(operands, dtype)], dtype)
+        between = self.first._sure(operands, dtype)
+        return _unless_lacking(self.last.estimate(list(between.want), dtype), between, dtype)
 
     def settle(
         self, operands: Sequence[Array], dtype: DType, *, thorough: bool = True
     ) -> ExactValues:
-        return self.last.settle(
-            [self.first.rounded_exactly(operands, dtype)], dtype, thorough=thorough
-        )
+        between = self.first.settle(operands, dtype)
+        found = self.last.settle(list(between.want), dtype, thorough=thorough)
+        return _unless_lacking(found, between, dtype)
+
+    def truncated(
+        self, operands: Sequence[Array], dtype: DType, *, exact: bool = False
+    ) -> Truncated:
+        between = (self.first.settle if exact else self.first._sure)(operands, operands[0].dtype)
+        return self.last.truncated(list(between.want), dtype, exact=exact)
 
     def flushed(self, operands: Sequence[Array], dtype: DType) -> list[tuple[Array, Array]]:
+        if not formats.is_inexact(dtype):
+            return super().flushed(operands, dtype)
         zeroed = [flush(operand) for operand in operands]
         between = [self.first.rounded(zeroed, dtype)]
         for given in (operands, zeroed):
@@ -36,6 +46,13 @@ class _Steps(Reference):
             between.append(np.where(underflows, zero, value))
         everywhere = np.arange(operands[0].size)
         return [(everywhere, self.last.rounded([value], dtype)) for value in between]
+
+
+def _unless_lacking(found: ExactValues, between: ExactValues, dtype: DType) -> ExactValues:
+    """Where the first step has no rounding, the whole has none."""
+    if (lacking := between.lacking(formats.format_of(dtype))).any():
+        found.put(lacking, ExactValues(**{k: v[:, lacking] for k, v in vars(between).items()}))
+    return found
 
 
 def in_steps(first: Reference, last: Reference) -> Reference:

@@ -52,7 +52,7 @@ def binary_suite(
     Args:
       fn: A binary op, its name, or any binary JAX function that broadcasts.
       like: The op that gives the right answer. Required unless `fn` is an op.
-      dtypes: Default: all that the op takes.
+      dtypes: Default: all that the op takes, but for the rare ones such as int4.
       max_ulp: Default: the op's standard bound.
       values: A list for each operand, repeated to fill the shapes. Default: the op's own.
     """
@@ -63,7 +63,7 @@ def binary_suite(
     if op.arity != 2:
         raise UsageError(f"{op.name} is not a binary op")
     chosen = (
-        op.dtypes
+        [dtype for dtype in op.dtypes if dtype not in formats.RARE]
         if dtypes is None
         else [formats.dtype_named(d) for d in ([dtypes] if isinstance(dtypes, str) else dtypes)]
     )
