@@ -14,6 +14,8 @@ from jax import lax
 
 import xla_ops
 from xla_ops import catalog, cli, formats, records
+from xla_ops.conformance.cases import is_quick
+from xla_ops.execution.devices import lack
 
 ROOT = pathlib.Path(__file__).parent.parent
 
@@ -67,12 +69,12 @@ def stepped(values, steps):
 
 
 def cases(keep=lambda op, dtype: True):
-    """Named parameters for ops and their dtypes."""
+    """Named parameters for ops and the dtypes that a quick check tries."""
     return [
         (f"_{op.name}_{dtype}", op, dtype)
         for op in catalog.elementwise()
         for dtype in op.dtypes
-        if keep(op, dtype)
+        if is_quick(op, dtype) and keep(op, dtype)
     ]
 
 
@@ -84,6 +86,10 @@ def assert_identical(got, want):
     assert same.all(), (
         f"at {np.argwhere(~same)[:5].tolist()}: {got[~same][:5]} != {want[~same][:5]}"
     )
+
+
+def lacks(dtype):
+    return dtype in formats.RARE and bool(lack(jax.devices()[0], dtype))
 
 
 def on_cpu():

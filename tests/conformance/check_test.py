@@ -11,7 +11,7 @@ import numpy as np
 from absl.testing import absltest, parameterized
 from jax import lax
 
-from tests.helpers import ROOT, cases, check, on_cpu, planted, replace_op, run_cli, scratch
+from tests.helpers import ROOT, cases, check, lacks, on_cpu, planted, replace_op, run_cli, scratch
 from xla_ops import catalog, formats, ops, records
 from xla_ops.conformance import config
 from xla_ops.execution import devices
@@ -21,7 +21,7 @@ def first_of_each_kind(op):
     preferred = [formats.FLOAT32, np.dtype("int32"), *op.dtypes]
     kinds = {}
     for dtype in preferred:
-        if dtype in op.dtypes:
+        if dtype in op.dtypes and dtype not in formats.RARE:
             kinds.setdefault(
                 "f" if dtype in formats.FORMATS else dtype.kind.replace("u", "i"), dtype
             )
@@ -41,6 +41,9 @@ class CatalogueTest(parameterized.TestCase):
     def test_conforms(self, name):
         status, out, _ = run_cli("check", "--op", name)
         self.assertNotIn("ERROR", out)
+        if (target := catalog.ALL[name].target) is not None and lacks(target):
+            self.assertRegex(out, r"FAILED: (\d+) cases?, \1 skipped")
+            return
         # The models in cpu.toml are those of x86-64's arithmetic and C library.
         if platform.machine().lower() in ("x86_64", "amd64"):
             self.assertEqual(status, 0, out)
@@ -50,7 +53,9 @@ class CatalogueTest(parameterized.TestCase):
 class WrongOnPurposeTest(parameterized.TestCase):
     """Spoils one result in sixteen of each op, by just more than its bound."""
 
-    @parameterized.named_parameters(cases(lambda op, dtype: dtype in first_of_each_kind(op)))
+    @parameterized.named_parameters(
+        cases(lambda op, d: d in first_of_each_kind(op) and op.result(d) not in formats.RARE)
+    )
     def test_is_caught(self, op, dtype):
         steps = 2 * int(config.load("standard").bound(op, dtype) or 0) + 2
 

@@ -38,6 +38,21 @@ def sample(name, dtype, context):
     return right, operands, right.reference.rounded(operands, right.dtype)
 
 
+def gross_results(want, dtype):
+    """A bool has but one wrong value, so only its region bounds it."""
+    if dtype == formats.BOOL:
+        return []
+    if formats.is_integer(dtype):
+        return [np.where(want == 3, 2, 3).astype(dtype)]
+    size, fmt = np.nan_to_num(np.abs(want)), formats.format_of(dtype)
+    if not fmt.signed:
+        return [fmt.round(np.maximum(16 * size, 4))]
+    if fmt.rare:
+        return [fmt.round(np.where(want < 0, fmt.max, -fmt.max))]
+    gross = (np.where(size < 10, 42, size / -3), np.where(size < 200, -400, 7))
+    return [formats.rounded(np.where(np.isinf(want), 5, each), dtype) for each in gross]
+
+
 class GrossErrorTest(parameterized.TestCase):
     @parameterized.named_parameters(
         (f"_{index}_{known.ops[0]}_{known.contexts[0]}", known)
@@ -59,14 +74,17 @@ class GrossErrorTest(parameterized.TestCase):
                 inside = exemption.region.contains(quantities(operands, wide))
                 inside &= ~(np.isnan(wide[0]) & right.reference.partial)
                 self.assertTrue(inside[0] or not is_witnessed, "the witness is not in the region")
+                if (fmt := formats.FORMATS.get(right.dtype)) and not fmt.signed:
+                    # It has room for a gross error only above the right result.
+                    inside &= ~(wide[0] > fmt.max / 16)
                 which = np.flatnonzero(inside)[:64]
                 budget = CPU.on(version, "cpu").budget(catalog.ALL[name], dtype, context)
-                size = np.nan_to_num(np.abs(wide[0, which]))
-                for gross in (np.where(size < 10, 42, size / -3), np.where(size < 200, -400, 7)):
-                    got = formats.rounded(np.where(np.isinf(wide[0, which]), 5, gross), right.dtype)
+                for got in gross_results(wide[0, which], right.dtype):
                     outcome = Outcome([o[which] for o in operands], got, which, (1 << 16,))
-                    verdicts = budget.verdicts(Ulps(right.reference).judge(outcome))
-                    missed = outcome.at(verdicts != "fail")
+                    results = Ulps(right.reference).judge(outcome)
+                    missed = outcome.at(
+                        (budget.verdicts(results) != "fail") & ~results.judged.unspecified
+                    )
                     self.assertEmpty(missed.got, (name, missed.operands))
 
     @parameterized.named_parameters(
@@ -97,7 +115,9 @@ class GrossErrorTest(parameterized.TestCase):
         for known in CPU.deviations:
             for dtype, exemption in known.exemptions.items():
                 self.assertNoCommonElements(exemption.faults, ["nan", "inf", "wrong"])
-                half_of_the_bits = 2.0 ** (formats.format_of(dtype).precision / 2)
+                result = catalog.ALL[known.ops[0]].result(dtype)
+                precision = formats.format_of(result).precision if formats.is_inexact(result) else 0
+                half_of_the_bits = 2.0 ** (precision / 2)
                 self.assertLessEqual(exemption.max_ulp, half_of_the_bits, exemption.cause)
 
     @parameterized.parameters(

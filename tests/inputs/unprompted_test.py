@@ -60,7 +60,9 @@ class UnpromptedTest(parameterized.TestCase):
             self.count(lambda z: jnp.sqrt(z.real**2 + z.imag**2), "abs", "c64", "nan"), 0
         )
 
-    @parameterized.parameters(*formats.FLOAT8S, formats.FLOAT16, formats.BFLOAT16)
+    @parameterized.parameters(
+        "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float4_e2m1fn", "float16", "bfloat16"
+    )
     def test_double_rounding(self, target):
         def twice(x):
             return lax.reduce_precision(x, 11, 23).astype(target)

@@ -4,10 +4,10 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 import xla_ops
-from tests.helpers import assert_identical, cases
+from tests.helpers import assert_identical, cases, lacks
 from xla_ops import catalog, formats, ops
 
-FLOAT32_OPS = cases(lambda op, dtype: dtype == formats.FLOAT32)
+FLOAT32_OPS = cases(lambda op, dtype: dtype == formats.FLOAT32 and not lacks(op.result(dtype)))
 OPERANDS = np.float32([[0.3, 0.6, 0.8], [1.7, 2.2, 1.3]])
 
 

@@ -276,7 +276,7 @@ OTHERS = {
         EDGES,
     ),
     "narrow_floats": (
-        lambda x: [x.astype(t).astype(np.int8) for t in formats.FORMATS],
+        lambda x: [x.astype(t).astype(np.int8) for t in formats.FORMATS if t not in formats.RARE],
         np.arange(-4.0, 4),
     ),
     "bitcasts": (

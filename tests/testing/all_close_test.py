@@ -14,8 +14,8 @@ INF, NAN, E4M3 = np.inf, np.nan, jnp.float8_e4m3fn
 def edges(dtype):
     if dtype.kind == "b":
         return np.array([False, True])
-    if dtype.kind in "iu":
-        info = np.iinfo(dtype)
+    if formats.is_integer(dtype):
+        info = jnp.iinfo(dtype)
         values = (info.min, 0, 1, 257, 2**24 + 1, 2**53, 2**53 + 1, 2**63, info.max)
         return np.array([v for v in values if v <= info.max], dtype)
     fmt = formats.format_of(dtype)
