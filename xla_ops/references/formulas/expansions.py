@@ -127,6 +127,10 @@ _SINGULAR: dict[str, Callable[..., Any]] = {
     "acos": lambda u: _root(_ONE - u * u, lambda root: constant(arb.pi() / 2) - _atan2(u, root)),
     "acosh": lambda u: _root(u * u - _ONE, lambda root: _log(u + root)),
     "atanh": _atanh,
+    "entr": lambda u: -inf if u.sign < 0 else -u * series.log(u),
+    "i0e": lambda u: _analytic("i0", u) * series.exp(-_abs(u)),
+    "i1e": lambda u: _analytic("i1", u) * series.exp(-_abs(u)),
+    "spence": lambda u: nan if u.sign < 0 else _analytic("spence", u),
     "floor_div": lambda u, v: _quotient(u, v, truncate=False),
     "truncate_div": lambda u, v: _quotient(u, v, truncate=True),
     "floor_mod": lambda u, v: u - v * _quotient(u, v, truncate=False),
@@ -159,6 +163,12 @@ def _taylor(root: Node, point: Sequence[arb]) -> list[arb]:
     def expand(step: Node, length: int) -> arb_series:
         if step.op == "input":
             return arb_series([point[step.value], int(step.value == len(point) - 1)], prec=length)
+        if step.op == "select":
+            # A slope chooses only to fill a removable gap. In the gap, just its value is known.
+            gap, filling, elsewhere = step.args
+            if reals.is_zero(exact.evaluator(gap)(*map(reals.signed, point))):
+                return expand(elsewhere, length)
+            return expand(filling, 1)
         args = [expand(arg, length) for arg in step.args]
         if step.op in _RING:
             return _RING[step.op](*args)
