@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from math import e, inf, log, pi, sqrt
+from math import e, inf, pi, sqrt
 from typing import Any
 
 import jax
@@ -11,19 +11,16 @@ import numpy as np
 from scipy import special
 
 from xla_ops import ops
-from xla_ops.catalog.exponential import growth_limits
+from xla_ops.catalog import named_inputs as hard
 from xla_ops.catalog.library import library, resolved
 from xla_ops.catalog.record import (
-    HardInputs,
     Op,
     at_integers,
     at_zero,
-    both_signs,
     everywhere,
-    exponent_limits,
     smooth,
 )
-from xla_ops.formats import FLOAT32, FLOAT64, Array, FloatFormat
+from xla_ops.formats import FLOAT32, FLOAT64, Array
 from xla_ops.ops._operands import compiled
 from xla_ops.oracle import gaussian, integrals, reals
 from xla_ops.oracle.enclosures import (
@@ -58,57 +55,6 @@ def _step(name: str) -> Callable[..., Any]:
 _wide_only = partial(_special, takes=(FLOAT32, FLOAT64))
 _erfcx, _dawsn, _ndtri, _gamma = map(_step, ("erfcx", "dawsn", "ndtri", "gamma"))
 _i0, _i0e, _i1, _i1e = map(_step, ("i0", "i0e", "i1", "i1e"))
-
-
-def _around(*places: float, limits: HardInputs | None = None) -> HardInputs:
-    """Hard inputs at all distances from zeros, turns and changes of method, and `limits` too."""
-
-    def hard(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
-        shape = (16, len(places))
-        offsets = rng.choice([-1, 1], shape) * 2.0 ** -rng.uniform(2, fmt.precision, shape)
-        return both_signs(places, places * (1 + offsets), limits(fmt, rng)[0] if limits else [])
-
-    return hard
-
-
-def _bell_limits(scale: float) -> HardInputs:
-    """Where exp((x / scale)^2) or its reciprocal nears a limit of the format, or the ULP of 1."""
-
-    def hard(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
-        powers = np.abs([*exponent_limits(fmt), fmt.precision])
-        near = powers + rng.uniform(-8, 2, (24, powers.size))
-        return [scale * np.sqrt(log(2) * np.abs(np.append(powers, near)))]
-
-    return hard
-
-
-def _square_overflows(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
-    return [np.append(_bell_limits(sqrt(2))(fmt, rng), sqrt(fmt.max) * rng.uniform(0.9, 1.5, 32))]
-
-
-def _both_tails(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
-    steps = 2.0 ** -rng.uniform(1, fmt.precision, 64)
-    return [np.concatenate([steps, 1 - steps, 1 + steps])]
-
-
-def _product_overflows(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
-    return [fmt.max / log(fmt.max) * rng.uniform(0.9, 1.5, 32)]
-
-
-def _exp_limits(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
-    """Also the stretch in which exp(x) is out of range but a power of x times it is not."""
-    return [
-        np.append(growth_limits(log(2))(fmt, rng)[0][:198], log(fmt.max) + rng.uniform(-9, 8, 96))
-    ]
-
-
-def _gamma_limits(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
-    last = np.searchsorted(special.gammaln(np.arange(2, 200)), log(fmt.max)) + 2
-    whole = rng.integers(1, last + 14, 96)
-    beside_poles = whole + rng.choice([-1, 1], 96) * 2.0 ** -rng.uniform(1, fmt.precision, 96)
-    halves = 2.0 ** np.arange(fmt.precision) + 0.5
-    ends = np.append(last + rng.uniform(-2, 8, 64), rng.uniform(0.5, 2, 8) / fmt.max)
-    return [np.concatenate([np.arange(1, last + 1), beside_poles, halves, ends])]
 
 
 def _no_turn_at(place: float) -> Callable[[Interval], Array]:
@@ -147,7 +93,7 @@ OPS = (
         "erfcx",
         "exp(x^2) erfc(x).",
         smooth(gaussian.fast_erfcx, gaussian.erfcx, 0),
-        hard=_around(1, 2, 4, 8, 12, 2.0**64, limits=_bell_limits(1)),
+        hard=hard.around(1, 2, 4, 8, 12, 2.0**64, limits=hard.bell_limits(1)),
         slopes=(lambda x: 2 * x * _erfcx(x) - 2 / sqrt(pi),),
         enclose=Curve(always, _slow_to_the(1), "at_infinity"),
     ),
@@ -155,7 +101,7 @@ OPS = (
         "dawsn",
         "exp(-x^2) times the integral of exp(t^2) from 0 to x.",
         smooth(lambda x: np.copysign(special.dawsn(x), x), gaussian.dawsn),
-        hard=_around(_DAWSN_PEAK, 3.25, 6.25),
+        hard=hard.around(_DAWSN_PEAK, 3.25, 6.25),
         slopes=(lambda x: 1 - 2 * x * _dawsn(x),),
         enclose=Curve(_no_turn_at(_DAWSN_PEAK), own_scale),
     ),
@@ -163,7 +109,9 @@ OPS = (
         "ndtr",
         "The standard normal distribution function.",
         smooth(gaussian.fast_ndtr, gaussian.ndtr, 0, 1),
-        hard=_around(1, *sqrt(2) * np.array([1, 2, 4, 8, 12]), limits=_bell_limits(sqrt(2))),
+        hard=hard.around(
+            1, *sqrt(2) * np.array([1, 2, 4, 8, 12]), limits=hard.bell_limits(sqrt(2))
+        ),
         slopes=(lambda x: ops.exp(-(x**2) / 2) / sqrt(2 * pi),),
         enclose=DECAY,
     ),
@@ -171,7 +119,7 @@ OPS = (
         "log_ndtr",
         "log(ndtr(x)).",
         smooth(gaussian.fast_log_ndtr, gaussian.log_ndtr, high=0),
-        hard=_around(1, sqrt(2), 5, 8, 10, 20, limits=_square_overflows),
+        hard=hard.around(1, sqrt(2), 5, 8, 10, 20, limits=hard.square_overflows),
         slopes=(lambda x: 2 / sqrt(2 * pi) / _erfcx(-x / sqrt(2)),),
         enclose=Curve(always, _slow_to_the(-1), "at_infinity"),
     ),
@@ -179,7 +127,7 @@ OPS = (
         "ndtri",
         "The inverse of ndtr.",
         smooth(special.ndtri, gaussian.ndtri),
-        hard=_around(0.5, e**-2, 1 - e**-2, e**-32, limits=_both_tails),
+        hard=hard.around(0.5, e**-2, 1 - e**-2, e**-32, limits=hard.both_tails),
         slopes=(lambda p: sqrt(2 * pi) * ops.exp(_ndtri(p) ** 2 / 2),),
         **_of_a_probability,
     ),
@@ -190,7 +138,7 @@ OPS = (
             _logit,
             reals.analytic(lambda p: (p / (1 - p)).log(), domain=(0, 1), poles={0: -inf, 1: inf}),
         ),
-        hard=_around(0.25, 0.5, 0.75, limits=_both_tails),
+        hard=hard.around(0.25, 0.5, 0.75, limits=hard.both_tails),
         slopes=(lambda p: 1 / (p * (1 - p)),),
         **_of_a_probability,
     ),
@@ -198,7 +146,7 @@ OPS = (
         "entr",
         "-x log(x), which is 0 at 0 and -inf below it.",
         smooth(special.entr, _entr),
-        hard=_around(1, 1 / e, limits=_product_overflows),
+        hard=hard.around(1, 1 / e, limits=hard.product_overflows),
         breaks=(at_zero,),
         slopes=(lambda x: -1 - ops.log(x),),
         poles=True,
@@ -208,7 +156,7 @@ OPS = (
         "gamma",
         "The gamma function: ±inf at ±0, and NaN at the negative integers.",
         Reference(fast=integrals.fast_gamma, exact=integrals.gamma, smooth=_gamma_is_smooth),
-        hard=_around(0.5, 1, 2, _GAMMA_LOW, limits=_gamma_limits),
+        hard=hard.around(0.5, 1, 2, _GAMMA_LOW, limits=hard.gamma_limits),
         breaks=(lambda x: (x <= 0) & at_integers(x),),
         slopes=(lambda x: _gamma(x) * ops.digamma(x),),
         poles=True,
@@ -221,7 +169,7 @@ OPS = (
         "i0",
         "The modified Bessel function of the first kind, of order 0.",
         smooth(integrals.fast_i0, integrals.i0, 1),
-        hard=_around(8, limits=_exp_limits),
+        hard=hard.around(8, limits=hard.exp_limits),
         slopes=(lambda x: _i1(x),),
         enclose=Curve(one_side, unit_scale, "at_infinity"),
     ),
@@ -229,7 +177,7 @@ OPS = (
         "i0e",
         "exp(-|x|) i0(x).",
         smooth(integrals.fast_i0e, integrals.i0e, 0, 1),
-        hard=_around(8),
+        hard=hard.around(8),
         breaks=(at_zero,),
         slopes=(lambda x: _i1e(x) - ops.sign(x) * _i0e(x),),
         enclose=Curve(one_side, own_scale, "at_infinity"),
@@ -238,7 +186,7 @@ OPS = (
         "i1",
         "The modified Bessel function of the first kind, of order 1.",
         smooth(integrals.fast_i1, integrals.i1),
-        hard=_around(8, limits=_exp_limits),
+        hard=hard.around(8, limits=hard.exp_limits),
         slopes=(lambda x: jnp.where(x == 0, 0.5, _i0(x) - _i1(x) / x),),
         enclose=Curve(always, unit_scale, "at_zero"),
     ),
@@ -246,7 +194,7 @@ OPS = (
         "i1e",
         "exp(-|x|) i1(x).",
         smooth(integrals.fast_i1e, integrals.i1e),
-        hard=_around(_I1E_PEAK, 8, 2.0**-23, 2.0**-52),
+        hard=hard.around(_I1E_PEAK, 8, 2.0**-23, 2.0**-52),
         breaks=(at_zero,),
         slopes=(lambda x: _i0e(x) - _i1e(x) * (ops.sign(x) + 1 / x),),
         enclose=Curve(lambda a: one_side(a) & _no_turn_at(_I1E_PEAK)(a), own_scale),
@@ -255,7 +203,7 @@ OPS = (
         "exp1",
         "The integral of exp(-t) / t from x to inf.",
         smooth(integrals.fast_exp1, integrals.exp1, 0),
-        hard=_around(1, limits=_exp_limits),
+        hard=hard.around(1, limits=hard.exp_limits),
         breaks=(at_zero,),
         slopes=(lambda x: -ops.exp(-x) / x,),
         poles=True,
@@ -271,7 +219,7 @@ OPS = (
             error=integrals.expi_error,
             smooth=everywhere,
         ),
-        hard=_around(integrals.EXPI_ZERO, *2.0 ** np.arange(7), limits=_exp_limits),
+        hard=hard.around(integrals.EXPI_ZERO, *2.0 ** np.arange(7), limits=hard.exp_limits),
         breaks=(at_zero,),
         slopes=(lambda x: ops.exp(x) / x,),
         poles=True,
@@ -282,7 +230,7 @@ OPS = (
         "spence",
         "The integral of log(t) / (1 - t) from 1 to x.",
         smooth(integrals.fast_spence, integrals.spence, high=pi**2 / 6),
-        hard=_around(0.5, 1, 1.5, 2),
+        hard=hard.around(0.5, 1, 1.5, 2),
         breaks=(at_zero,),
         slopes=(lambda x: jnp.where(x == 1, -1.0, ops.log(x) / (1 - x)),),
         enclose=Curve(lambda a: (a.low >= 0) | (a.high < 0), away_from(0)),
