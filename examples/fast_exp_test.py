@@ -23,6 +23,7 @@ class FastExpTest(absltest.TestCase):
             fast_exp, like="exp", inputs="all", domain=(-87, 87), max_ulp=43
         )
         self.assertGreater(measurement.count, 2_000_000_000)
+        self.assertLess(measurement.max_rel, 4e-6)
 
 
 if __name__ == "__main__":

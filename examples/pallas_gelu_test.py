@@ -41,7 +41,10 @@ class GeluTest(absltest.TestCase):
         )
 
     def test_within_one_ulp_except_in_the_tail(self):
-        self.assertEqual(self.check(atol=6e-4).count, 65536)
+        measurement = self.check(atol=6e-4)
+        self.assertEqual(measurement.count, 65536)
+        # The tolerance is snug: some result uses over half of what it is allowed.
+        self.assertGreater(measurement.margin, 0.5)
 
     def test_the_tail_does_need_the_absolute_tolerance(self):
         with self.assertRaisesRegex(AssertionError, "against a bound of 1"):

@@ -39,10 +39,16 @@ def _centres(axis: Axis) -> Array:
 @dataclass(frozen=True)
 class Plot:
     grid: ErrorGrid
-    max_ulp: float
+    peak: float
     worst: tuple[Any, ...]
     bound: float | None
     counts: Mapping[FaultKind, int]
+    allowance: str | None = None
+    """If the grid holds shares of it, and not ULPs."""
+
+    @property
+    def _quantity(self) -> str:
+        return "share of the allowance" if self.allowance else "error in ULPs"
 
     def draw(self, title: str, path: str | os.PathLike[str] | None) -> Any:
         profile = self.grid
@@ -99,9 +105,9 @@ class Plot:
             width=1 / len(centres),
             color="#4c78a8",
             linewidth=0,
-            label="largest error",
+            label="largest share" if self.allowance else "largest error",
         )
-        top = max(min(self.max_ulp, TOP), min(self.bound or 0, TOP), 0.5)
+        top = max(min(self.peak, TOP), min(self.bound or 0, TOP), 0.5)
         if top > 50:
             axes.set_yscale("symlog", linthresh=1)
         if self.bound is not None and self.bound <= TOP:
@@ -110,13 +116,13 @@ class Plot:
                 color="#d62728",
                 linestyle="--",
                 linewidth=1,
-                label=f"bound: {self.bound:g}",
+                label=f"allowed: {self.allowance}" if self.allowance else f"bound: {self.bound:g}",
             )
         if self.worst:
             place = notation.decimal(self.worst[0])
             axes.plot(
                 *self._worst_position(),
-                min(self.max_ulp, TOP),
+                min(self.peak, TOP),
                 "k*",
                 label=f"worst, at {place}",
                 clip_on=False,
@@ -129,7 +135,7 @@ class Plot:
                 clip_on=False,
                 **style,
             )
-        label = "error in ULPs" + (f" (cut off at {TOP:g})" if self.max_ulp > TOP else "")
+        label = self._quantity + (f" (cut off at {TOP:g})" if self.peak > TOP else "")
         axes.set(xlim=(0, 1), ylim=(0, top**1.25 if top > 50 else top * 1.25), ylabel=label)
 
     def _draw_map(self, axes: Any, errors: Array, faults: Array) -> None:
@@ -140,7 +146,8 @@ class Plot:
         norm = colors.SymLogNorm(1, vmin=0, vmax=top) if top > 50 else colors.Normalize(0, top)
         palette = colormaps["YlGnBu"].with_extremes(over="#d62728", bad="#eeeeee")
         image = axes.imshow(errors.T, origin="lower", extent=(0, 1, 0, 1), norm=norm, cmap=palette)
-        label = "largest error in ULPs" + (f"; red is over the bound of {bound:g}" if bound else "")
+        limit = self.allowance or f"the bound of {bound or 0:g}"
+        label = f"largest {self._quantity}" + (f"; red is over {limit}" if bound else "")
         axes.figure.colorbar(image, label=label, extend="max" if bound else "neither")
         x, y = np.meshgrid(*map(_centres, self.grid.axes), indexing="ij")
         for mask, style in self._fault_marks(faults):

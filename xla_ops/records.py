@@ -3,6 +3,8 @@
 import os
 import re
 from collections import Counter
+from collections.abc import Iterator
+from itertools import groupby
 from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args
 
 import msgspec
@@ -23,6 +25,9 @@ UNITS = {
     "forward_bound": "times the forward bound",
     "noise": "times the rounding noise",
 }
+RegionKind = Literal["nan", "inf", "wrong", "ulp", "range", "zero_sign", "flushed"]
+PropertyName = Literal["monotonic", "odd", "even", "exact", "eager"]
+_REGIONS_SHOWN = 4
 Extent = Literal["yes", "no", "partly"]
 Verdict = Literal["pass", "known", "fail", "error", "skipped"]
 # msgspec holds these limits when it decodes.
@@ -90,6 +95,107 @@ class Unspecified(msgspec.Struct, frozen=True, kw_only=True):
         return f"{self.count:,} more, where JAX promises nothing: got {'; '.join(seen)}{more}"
 
 
+class Region(msgspec.Struct, frozen=True, kw_only=True):
+    """An interval of inputs, or for several operands a box, whose results fall short in one way.
+
+    Good results may lie between its ends.
+    """
+
+    kind: RegionKind
+    """A kind of fault, or "ulp" for errors over the bound and the tolerance."""
+    lows: tuple[np.generic, ...]
+    highs: tuple[np.generic, ...]
+    witness: Witness
+    """Its worst result."""
+    limit: _Distance | None = None
+    """The bound in ULPs that it exceeds."""
+    margin: _Distance | None = None
+    """Under a tolerance, the witness's share of the allowance in place of that."""
+
+    def __post_init__(self) -> None:
+        if not len(self.lows) == len(self.highs) == len(self.witness.inputs):
+            raise ValueError("a region needs two ends for each operand")
+
+    @property
+    def low(self) -> Any:
+        """A value, or a tuple with one per operand."""
+        return self.lows if len(self.lows) > 1 else self.lows[0]
+
+    @property
+    def high(self) -> Any:
+        return self.highs if len(self.highs) > 1 else self.highs[0]
+
+    def __str__(self) -> str:
+        ends = zip(*(map(notation.decimal, end) for end in (self.lows, self.highs)), strict=True)
+        box = " x ".join(f"[{low}]" if low == high else f"[{low}, {high}]" for low, high in ends)
+        if self.margin is not None:
+            return f"{box}: {notation.ulps(self.margin)} times the allowance {self.witness}"
+        if self.kind == "ulp":
+            return f"{box}: {notation.ulps(self.witness.ulp or 0)} ULP {self.witness}"
+        return f"{box}: {self.kind} {self.witness}"
+
+
+class Histogram(msgspec.Struct, frozen=True, kw_only=True):
+    """How many results have an error up to each edge, in ULPs, and over the one before."""
+
+    edges: tuple[_Distance, ...]
+    counts: tuple[_Count, ...]
+    """The first is of the correctly rounded results, and the last of those over every edge."""
+    faulty: _Count
+    estimated: bool
+    """Whether it counts only a sample of the results."""
+
+    def __post_init__(self) -> None:
+        if len(self.counts) != len(self.edges) + 1 or not self.edges or not self.total:
+            raise ValueError("the histogram's counts do not match its edges")
+
+    @property
+    def total(self) -> int:
+        return sum(self.counts) + self.faulty
+
+    def __str__(self) -> str:
+        names = [" correctly rounded", *(f" to {edge:g}" for edge in self.edges[1:]), " beyond"]
+        bins = [self._percent(n) + name for n, name in zip(self.counts, names, strict=True) if n]
+        rounded, rest = (bins[:1], bins[1:]) if self.counts[0] else ([], bins)
+        rounded += [f"by ULPs {', '.join(rest)}"] * bool(rest)
+        shares = "; ".join(rounded + [f"{self._percent(self.faulty)} faulty"] * bool(self.faulty))
+        return shares + f" (an estimate, from {self.total:,} results)" * self.estimated
+
+    def _percent(self, count: int) -> str:
+        if 0 < self.total - count < self.total / 1000:
+            return "over 99.9%"
+        percent = 100 * count / self.total
+        return f"{percent:.{3 if percent >= 1 else 2 if percent >= 0.1 else 1}g}%"
+
+
+class Property(msgspec.Struct, frozen=True, kw_only=True):
+    """How many results break a property, and the first of them."""
+
+    count: _Count
+    tried: _Count
+    """How many could have. For "exact", true values that are all but representable count too."""
+    witness: Witness | None = None
+    """Its `want` is the value that the result was held against."""
+    beside: tuple[np.generic, ...] = ()
+    """The input before the witness's, or its first operand negated, if that gave `want`."""
+
+    def __add__(self, other: "Property") -> "Property":
+        first, count, tried = self if self.witness else other, self.count, self.tried
+        return msgspec.structs.replace(first, count=count + other.count, tried=tried + other.tried)
+
+    def describe(self, name: str) -> str:
+        if not self.witness:
+            return f"holds at {self.tried:,} inputs" if self.tried else "no input could break it"
+        inputs = ", ".join(map(notation.decimal, self.witness.inputs))
+        want, beside = self.witness.want, "".join(map(notation.decimal, self.beside))
+        against = {
+            "monotonic": f"after {notation.decimal(want)} at {beside}",
+            "eager": f"under jit, and {notation.decimal(want)} op by op",
+        }.get(name, f"for {notation.decimal(want)}" + f", going by {beside}" * bool(beside))
+        got = notation.decimal(self.witness.got)
+        return f"broken at {self.count:,} of {self.tried:,} inputs, first at {inputs}: got {got} {against}"
+
+
 class Measurement(msgspec.Struct, frozen=True, kw_only=True):
     """How far a function is from the exact one over the inputs that were judged."""
 
@@ -117,16 +223,48 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True):
     outputs_digest: str | None = None
     """Changes with any bit of any result, all NaNs counting as one. Only a check makes digests."""
     profile: ErrorGrid | None = None
+    """Of the errors in ULPs, or if there is a `margin` of the shares of the allowance."""
+    max_abs: _Distance | None = None
+    """The largest |got - exact|. A check leaves out this field and those after it."""
+    worst_abs: Witness | None = None
+    max_rel: _Distance | None = None
+    """The same over |exact|, or over the smallest normal number. Exact zeros are left out."""
+    worst_rel: Witness | None = None
+    atol: _Distance = 0.0
+    rtol: _Distance = 0.0
+    margin: _Distance | None = None
+    """Under a tolerance, the largest share of its allowance that a result uses. Over 1 fails."""
+    worst_margin: Witness | None = None
+    regions: tuple[Region, ...] = ()
+    histogram: Histogram | None = None
+    correctly_rounded: _Distance | None = None
+    """The share of the results that are, going by `histogram`."""
+    properties: dict[str, Property] = {}
+
+    @property
+    def allowance(self) -> str:
+        """In words."""
+        terms = [f"{self.atol:g}"] * bool(self.atol) + [f"{self.rtol:g} * |exact|"] * bool(
+            self.rtol
+        )
+        ways = [f"{self.bound:g} ULP"] if self.bound is not None else []
+        return " or ".join(ways + [" + ".join(terms)] * bool(terms))
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
         """A matplotlib figure of error against input, also saved to `path` if that is given."""
         if self.profile is None:
             raise UsageError("a plot needs a float or complex operand")
-        size = f"{'' if self.exhaustive else 'at least '}{notation.ulps(self.max_ulp)} ULP"
-        title = f"{label(self)}, {self.dtype}: {size} over {coverage(self)} inputs"
         counts = {kind: fault.count for kind, fault in self.faults.items()}
-        worst = self.worst.inputs if self.worst else ()
-        return plots.Plot(self.profile, self.max_ulp, worst, self.bound, counts).draw(title, path)
+        if self.margin is None:
+            peak, worst, unit = self.max_ulp, self.worst, "ULP"
+        else:
+            peak, worst, unit = self.margin, self.worst_margin, "of the allowance"
+        size = f"{'' if self.exhaustive else 'at least '}{notation.ulps(peak)} {unit}"
+        title = f"{label(self)}, {self.dtype}: {size} over {coverage(self)} inputs"
+        inputs = worst.inputs if worst else ()
+        if self.margin is None:
+            return plots.Plot(self.profile, peak, inputs, self.bound, counts).draw(title, path)
+        return plots.Plot(self.profile, peak, inputs, 1, counts, self.allowance).draw(title, path)
 
     def __repr__(self) -> str:
         return str(self)
@@ -138,12 +276,10 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True):
         context = "" if self.context == "jit" else f", {self.context}"
         gives = f" to {self.result_dtype}" if self.result_dtype else ""
         lines = [f"{self.op}, {self.dtype}{gives}{context}: {coverage}"]
-        if self.worst:
-            bound = "" if self.exhaustive else " (a lower bound: not every input was tried)"
-            lines.append(f"  max error  {notation.ulps(self.max_ulp)} {UNITS[self.unit]}{bound}")
-            lines.append(f"  worst      {self.worst}")
+        lines += self._errors()
         for kind, fault in self.faults.items():
             lines.append(f"  {kind:<9}  {fault.count:,}, first {fault.witness}")
+        lines += self._places()
         if self.undecided:
             lines.append(
                 f"  undecided  {self.undecided:,} more, where the formula's exact value is not known"
@@ -154,9 +290,43 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True):
             lines.append(f"  not judged {self.unspecified}")
         if self.count and not self.faults:
             lines.append("  no faults")
+        lines += [f"  {name:<9}  {found.describe(name)}" for name, found in self.properties.items()]
         if self.note:
             lines.append(f"  note       {self.note}")
         return "\n".join(lines)
+
+    def _errors(self) -> Iterator[str]:
+        caveat = "" if self.exhaustive else " (a lower bound: not every input was tried)"
+        error = f"{notation.ulps(self.max_ulp)} {UNITS[self.unit]}"
+        if self.margin is not None:
+            share = notation.ulps(self.margin)
+            yield f"  margin     uses {share} of the allowance, {self.allowance}{caveat}"
+            yield f"  worst      {self.worst_margin}"
+        elif self.worst:
+            yield f"  max error  {error}{caveat}"
+            yield f"  worst      {self.worst}"
+        if self.max_abs:
+            yield f"  max abs    {self.max_abs:.3g} {self.worst_abs}"
+        if self.max_rel:
+            yield f"  max rel    {self.max_rel:.3g} {self.worst_rel}"
+        if self.margin is not None and self.max_ulp:
+            yield f"  max ULP    {notation.ulps(self.max_ulp)} {self.worst}"
+        if self.histogram and self.worst:
+            yield f"  results    {self.histogram}"
+
+    def _places(self) -> Iterator[str]:
+        """The worst few regions of each kind. Those of flushing and of a lone fault say no more."""
+        for kind, group in groupby(self.regions, lambda region: region.kind):
+            regions = sorted(group, key=lambda region: -(region.margin or region.witness.ulp or 0))
+            fault = None if kind == "ulp" else self.faults.get(kind)
+            if kind == "flushed" or (fault and fault.count == 1):
+                continue
+            limit = "the allowance" if regions[0].limit is None else f"{regions[0].limit:g} ULP"
+            what = f"over {limit}" if kind == "ulp" else f"{kind} faults"
+            more = f", the first {_REGIONS_SHOWN}" if fault else f", the worst {_REGIONS_SHOWN}"
+            number = f"{len(regions)} region{'s' * (len(regions) > 1)}"
+            yield f"  where      {what} in {number}{more * (len(regions) > _REGIONS_SHOWN)}"
+            yield from (f"    {region}" for region in regions[:_REGIONS_SHOWN])
 
 
 def coverage(measurement: Measurement) -> str:

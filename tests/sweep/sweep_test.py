@@ -13,6 +13,7 @@ import xla_ops
 from tests.helpers import assert_identical, cases, planted, stepped
 from xla_ops import catalog, formats, ops, testing
 from xla_ops.conformance.cases import is_central
+from xla_ops.judging.allowance import Allowance
 from xla_ops.judging.metric import NEGLIGIBLE, Focus, Section
 from xla_ops.judging.regions import Region
 from xla_ops.measuring.api import prepare
@@ -150,7 +151,7 @@ class PathsAgreeTest(parameterized.TestCase):
     def assert_agree(self, fn, like, domain, regions=(), atol=0.0, dtype=None):
         experiment = prepare(fn, like=like, inputs="all", domain=domain, dtype=dtype)
         self.assertGreater(experiment.inputs.count, 65536)
-        focus = Focus([*map(Section, regions)], atol=atol)
+        focus = Focus([*map(Section, regions)], allowance=Allowance(atol=atol))
         device, host = experiment.run(focus), experiment.run(focus, host_only=True)
         swept, plain = map(experiment.summary, (device, host))
         self.assertEqual(

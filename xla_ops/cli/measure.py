@@ -3,7 +3,7 @@
 import argparse
 import sys
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -18,9 +18,11 @@ from xla_ops.execution.elementwise import CONTEXTS
 from xla_ops.explaining.api import of_witness
 from xla_ops.formats import DType
 from xla_ops.inputs.choices import CHUNK, Given
+from xla_ops.judging.allowance import Allowance
 from xla_ops.measuring.api import prepare
 from xla_ops.measuring.experiment import Experiment
 from xla_ops.measuring.mixing import unless_it_mixes
+from xla_ops.measuring.properties import properties_named, with_properties
 from xla_ops.notation import printable
 from xla_ops.references.derivative import derivative
 from xla_ops.reporting import text
@@ -53,25 +55,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--max-ulp N", "exit 1 on a larger error, or on a fault that is not allowed", type=float)
     add(
         "--allow KIND",
-        "a kind of fault that --max-ulp lets pass, or none (default: flushed)",
+        "a kind of fault that passes, or none (default: flushed)",
         action="append",
     )
-    add("--atol A", "an absolute error that --max-ulp lets pass", type=float, default=0.0)
+    add("--atol A", "an error up to A + R * |exact| passes", type=float, default=0.0)
+    add("--rtol R", "see --atol; either can stand in for --max-ulp", type=float, default=0.0)
+    add(
+        "--property P",
+        f"exit 1 unless the function has it: {', '.join(get_args(records.PropertyName))}",
+        action="append",
+    )
     add(*PLOT)
     add(*EXPLAIN)
     add("--json", "print the measurement as JSON")
 
 
 def run(args: argparse.Namespace) -> int:
-    if (args.allow or args.atol) and args.max_ulp is None:
-        raise UsageError("--allow and --atol go with --max-ulp")
+    allowance = Allowance.checked(args.max_ulp, args.atol, args.rtol)
+    bounded = allowance != Allowance()
+    if args.allow and not bounded:
+        raise UsageError("--allow goes with --max-ulp, --atol or --rtol")
     plot = options.plot_path(args.plot)
     function, like = load_function(args.function), args.like and load_function(args.like)
     if args.derivative is not None:
         function = derivative(function, args.derivative)
         like = like and derivative(like, args.derivative)
     allow = [kind for kind in args.allow or ["flushed"] if kind.lower() != "none"]
-    budget = None if args.max_ulp is None else plain_budget(args.max_ulp, allow, args.atol)
+    budget = plain_budget(allowance, allow) if bounded else None
     dtypes = [formats.dtype_named(name) for name in args.dtype or ["float32"]]
     experiment = prepare(
         function,
@@ -84,17 +94,25 @@ def run(args: argparse.Namespace) -> int:
         seed=args.seed,
         device=args.platform,
     )
-    measurement, problems = (
-        _held(args, experiment, budget) if budget else (experiment.measure(), "")
+    asked = properties_named(args.property or (), experiment)
+    measurement, findings = (
+        _held(args, experiment, budget) if budget else (experiment.measure(), [])
     )
-    unless_it_mixes(measurement, experiment.target)
+    measurement = with_properties(
+        unless_it_mixes(measurement, experiment.target), experiment, asked
+    )
+    problems = printable(
+        text.problems(measurement, findings) if budget else "\n".join(text.broken(measurement))
+    )
     print(
         records.to_json(measurement).decode().rstrip() if args.json else printable(str(measurement))
     )
     if problems:
         print(f"\nFAILED\n{problems}", file=sys.stderr if args.json else sys.stdout)
     witnesses = [f.witness for kind, f in measurement.faults.items() if kind in ("nan", "inf")]
-    if args.explain and (witness := next(iter(witnesses), measurement.worst)):
+    if args.explain and (
+        witness := next(iter(witnesses), measurement.worst_margin or measurement.worst)
+    ):
         options.print_explanation(args, lambda: of_witness(experiment, witness))
     if plot:
         measurement.plot(plot)
@@ -103,7 +121,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _held(
     args: argparse.Namespace, experiment: Experiment, budget: Budget
-) -> tuple[records.Measurement, str]:
+) -> tuple[records.Measurement, list[records.Finding]]:
     if args.allow:
         measurement, findings = budget.hold(experiment)
     else:
@@ -120,7 +138,7 @@ def _held(
     if not args.at:
         write = reproducers.as_command(experiment, target, inputs)
         findings = [*reproducers.attached(findings, experiment, budget, write)]
-    return measurement, printable(text.problems(measurement, findings))
+    return measurement, findings
 
 
 def _one_or_all(values: list[Any]) -> Any:

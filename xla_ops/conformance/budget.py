@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from numbers import Real
 from typing import Any, get_args
 
 import numpy as np
@@ -13,8 +12,10 @@ from msgspec import structs
 from xla_ops.conformance.lowerings import ArraySymptom
 from xla_ops.conformance.symptoms import Symptom
 from xla_ops.error_grid import FaultKind
-from xla_ops.errors import UsageError, unknown
+from xla_ops.errors import UsageTypeError, unknown
 from xla_ops.formats import Array
+from xla_ops.judging.allowance import Allowance
+from xla_ops.judging.allowance import checked_bound as checked_bound
 from xla_ops.judging.judge import Judgement, Results
 from xla_ops.judging.metric import NEGLIGIBLE, Focus, Section
 from xla_ops.judging.noise import Scored
@@ -45,8 +46,9 @@ class Budget:
     max_ulp: float
     faults: frozenset[str] = frozenset()
     exemptions: Sequence[Exemption] = ()
-    atol: float = 0.0
-    """A result this near the exact value passes, whatever its error in ULPs or its fault."""
+    allowance: Allowance | None = None
+    """As a caller stated it. A result within its tolerance passes, whatever its error or fault."""
+    detailed: bool = False
 
     def focus(self, *more: Section) -> Focus:
         """What keeps apart all that this budget tells apart."""
@@ -55,14 +57,23 @@ class Budget:
             for e in self.exemptions
         ]
         bounds = [self.max_ulp, *(e.max_ulp for e in self.exemptions if e.max_ulp)]
-        return Focus([*sections, *more], bounds, self.atol)
+        return Focus(
+            [*sections, *more], bounds, self.allowance or Allowance(), detailed=self.detailed
+        )
 
     def hold(self, experiment: Experiment) -> tuple[Measurement, list[Finding]]:
         return self.review(experiment, experiment.run(self.focus()))
 
     def review(self, experiment: Experiment, tally: Tally) -> tuple[Measurement, list[Finding]]:
-        measurement = structs.replace(experiment.summary(tally), bound=self.max_ulp)
-        return measurement, self.findings(tally, measurement.unit)
+        bound = self.allowance.max_ulp if self.allowance else self.max_ulp
+        measurement = structs.replace(experiment.summary(tally), bound=bound)
+        findings = self.findings(tally, measurement.unit)
+        if (worst := measurement.worst_margin) and (measurement.margin or 0) > 1:
+            # The most ULPs may be only just outside the tolerance.
+            findings = [
+                structs.replace(f, witness=worst) if f.kind == "ulp" else f for f in findings
+            ]
+        return measurement, findings
 
     def findings(self, tally: Tally, unit: Unit = "ulp") -> list[Finding]:
         """All that exceeds the budget. What an exemption covers carries its cause."""
@@ -152,21 +163,16 @@ class Budget:
                 yield Finding(kind=kind, witness=fault.witness, cause=next(causes, None))
 
 
-def plain_budget(max_ulp: float, allow: Iterable[str] | str, atol: float) -> Budget:
+def plain_budget(allowance: Allowance, allow: Iterable[str] | str) -> Budget:
     """A budget from a caller's arguments."""
-    if not isinstance(atol, Real) or not 0 <= atol < math.inf:
-        raise UsageError(f"atol must be a finite number from 0 up, got {atol!r}")
+    if allowance.max_ulp is None and not allowance.tolerant:
+        raise UsageTypeError("say how far off a result may be, with max_ulp, atol or rtol")
     return Budget(
-        atol=float(atol),
-        max_ulp=checked_bound(max_ulp),
+        max_ulp=allowance.max_ulp or 0.0,
         faults=fault_kinds([allow] if isinstance(allow, str) else allow),
+        allowance=allowance,
+        detailed=True,
     )
-
-
-def checked_bound(max_ulp: float) -> float:
-    if isinstance(max_ulp, bool) or not isinstance(max_ulp, Real) or not float(max_ulp) >= 0:
-        raise UsageError(f"a bound must be a number of ULPs from 0 up, got {max_ulp!r}")
-    return float(max_ulp)
 
 
 def fault_kinds(names: Iterable[str]) -> frozenset[str]:

@@ -11,6 +11,7 @@ from xla_ops import formats, notation
 from xla_ops.conformance.budget import Budget
 from xla_ops.execution.elementwise import SCALAR_CONTEXTS
 from xla_ops.inputs.choices import CHUNK
+from xla_ops.judging.allowance import Allowance
 from xla_ops.measuring.experiment import Experiment
 from xla_ops.records import Finding, Witness
 
@@ -25,7 +26,9 @@ def attached(
 
     def reproducer(finding: Finding) -> str:
         witness = finding.witness
-        own = replace(budget, max_ulp=finding.limit or budget.max_ulp, exemptions=())
+        own = replace(
+            budget, max_ulp=finding.limit or budget.max_ulp, exemptions=(), detailed=False
+        )
         if not witness.inputs:
             return write(own, None)
         # Text drops a NaN's bits, and a result from the wrong place is right if all inputs are alike.
@@ -46,9 +49,11 @@ def as_command(experiment: Experiment, function: Sequence[str], inputs: Sequence
             words += ["--context", experiment.target.context]
         if shape := experiment.target.shape or (witness and _shape(witness, CHUNK)):
             words += ["--shape", *map(str, shape)]
-        words += ["--max-ulp", repr(budget.max_ulp).removesuffix(".0")]
-        if budget.atol:
-            words += ["--atol", repr(budget.atol)]
+        allowance = budget.allowance or Allowance(budget.max_ulp)
+        if allowance.max_ulp is not None:
+            words += ["--max-ulp", repr(allowance.max_ulp).removesuffix(".0")]
+        for flag, value in (("--atol", allowance.atol), ("--rtol", allowance.rtol)):
+            words += [flag, repr(value)] * bool(value)
         if budget.faults != {"flushed"}:
             words += [
                 word for kind in sorted(budget.faults) or ["none"] for word in ("--allow", kind)

@@ -27,6 +27,7 @@ class Grid:
     """Its axes are the first two real quantities among the operands and their parts."""
 
     def __init__(self, spaces: Sequence[Space] = ()):
+        self.spaces = spaces
         sources = [
             (index, part, space, name + suffix)
             for index, (space, name) in enumerate(zip(spaces, "xyz", strict=False))

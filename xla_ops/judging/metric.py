@@ -6,13 +6,15 @@ from typing import Any, ClassVar, Protocol
 
 from xla_ops.execution.outcome import Outcome
 from xla_ops.formats import Array
+from xla_ops.judging.allowance import Allowance
 from xla_ops.judging.regions import Region
+from xla_ops.judging.survey import Survey
 from xla_ops.judging.tally import NO_DISTANCE, Tally
 from xla_ops.records import Unit
 
 # An input that beats the worst error by less than this need not be found.
 SLACK = 0.009
-# The zone of the results within `atol`.
+# The zone of the results within the tolerance.
 NEGLIGIBLE = -1
 
 
@@ -32,8 +34,12 @@ class Focus:
     sections: Sequence[Section] = ()
     thresholds: Sequence[float] = ()
     """Whether a zone's worst error exceeds one of these is exact, with no slack."""
-    atol: float = 0.0
+    allowance: Allowance = field(default_factory=Allowance)
     leaders: bool = False
+    detailed: bool = False
+    """Whether peaks, regions and a histogram are wanted."""
+    survey: Survey | None = None
+    """What gathers those. The experiment sets it."""
     found: Mapping[int, float] = field(default_factory=dict)
     """The worst error of each zone so far."""
 

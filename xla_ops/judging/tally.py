@@ -8,8 +8,9 @@ import numpy as np
 
 from xla_ops.error_grid import FaultKind
 from xla_ops.formats import Array
+from xla_ops.judging.details import Details
 from xla_ops.judging.grid import Cells
-from xla_ops.records import Fault, Unspecified, Witness
+from xla_ops.records import Fault, Property, Unspecified, Witness
 
 NO_DISTANCE = -1.0
 _LEADERS = 24
@@ -73,6 +74,8 @@ class Tally:
     """Bit i of a key says that the zone lies in section i of the `Focus`."""
     cells: Cells | None = None
     leaders: Leaders | None = None
+    details: Details | None = None
+    properties: Mapping[str, Property] = field(default_factory=dict)
     digests: tuple[str, str] | None = None
     """Of a whole run's inputs and outputs. A sum has none."""
 
@@ -89,6 +92,8 @@ class Tally:
             zones=_merged(self.zones, other.zones),
             cells=both(self.cells, other.cells),
             leaders=both(self.leaders, other.leaders),
+            details=both(self.details, other.details),
+            properties=_merged(self.properties, other.properties),
         )
 
     def __mul__(self, weight: int) -> "Tally":

@@ -1,21 +1,21 @@
 """The metric of elementwise functions: ULPs, and kinds of fault."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
 
-from xla_ops import formats
 from xla_ops.error_grid import FaultKind
 from xla_ops.execution.outcome import Outcome
 from xla_ops.formats import Array
+from xla_ops.judging.distances import Distances
 from xla_ops.judging.grid import Grid
 from xla_ops.judging.judge import Rerun, Results, judge
 from xla_ops.judging.metric import NEGLIGIBLE, Focus
 from xla_ops.judging.regions import quantities
 from xla_ops.judging.tally import NO_DISTANCE, Leaders, Tally, Zone
+from xla_ops.judging.witnesses import witness_at
 from xla_ops.oracle.reference import Reference
 from xla_ops.records import Unit, Unspecified, Witness
 
@@ -44,9 +44,10 @@ class Ulps:
 
     def tally_judged(self, results: Results, focus: Focus) -> Tally:
         judged, got, fresh = results.judged, results.outcome.got, not results.outcome.repeat
-        negligible = np.zeros(got.size, bool)
-        if focus.atol and judged.exact_values:
-            negligible = judged.gap(got).max(axis=0) <= focus.atol
+        negligible, severity = focus.allowance.tolerates(results), judged.error
+        if focus.allowance.tolerant and judged.exact_values:
+            share = focus.allowance.share(Distances.of(results))
+            severity = np.where(judged.error < 0, NO_DISTANCE, share)
         zones = {}
         for key, inside in _zones(results, focus, negligible):
             masks = {k: m for k, mask in judged.faults.items() if (m := mask & inside).any()}
@@ -56,7 +57,7 @@ class Ulps:
                 firsts={kind: self._first(kind, results, mask) for kind, mask in masks.items()},
             )
         undecided, no_derivative = map(np.count_nonzero, (judged.undecided, judged.no_derivative))
-        errors = np.where(negligible, NO_DISTANCE, judged.error) if focus.leaders else np.zeros(1)
+        errors = severity if focus.leaders else np.zeros(1)
         unspecified = np.flatnonzero(judged.unspecified)
         return Tally(
             count=fresh * int(got.size - undecided - no_derivative - unspecified.size),
@@ -64,8 +65,9 @@ class Ulps:
             undecided=fresh * int(undecided),
             no_derivative=fresh * int(no_derivative),
             zones=zones,
-            cells=self.grid.cells(results.operands, judged.error, judged.faults),
+            cells=self.grid.cells(results.operands, severity, judged.faults),
             leaders=Leaders.among(errors, results.operands) if (errors > 0).any() else None,
+            details=focus.survey and focus.survey.details(results, negligible, severity),
         )
 
     def _worst(
@@ -81,33 +83,32 @@ class Ulps:
                 if batch_size == 1
                 else np.argsort(-errors, kind="stable")[:batch_size]
             )
-            confirmed = self._confirm(results, candidates[order])
+            confirmed = self.confirm(results.outcome.at(candidates[order]))
             top = int(confirmed.judged.error.argmax())
             if confirmed.judged.error[top] > known:
-                known, witness = float(confirmed.judged.error[top]), _witness(confirmed, top)
+                known, witness = float(confirmed.judged.error[top]), witness_at(confirmed, top)
             candidates = np.delete(candidates, order)
             candidates = candidates[judged.ceiling[candidates] > focus.harmless(known)]
             batch_size *= 8
         return (known if witness else NO_DISTANCE), witness
 
     def _first(self, kind: FaultKind, results: Results, mask: Array) -> Witness:
-        confirmed = self._confirm(results, mask.argmax(0, keepdims=True))
-        witness = _witness(confirmed, 0)
+        confirmed = self.confirm(results.outcome.at(mask.argmax(0, keepdims=True)))
+        witness = witness_at(confirmed, 0)
         if kind not in confirmed.judged.faults:
             raise AssertionError(
                 f"the fast and the exact reference disagree on a {kind} fault {witness}"
             )
         return witness
 
-    def _confirm(self, results: Results, indices: Array) -> Results:
-        outcome = results.outcome.at(indices)
+    def confirm(self, outcome: Outcome) -> Results:
         confirmed = self.judge(outcome, exact=True)
         # A formula's intervals can settle what Arb's balls cannot, such as exp(-exp(x)).
         return self.judge(outcome) if confirmed.judged.undecided.any() else confirmed
 
 
 def _zones(results: Results, focus: Focus, negligible: Array) -> Iterator[tuple[int, Array | bool]]:
-    if not focus.sections and not focus.atol:
+    if not focus.sections and not focus.allowance.tolerant:
         yield 0, True
         return
     values = quantities(results.operands, results.judged.want)
@@ -126,20 +127,5 @@ def _seen(results: Results) -> Unspecified:
     """What the function does where it may do anything."""
     got = results.outcome.got
     firsts = np.sort(np.unique(got.view(f"V{got.itemsize}"), return_index=True)[1])
-    examples = (_witness(results, index) for index in firsts[: Unspecified.MAX_EXAMPLES])
+    examples = (witness_at(results, index) for index in firsts[: Unspecified.MAX_EXAMPLES])
     return Unspecified(count=got.size, examples=tuple(examples))
-
-
-def _witness(results: Results, index: int) -> Witness:
-    judged, outcome, got = results.judged, results.outcome, results.outcome.got
-    want = formats.join(judged.want, got.dtype) if judged.exact_values else judged.want
-    error = float(judged.error[index])
-    return Witness(
-        inputs=tuple(operand[index] for operand in results.operands),
-        got=got[index],
-        want=want[index],
-        ulp=None if error == NO_DISTANCE else error,
-        context=outcome.context,
-        size=math.prod(outcome.shape) if outcome.shape else 0,
-        index=outcome.index(index),
-    )

@@ -1,7 +1,7 @@
 """`measure` and `reference`: from the caller's arguments to an experiment."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -24,10 +24,12 @@ from xla_ops.hosts import Host
 from xla_ops.inputs import search
 from xla_ops.inputs.choices import CHUNK, ByScalar, Given, Inputs, Sample, choose
 from xla_ops.inputs.spaces import Domain, Space
+from xla_ops.judging.allowance import Allowance
 from xla_ops.judging.grid import Grid
 from xla_ops.judging.ulps import Ulps
 from xla_ops.measuring.experiment import Experiment
 from xla_ops.measuring.mixing import require_elementwise, unless_it_mixes
+from xla_ops.measuring.properties import properties_named, with_properties
 from xla_ops.ops import _operands
 from xla_ops.records import Measurement
 from xla_ops.references.answers import answer, arity_of, own_meaning, record_of
@@ -100,6 +102,10 @@ def measure(
     shape: int | Sequence[int] | None = None,
     seed: int = 0,
     device: Any = None,
+    max_ulp: float | None = None,
+    atol: float = 0.0,
+    rtol: float = 0.0,
+    properties: Iterable[str] = (),
 ) -> Measurement:
     """Measures how far an elementwise function is from the exact result.
 
@@ -117,9 +123,26 @@ def measure(
       seed: Of the sample and the search.
       device: A JAX device or the name of a platform. Default: JAX's default platform. A sweep
         uses all of a platform's local devices.
+      max_ulp: A bound, to which the regions, the margin and the plot refer. It fails nothing.
+      atol: With `rtol`, a tolerance of `atol + rtol * |exact|`, which does the same.
+      rtol: See `atol`.
+      properties: What else to try it for: "monotonic", "odd", "even", "exact" or "eager".
     """
-    experiment = prepare(**locals())
-    return unless_it_mixes(experiment.measure(), experiment.target)
+    allowance = Allowance.checked(max_ulp, atol, rtol)
+    experiment = prepare(
+        fn,
+        like=like,
+        dtype=dtype,
+        inputs=inputs,
+        domain=domain,
+        context=context,
+        shape=shape,
+        seed=seed,
+        device=device,
+    )
+    asked = properties_named(properties, experiment)
+    measurement = unless_it_mixes(experiment.measure(allowance), experiment.target)
+    return with_properties(measurement, experiment, asked)
 
 
 def prepare(

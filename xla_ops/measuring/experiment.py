@@ -13,11 +13,18 @@ from xla_ops.execution.target import Target
 from xla_ops.formats import Array
 from xla_ops.inputs.choices import CHUNK, Given, Inputs
 from xla_ops.inputs.search import Search
+from xla_ops.inputs.spaces import Space
+from xla_ops.judging.allowance import Allowance
 from xla_ops.judging.metric import Focus, Metric
+from xla_ops.judging.ruler import Ruler
+from xla_ops.judging.survey import Survey
 from xla_ops.judging.tally import Tally
+from xla_ops.judging.ulps import Ulps
 from xla_ops.measuring import progress
 from xla_ops.records import Measurement
 from xla_ops.sweep.run import Sweep
+
+_SAMPLED = "correctly rounded results enter max abs, max rel and a margin only through a sample"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +42,8 @@ class Experiment:
         """`host_only` takes the plain path that tests trust."""
         sweep = None if host_only else Sweep.of(self.target, self.inputs, self.metric)
         progress.announce_if_long(self.target, self.inputs, self.metric, on_device=bool(sweep))
+        if focus.detailed:
+            focus = replace(focus, survey=self._survey(focus.allowance, sweep))
         inputs, outputs = Digest(self.digests), Digest(self.digests)
         with self.target.scope(), progress.bar(self.target.name, self.inputs.count) as advance:
             tally = (sweep.run if sweep else self._on_host)(focus, advance, inputs, outputs)
@@ -45,6 +54,18 @@ class Experiment:
         """The experiment on one input, in every place of arrays of `size`."""
         inputs = Given([np.array([value]) for value in values], repeat_to=size or CHUNK)
         return replace(self, inputs=inputs, search=None, digests=False)
+
+    def _survey(self, allowance: Allowance, sweep: Sweep | None) -> Survey | None:
+        if not isinstance(self.metric, Ulps):
+            return None
+        spaces = self.metric.grid.spaces or [*map(Space, self.target.dtypes)]
+        return Survey(
+            allowance=allowance,
+            ruler=Ruler(spaces, self.inputs),
+            result_dtype=self.target.result_dtype,
+            everything=self.inputs.count if self.inputs.exhaustive else None,
+            note=_SAMPLED if sweep and sweep.samples_rounding else None,
+        )
 
     def _on_host(
         self, focus: Focus, advance: Callable[[int], None], inputs: Digest, outputs: Digest
@@ -75,11 +96,17 @@ class Experiment:
             )
         result = self.target.result_dtype
         total, cells, digests = tally.total, tally.cells, tally.digests or (None, None)
+        notes, more = [self.note], {}
+        if (details := tally.details) and isinstance(self.metric, Ulps):
+            notes.append(details.survey.note)
+            more = details.survey.conclude(
+                details, self.metric.confirm, self.target.context, tally.count
+            )
         return Measurement(
             op=self.target.name,
             dtype=",".join(dict.fromkeys(dtype.name for dtype in self.target.dtypes)),
             result_dtype=None if {result} == set(self.target.dtypes) else result.name,
-            note=self.note,
+            note="; ".join(filter(None, notes)) or None,
             context=self.target.context,
             count=tally.count,
             exhaustive=self.inputs.exhaustive and self.target.covers(self.inputs.count),
@@ -93,7 +120,11 @@ class Experiment:
             inputs_digest=digests[0],
             outputs_digest=digests[1],
             profile=ErrorGrid.of(cells.axes, cells.errors, cells.faults) if cells else None,
+            **more,
         )
 
-    def measure(self, *, host_only: bool = False) -> Measurement:
-        return self.summary(self.run(Focus(), host_only=host_only))
+    def measure(
+        self, allowance: Allowance | None = None, *, host_only: bool = False
+    ) -> Measurement:
+        focus = Focus(allowance=allowance or Allowance(), detailed=True)
+        return self.summary(self.run(focus, host_only=host_only))

@@ -35,17 +35,18 @@ def headline(finding: Finding) -> str:
     return f"{error} {UNITS[finding.kind]}, against a bound of {finding.limit:g}"
 
 
-def describe(finding: Finding) -> str:
+def describe(finding: Finding, title: str | None = None) -> str:
     """A finding with its witness in decimal and hex, its cause and its command."""
     witness = finding.witness
-    names = ("x", "y", "z")[: len(witness.inputs)]
+    count = len(witness.inputs)
+    names = "xyz"[:count] if count <= 3 else [f"x{number}" for number in range(count)]
     values = [
         *zip(names, witness.inputs, strict=True),
         ("got", witness.got),
         ("want", witness.want),
     ]
     width = max(len(notation.decimal(value)) for _, value in values)
-    lines = [headline(finding)]
+    lines = [title or headline(finding)]
     if witness.context not in (None, "jit"):
         lines.append(f"  in    the {witness.context} context, {witness.setting}")
     if witness.place:
@@ -84,9 +85,20 @@ def totals(report: Report) -> str:
     return f"{'OK' if report.ok else 'FAILED'}: {', '.join(parts)}"
 
 
+def broken(measurement: Measurement) -> list[str]:
+    """A line for each property that does not hold."""
+    found = measurement.properties.items()
+    return [f"{name}: {each.describe(name)}" for name, each in found if each.count]
+
+
 def problems(measurement: Measurement, findings: Sequence[Finding]) -> str:
     """Why a measurement does not pass. Empty if it does."""
-    lines = [describe(finding) for finding in findings]
+    over = None
+    if measurement.margin is not None:
+        share = notation.ulps(measurement.margin)
+        over = f"{share if float(share) > 1 else 'just over 1'} times the allowance, {measurement.allowance}"
+    lines = [describe(finding, over if finding.kind == "ulp" else None) for finding in findings]
+    lines += broken(measurement)
     if measurement.undecided:
         lines.append(
             f"the right result is undecided at {measurement.undecided:,} inputs, which cannot pass"

@@ -13,13 +13,14 @@ from xla_ops.judging.metric import Focus
 from xla_ops.oracle.reference import Reference
 from xla_ops.sweep.chunks import BLOCK, HALF, IN_BLOCK, Chunk
 from xla_ops.sweep.device import Lane, misrounded_rows
+from xla_ops.sweep.picks import pick
 from xla_ops.sweep.sifted import Sifted
 
 # The temporaries of this many blocks stay in cache.
 _PIECE = 16
 
 
-def sift(lane: Lane, batch: Sequence[Chunk], reference: Reference, _: Focus) -> Sifted:
+def sift(lane: Lane, batch: Sequence[Chunk], reference: Reference, focus: Focus) -> Sifted:
     """Right results are dropped, so one more of them must be unable to change the tally."""
     sifted = Sifted()
     for chunk in batch:
@@ -33,6 +34,7 @@ def sift(lane: Lane, batch: Sequence[Chunk], reference: Reference, _: Focus) -> 
             patterns = np.concatenate(differing)
             patterns = patterns[chunk.counts(patterns)]
             sifted.unclear.append(lane.outcome(patterns, got[patterns - chunk.start]))
+        sifted.picks += pick(lane, chunk, got, focus)
         del got
     return sifted
 

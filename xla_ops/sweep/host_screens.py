@@ -4,10 +4,13 @@ import numpy as np
 
 from xla_ops import formats
 from xla_ops.formats import FLOAT32, Array
+from xla_ops.judging.allowance import Allowance
+from xla_ops.judging.distances import Distances
+from xla_ops.judging.metric import Focus
 from xla_ops.oracle.reference import Reference
 from xla_ops.sweep.blocks import Blocks, subnormal_blocks
 from xla_ops.sweep.chunks import BLOCK, IN_BLOCK
-from xla_ops.sweep.sifted import Bounds
+from xla_ops.sweep.sifted import Bounds, extreme_sizes
 
 _FORMAT = formats.FORMATS[FLOAT32]
 _EXPONENT = 0x7FF << 52
@@ -17,7 +20,7 @@ _PIECE = 8
 
 @np.errstate(all="ignore")
 def by_extremes(
-    reference: Reference, starts: Array, got: Array, blocks: Blocks, atol: float
+    reference: Reference, starts: Array, got: Array, blocks: Blocks, allowance: Allowance
 ) -> Bounds:
     """Holds for blocks that are alike: all results are wrong, with one kind of fault or with none.
 
@@ -47,29 +50,31 @@ def by_extremes(
     doubt = blocks.margin * blocks.ulp
     widest = np.maximum(most - below, above - least) * (1 + 2.0**-22) + doubt
     distant = np.isfinite(widest)
-    if atol:
+    if allowance.tolerant:
         narrowest = np.maximum(least - above, below - most) * (1 - 2.0**-22) - doubt
-        holds &= ~distant | (widest < atol) | (narrowest > atol)
+        tightest, loosest = map(allowance.tolerance, extreme_sizes(blocks.exacts))
+        holds &= ~distant | (widest < tightest) | (narrowest > loosest)
     return Bounds(
         holds=holds,
         error=np.where(distant, np.maximum(most - above, below - least) / blocks.ulp, -np.inf),
         ceiling=np.where(distant, widest / blocks.ulp, -np.inf),
         wants=blocks.wants,
+        exacts=blocks.exacts,
     )
 
 
 @np.errstate(all="ignore")
-def by_distance(reference: Reference, starts: Array, got: Array) -> Bounds:
+def by_distance(reference: Reference, starts: Array, got: Array, focus: Focus) -> Bounds:
     """Holds for blocks without a fault, whose exact values are well inside the normal range.
 
     The blocks lie in one binade. This takes a reference value for each input, and little else:
     with v within d of the exact value, the error is at most (|got - v| + 3 d) / ulp(|v| - d).
     """
     pieces = [
-        _distances(reference, starts[row : row + _PIECE], got[row : row + _PIECE])
+        _distances(reference, starts[row : row + _PIECE], got[row : row + _PIECE], focus)
         for row in range(0, starts.size, _PIECE)
     ]
-    error, smallest, lowest, highest = map(np.concatenate, zip(*pieces, strict=True))
+    error, smallest, lowest, highest, *peaks = map(np.concatenate, zip(*pieces, strict=True))
     error *= 2.0**23
     low, high = _FORMAT.round(reference.range)
     holds = (error < np.inf) & ~subnormal_blocks(starts)
@@ -79,11 +84,21 @@ def by_distance(reference: Reference, starts: Array, got: Array) -> Bounds:
     # How far a right result can be from the value that is known.
     off = (np.maximum(error, 0) + 1) * 2.0**-22
     wants = np.stack([lowest - np.abs(lowest) * off, highest + np.abs(highest) * off], axis=1)
-    return Bounds(holds=holds, error=error, ceiling=error * (1 + 2.0**-22), wants=wants)
+    return Bounds(
+        holds=holds,
+        error=error,
+        ceiling=error * (1 + 2.0**-22),
+        wants=wants,
+        exacts=wants,
+        peaks={
+            name: peak * (1 + 2.0**-22)
+            for name, peak in zip(("abs", "rel", "margin"), peaks, strict=False)
+        },
+    )
 
 
-def _distances(reference: Reference, starts: Array, got: Array) -> tuple[Array, ...]:
-    """Per block: a bound on the error over the binade, and the extremes of the values."""
+def _distances(reference: Reference, starts: Array, got: Array, focus: Focus) -> tuple[Array, ...]:
+    """Per block: a bound on the error over the binade, the extremes of the values, and any peaks."""
     if reference.in_strides:
         first, second = (formats.widen((starts + step).view(np.float32)) for step in IN_BLOCK[:2])
         value, doubt = reference.in_strides(first, float(second[0] - first[0]), BLOCK)
@@ -101,8 +116,15 @@ def _distances(reference: Reference, starts: Array, got: Array) -> tuple[Array, 
         # But where there is no derivative, the host has to count.
         right &= not reference.partial
         value, size[right], error[right] = np.where(right, np.nan, value), 1, -np.inf
-    smallest = size.min(axis=1)
+    smallest, peaks = size.min(axis=1), []
+    if focus.survey or focus.allowance.tolerant:
+        relative = error / size
+        peaks = [error.max(axis=1), relative.max(axis=1)]
+    if focus.allowance.tolerant:
+        ulps = error / _FORMAT.ulp(size)
+        each = Distances(error=ulps, gap=error, relative=relative, floored=relative)
+        peaks.append(focus.allowance.share(each).max(axis=1))
     binade = size.view(np.int64)
     binade &= _EXPONENT
     error /= binade.view(np.float64)
-    return error.max(axis=1), smallest, np.fmin.reduce(value, 1), np.fmax.reduce(value, 1)
+    return error.max(axis=1), smallest, np.fmin.reduce(value, 1), np.fmax.reduce(value, 1), *peaks

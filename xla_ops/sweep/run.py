@@ -16,6 +16,7 @@ import numpy as np
 from xla_ops import formats
 from xla_ops.execution.digests import Digest
 from xla_ops.execution.elementwise import Elementwise
+from xla_ops.execution.outcome import Outcome
 from xla_ops.execution.target import Target
 from xla_ops.formats import BFLOAT16, FLOAT16, FLOAT32, Array
 from xla_ops.inputs.choices import CHUNK, Everything, Inputs
@@ -27,7 +28,9 @@ from xla_ops.oracle.reference import Reference
 from xla_ops.sweep import bitwise, chunks, smooth
 from xla_ops.sweep.chunks import BATCH, Chunk
 from xla_ops.sweep.device import Lane, compile_alone
-from xla_ops.sweep.sifted import Sifted
+from xla_ops.sweep.picks import pick, together
+from xla_ops.sweep.revisits import Revisit
+from xla_ops.sweep.sifted import Sifted, Unjudged
 from xla_ops.sweep.threads import in_order
 
 # More threads than this only wait for Python's lock.
@@ -60,6 +63,10 @@ class Sweep:
         self, focus: Focus, advance: Callable[[int], None], inputs: Digest, outputs: Digest
     ) -> Tally:
         target, reference, tally = self.target, self.metric.reference, Tally()
+        survey = focus.survey
+        focus = replace(focus, survey=survey and replace(survey, counting=False))
+        picks: list[Outcome] = []
+        unjudged: list[Unjudged] = []
         inputs.add(np.array([space.ranks for space in self.spaces]))
         length = chunks.length_on(target.device.platform)
         everything = chunks.chunks_of(self.spaces, length)
@@ -85,6 +92,9 @@ class Sweep:
         def tally_of(batch: Sequence[Chunk], sifted: Sifted, checksums: list[Array]) -> Tally:
             count = sum(chunk.last - chunk.first + 1 for chunk in batch)
             found = sifted.tally(self.metric, focus.after(tally))
+            picks.extend(sifted.picks)
+            if survey and sifted.screened:
+                unjudged.append(sifted.screened.unjudged(survey))
             outputs.add(*checksums)
             advance(count)
             return found + Tally(count=count - found.seen)
@@ -97,14 +107,26 @@ class Sweep:
         sift = partial(work, bitwise.sift if reference.native else smooth.sift)
         for batch, outcome in zip(batches, in_order(sift, batches, threads), strict=True):
             tally += tally_of(batch, *outcome)
+        if survey:
+            counting = replace(focus.after(tally), survey=survey)
+            tally += self.metric.tally(together(picks), counting) * 0
+        if unjudged:
+            blocks = Unjudged.stacked(unjudged)
+            tally = Revisit(lanes.get(), everything, self.metric, focus, blocks).completed(tally)
         return tally
+
+    @property
+    def samples_rounding(self) -> bool:
+        """Whether correctly rounded results, though inexact, enter the peaks only by a sample."""
+        reference, inexact = self.metric.reference, formats.is_inexact(self.target.result_dtype)
+        return bool(reference.native) and inexact and not reference.lossless
 
     def _pilot(self, lane: Lane, everything: Sequence[Chunk], focus: Focus) -> Tally:
         """Judges inputs near 1, where some right result is half a ULP off. No other is then worse."""
         at_one = int(np.ones(len(lane.dtypes), lane.dtypes[-1]).view(np.uint32)[0])
         chunk = min(everything, key=lambda c: (c.first - c.last, abs(c.first % 2**31 - at_one)))
         # The sweep makes this same call again, and counts and judges all of it then.
-        (outcome,) = _keep_all(lane, [chunk]).unclear
+        (outcome,) = _keep_all(lane, [chunk], self.metric.reference, Focus()).unclear
         return self.metric.tally(outcome.at(slice(_PILOT)), focus) * 0
 
     def _ignores_right_results(self, focus: Focus) -> bool:
@@ -112,16 +134,22 @@ class Sweep:
         if not formats.is_inexact(self.target.result_dtype):
             return True
         error = 0.0 if self.metric.reference.lossless else 0.5
-        if not focus.sections and not focus.atol:
-            return focus.harmless(focus.worst(0)) >= error
+        if not focus.sections:
+            settled = focus.harmless(focus.worst(0)) >= error
+            if settled or not focus.allowance.tolerant:
+                return settled
         worst = max(focus.found.values(), default=NO_DISTANCE)
-        return worst + SLACK >= error and all(threshold >= error for threshold in focus.thresholds)
+        passes = all(threshold >= error for threshold in focus.thresholds)
+        passes |= focus.allowance.tolerates_rounding(formats.format_of(self.target.result_dtype))
+        return worst + SLACK >= error and passes
 
 
-def _keep_all(lane: Lane, batch: Sequence[Chunk], *_: object) -> Sifted:
+def _keep_all(lane: Lane, batch: Sequence[Chunk], _: Reference, focus: Focus) -> Sifted:
     sifted = Sifted()
     for chunk in batch:
         patterns = np.arange(chunk.first, chunk.last + 1).astype(np.uint32)
-        got = np.asarray(lane.run(chunk))[patterns - chunk.start]
-        sifted.unclear.append(lane.outcome(patterns, got))
+        got = np.asarray(lane.run(chunk))
+        sifted.unclear.append(lane.outcome(patterns, got[patterns - chunk.start]))
+        sifted.picks += pick(lane, chunk, got, focus)
+        del got
     return sifted

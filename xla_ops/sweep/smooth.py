@@ -11,9 +11,8 @@ from xla_ops.judging.regions import quantities
 from xla_ops.oracle.reference import Reference
 from xla_ops.sweep import blocks, device, host_screens
 from xla_ops.sweep.chunks import BLOCK, IN_BLOCK, Chunk
+from xla_ops.sweep.picks import pick
 from xla_ops.sweep.sifted import Bounds, Screened, Sifted
-
-_FORMAT = formats.FORMATS[formats.FLOAT32]
 
 
 def sift(lane: device.Lane, batch: Sequence[Chunk], reference: Reference, focus: Focus) -> Sifted:
@@ -40,7 +39,7 @@ class _Sifter:
         self.lane, self.reference, self.focus = lane, reference, focus
         self.starts = np.concatenate(starts)
         self.fitted = blocks.fit(reference, self.starts)
-        self.screened = Screened(self.starts, lane.shape)
+        self.screened = Screened(self.starts, lane.shape, self.fitted.exacts)
         self.sifted = Sifted(screened=self.screened)
         self.screened.zones[:], cut, self.picked = self._zones(self.starts, self.fitted.wants)
         self.fits = self.fitted.fits & self.whole & ~cut
@@ -61,6 +60,7 @@ class _Sifter:
         if (suspects := np.flatnonzero(screened.suspects(self.focus, rows))).size:
             got = np.asarray(results).reshape(-1, BLOCK)[suspects]
             screened.results.update(zip((rows.start + suspects).tolist(), got, strict=True))
+        self.sifted.picks += pick(self.lane, chunk, results, self.focus)
 
     def _take_from_device(self, distances: Array, rows: slice) -> None:
         clear = self.fits[rows] & np.isfinite(distances)
@@ -70,7 +70,6 @@ class _Sifter:
         )
         self.unclear[rows] &= ~clear
         self.screened.error[rows], self.screened.ceiling[rows] = error, ceiling
-        self.screened.gap[rows] = ceiling * self.fitted.ulp[rows]
 
     def _screen_on_host(self, chunk: Chunk, rows: slice, got: Array) -> None:
         reference = self.reference
@@ -83,13 +82,14 @@ class _Sifter:
         if some.size:
             fitted = self.fitted.at(some)
             bounds = host_screens.by_extremes(
-                reference, self.starts[some], results, fitted, self.focus.atol
+                reference, self.starts[some], results, fitted, self.focus.allowance
             )
             self.screened.alike[self._take(some, bounds)] = True
             self.screened.first_results[some] = results[:, 0]
         some, results = left(self.whole)
         if some.size:
-            self._take(some, host_screens.by_distance(reference, self.starts[some], results))
+            bounds = host_screens.by_distance(reference, self.starts[some], results, self.focus)
+            self._take(some, bounds)
         if (mask := self.unclear[rows]).any():
             patterns = np.add.outer(self.starts[rows][mask], IN_BLOCK).ravel()
             inside = chunk.counts(patterns)
@@ -103,9 +103,9 @@ class _Sifter:
         rows, screened = rows[holds], self.screened
         self.unclear[rows], screened.zones[rows] = False, zones[holds]
         screened.error[rows], screened.ceiling[rows] = bounds.error[holds], bounds.ceiling[holds]
-        screened.gap[rows] = screened.ceiling[rows] * _FORMAT.ulp(
-            np.abs(bounds.wants[holds]).max(axis=1)
-        )
+        screened.exacts[rows] = bounds.exacts[holds]
+        for name, peak in bounds.peaks.items():
+            screened.peaks[name][rows] = peak[holds]
         return rows
 
     def _zones(self, starts: Array, wants: Array) -> tuple[Array, Array, Array]:

@@ -7,8 +7,10 @@ from typing import Any
 from xla_ops.conformance import flushing, reproducers
 from xla_ops.conformance.budget import plain_budget
 from xla_ops.explaining.api import of_witness, postscript
+from xla_ops.judging.allowance import Allowance
 from xla_ops.measuring.api import Function, prepare
 from xla_ops.measuring.mixing import unless_it_mixes
+from xla_ops.measuring.properties import properties_named, with_properties
 from xla_ops.records import Measurement
 from xla_ops.reporting import text
 
@@ -23,25 +25,30 @@ _BY_DEFAULT = _Default(["flushed"])
 def assert_accurate(
     fn: Function,
     *,
-    max_ulp: float,
+    max_ulp: float | None = None,
     allow: Iterable[str] = _BY_DEFAULT,
     atol: float = 0.0,
+    rtol: float = 0.0,
+    properties: Iterable[str] = (),
     **measure_arguments: Any,
 ) -> Measurement:
     """Measures `fn`, and fails if an error exceeds `max_ulp` or a fault's kind is not in `allow`.
 
-    The bound has no slack, and 0.5 means correctly rounded. A result within `atol` of the exact
-    value passes, and is still reported. If the default `allow` excuses flushing that the
+    The bound has no slack, and 0.5 means correctly rounded. A result within `atol + rtol * |exact|`
+    of the exact value passes, and is still reported; with such a tolerance `max_ulp` is optional.
+    It also fails if one of `properties` is broken. If the default `allow` excuses flushing that the
     device does not do, that is a warning. Other arguments are `measure`'s.
     """
     __tracebackhide__ = True
-    budget = plain_budget(max_ulp, allow, atol)
+    budget = plain_budget(Allowance.checked(max_ulp, atol, rtol), allow)
     experiment = prepare(fn, **measure_arguments)
+    asked = properties_named(properties, experiment)
     if allow is _BY_DEFAULT:
         measurement, findings, warning = flushing.hold_by_default(budget, experiment)
     else:
         (measurement, findings), warning = budget.hold(experiment), ""
     unless_it_mixes(measurement, experiment.target)
+    measurement = with_properties(measurement, experiment, asked)
     shown = reproducers.attached(findings, experiment, budget, reproducers.as_arguments(experiment))
     if problems := text.problems(measurement, shown):
         why = (
