@@ -77,7 +77,7 @@ class Details:
         """Each sort's spots, joined along the axis on which they then span the fewest inputs."""
         ruler, everything = self.survey.ruler, self.survey.everything
         tried = ruler.evenly(everything) if everything else np.asarray(self.tried)
-        for sort, pile in self.piles.items():
+        for sort, pile in sorted(self.piles.items()):
             ways = [pile.along(axis).joined(ruler, axis, row) for axis, row in enumerate(tried)]
             spots, _ = min(ways, key=lambda way: way[1])
             yield sort.kind, spots.merged(np.zeros(len(spots) - 1, bool)) if sort.of_nan else spots

@@ -108,12 +108,12 @@ class Spots:
             failures = np.add.reduceat(spots.count, starts)
             rates, gaps = failures / np.maximum(spans, failures), starts[1:] - 1
             chance = good[gaps] * np.minimum(rates[:-1], rates[1:]) < _MISSED
-            if chance.any():
-                parted[gaps[chance]] = False
-            elif gaps.size >= MAX_REGIONS:
-                parted[gaps[np.argsort(-good[gaps], kind="stable")[MAX_REGIONS - 1 :]]] = False
-            else:
-                return spots.merged(parted), float(spans.sum())
+            if not chance.any():
+                break
+            parted[gaps[chance]] = False
+        narrow = gaps[np.argsort(-good[gaps], kind="stable")[MAX_REGIONS - 1 :]]
+        parted[narrow] = False
+        return spots.merged(parted), float(spans.sum() + good[narrow].sum())
 
 
 def _starts(parted: Array) -> Array:

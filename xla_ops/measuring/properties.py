@@ -128,5 +128,5 @@ def _round_numbers(space: Space) -> Array:
     wide = np.stack([sizes, -sizes], axis=1).ravel()
     values = wide.astype(space.dtype)
     values = values[(formats.widen(values) == wide) & np.isfinite(wide) & space.contains(values)]
-    values = np.concatenate([values, space.specials()])
+    values = np.concatenate([values, space.specials(), space.at(np.zeros(1, np.uint64))])
     return values[np.sort(np.unique(distinct(values)[1], return_index=True)[1])]
