@@ -279,7 +279,6 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True):
         lines += self._errors()
         for kind, fault in self.faults.items():
             lines.append(f"  {kind:<9}  {fault.count:,}, first {fault.witness}")
-        lines += self._places()
         if self.undecided:
             lines.append(
                 f"  undecided  {self.undecided:,} more, where the formula's exact value is not known"
@@ -290,6 +289,7 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True):
             lines.append(f"  not judged {self.unspecified}")
         if self.count and not self.faults:
             lines.append("  no faults")
+        lines += self._places()
         lines += [f"  {name:<9}  {found.describe(name)}" for name, found in self.properties.items()]
         if self.note:
             lines.append(f"  note       {self.note}")

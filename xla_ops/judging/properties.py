@@ -80,8 +80,9 @@ class SameBits(_Counting):
 
     def _of(self, outcome: Outcome) -> dict[str, Property]:
         want = self.rerun(outcome.operands)
-        same = formats.identical(formats.split(outcome.got), formats.split(want)).all(axis=0)
-        return {self.name: _found(outcome, ~same, np.ones_like(same), want)}
+        same = formats.identical(formats.split(outcome.got), formats.split(want))
+        differs = np.asarray(~same.all(axis=0))
+        return {self.name: _found(outcome, differs, np.ones_like(differs), want)}
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from xla_ops import formats
 from xla_ops.execution.outcome import Outcome
 from xla_ops.formats import Array
 from xla_ops.judging.ruler import Ruler
@@ -32,18 +33,25 @@ class Spots:
 
     @classmethod
     def at(cls, outcome: Outcome, score: Array, ruler: Ruler) -> Self:
-        """A box for each result."""
-        ranks, shape = ruler.ranks(outcome.operands), np.empty((), object)
+        """A box for each stretch of results whose inputs follow one another."""
+        starts = _starts(~_consecutive(outcome.operands))
+        counts = np.diff(starts, append=score.size)
+        first, last = (
+            ruler.ranks([operand[end] for operand in outcome.operands])
+            for end in (starts, starts + counts - 1)
+        )
+        leads = _leads(score, starts)
+        worst, shape = outcome.at(leads), np.empty((), object)
         shape[()] = outcome.shape
         return cls(
-            low=ranks,
-            high=ranks,
-            count=np.ones(score.size, np.int64),
-            score=score,
-            operands=outcome.operands,
-            got=outcome.got,
-            places=outcome.places,
-            shapes=np.broadcast_to(shape, score.shape),
+            low=np.minimum(first, last),
+            high=np.maximum(first, last),
+            count=counts,
+            score=score[leads],
+            operands=worst.operands,
+            got=worst.got,
+            places=worst.places,
+            shapes=np.broadcast_to(shape, leads.shape),
         )
 
     @classmethod
@@ -67,9 +75,7 @@ class Spots:
     def merged(self, parted: Array) -> Self:
         """Each box joins the next, unless the two are `parted`."""
         starts = _starts(parted)
-        best = np.repeat(np.maximum.reduceat(self.score, starts), np.diff(starts, append=len(self)))
-        ties = np.flatnonzero(self.score == best)
-        leads = ties[np.searchsorted(ties, starts)]
+        leads = _leads(self.score, starts)
         return replace(
             self,
             low=np.minimum.reduceat(self.low, starts, 1),
@@ -101,19 +107,39 @@ class Spots:
             np.interp(ruler.position(axis, *end), np.arange(before.size), before)
             for end in ((low, 0), (high, 1))
         )
-        parted = good > 0
+        parted, either = good > 0, np.minimum
         while True:
             starts = _starts(parted)
             spans = ends[np.append(starts[1:], len(spots)) - 1] - begins[starts]
             failures = np.add.reduceat(spots.count, starts)
             rates, gaps = failures / np.maximum(spans, failures), starts[1:] - 1
-            chance = good[gaps] * np.minimum(rates[:-1], rates[1:]) < _MISSED
-            if not chance.any():
-                break
-            parted[gaps[chance]] = False
-        narrow = gaps[np.argsort(-good[gaps], kind="stable")[MAX_REGIONS - 1 :]]
-        parted[narrow] = False
-        return spots.merged(parted), float(spans.sum() + good[narrow].sum())
+            chance = good[gaps] * either(rates[:-1], rates[1:]) < _MISSED
+            if chance.any():
+                parted[gaps[chance]] = False
+            elif gaps.size >= MAX_REGIONS:
+                parted[gaps[np.argsort(-good[gaps], kind="stable")[MAX_REGIONS - 1 :]]] = False
+                # What is joined only for want of room must not go on to swallow lone failures.
+                either = np.maximum
+            else:
+                return spots.merged(parted), float(spans.sum())
+
+
+def _consecutive(operands: Sequence[Array]) -> Array:
+    """Whether the next input has the next bit pattern of one sign in its first operand alone."""
+    if any(operand.dtype not in formats.FORMATS for operand in operands):
+        return np.zeros(operands[0].size - 1, bool)
+    x, *others = map(formats.bits, operands)
+    follows = (x[1:] - x[:-1] == 1) & (x[1:] & (1 << formats.width(operands[0].dtype) - 1) - 1 != 0)
+    for other in others:
+        follows &= other[1:] == other[:-1]
+    return follows
+
+
+def _leads(score: Array, starts: Array) -> Array:
+    """The first place of the highest score in each stretch."""
+    best = np.repeat(np.maximum.reduceat(score, starts), np.diff(starts, append=score.size))
+    ties = np.flatnonzero(score == best)
+    return ties[np.searchsorted(ties, starts)]
 
 
 def _starts(parted: Array) -> Array:

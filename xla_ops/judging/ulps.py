@@ -67,7 +67,7 @@ class Ulps:
             zones=zones,
             cells=self.grid.cells(results.operands, severity, judged.faults),
             leaders=Leaders.among(errors, results.operands) if (errors > 0).any() else None,
-            details=focus.survey and focus.survey.details(results, negligible, severity),
+            details=focus.survey.details(results, negligible, severity) if focus.survey else None,
         )
 
     def _worst(
