@@ -107,7 +107,8 @@ class Spots:
             np.interp(ruler.position(axis, *end), np.arange(before.size), before)
             for end in ((low, 0), (high, 1))
         )
-        parted, either = good > 0, np.minimum
+        parted = good > 0
+        either: np.ufunc = np.minimum
         while True:
             starts = _starts(parted)
             spans = ends[np.append(starts[1:], len(spots)) - 1] - begins[starts]
