@@ -276,11 +276,3 @@ def rounded(values: npt.ArrayLike, dtype: DType) -> Array:
 def identical(a: Array, b: Array) -> Array:
     """Where two real arrays of one dtype hold the same bits, all NaNs counting as one."""
     return (bits(a) == bits(b)) | ((a != a) & (b != b))
-
-
-def is_integer(dtype: DType) -> bool:
-    return dtype in INTEGERS
-
-
-def integer_range(dtype: DType) -> tuple[int, int]:
-    return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)

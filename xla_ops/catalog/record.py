@@ -12,7 +12,7 @@ from xla_ops import ops
 from xla_ops.catalog import lists
 from xla_ops.catalog.layouts import Layout
 from xla_ops.errors import UsageTypeError
-from xla_ops.formats import BOOL, FORMATS, Array, DType, FloatFormat, format_of
+from xla_ops.formats import BOOL, FORMATS, Array, DType, FloatFormat, format_of, is_integer
 from xla_ops.ops._operands import DTYPES
 from xla_ops.oracle.enclosures import Enclosure, at_points
 from xla_ops.oracle.integers import wrapping
@@ -132,12 +132,6 @@ class Op:
         each = [slope is not None for slope in self.slopes] or [moves] * self.arity
         return [has and index not in self.counts for index, has in enumerate(each)]
 
-    @property
-    def runs(self) -> Callable[..., Any]:
-        """What runs: `function`, or what stands in its place, with one result."""
-        function, output = self.implementation or self.function, self.output
-        return function if output is None else lambda *operands: function(*operands)[output]
-
     def operands(self, dtype: DType) -> list[DType]:
         """The dtype of each operand, in a case of `dtype`."""
         return [np.dtype(np.int32) if i in self.counts else dtype for i in range(self.arity)]
@@ -145,7 +139,7 @@ class Op:
     def dtype_among(self, dtypes: Sequence[DType]) -> DType | None:
         """The one dtype of these operands, `counts` aside, if it is among the op's."""
         counted = dict(enumerate(dtypes)) if len(dtypes) == self.arity else {}
-        counts = [i for i in self.counts if i in counted and counted[i].kind in "iu"]
+        counts = [i for i in self.counts if i in counted and is_integer(counted[i])]
         first, *rest = (dtype for i, dtype in enumerate(dtypes) if i not in counts)
         return first if first in self.dtypes and set(rest) <= {first} else None
 

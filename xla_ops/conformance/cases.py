@@ -106,8 +106,12 @@ def _elementwise(case: Case, fn: Function, device: Any, seed: int) -> Experiment
     if case.gradient is not None:
         fn, like = Derivative(fn, case.gradient), derivative(like, case.gradient)
     options = {"dtype": case.dtype, "context": case.context, "seed": seed, "device": device}
+    experiment = prepare(fn, like=like, inputs=inputs_of(case), **options)
+    wanted = catalog.ALL[case.op].result(case.dtype) if case.gradient is None else case.dtype
+    if (gives := experiment.target.result_dtype) != wanted:
+        raise UsageError(f"{case.op} returned dtype {gives} for {case.dtype}, and not {wanted}")
     # A search follows the outputs, and two runs of a check must try the same inputs.
-    return replace(prepare(fn, like=like, inputs=inputs_of(case), **options), search=None)
+    return replace(experiment, search=None, also=None)
 
 
 def _in_modes(_: Op, case: Case) -> Iterator[Case]:

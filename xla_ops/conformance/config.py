@@ -405,8 +405,10 @@ def _symptom(
     with naming(f"{key}.ops"):
         if any(op.result(dtype) != result for op in ops):
             raise UsageError("their results differ in dtype, so give each an entry of its own")
-        if (texts or given) and not formats.is_inexact(result):
-            raise UsageError(f"a result of {result} takes `values` or `faults`, and nothing else")
+        modelled = formats.is_integer(result) and result == dtype
+        if (given or (texts and not modelled)) and not formats.is_inexact(result):
+            keys = "`model`, " * modelled + "`values` or `faults`"
+            raise UsageError(f"a result of {result} takes {keys}, and nothing else")
     dtypes = dict.fromkeys(OPERANDS[: min(op.arity for op in ops)], dtype) | {"want": result}
     names = [part for quantity in dtypes.items() for part in part_names(*quantity)]
 

@@ -98,6 +98,21 @@ class Model:
 
         return self._evaluate(values, fmt, step, lambda number: float(fmt.round(number)))
 
+    def wrapped(self, values: Mapping[str, Array], dtype: DType) -> Array:
+        """For integer operands and results, with each step wrapped into `dtype`."""
+        known: dict[Term, Array] = {}
+        for term in self.terms:
+            name, args = term.name, [known[arg] for arg in term.args]
+            if not isinstance(name, str):
+                known[term] = np.full(values["x"].shape[1], int(name)).astype(dtype)
+            elif not args:
+                known[term] = values[name][0].astype(dtype)
+            elif name in _MOVES:
+                known[term] = _MOVES[name][1](*args)
+            else:
+                known[term] = catalog.ALL[name].reference([dtype]).rounded(args, dtype)
+        return known[self.parts[0]]
+
     def estimate(self, values: Mapping[str, Array], fmt: FloatFormat) -> Array:
         """The first part in plain float64, for a limit. Only the constants are those of `fmt`."""
         return self._evaluate(values, fmt, lambda f, args: _reference(f, fmt)[0].fast(*args) * 1.0)[

@@ -37,7 +37,12 @@ class Symptom:
             listed |= formats.identical(parts, formats.split(np.array([value]))).all(axis=0)
         if not self.models:
             return listed
-        values, fmt = quantities(operands, judged.want), formats.format_of(got.dtype)
+        values = quantities(operands, judged.want)
+        if formats.is_integer(got.dtype):
+            return listed | np.any(
+                [m.wrapped(values, got.dtype) == got for m in self.models], axis=0
+            )
+        fmt = formats.format_of(got.dtype)
         steps = self._steps(fmt)
         matches = np.zeros(parts.shape, bool)
         for model in self.models:

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -86,8 +87,9 @@ class Elementwise(Target):
     def _apply(self, operands: Sequence[Any]) -> Any:
         return self.function(*operands)
 
+    @cached_property
     def compiled(self) -> Callable[..., Any]:
-        # A new function object each time, so that a changed closure is never served from a cache.
+        # A new function object for each target, so that a changed closure is never served from a cache.
         return jax.jit(lambda *operands: self.call(*operands))
 
     def seen_result(self, length: int) -> DType | None:
@@ -117,6 +119,7 @@ class OnHost(Elementwise):
             # A copy, since the function may give the same buffer each time.
             return result if isinstance(result, tuple) else np.array(result)
 
+    @cached_property
     def compiled(self) -> Callable[..., Any]:
         return self.call
 
@@ -138,7 +141,7 @@ class _Runner:
     def __init__(self, target: Elementwise, length: int):
         self._target, self._context = target, target.context
         self._length = target.fixed_length or length
-        self._jitted = target.compiled()
+        self._jitted = target.compiled
 
         def constant(*operands: Array) -> Any:
             return jax.jit(lambda: target.call(*map(_embedded, operands)))()

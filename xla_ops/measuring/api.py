@@ -11,7 +11,7 @@ import numpy as np
 
 from xla_ops import catalog, formats
 from xla_ops.errors import UsageError, UsageTypeError
-from xla_ops.execution.devices import find_device
+from xla_ops.execution.devices import find_device, lack
 from xla_ops.execution.elementwise import (
     SCALAR_CONTEXTS,
     Elementwise,
@@ -110,9 +110,11 @@ def measure(
     """Measures how far an elementwise function is from the exact result.
 
     Args:
-      fn: An op, its name, or any elementwise JAX function, such as a Pallas kernel.
+      fn: An op, its name, any elementwise JAX function, such as a Pallas kernel, or a `host`
+        function. It is judged in the dtype that it returns.
       like: The right answer: an op, its name, or a JAX formula, which is read over the real
-        numbers. Required unless `fn` is an op or the derivative of one.
+        numbers. Or a `host` function. Required unless `fn` is an op, a well-known function of
+        JAX's, or the derivative of one.
       dtype: Of the operands, or a sequence with one each. Default: that of `inputs`, else float32.
       inputs: "all"; a number of samples; a tuple with one array per operand; or "auto", which is
         every input if there are at most 2^16, and otherwise a search for the worst.
@@ -164,7 +166,7 @@ def prepare(
     if not callable(function):
         raise UsageTypeError(f"fn must be an op, its name or a function, got {fn!r}")
     name = own.name if own else getattr(function, "__name__", type(function).__name__)
-    if (like := own_meaning(fn) if like is None else like) is None:
+    if (like := _usual_like(fn, dtype, inputs) if like is None else like) is None:
         require_elementwise(function, name, [formats.FLOAT32] * (arity_of(fn) or 1))
         raise UsageError(
             f"{name} is not an op or a well-known function, so say what it should compute with `like`"
@@ -183,7 +185,11 @@ def prepare(
     arity, known = len(dtypes), record_of(like, len(dtypes))
     if own and not own.path:
         own.require(dtypes)
+    also = None
     if known and known.output is not None and not isinstance(function, Derivative):
+        if (second := catalog.members(known.function)[-1]) is not known:
+            options = {"context": context, "shape": shape, "device": device, "dtype": dtypes}
+            also = prepare(function, like=second.name, **options)
         function = _one_result(function, known.output)
     narrowed = known and known.domain and domain is None and not isinstance(inputs, Given)
     domains = _domains(known.domain if known and narrowed else domain, arity)
@@ -206,6 +212,7 @@ def prepare(
         require_elementwise(function, name, dtypes, shape)
         raise
     target = replace(target, result_dtype=right.dtype)
+    _require_support(target)
     chosen = choose(inputs, spaces, right.hard, seed, right.sample)
     searches = isinstance(chosen, Sample) and chosen.grows and context not in SCALAR_CONTEXTS
     all_floats = all(dtype in formats.FORMATS for dtype in dtypes) and right.dtype.kind != "c"
@@ -224,8 +231,23 @@ def prepare(
         inputs=chosen,
         metric=Ulps(right.reference, Grid(spaces), lambda operands: again(operands)[0].got),
         search=search.Search(spaces, seed) if searches else None,
+        also=also if also and formats.is_integer(also.target.result_dtype) else None,
         note=_domain_note(domains) if narrowed else right.note,
     )
+
+
+def _require_support(target: Elementwise) -> None:
+    """A backend's own errors for a rare dtype that it lacks do not say so."""
+    for dtype in formats.RARE.intersection([*target.dtypes, target.result_dtype]):
+        if not isinstance(target, OnHost) and (reason := lack(target.device, dtype)):
+            raise UsageError(reason)
+
+
+def _usual_like(fn: Any, dtype: Any, inputs: Any) -> Any:
+    """A function of JAX's that is given its parameters as operands is its own formula."""
+    count = max(len(each) if isinstance(each, tuple | list) else 0 for each in (dtype, inputs))
+    op = record_of(fn)
+    return fn if op and op.path and count > op.arity else own_meaning(fn)
 
 
 def _signature(fn: Any, like: Any, dtype: Any, inputs: Any) -> list[DType]:

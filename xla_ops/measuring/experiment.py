@@ -37,6 +37,8 @@ class Experiment:
     search: Search | None = None
     digests: bool = False
     note: str | None = None
+    also: "Experiment | None" = None
+    """On a second result of the same function. Its errors and faults are added to these."""
 
     def run(self, focus: Focus, *, host_only: bool = False) -> Tally:
         """`host_only` takes the plain path that tests trust."""
@@ -48,6 +50,11 @@ class Experiment:
         with self.target.scope(), progress.bar(self.target.name, self.inputs.count) as advance:
             tally = (sweep.run if sweep else self._on_host)(focus, advance, inputs, outputs)
         assert tally.seen >= self.inputs.count
+        if self.also:
+            second = replace(self.also, inputs=self.inputs).run(
+                replace(focus, detailed=False, survey=None)
+            )
+            tally += Tally(zones=second.zones)
         return replace(tally, digests=(str(inputs), str(outputs)) if self.digests else None)
 
     def at(self, values: Sequence[Any], size: int | None = None) -> "Experiment":

@@ -138,6 +138,7 @@ class Reference:
 
     def decided(self, operands: Sequence[Array], dtype: DType) -> Array:
         """The same, but it is an error if a result is undecided, or if `dtype` has none to give."""
+        undecided = outside = np.zeros(operands[0].size, bool)
         if formats.is_inexact(dtype):
             exact_values, fmt = self._sure(operands, dtype), formats.format_of(dtype)
             want = formats.join(exact_values.want, dtype)
@@ -147,10 +148,12 @@ class Reference:
             found = self.truncated(operands, dtype)
             want, undecided, outside = found.want, found.undecided, found.outside
         else:
-            return self.rounded(operands, dtype)
+            want = self.rounded(operands, dtype)
+        left_open = self.unspecified(*map(formats.widen, operands)) if self.unspecified else outside
         for mask, flaw in (
             (undecided, "the exact value is undecided"),
             (outside, f"{dtype} cannot hold the result, and JAX promises none,"),
+            (left_open, "JAX promises no result"),
         ):
             if mask.any():
                 place = ", ".join(str(operand[mask.argmax()]) for operand in operands)

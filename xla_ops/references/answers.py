@@ -109,6 +109,7 @@ def _of_record(like: Any, op: Op, dtypes: Sequence[DType], result: DType | None)
     result = own if result is None else result
     floats = all(d in formats.FORMATS for i, d in enumerate(dtypes) if i not in op.counts)
     hard = op.hard if floats else None if dtype is None else op.hard_inputs(dtype)
+    hard = hard if any(map(formats.is_inexact, dtypes)) or op.target is not None else None
     has_form = dtype is not None and not isinstance(like, Derivative) and (op.real or not floats)
     if has_form and result == own:
         return Answer(reference=op.reference(dtypes), dtype=own, hard=hard, sample=op.sample)
@@ -119,7 +120,11 @@ def _of_record(like: Any, op: Op, dtypes: Sequence[DType], result: DType | None)
     operands = _operands(dtypes)
     exactly = not any(map(formats.is_inexact, (*dtypes, result))) and op.integer
     gives = promoted(dtypes) if exactly else formats.FLOAT64
-    root = operands[0] if op.target is not None else reading.applied(op, operands, gives)
+    root = (
+        operands[0]
+        if op.target is not None and not op.listed_as
+        else reading.applied(op, operands, gives)
+    )
     if root is None:
         raise UsageTypeError(
             f"{op.name} has no meaning for {' and '.join(map(str, dtypes))} with a result of {result}"

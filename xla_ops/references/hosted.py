@@ -110,7 +110,9 @@ def _as_parts_of(result: DType, like: Host, *operands: Array) -> Array:
         )
     if formats.is_inexact(result):
         return values.astype(complex if result.kind == "c" else float, copy=False)
-    return values.astype(result)
+    return (
+        values if formats.is_integer(result) and values.dtype.kind == "f" else values.astype(result)
+    )
 
 
 def _in_mpmath(like: Host, is_complex: bool, *operands: Any) -> Any:

@@ -10,7 +10,7 @@ from xla_ops.notation import printable
 from xla_ops.records import UNITS, Environment, Report, Result, coverage, label
 from xla_ops.reporting import text
 
-_ROW = "{:<33} {:<13} {:>10} {:>9} {:>5}  "
+_ROW = "{:<32} {:<18} {:>10} {:>9} {:>5}  "
 _STYLES = {
     "pass": "green",
     "known": "yellow",
@@ -75,6 +75,14 @@ class Table:
                 title = printable(f"\n{result.verdict.upper()} {label(result)} {result.dtype}\n")
                 self._print(
                     (title, _STYLES[result.verdict]), textwrap.indent(printable(details), "  ")
+                )
+        for result in report.results:
+            if result.unspecified:
+                seen = f"{label(result)} {result.dtype}: {result.unspecified}"
+                self._print(
+                    textwrap.fill(
+                        printable(f"NOT JUDGED {seen}"), text.WIDTH, subsequent_indent="  "
+                    )
                 )
         for result in report.results:
             for stale in result.stale:

@@ -39,7 +39,7 @@ def describe(finding: Finding, title: str | None = None) -> str:
     """A finding with its witness in decimal and hex, its cause and its command."""
     witness = finding.witness
     count = len(witness.inputs)
-    names = "xyz"[:count] if count <= 3 else [f"x{number}" for number in range(count)]
+    names = "xyzw"[:count] if count <= 4 else [f"x{number}" for number in range(count)]
     values = [
         *zip(names, witness.inputs, strict=True),
         ("got", witness.got),
@@ -104,5 +104,6 @@ def problems(measurement: Measurement, findings: Sequence[Finding]) -> str:
             f"the right result is undecided at {measurement.undecided:,} inputs, which cannot pass"
         )
     if not measurement.count:
-        lines.append("nothing was judged, since the formula has a derivative at none of the inputs")
+        why = "JAX promises a result" if measurement.unspecified else "the formula has a derivative"
+        lines.append(f"nothing was judged, since {why} at none of the inputs")
     return "\n".join(lines)

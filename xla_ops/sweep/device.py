@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from xla_ops.execution.digests import checksums
-from xla_ops.execution.elementwise import Elementwise
+from xla_ops.execution.elementwise import Elementwise, OnHost
 from xla_ops.execution.outcome import Outcome, other_results
 from xla_ops.formats import Array
 from xla_ops.sweep.blocks import CENTRE
@@ -39,6 +39,8 @@ def make_inputs(limits: Array, spares: Sequence[jax.Array]) -> list[jax.Array]:
 
 def compile_alone(target: Elementwise, length: int) -> Any:
     """Compiled ahead of time, so that the caller's thread-local JAX settings hold in any thread."""
+    if isinstance(target, OnHost):
+        return partial(_on_host, target)
 
     def whole_chunk(operands: Sequence[jax.Array], _spare: jax.Array) -> jax.Array:
         if target.fixed_length is None:
@@ -48,6 +50,13 @@ def compile_alone(target: Elementwise, length: int) -> Any:
 
     run = jax.jit(whole_chunk, donate_argnums=1, keep_unused=True)
     return run.lower(*_buffers(target, length)).compile()
+
+
+def _on_host(target: OnHost, operands: Sequence[jax.Array], _spare: jax.Array) -> jax.Array:
+    """The device is the host's own CPU, which only makes the inputs and screens the results."""
+    pieces = [np.array(x).reshape(-1, target.fixed_length or x.size) for x in operands]
+    results = [target.call(*piece) for piece in zip(*pieces, strict=True)]
+    return jax.device_put(np.concatenate(results) if results[1:] else results[0], target.device)
 
 
 def _buffers(target: Elementwise, length: int) -> tuple[list[jax.Array], jax.Array]:

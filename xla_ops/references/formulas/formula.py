@@ -6,6 +6,7 @@ its literals, which `literals` restores with the help of a second trace in float
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -63,7 +64,7 @@ class Formula:
         if (
             not floats
             or not formats.is_inexact(gives)
-            or self.traced.root.op == "convert_element_type"
+            or self.traced.root.op.startswith(("convert_", "saturate_"))
         ):
             return gives
         usual = promoted(floats)
@@ -113,6 +114,9 @@ class Formula:
         is_cast = root.op == "convert_element_type" or root.op.startswith("convert_to_")
         if is_cast and root.value.gives == self.result and root.value.takes in formats.FORMATS:
             return root.args[0] if self.result in formats.FORMATS else root
+        if root.op == f"saturate_to_{self.result}" and (fmt := formats.FORMATS.get(self.result)):
+            low, high = (Node("literal", (), np.array(end)) for end in (fmt.min, fmt.max))
+            return Node("clamp", (low, root.args[0], high), replace(root.value, is_record=False))
         return root
 
     def _require_one_meaning(self, graph: Node, operands: Sequence[Node]) -> None:

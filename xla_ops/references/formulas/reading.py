@@ -124,6 +124,8 @@ def _meaning(name: str, call: Call, args: list[Node], dtypes: Sequence[DType]) -
         return _LOGIC[logic](*args)
     if name == "convert_element_type" or name.startswith("convert_to_"):
         return _cast(call, args[0], dtypes)
+    if name.startswith("saturate_to_"):
+        return _saturated(args[0], call.takes, call.gives)
     if name == "select_n" and call.takes == np.bool_:
         return planar.select(args[0], args[2], args[1])
     if name in ("integer_pow", "square") and not call.is_record:
@@ -149,6 +151,16 @@ def _cast(call: Call, value: Node, dtypes: Sequence[DType]) -> Node | None:
     if takes.kind == "c" or formats.is_inexact(gives):
         return None
     return whole.cast(value, takes, gives)
+
+
+def _saturated(value: Node, takes: DType, gives: DType) -> Node | None:
+    """To an integer. To a float it rounds, and only the formula's last step may."""
+    if not formats.is_integer(gives):
+        return None
+    if formats.is_inexact(takes):
+        value = node("select", node("is_nan", value), ZERO, node("round_nearest_even", value))
+    low, high = map(whole.constant, formats.integer_range(gives))
+    return node("add", node("minimum", node("maximum", value, low), high), ZERO)
 
 
 def _power(of: Callable[..., Node], base: Node, exponent: int) -> Node:

@@ -7,11 +7,9 @@ from functools import partial
 import numpy as np
 
 from xla_ops import formats
-from xla_ops.errors import UsageError
 from xla_ops.formats import Array, DType
-from xla_ops.oracle import balls
 from xla_ops.oracle.reference import Reference
-from xla_ops.references.formulas import enclosure, exact, graph, indeterminate, whole
+from xla_ops.references.formulas import enclosure, exact, graph, indeterminate
 from xla_ops.references.formulas.graph import Node
 
 # Beyond these sizes a result in 32 bits or fewer is zero or infinite, whatever its digits.
@@ -27,26 +25,14 @@ class _FormulaReference(Reference):
         return _middle(self.root, operands)
 
     def rounded(self, operands: Sequence[Array], dtype: DType) -> Array:
-        if formats.is_inexact(dtype):
-            return super().rounded(operands, dtype)
-        value, error = _middle(self.root, operands)
-        # The graph ends in a cast to the dtype, so each value is whole and in its range.
-        known = (error == 0) & (np.abs(value) < 2**53)
-        results = np.where(known, value, 0).astype(np.int64).astype(dtype)
-        results[~known] = self.rounded_exactly([operand[~known] for operand in operands], dtype)
-        return results
+        if dtype.kind == "b":
+            return self.decided(operands, formats.FLOAT32) != 0
+        return super().rounded(operands, dtype)
 
     def rounded_exactly(self, operands: Sequence[Array], dtype: DType) -> Array:
-        if formats.is_inexact(dtype):
-            return super().rounded_exactly(operands, dtype)
-        wide = [formats.widen(operand) for operand in operands]
-        found = balls.evaluate(self.exact, wide, lambda value, _: whole.integer(value) % 2**64)
-        if None in found:
-            place = ", ".join(str(operand[found.index(None)]) for operand in operands)
-            raise UsageError(
-                f"the exact value is undecided at {found.count(None):,} input(s), the first being {place}"
-            )
-        return np.array(found, np.uint64).astype(dtype)
+        if dtype.kind == "b":
+            return super().rounded_exactly(operands, formats.FLOAT32) != 0
+        return super().rounded_exactly(operands, dtype)
 
 
 def _middle(root: Node, operands: Sequence[Array]) -> tuple[Array, Array]:

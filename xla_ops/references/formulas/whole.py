@@ -41,7 +41,7 @@ def applied(name: str, args: Sequence[Node], dtype: DType) -> Node:
         sign = "u" * (name in _OF_UNSIGNED_BITS)
         args = [wrapped(args[0], formats.dtype_named(f"{sign}int{width}")), *args[1:]]
         return wrapped(_step(name, args, dtype), dtype)
-    if name in _OF_BITS and _range(dtype)[0] == 0:
+    if name in _OF_BITS and formats.integer_range(dtype)[0] == 0:
         args = [wrapped(arg, dtype) for arg in args]
     result = _step(name, args, dtype)
     return wrapped(result, dtype) if name in _WRAPPED else result
@@ -55,9 +55,9 @@ def cast(value: Node, takes: DType, gives: DType) -> Node:
     """To an integer or a bool. A float out of the integer's range is left open."""
     if gives.kind == "b":
         return node("not_equal", value, ZERO)
-    low, high = _range(gives)
+    low, high = formats.integer_range(gives)
     if not formats.is_inexact(takes):
-        holds = low <= _range(takes)[0] and _range(takes)[1] <= high
+        holds = low <= formats.integer_range(takes)[0] and formats.integer_range(takes)[1] <= high
         return value if holds else wrapped(value, gives)
     cut = node("select", node("less", value, ZERO), node("ceil", value), node("floor", value))
     inside = both(
@@ -67,17 +67,13 @@ def cast(value: Node, takes: DType, gives: DType) -> Node:
     return node("select", inside, node("add", cut, ZERO), OPEN)
 
 
-def _range(dtype: DType) -> tuple[int, int]:
-    return (0, 1) if dtype.kind == "b" else formats.integer_range(dtype)
-
-
 def _step(name: str, args: Sequence[Node], dtype: DType) -> Node:
     return shared("whole", tuple(args), (name, dtype))
 
 
 def _function(name: str, dtype: DType) -> Callable[..., Array]:
     """On arrays of Python's integers."""
-    (low, high), width = _range(dtype), formats.width(dtype)
+    (low, high), width = formats.integer_range(dtype), formats.width(dtype)
     own: dict[str, Callable[..., Any]] = {
         "wrap": lambda x: (x - low) % (high - low + 1) + low,
         "shift_right_logical": integers.right_shift,
