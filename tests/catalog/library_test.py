@@ -1,5 +1,6 @@
 """JAX's own functions: what each means, alone and inside a formula."""
 
+import contextlib
 import inspect
 
 import jax
@@ -8,11 +9,11 @@ import jax.scipy.special as jsp
 import mpmath as mp
 import numpy as np
 from absl.testing import absltest, parameterized
-from jax import lax
 
 from tests.helpers import assert_identical, run_cli
 from xla_ops import catalog, derivative, formats, measure, reference
 from xla_ops.catalog import activations, entropies, numpy_functions, spellings
+from xla_ops.errors import UsageError
 from xla_ops.inputs.choices import Sample
 from xla_ops.inputs.spaces import Space
 
@@ -92,7 +93,8 @@ class MeaningTest(parameterized.TestCase):
         columns = [*operands, want, *(fmt.unrank(fmt.rank(want) + step) for step in (-1, 1))]
         table = np.stack([formats.widen(column) for column in columns], axis=1)
         table = table[
-            np.isfinite(table[:, : op.arity + 1]).all(axis=1) & table[:, : op.arity].all(axis=1)
+            np.isfinite(table[:, : op.arity + 1]).all(axis=1)
+            & (table[:, : op.arity] != 0).all(axis=1)
         ]
         self.assertGreater(len(table), 20)
         # Enough for 1 + x, and for the quotient of any two float64 numbers.
@@ -153,20 +155,17 @@ class NoLikeTest(parameterized.TestCase):
 
     def test_each_spelling_means_what_it_computes(self):
         for function, name in spellings._table().values():
-            op = name and catalog.ALL[name]
             for dtype in map(np.dtype, ("float32", "int32", "complex64")):
-                count = op.arity if op else 2 if function is lax.polygamma else None
-                try:
-                    operands = at(op, dtype, (2.5, 2, 0.9)) if op else None
+                inputs = tuple(at(catalog.ALL[name], dtype, (2.5, 2, 0.9))) if name else 64
+                with contextlib.suppress(UsageError):
                     m = measure(
                         function,
-                        dtype=dtype,
-                        **({"inputs": tuple(operands)} if op else {"inputs": 64, "domain": (1, 9)}),
+                        dtype=None if name else dtype,
+                        inputs=inputs,
+                        domain=(0.5, 9) if not name else None,
                     )
-                except (TypeError, ValueError):
-                    continue
-                self.assertTrue(m.max_ulp < 200 and not m.faults, (function, count, m))
-                break
+                    self.assertTrue(m.max_ulp < 200 and not m.faults, (function, m))
+                    break
             else:
                 self.fail(f"{function} could not be measured")
 

@@ -68,7 +68,9 @@ def members(spec: Any) -> list[Op]:
         if _key(spec) in map(_key, (op.name, op.path or op.listed_as or op.family, *op.aliases))
     ]
     if not found:
-        raise unknown("op", spec, ALL)
+        raise unknown(
+            "op", spec, [*ALL, *(op.path for op in ALL.values() if op.path and "." in spec)]
+        )
     return found
 
 

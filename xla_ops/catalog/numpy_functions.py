@@ -106,7 +106,7 @@ def _log_of_sum(
     return definition
 
 
-def _adding_up_to_one(log: Callable[[Array], Array]) -> Callable[..., list[Array]]:
+def _adding_up_to_one(log: Callable[[Any], Array]) -> Callable[..., list[Array]]:
     """Pairs whose result is nearly 0, equal ones, and those of which one hardly counts."""
 
     def hard(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:

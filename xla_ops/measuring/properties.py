@@ -10,7 +10,7 @@ from msgspec import structs
 
 from xla_ops import formats
 from xla_ops.errors import UsageError, UsageTypeError, unknown
-from xla_ops.execution.elementwise import SCALAR_CONTEXTS, distinct
+from xla_ops.execution.elementwise import SCALAR_CONTEXTS, OnHost, distinct
 from xla_ops.formats import Array, DType
 from xla_ops.inputs.choices import CHUNK, Given, Inputs, Operands
 from xla_ops.inputs.spaces import Space
@@ -35,6 +35,8 @@ def properties_named(names: Iterable[str] | str, experiment: Experiment) -> list
     for name in asked:
         if name not in get_args(PropertyName):
             raise unknown("property", name, get_args(PropertyName))
+        if name == "eager" and isinstance(experiment.target, OnHost):
+            raise UsageError("a host function is never compiled, so `eager` does not apply to it")
         if name == "monotonic" and (len(dtypes) > 1 or "c" in (dtypes[0].kind, result.kind)):
             raise UsageError("only a real function of one real operand can be monotonic")
         for dtype in {"odd": [dtypes[0], result], "even": [dtypes[0]]}.get(name, []):

@@ -138,7 +138,8 @@ class Reference:
 
     def decided(self, operands: Sequence[Array], dtype: DType) -> Array:
         """The same, but it is an error if a result is undecided, or if `dtype` has none to give."""
-        undecided = outside = np.zeros(operands[0].size, bool)
+        undecided: Any = np.zeros(operands[0].size, bool)
+        outside = undecided
         if formats.is_inexact(dtype):
             exact_values, fmt = self._sure(operands, dtype), formats.format_of(dtype)
             want = formats.join(exact_values.want, dtype)

@@ -207,7 +207,7 @@ def _hard_inputs(root: Node, dtypes: Sequence[DType]) -> HardInputs | None:
     ]
     if all(dtype.kind == "c" for dtype in dtypes):
         names = dict.fromkeys(step.value[0] for step in steps if step.op == "part")
-        sources = [hard for name in names if (hard := catalog.ALL[name].hard_complex)]
+        sources = [each for name in names if (each := catalog.ALL[name].hard_complex)]
     numbers = [step.value for step in steps if step.op == "number"]
 
     def hard(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:

@@ -104,7 +104,7 @@ class Formula:
         return graph
 
     def _read(self, traced: Traced, dtypes: Sequence[DType], operands: Sequence[Node]) -> Node:
-        root, wide = self._uncast(traced), self._wide and self._uncast(self._wide)
+        root, wide = self._uncast(traced), self._uncast(self._wide) if self._wide else None
         value_of = literals.as_written(self._function, root, wide, dtypes)
         return reading.read(root, operands, self._dtypes, value_of)
 

@@ -32,8 +32,10 @@ def limits(root: Node, operands: Sequence[Array], dtype: DType) -> ExactValues:
     fmt = formats.format_of(dtype)
     found = ExactValues.near(np.full((1, operands[0].size), np.nan), 0.0, fmt)
     pending = np.flatnonzero(_is_indeterminate(root, operands))
-    evaluate = exact.evaluator(root) if pending.size else None
-    for distances in _DISTANCES if evaluate else ():
+    for distances in _DISTANCES:
+        if not pending.size:
+            break
+        evaluate = exact.evaluator(root)
         wide = [formats.widen(operand[pending]) for operand in operands]
         moves = [operand.dtype in formats.FORMATS for operand in operands]
         first, *others = (

@@ -66,6 +66,11 @@ def _smooth(root: Node, low: Array, high: Array, *, signed_zero: bool) -> Array:
     return np.asarray((interval.calm & ~unproven) | negligible | endless)
 
 
+def _holds(condition: Reference, *operands: Array) -> Array:
+    """Where it is undecided, so is the formula."""
+    return condition.rounded(operands, formats.FLOAT32) == 1
+
+
 def formula_reference(root: Node, *, is_derivative: bool = False) -> Reference:
     left_open = graph.left_open(root)
     where_open = None if left_open is graph.ZERO else formula_reference(left_open)
@@ -78,6 +83,6 @@ def formula_reference(root: Node, *, is_derivative: bool = False) -> Reference:
         if where_open
         else lambda low, high: _smooth(root, low, high, signed_zero=not is_derivative),
         partial=is_derivative,
-        unspecified=where_open and (lambda *operands: where_open.rounded(operands, formats.BOOL)),
+        unspecified=partial(_holds, where_open) if where_open else None,
         limit=partial(indeterminate.limits, root) if is_plain else None,
     )
