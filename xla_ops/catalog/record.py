@@ -22,6 +22,7 @@ from xla_ops.records import Unit
 # Float64 inputs, one array per operand, where implementations tend to go wrong. The sampler rounds
 # them to the format and adds their neighbours.
 HardInputs = Callable[[FloatFormat, np.random.Generator], Sequence[npt.ArrayLike]]
+Domains = tuple[tuple[float, float] | None, ...]
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ class Op:
     """A formula that is true for the integers whose result JAX leaves to the device."""
     counts: tuple[int, ...] = ()
     """The operands that are int32, whatever the dtype of the others."""
-    domain: tuple[tuple[float, float] | None, ...] = ()
+    domain: Domains | Callable[[FloatFormat], Domains] = ()
     """For each operand, where it is tried unless the caller says. Only for a function that JAX or
     Arb cannot evaluate everywhere in a useful time."""
     sample: int | None = None
@@ -163,6 +164,10 @@ class Op:
             )
         assert isinstance(reference, Reference), f"{self.name} has no meaning for {dtype}"
         return reference
+
+    def domains(self, dtype: DType) -> Domains:
+        """Its `domain`, which may depend on the format."""
+        return self.domain(format_of(dtype)) if callable(self.domain) else self.domain
 
     def hard_inputs(self, dtype: DType) -> HardInputs | None:
         if dtype.kind == "c":
