@@ -19,6 +19,7 @@ CHUNK = 1 << 16
 MAX_INPUTS = 1 << 36
 # Float64 results are judged by Arb one at a time, so their samples are smaller.
 _SAMPLE_64_BIT = 1 << 14
+_DEAR_LENGTH = 1 << 10
 
 Operands = Sequence[Array]
 
@@ -71,6 +72,12 @@ class Sample(Inputs):
     grows: bool = False
     """Whether it gets larger than `size` rather than leave out a hard input."""
     landmarks: Operands | None = None
+    dear: bool = False
+    """Whether the function costs too much to fill up long arrays with repeats."""
+
+    @property
+    def length(self) -> int:
+        return _DEAR_LENGTH if self.dear else CHUNK
 
     @property
     def count(self) -> int:
@@ -227,7 +234,7 @@ def choose(
         return (
             everything
             if everything.count <= CHUNK
-            else Sample(spaces, size, hard, seed, grows=True)
+            else Sample(spaces, size, hard, seed, grows=True, dear=bool(sample))
         )
     if inputs != "all" and (
         isinstance(inputs, bool) or not isinstance(inputs, int | np.integer) or inputs < 1
@@ -241,4 +248,6 @@ def choose(
             f"that is {count:,} inputs, and the limit is 2^36 ({MAX_INPUTS:,}). Narrow the "
             "domain, use a smaller dtype, or take a sample with inputs 'auto' or a smaller number"
         )
-    return everything if count >= everything.count else Sample(spaces, count, hard, seed)
+    if count >= everything.count:
+        return everything
+    return Sample(spaces, count, hard, seed, dear=bool(sample))

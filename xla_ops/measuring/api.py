@@ -225,7 +225,7 @@ def prepare(
         chosen = _by_scalar(chosen, Sample(spaces, chosen.count, right.hard, seed), context)
     if context == "literal":
         _limit_literals(chosen, spaces[-1])
-    again = target.caller(CHUNK)
+    again = target.caller(chosen.length if isinstance(chosen, Sample) else CHUNK)
     return Experiment(
         target=target,
         inputs=chosen,

@@ -11,7 +11,7 @@ from xla_ops.errors import UsageError
 from xla_ops.execution.digests import Digest
 from xla_ops.execution.target import Target
 from xla_ops.formats import Array
-from xla_ops.inputs.choices import CHUNK, Given, Inputs
+from xla_ops.inputs.choices import CHUNK, Given, Inputs, Sample
 from xla_ops.inputs.search import Search
 from xla_ops.inputs.spaces import Space
 from xla_ops.judging.allowance import Allowance
@@ -59,7 +59,8 @@ class Experiment:
 
     def at(self, values: Sequence[Any], size: int | None = None) -> "Experiment":
         """The experiment on one input, in every place of arrays of `size`."""
-        inputs = Given([np.array([value]) for value in values], repeat_to=size or CHUNK)
+        usual = self.inputs.length if isinstance(self.inputs, Sample) else CHUNK
+        inputs = Given([np.array([value]) for value in values], repeat_to=size or usual)
         return replace(self, inputs=inputs, search=None, digests=False)
 
     def _survey(self, allowance: Allowance, sweep: Sweep | None) -> Survey | None:
