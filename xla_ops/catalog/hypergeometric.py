@@ -1,0 +1,116 @@
+"""The hypergeometric functions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy import special as jax_special
+
+from xla_ops import ops
+from xla_ops.catalog.library import library
+from xla_ops.catalog.parametric import SAMPLE, at_poles, joined, nudges
+from xla_ops.catalog.record import Domains
+from xla_ops.formats import Array, FloatFormat
+from xla_ops.ops._operands import compiled
+from xla_ops.oracle import hypergeometric
+from xla_ops.oracle.reference import Reference
+
+_hyp1f1 = compiled("hyp1f1", jax_special.hyp1f1)
+_hyp2f1 = compiled("hyp2f1", jax_special.hyp2f1)
+
+
+def _by_series(exact: Callable[..., Any]) -> Reference:
+    return Reference(
+        fast=lambda *operands: hypergeometric.series(*operands)[0],
+        exact=exact,
+        error=lambda _, *operands: hypergeometric.series(*operands)[1],
+    )
+
+
+def _confluent_domain(fmt: FloatFormat) -> Domains:
+    """JAX adds up the series as it stands, and takes an expansion about +inf from |x| = 100 on.
+    Outside this box the terms outgrow the result by more than the format's precision."""
+    reach = fmt.precision / 4
+    return (-reach, reach), (0.25, 4 * reach), (-reach, 1024)
+
+
+def _confluent_hard(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
+    reach = fmt.precision / 4
+    a, b, x = rng.uniform([-reach, 0.25, -reach], [reach, 2 * reach, 2 * reach], (16, 3)).T
+    whole = np.rint(a)
+    return joined(
+        (a, b, [[100], [-reach], [np.log(fmt.max)]]),
+        (whole, b, [x, rng.uniform(100, 200, x.size)]),
+        (whole + nudges(fmt, rng, a.size), b, [x, 8 * np.abs(x)]),
+        (b, b, x),
+        (b + 1, b, x),
+        (-1, b, b),
+    )
+
+
+def _gauss_domain(fmt: FloatFormat) -> Domains:
+    """JAX adds up at most 250 terms of the series, which is too few near |x| = 1 and diverges
+    beyond. It takes what is within 50 eps of a whole number for one, which is 0.39 in bfloat16."""
+    reach, edge = (fmt.precision / 6, 0.96875) if fmt.bits > 16 else (1.5, 0.5)
+    return (-reach, reach), (-reach, reach), (0.5, 4 * reach), (-edge, edge)
+
+
+def _gauss_hard(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
+    low, high = np.array(_gauss_domain(fmt)).T
+    a, b, c, x = np.rint(rng.uniform(low, high, (12, 4)).T * 32) / 32
+    # From 0.9 on JAX has another method for a whole c - a - b, and from -1 down it transforms.
+    late = [x, np.full(x.size, 0.9), rng.uniform(0.9, 0.96875, x.size)]
+    return joined(
+        (a, b, c, late),
+        (a, c - a - rng.integers(-2, 4, x.size), c, late),
+        (np.abs(a), np.abs(b), np.abs(a) + np.abs(b) + 1, late),
+        (-np.ceil(np.abs(a)), b, c, x),
+        (-np.ceil(np.abs(a)) + nudges(fmt, rng, x.size), b, c, x),
+        (a, c, c, x),
+    )
+
+
+def _confluent_slope(a: Any, b: Any, x: Any) -> Any:
+    return a / b * _raised(_hyp1f1, x, a, b)
+
+
+def _raised(function: Callable[..., Any], x: Any, *parameters: Any) -> Any:
+    """With each parameter one larger. At -1 the lower one leaves a polynomial of degree 1."""
+    return jnp.where(parameters[-1] == -1, 1.0, function(*(p + 1 for p in parameters), x))
+
+
+def _gauss_slope(a: Any, b: Any, c: Any, x: Any) -> Any:
+    return jnp.where(a * b == 0, 0.0, a * b / c * _raised(_hyp2f1, x, a, b, c))
+
+
+def _gauss_break(a: Any, b: Any, c: Any, x: Any) -> Any:
+    return ((x == 1) | at_poles(c)) & ~at_poles(a) & ~at_poles(b)
+
+
+OPS = (
+    library(
+        "jax.scipy.special.hyp1f1",
+        "Kummer's function 1F1(x; y; z).",
+        arity=3,
+        real=_by_series(hypergeometric.hyp1f1),
+        hard=_confluent_hard,
+        slopes=(None, None, _confluent_slope),
+        breaks=(lambda a, b, x: at_poles(b),) * 2 + (lambda a, b, x: ops.is_inf(_hyp1f1(a, b, x)),),
+        poles=True,
+        domain=_confluent_domain,
+        sample=SAMPLE,
+    ),
+    library(
+        "jax.scipy.special.hyp2f1",
+        "Gauss's function 2F1(x, y; z; w). It is infinite on its cut, beyond w = 1.",
+        arity=4,
+        real=_by_series(hypergeometric.hyp2f1),
+        hard=_gauss_hard,
+        slopes=(None, None, None, _gauss_slope),
+        breaks=(lambda a, b, c, x: at_poles(c) | (x >= 1),) * 3 + (_gauss_break,),
+        poles=True,
+        domain=_gauss_domain,
+        sample=SAMPLE,
+    ),
+)
