@@ -69,7 +69,9 @@ MPMATH = {
 
 
 def spaces(op, dtype):
-    return [Space(*pair) for pair in zip(op.operands(dtype), op.domains(dtype), strict=True)]
+    # That of expn says only where JAX hangs.
+    domains = [(0, 8192), (0, inf)] if op.name == "expn" else op.domains(dtype)
+    return [Space(*pair) for pair in zip(op.operands(dtype), domains, strict=True)]
 
 
 def hard_and_random(op, dtype):

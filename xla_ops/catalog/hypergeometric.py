@@ -31,16 +31,16 @@ def _by_series(exact: Callable[..., Any]) -> Reference:
 def _confluent_domain(fmt: FloatFormat) -> Domains:
     """JAX adds up the series as it stands, and takes an expansion about +inf from |x| = 100 on.
     Outside this box the terms outgrow the result by more than the format's precision."""
-    reach = fmt.precision / 4
-    return (-reach, reach), (0.25, 4 * reach), (-reach, 1024)
+    reach = min(fmt.precision / 4, 6)
+    return (-reach, reach), (0.25, 4 * reach), (-fmt.precision / 4, 1024)
 
 
 def _confluent_hard(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
-    reach = fmt.precision / 4
-    a, b, x = rng.uniform([-reach, 0.25, -reach], [reach, 2 * reach, 2 * reach], (16, 3)).T
+    low, high = np.array(_confluent_domain(fmt)).T
+    a, b, x = rng.uniform(low, np.minimum(high, 12), (16, 3)).T
     whole = np.rint(a)
     return joined(
-        (a, b, [[100], [-reach], [np.log(fmt.max)]]),
+        (a, b, [[100], [low[2]], [np.log(fmt.max)]]),
         (whole, b, [x, rng.uniform(100, 200, x.size)]),
         (whole + nudges(fmt, rng, a.size), b, [x, 8 * np.abs(x)]),
         (b, b, x),

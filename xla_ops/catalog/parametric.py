@@ -205,10 +205,13 @@ def _polygamma_hard(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
 
 
 def _expn_domain(fmt: FloatFormat) -> Domains:
-    """JAX counts up to n in the result's dtype, and hangs where that loses a step. Before jax 0.12.2
-    it also runs a continued fraction of some 100 / x steps at every x, which then hangs near zero."""
-    low = -inf if jax.__version_info__ >= (0, 12, 2) else 2.0**-4
-    return (-2, min(2 ** (fmt.precision - 1), 8192)), (low, inf)
+    """Before 0.12.2 JAX counts up to n in the result's dtype, and hangs where that loses a step. It
+    also runs a continued fraction of some 100 / x steps at every x > 0, which hangs near zero and
+    need not end at all in 16 bits."""
+    orders = (-2, min(2 ** (fmt.precision - 1), 8192))
+    if jax.__version_info__ >= (0, 12, 2):
+        return orders, None
+    return orders, (2.0**-4, inf) if fmt.bits > 16 else (-inf, 0)
 
 
 def _fast_expn(n: Array, x: Array) -> Array:
