@@ -149,7 +149,13 @@ def _analytic(op: str, *args: Series) -> Any:
             return constant(exact.function_of(step)(u.sign * inf)) + series.FLAT
     point = [arg.limit for arg in args]
     at_a_break = exact.evaluator(break_of(step, len(fixed)))(*map(reals.signed, point))
-    if any(arg.tail.size for arg in fixed) or not reals.is_zero(at_a_break):
+    if any(arg.tail.size for arg in fixed):
+        raise Undecided
+    if not reals.is_zero(at_a_break):
+        # Breaks lie far apart, so a NaN just beside one is the edge of the domain.
+        beside = [*point[:-1], point[-1] + arb((1, -100)) * u.tail.sign]
+        if reals.is_nan(exact.function_of(step)(*map(reals.signed, beside))):
+            return nan
         raise Undecided
     if reals.is_nan(exact.function_of(step)(*map(reals.signed, point))):
         return nan
@@ -169,6 +175,7 @@ def _taylor(root: Node, point: Sequence[arb]) -> list[arb]:
             if reals.is_zero(exact.evaluator(gap)(*map(reals.signed, point))):
                 return expand(elsewhere, length)
             return expand(filling, 1)
+            raise Undecided
         args = [expand(arg, length) for arg in step.args]
         if step.op in _RING:
             return _RING[step.op](*args)
