@@ -195,6 +195,11 @@ class FormsTest(parameterized.TestCase):
             got = right(name, operands_of(name, dtype, point))
             assert_identical(got, formats.rounded([want], dtype))
 
+    @parameterized.parameters(("gammainc", (2, 0)), ("betainc", (2, 3, 1)), ("expn", (3, 0)))
+    def test_no_derivative_at_the_edge_of_the_domain(self, name, point):
+        slope = right(derivative(name, len(point) - 1), operands_of(name, formats.FLOAT32, point))
+        self.assertTrue(np.isnan(slope).all())
+
     @parameterized.parameters(
         ("gammainc", jax.lax.igamma),
         ("gammaincc", jax.lax.igammac),
