@@ -176,19 +176,22 @@ class FormsTest(parameterized.TestCase):
 
     @parameterized.parameters(
         ("beta", (0, 2), inf), ("beta", (-3, 2), 1 / 6), ("beta", (3, -3), -1 / 3), ("beta", (-2, 3), inf),
-        ("beta", (-1.5, 0.5), 0), ("beta", (inf, 2), 0), ("beta", (-0.5, inf), -inf), ("beta", (inf, inf), nan),
-        ("beta", (nan, 0), nan), ("betaln", (1, 1), 0), ("betaln", (-1.5, 0.5), -inf), ("betaln", (-inf, 1), inf),
-        ("gammainc", (0, 0), nan), ("gammainc", (0, 1), 1), ("gammainc", (inf, 1), 0), ("gammainc", (inf, inf), nan),
-        ("gammainc", (-1, 1), nan), ("gammainc", (3e38, 1e38), 0), ("gammaincc", (2, 0), 1), ("gammaincc", (2, inf), 0),
-        ("gammaincc", (2, -1), nan), ("betainc", (0, 0, 0.5), nan), ("betainc", (0, 1, 0), 0), ("betainc", (0, 1, 0.5), 1),
-        ("betainc", (1, 0, 1), 1), ("betainc", (inf, 1, 0.5), 0), ("betainc", (1, 1, 2), nan), ("betainc", (3e38, 3e38, 0.5), 0.5),
+        ("beta", (-1.5, 0.5), 0), ("beta", (inf, 2), 0), ("beta", (-0.5, inf), -inf),
+        ("beta", (inf, inf), nan), ("beta", (nan, 0), nan), ("betaln", (1, 1), 0),
+        ("betaln", (-1.5, 0.5), -inf), ("betaln", (-inf, 1), inf), ("gammainc", (0, 0), nan),
+        ("gammainc", (0, 1), 1), ("gammainc", (inf, 1), 0), ("gammainc", (inf, inf), nan),
+        ("gammainc", (-1, 1), nan), ("gammainc", (3e38, 1e38), 0), ("gammaincc", (2, 0), 1),
+        ("gammaincc", (2, inf), 0), ("gammaincc", (2, -1), nan), ("betainc", (0, 0, 0.5), nan),
+        ("betainc", (0, 1, 0), 0), ("betainc", (0, 1, 0.5), 1), ("betainc", (1, 0, 1), 1),
+        ("betainc", (inf, 1, 0.5), 0), ("betainc", (1, 1, 2), nan), ("betainc", (3e38, 3e38, 0.5), 0.5),
         ("betainc", (3e38, 1e38, 0.875), 1), ("polygamma", (-1, 1), nan), ("polygamma", (1, -2), inf),
         ("polygamma", (2, 0), -inf), ("polygamma", (2, inf), -0.0), ("polygamma", (0, -2), nan),
-        ("polygamma", (2**31 - 1, 2), inf), ("expn", (1, 0), inf), ("expn", (3, 0), 0.5), ("expn", (1, inf), 0),
-        ("expn", (-1, 1), nan), ("expn", (2, -1), nan), ("hyp1f1", (1, -2, 1), inf), ("hyp1f1", (-2, -2, 0.5), 1.625),
-        ("hyp1f1", (-1, 3, 3), 0), ("hyp1f1", (-0.5, 2, inf), -inf), ("hyp1f1", (1, 2, -inf), 0), ("hyp2f1", (1, 2, 3, 1), inf),
-        ("hyp2f1", (1, 2, 4, 1), 3), ("hyp2f1", (1, 2, 4, 2), inf), ("hyp2f1", (1, 1, -2, 0.5), inf),
-        ("hyp2f1", (1, 1, -2, 0), 1), ("hyp2f1", (-1, 1, 2, 4), -1), ("hyp2f1", (1, 2, 4, -inf), 0),
+        ("polygamma", (2**31 - 1, 2), inf), ("expn", (1, 0), inf), ("expn", (3, 0), 0.5),
+        ("expn", (1, inf), 0), ("expn", (-1, 1), nan), ("expn", (2, -1), nan), ("hyp1f1", (1, -2, 1), inf),
+        ("hyp1f1", (-2, -2, 0.5), 1.625), ("hyp1f1", (-1, 3, 3), 0), ("hyp1f1", (-0.5, 2, inf), -inf),
+        ("hyp1f1", (1, 2, -inf), 0), ("hyp2f1", (1, 2, 3, 1), inf), ("hyp2f1", (1, 2, 4, 1), 3),
+        ("hyp2f1", (1, 2, 4, 2), inf), ("hyp2f1", (1, 1, -2, 0.5), inf), ("hyp2f1", (1, 1, -2, 0), 1),
+        ("hyp2f1", (-1, 1, 2, 4), -1), ("hyp2f1", (1, 2, 4, -inf), 0),
     )  # fmt: skip
     def test_conventions(self, name, point, want):
         for dtype in (formats.FLOAT32, formats.FLOAT64):

@@ -101,7 +101,7 @@ def _beta_hard(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
     halves = np.arange(-7, 8) / 2
     left, right = rng.uniform(-12, 0, 24), 2.0 ** rng.uniform(-6, 6, 24)
     # Where the result is 1, and so its logarithm is zero.
-    unit = np.array([[2, 0.6180339887498949], [3, 0.521379706804568], [4, 0.4739]]).T
+    unit = np.array([[2, (np.sqrt(5) - 1) / 2], [4, (np.sqrt(5 + 4 * np.sqrt(7)) - 3) / 2]]).T
     return joined(
         (halves[:, np.newaxis], halves[::2] + 0.5),
         (halves[:, np.newaxis], [-2, 1, 8]),
