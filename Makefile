@@ -32,10 +32,12 @@ verdicts: $(VENV)/.runtime
 docs: $(VENV)/.runtime
 	$(BIN)/xla-ops list --markdown > docs/ops.md
 
-# Run it with a Python that takes the newest jax. REPORT names a full report that is already there.
+# Run it with a Python that takes the newest jax. REPORT names a full report that is already there,
+# and OTHERS those of quick checks with other versions of jax.
 accuracy: $(VENV)/.dev
 	$(if $(REPORT),,$(BIN)/xla-ops check --depth full --report $(VENV)/full.json)
 	$(BIN)/python benchmarks/accuracy.py $(or $(REPORT),$(VENV)/full.json) docs
+	$(BIN)/python benchmarks/faults.py docs/accuracy.md $(OTHERS) $(or $(REPORT),$(VENV)/full.json)
 
 $(VENV)/.runtime: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

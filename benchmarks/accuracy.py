@@ -9,11 +9,13 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from xla_ops import formats, storage
+from xla_ops import catalog, formats, storage
+from xla_ops.conformance.cases import is_central
 from xla_ops.errors import UsageError
 from xla_ops.records import Report, Result
 
 PUBLISHED = Path(__file__).with_name("published.toml")
+FAULTS = "## Known faults, the worst first"
 PLOTTED = {"tanh": "float32", "atan2": "float32"}
 SHORT_NAMES = {"float8_e4m3fn": "e4m3fn", "float8_e5m2": "e5m2"}
 
@@ -122,11 +124,17 @@ def comparison(results: Results, published: dict[str, Any]) -> str:
 def floating_point_results(report: Report) -> Results:
     if report.environment.depth != "full" or report.shard:
         raise UsageError("the page needs the whole report of `xla-ops check --depth full`")
-    if unjudged := [r.id for r in report.results if r.verdict in ("error", "skipped")]:
+    central = [
+        result
+        for result in report.results
+        for op in [catalog.ALL[result.op]]
+        if not op.path and is_central(op, formats.dtype_named(result.dtype))
+    ]
+    if unjudged := [r.id for r in central if r.verdict in ("error", "skipped")]:
         raise UsageError(f"these cases were not judged: {', '.join(unjudged)}")
     return {
         (result.op, result.dtype): result
-        for result in report.results
+        for result in central
         if result.context == "jit"
         and result.unit == "ulp"
         and formats.is_inexact(formats.dtype_named(result.dtype))
@@ -138,7 +146,10 @@ def page(report: Report, published: dict[str, Any]) -> str:
     sampled = {key: result for key, result in results.items() if not result.exhaustive}
     counts = [result.count for result in sampled.values()]
     parts = [
-        "<!-- Written by `make accuracy`. Edit benchmarks/accuracy.py or published.toml. -->\n# Accuracy",
+        "<!-- Written by `make accuracy`. Edit benchmarks/accuracy.py, faults.py or published.toml. -->\n# Accuracy",
+        # faults.py fills this in.
+        FAULTS,
+        "## XLA's ops",
         paragraph(
             f"""The largest error of each op under `jit`, in ULPs and rounded up, from `xla-ops check --depth full`
             with jax {on.jax} on {on.platform} ({on.cpu_model}). [Method](method.md) defines the
@@ -146,11 +157,11 @@ def page(report: Report, published: dict[str, Any]) -> str:
             beside it names a fault. `configs/{on.config}.toml` says where each lies, and why. The
             flushing of subnormals that it states for whole dtypes is not shown."""
         ),
-        "## Every input",
+        "### Every input",
         "These figures are the maxima, to within 0.01 ULP or 0.1%.",
         figures({key: result for key, result in results.items() if result.exhaustive}),
         "![The error of tanh against its input](images/tanh.png)",
-        "## Samples",
+        "### Samples",
         paragraph(
             f"""These figures are lower bounds, from {min(counts):,} to {max(counts):,} inputs each.
             Special values and known hard inputs are among them."""

@@ -13,7 +13,9 @@ OPERANDS = np.float32([[0.3, 0.6, 0.8], [1.7, 2.2, 1.3]])
 
 class EveryOpTest(parameterized.TestCase):
     def test_every_op_has_a_record_and_a_meaning_in_words(self):
-        self.assertCountEqual(ops.__all__, {op.family for op in catalog.ALL.values()})
+        self.assertCountEqual(
+            ops.__all__, {op.family for op in catalog.ALL.values() if not op.path}
+        )
         for name in ops.__all__:
             self.assertNotEmpty(getattr(ops, name).__doc__)
 

@@ -11,10 +11,11 @@ from xla_ops.catalog import (
     division,
     entropies,
     exponential,
-    incomplete,
+    hypergeometric,
     library,
     named_functions,
     numpy_functions,
+    parametric,
     planar,
     predicates,
     reductions,
@@ -28,7 +29,7 @@ from xla_ops.errors import UsageError, unknown
 _FAMILIES = (
     *(arithmetic, division, predicates, bitwise, exponential, trigonometric, special),
     *(planar, conversion, arrays, reductions),
-    *(numpy_functions, activations, entropies, named_functions, incomplete),
+    *(numpy_functions, activations, entropies, named_functions, parametric, hypergeometric),
 )
 ALL: dict[str, Op] = {op.name: op for family in _FAMILIES for op in family.OPS}
 

@@ -5,19 +5,17 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy import special as jax_special
 
 from xla_ops import ops
-from xla_ops.catalog.library import library
+from xla_ops.catalog.library import library, step
 from xla_ops.catalog.parametric import SAMPLE, at_poles, joined, nudges
 from xla_ops.catalog.record import Domains
 from xla_ops.formats import Array, FloatFormat
-from xla_ops.ops._operands import compiled
 from xla_ops.oracle import hypergeometric
 from xla_ops.oracle.reference import Reference
 
-_hyp1f1 = compiled("hyp1f1", jax_special.hyp1f1)
-_hyp2f1 = compiled("hyp2f1", jax_special.hyp2f1)
+_hyp1f1 = step("hyp1f1")
+_hyp2f1 = step("hyp2f1")
 
 
 def _by_series(exact: Callable[..., Any]) -> Reference:

@@ -6,6 +6,7 @@ from typing import Any
 
 from xla_ops.catalog.record import Op
 from xla_ops.formats import FLOATS, DType
+from xla_ops.ops._operands import compiled
 
 _SHORT = {"jnp": "jax.numpy", "lax": "jax.lax"}
 
@@ -21,6 +22,11 @@ def resolved(path: str) -> Callable[..., Any] | None:
         return pkgutil.resolve_name(full_path(path))
     except (AttributeError, ImportError, ValueError):
         return None
+
+
+def step(name: str) -> Callable[..., Any]:
+    """A record's function for use in `slopes`, which are only ever read. So it need not exist."""
+    return compiled(name, resolved(f"jax.scipy.special.{name}") or (lambda *operands: operands[-1]))
 
 
 def library(

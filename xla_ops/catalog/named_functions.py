@@ -1,7 +1,6 @@
 """Functions of `jax.scipy.special` with one operand."""
 
 from collections.abc import Callable
-from functools import partial
 from math import e, inf, pi, sqrt
 from typing import Any
 
@@ -12,7 +11,7 @@ from scipy import special
 
 from xla_ops import ops
 from xla_ops.catalog import named_inputs as hard
-from xla_ops.catalog.library import library, resolved
+from xla_ops.catalog.library import library, step
 from xla_ops.catalog.record import (
     Op,
     at_integers,
@@ -20,8 +19,7 @@ from xla_ops.catalog.record import (
     everywhere,
     smooth,
 )
-from xla_ops.formats import FLOAT32, FLOAT64, Array
-from xla_ops.ops._operands import compiled
+from xla_ops.formats import Array
 from xla_ops.oracle import gaussian, integrals, reals
 from xla_ops.oracle.enclosures import (
     DECAY,
@@ -47,14 +45,8 @@ def _special(name: str, meaning: str, real: Reference, **facts: Any) -> Op:
     return library(f"{_MODULE}.{name}", meaning, real=real, **facts)
 
 
-def _step(name: str) -> Callable[..., Any]:
-    """The function, as a step of a slope."""
-    return compiled(name, resolved(f"{_MODULE}.{name}") or jnp.negative)
-
-
-_wide_only = partial(_special, takes=(FLOAT32, FLOAT64))
-_erfcx, _dawsn, _ndtri, _gamma = map(_step, ("erfcx", "dawsn", "ndtri", "gamma"))
-_i0, _i0e, _i1, _i1e = map(_step, ("i0", "i0e", "i1", "i1e"))
+_erfcx, _dawsn, _ndtri, _gamma = map(step, ("erfcx", "dawsn", "ndtri", "gamma"))
+_i0, _i0e, _i1, _i1e = map(step, ("i0", "i0e", "i1", "i1e"))
 
 
 def _no_turn_at(place: float) -> Callable[[Interval], Array]:

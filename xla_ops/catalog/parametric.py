@@ -9,14 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 import numpy.typing as npt
 from jax import lax
-from jax.scipy import special as jax_special
 from scipy import special
 
 from xla_ops import ops
-from xla_ops.catalog.library import library
+from xla_ops.catalog.library import library, step
 from xla_ops.catalog.record import Domains, at_integers, exponent_limits
 from xla_ops.formats import Array, FloatFormat
-from xla_ops.ops._operands import compiled
 from xla_ops.oracle import beta, incomplete
 from xla_ops.oracle.reference import FAST_ERROR, Reference
 
@@ -25,9 +23,9 @@ SAMPLE = 2048
 # of a float32 result need be right, and its loops grow long or stop short.
 _GAMMA_SHAPE, _BETA_SHAPE = 2.0**14, 2.0**12
 
-_beta = compiled("beta", jax_special.beta)
-_betaln = compiled("betaln", jax_special.betaln)
-_expn = compiled("expn", jax_special.expn)
+_beta = step("beta")
+_betaln = step("betaln")
+_expn = step("expn")
 
 
 def joined(*groups: tuple[npt.ArrayLike, ...]) -> list[Array]:

@@ -234,7 +234,7 @@ def choose(
         return (
             everything
             if everything.count <= CHUNK
-            else Sample(spaces, size, hard, seed, grows=True, dear=bool(sample))
+            else Sample(spaces, size, hard, seed, grows=True)
         )
     if inputs != "all" and (
         isinstance(inputs, bool) or not isinstance(inputs, int | np.integer) or inputs < 1
@@ -248,6 +248,4 @@ def choose(
             f"that is {count:,} inputs, and the limit is 2^36 ({MAX_INPUTS:,}). Narrow the "
             "domain, use a smaller dtype, or take a sample with inputs 'auto' or a smaller number"
         )
-    if count >= everything.count:
-        return everything
-    return Sample(spaces, count, hard, seed, dear=bool(sample))
+    return everything if count >= everything.count else Sample(spaces, count, hard, seed)

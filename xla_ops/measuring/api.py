@@ -32,7 +32,7 @@ from xla_ops.measuring.mixing import require_elementwise, unless_it_mixes
 from xla_ops.measuring.properties import properties_named, with_properties
 from xla_ops.ops import _operands
 from xla_ops.records import Measurement
-from xla_ops.references.answers import answer, arity_of, own_meaning, record_of
+from xla_ops.references.answers import answer, arity_of, base_of, own_meaning, record_of
 from xla_ops.references.derivative import Derivative
 
 Function = str | Callable[..., Any]
@@ -191,8 +191,15 @@ def prepare(
             options = {"context": context, "shape": shape, "device": device, "dtype": dtypes}
             also = prepare(function, like=second.name, **options)
         function = _one_result(function, known.output)
-    narrowed = known and known.domain and domain is None and not isinstance(inputs, Given)
-    domains = _domains(known.domain if known and narrowed else domain, arity)
+    is_own = known is not None and base_of(function) in (known.function, known.implementation)
+    # One operand is limited only where JAX hangs, and several also where Arb does.
+    limited = known if known and (is_own or arity > 1) and not isinstance(inputs, Given) else None
+    narrowed = (
+        limited.domains(dtypes[-1])
+        if limited and domain is None and dtypes[-1] in formats.FORMATS
+        else ()
+    )
+    domains = _domains(narrowed or domain, arity)
     spaces = [Space(*pair) for pair in zip(dtypes, domains, strict=True)]
     found = find_device("cpu" if isinstance(function, Host) else device)
     target = (OnHost if isinstance(function, Host) else Elementwise)(
@@ -214,6 +221,8 @@ def prepare(
     target = replace(target, result_dtype=right.dtype)
     _require_support(target)
     chosen = choose(inputs, spaces, right.hard, seed, right.sample)
+    if isinstance(chosen, Sample) and is_own and known and known.sample:
+        chosen = replace(chosen, dear=True)
     searches = isinstance(chosen, Sample) and chosen.grows and context not in SCALAR_CONTEXTS
     all_floats = all(dtype in formats.FORMATS for dtype in dtypes) and right.dtype.kind != "c"
     if isinstance(chosen, Sample) and searches and right.is_formula and all_floats:

@@ -175,7 +175,6 @@ def _taylor(root: Node, point: Sequence[arb]) -> list[arb]:
             if reals.is_zero(exact.evaluator(gap)(*map(reals.signed, point))):
                 return expand(elsewhere, length)
             return expand(filling, 1)
-            raise Undecided
         args = [expand(arg, length) for arg in step.args]
         if step.op in _RING:
             return _RING[step.op](*args)
