@@ -71,11 +71,12 @@ def section(reports: Sequence[Report]) -> str:
         others = len({each.cause for _, each, _ in entries}) - 1
         rows.append((severity(worst), row(result, worst, [*versions], others)))
     runs = " and ".join(report.environment.jax for report in reports)
+    platform = reports[0].environment.platform.upper()
     lines = [
         HEADING,
         f"\nThe worst known fault of each function in {', '.join(_SHOWN[:-1])} or {_SHOWN[-1]}, as",
-        f"`xla-ops check` saw it on a {reports[0].environment.platform.upper()} with jax {runs}. Errors are in ULPs, and lower bounds.",
-        "(+2) says that it has two more causes. `xla-ops check --op NAME --strict` shows them all.",
+        f"`xla-ops check` saw it on a {platform} with jax {runs}. Errors are in ULPs, and lower",
+        "bounds. (+2) says that it has two more causes. `xla-ops check --op NAME --strict` shows them all.",
     ]
     for number, title in enumerate(TIERS):
         lines += [

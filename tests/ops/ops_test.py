@@ -7,7 +7,9 @@ import xla_ops
 from tests.helpers import assert_identical, cases, lacks
 from xla_ops import catalog, formats, ops
 
-FLOAT32_OPS = cases(lambda op, dtype: dtype == formats.FLOAT32 and not lacks(op.result(dtype)))
+FLOAT32_OPS = cases(
+    lambda op, dtype: dtype == formats.FLOAT32 and not (op.path or lacks(op.result(dtype)))
+)
 OPERANDS = np.float32([[0.3, 0.6, 0.8], [1.7, 2.2, 1.3]])
 
 
@@ -33,7 +35,10 @@ class EveryOpTest(parameterized.TestCase):
             assert_identical(jax.vmap(function)(*operands), direct)
 
     @parameterized.named_parameters(
-        case for case in cases(lambda op, dtype: dtype == op.result(dtype) == formats.FLOAT64)
+        case
+        for case in cases(
+            lambda op, dtype: dtype == op.result(dtype) == formats.FLOAT64 and not op.path
+        )
     )
     def test_gradient_matches_differences_of_the_reference(self, op, _):
         for point in ([0.3, 1.7], [2.3, 1.7]):

@@ -1,6 +1,7 @@
 """Functions of `jax.scipy.special` with one operand."""
 
 from collections.abc import Callable
+from functools import partial
 from math import e, inf, pi, sqrt
 from typing import Any
 
@@ -19,7 +20,7 @@ from xla_ops.catalog.record import (
     everywhere,
     smooth,
 )
-from xla_ops.formats import Array
+from xla_ops.formats import FLOAT32, FLOAT64, Array
 from xla_ops.oracle import gaussian, integrals, reals
 from xla_ops.oracle.enclosures import (
     DECAY,
@@ -45,6 +46,7 @@ def _special(name: str, meaning: str, real: Reference, **facts: Any) -> Op:
     return library(f"{_MODULE}.{name}", meaning, real=real, **facts)
 
 
+_wide_only = partial(_special, takes=(FLOAT32, FLOAT64))
 _erfcx, _dawsn, _ndtri, _gamma = map(step, ("erfcx", "dawsn", "ndtri", "gamma"))
 _i0, _i0e, _i1, _i1e = map(step, ("i0", "i0e", "i1", "i1e"))
 
