@@ -173,7 +173,7 @@ def _betainc_hard(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
         (a, b, 1 - np.abs(nudges(fmt, rng, a.size))),
         (a[:8], a[:8], 0.5),
         (a[:16], 2.0 ** -rng.uniform(8, -fmt.emin, 16), rng.random(16)),
-        (fmt.tiny * np.array([1, 2, 4]), [[fmt.tiny], [2]], 0.25),
+        (fmt.tiny * np.array([1, 2, 4]), [[fmt.tiny], [2.0]], 0.25),
     )
 
 
