@@ -97,7 +97,12 @@ def headline(repeats: int) -> None:
 def unary(repeats: int) -> None:
     print(COLUMNS)
     for op in catalog.elementwise():
-        if op.arity == 1 and formats.FLOAT32 in op.dtypes and op.name not in HEADLINE + CIRCULAR:
+        if (
+            op.arity == 1
+            and formats.FLOAT32 in op.dtypes
+            and op.name not in HEADLINE + CIRCULAR
+            and not op.path
+        ):
             compare(
                 op.name,
                 repeats,
