@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flint import arb
@@ -13,8 +14,8 @@ from flint import arb
 from xla_ops import ops
 from xla_ops.catalog import arithmetic, division, exponential
 from xla_ops.catalog.library import library
-from xla_ops.catalog.record import Op, both_signs, exponent_limits, lossless, spread
-from xla_ops.formats import FLOATS, INTEGERS, Array, DType, FloatFormat
+from xla_ops.catalog.record import Domains, Op, both_signs, exponent_limits, lossless, spread
+from xla_ops.formats import FLOATS, INTEGERS, Array, DType, FloatFormat, integer_range
 from xla_ops.oracle import reals
 from xla_ops.oracle.exact_values import ExactValues
 from xla_ops.oracle.reals import Real
@@ -45,6 +46,12 @@ def _floor_divide(x: Any, y: Any) -> Any:
 
 def _copysign(x: Any, y: Any) -> Any:
     return jnp.where(jnp.where(y == 0, 1 / y, y) < 0, -abs(x), abs(x))
+
+
+def _gcd_domain(dtype: DType) -> Domains:
+    """Before 0.12.2 JAX's loop need not end if an operand is the most negative integer."""
+    low, high = integer_range(dtype)
+    return ((low + 1, high),) * 2 if low and jax.__version_info__ < (0, 12, 2) else ()
 
 
 def _sinc(x: Any) -> Any:
@@ -234,6 +241,7 @@ OPS = (
         arity=2,
         takes=INTEGERS,
         integer=np.gcd,
+        integer_domain=_gcd_domain,
         flat=True,
     ),
     library(

@@ -93,6 +93,7 @@ class Op:
     domain: Domains | Callable[[FloatFormat], Domains] = ()
     """For each operand, where it is tried unless the caller says. Only for a function that JAX or
     Arb cannot evaluate everywhere in a useful time."""
+    integer_domain: Callable[[DType], Domains] | None = None
     sample: int | None = None
     """How many inputs a search takes, if the function or its reference is dear."""
     output: int | None = None
@@ -167,6 +168,8 @@ class Op:
 
     def domains(self, dtype: DType) -> Domains:
         """Its `domain`, which may depend on the format."""
+        if dtype not in FORMATS:
+            return self.integer_domain(dtype) if self.integer_domain and is_integer(dtype) else ()
         return self.domain(format_of(dtype)) if callable(self.domain) else self.domain
 
     def hard_inputs(self, dtype: DType) -> HardInputs | None:

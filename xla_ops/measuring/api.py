@@ -194,11 +194,7 @@ def prepare(
     is_own = known is not None and base_of(function) in (known.function, known.implementation)
     # One operand is limited only where JAX hangs, and several also where Arb does.
     limited = known if known and (is_own or arity > 1) and not isinstance(inputs, Given) else None
-    narrowed = (
-        limited.domains(dtypes[-1])
-        if limited and domain is None and dtypes[-1] in formats.FORMATS
-        else ()
-    )
+    narrowed = limited.domains(dtypes[-1]) if limited and domain is None else ()
     domains = _domains(narrowed or domain, arity)
     spaces = [Space(*pair) for pair in zip(dtypes, domains, strict=True)]
     found = find_device("cpu" if isinstance(function, Host) else device)
@@ -287,7 +283,10 @@ def _one_result(function: Callable[..., Any], output: int) -> Callable[..., Any]
 
 
 def _domain_note(domains: Sequence[Domain | None]) -> str:
-    each = ("any" if ends is None else f"{ends[0]:g} to {ends[1]:g}" for ends in domains)
+    each = (
+        " to ".join(f"{e:{'g' * isinstance(e, float)}}" for e in ends or ()) or "any"
+        for ends in domains
+    )
     return f"only operands of {', '.join(each)} were tried; `domain` chooses others"
 
 
