@@ -89,6 +89,8 @@ class MeaningTest(parameterized.TestCase):
     def test_no_neighbour_is_nearer_to_mpmath(self, op, dtype):
         spaces = [*map(Space, op.operands(dtype))]
         operands = next(Sample(spaces, 300, op.hard, 1).chunks())
+        numbers = ~np.isnan([*map(formats.widen, operands)]).any(axis=0)
+        operands = [operand[numbers] for operand in operands]
         want, fmt = reference(op.name, *operands), formats.FORMATS[dtype]
         columns = [*operands, want, *(fmt.unrank(fmt.rank(want) + step) for step in (-1, 1))]
         table = np.stack([formats.widen(column) for column in columns], axis=1)

@@ -6,6 +6,7 @@ import sys
 from unittest import mock
 from xml.etree import ElementTree
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from absl.testing import absltest, parameterized
@@ -59,6 +60,9 @@ class WrongOnPurposeTest(parameterized.TestCase):
     def test_is_caught(self, op, dtype):
         steps = 2 * int(config.load("standard").bound(op, dtype) or 0) + 2
 
+        # Their known faults cover nearly all inputs, on some jax, and are that large.
+        steps <<= 10 * (op.name in ("gamma", "beta", "hyp2f1"))
+
         def spoil(result):
             if result.dtype == bool:
                 return ~result
@@ -72,7 +76,9 @@ class WrongOnPurposeTest(parameterized.TestCase):
 
         def wrong(*operands):
             result = (op.implementation or op.function)(*operands)
-            return jnp.where(jnp.arange(result.size) % 16 == 1, spoil(result), result)
+            return jax.tree.map(
+                lambda r: jnp.where(jnp.arange(r.size) % 16 == 1, spoil(r), r), result
+            )
 
         replace_op(self, op.name, wrong)
         self.assertEqual(check(op.name, dtype).results[0].verdict, "fail")

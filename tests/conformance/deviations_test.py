@@ -22,6 +22,15 @@ from xla_ops.references.answers import answer
 
 CPU = config.load("cpu")
 VERSIONS = ("0.10.2", "0.12.2")
+# At some inputs these give only the rounding noise of large terms. A gross error must exceed that.
+ALL_NOISE = {
+    ("beta", "grad_x"),
+    ("beta", "grad_y"),
+    ("sinc", "grad_x"),
+    ("polygamma", "jit"),
+    ("rel_entr", "jit"),
+    ("kl_div", "jit"),
+}
 
 
 def like_in(name, context):
@@ -32,8 +41,10 @@ def like_in(name, context):
 def sample(name, dtype, context):
     """The meaning, and special, hard and random inputs with their right results."""
     op = catalog.ALL[name]
-    right = answer(like_in(name, context), [dtype] * op.arity)
-    plan = Sample([Space(dtype)] * op.arity, 400, right.hard, 0, grows=dtype.itemsize < 8)
+    right = answer(like_in(name, context), op.operands(dtype))
+    domains = (op.arity > 1 and op.domains(dtype)) or [None] * op.arity
+    spaces = [*map(Space, op.operands(dtype), domains)]
+    plan = Sample(spaces, 400, right.hard, 0, grows=dtype.itemsize < 8 and not op.sample)
     operands = next(plan.chunks())
     return right, operands, right.reference.rounded(operands, right.dtype)
 
@@ -80,6 +91,8 @@ class GrossErrorTest(parameterized.TestCase):
                 which = np.flatnonzero(inside)[:64]
                 budget = CPU.on(version, "cpu").budget(catalog.ALL[name], dtype, context)
                 for got in gross_results(wide[0, which], right.dtype):
+                    if (name, context) in ALL_NOISE:
+                        got = np.where(want[which] > 0, -fmt.max / 2, fmt.max / 2).astype(got.dtype)
                     outcome = Outcome([o[which] for o in operands], got, which, (1 << 16,))
                     results = Ulps(right.reference).judge(outcome)
                     missed = outcome.at(

@@ -31,7 +31,7 @@ _AS_WRITTEN = {
     "jnp": """positive deg2rad rad2deg radians degrees heaviside fmax fmin fmod isposinf isneginf
         logical_and logical_or logical_xor logical_not lcm angle bitwise_count nan_to_num""",
     "lax": """clamp polygamma shift_right_logical shift_right_arithmetic population_count clz""",
-    "jax.scipy.special": "gammasgn factorial",
+    "jax.scipy.special": "factorial",
 }
 
 

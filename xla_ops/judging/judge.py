@@ -100,7 +100,7 @@ def judge(
                 doubt, reference.settle([operand[doubt] for operand in operands], got.dtype)
             )
             right = formats.identical(parts, exact_values.want)
-    as_nan = np.isnan(exact_values.want[0]) & np.isfinite(exact_values.margin[0])
+    as_nan = np.isnan(exact_values.units[0]) & np.isfinite(exact_values.margin[0])
     if reference.limit and (at := as_nan & ~right[0]).any():
         exact_values.put(at, reference.limit([operand[at] for operand in operands], got.dtype))
         right = formats.identical(parts, exact_values.want)
