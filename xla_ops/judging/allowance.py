@@ -35,7 +35,7 @@ class Allowance:
         return bool(self.atol or self.rtol)
 
     @property
-    def _spares_underflow(self) -> bool:
+    def spares_underflow(self) -> bool:
         """No function meets `rtol` where the format runs out of digits, so its best must do."""
         return bool(self.rtol) and self.max_ulp is None
 
@@ -50,14 +50,14 @@ class Allowance:
             return np.zeros(got.size, bool)
         size = sizes(results)
         within = judged.gap(got).max(axis=0) <= self.tolerance(size)
-        if self._spares_underflow:
+        if self.spares_underflow:
             rounded = (judged.error >= 0) & (judged.error <= 0.5)
             within |= rounded & (size < formats.format_of(got.dtype).tiny)
         return within
 
     def tolerates_rounding(self, fmt: FloatFormat) -> bool:
         """Whether each correctly rounded result is within the tolerance."""
-        return self._spares_underflow and self.rtol >= 2.0**-fmt.precision
+        return self.spares_underflow and self.rtol >= 2.0**-fmt.precision
 
     @np.errstate(all="ignore")
     def share(self, distances: Distances) -> Array:
@@ -70,7 +70,7 @@ class Allowance:
         share = np.where(distances.infinite, np.inf, 1 / room)
         if self.max_ulp:
             share = np.minimum(share, distances.error / self.max_ulp)
-        if self._spares_underflow:
+        if self.spares_underflow:
             share = np.where(distances.underflows & (distances.error <= 0.5), 0, share)
         return np.minimum(share, LARGEST)
 

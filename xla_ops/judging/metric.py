@@ -42,10 +42,14 @@ class Focus:
     """What gathers those. The experiment sets it."""
     found: Mapping[int, float] = field(default_factory=dict)
     """The worst error of each zone so far."""
+    peaks: Mapping[str, float] = field(default_factory=dict)
+    """The survey's peaks so far."""
 
     def after(self, tally: Tally) -> "Focus":
         worst = {key: max(zone.error, self.worst(key)) for key, zone in tally.zones.items()}
-        return replace(self, found={**self.found, **worst})
+        reached = tally.details.peaks.items() if tally.details else ()
+        peaks = {name: max(peak.value, self.peaks.get(name, 0)) for name, peak in reached}
+        return replace(self, found={**self.found, **worst}, peaks={**self.peaks, **peaks})
 
     def worst(self, zone: int) -> float:
         return self.found.get(zone, NO_DISTANCE)

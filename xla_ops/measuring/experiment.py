@@ -43,7 +43,8 @@ class Experiment:
     def run(self, focus: Focus, *, host_only: bool = False) -> Tally:
         """`host_only` takes the plain path that tests trust."""
         sweep = None if host_only else Sweep.of(self.target, self.inputs, self.metric)
-        progress.announce_if_long(self.target, self.inputs, self.metric, on_device=bool(sweep))
+        metric = sweep.metric if sweep else self.metric
+        progress.announce_if_long(self.target, self.inputs, metric, on_device=bool(sweep))
         if focus.detailed:
             focus = replace(focus, survey=self._survey(focus.allowance, sweep))
         inputs, outputs = Digest(self.digests), Digest(self.digests)

@@ -30,7 +30,8 @@ def announce_if_long(target: Target, inputs: Inputs, metric: Metric, *, on_devic
     if not (isinstance(inputs, Everything | Sample) and isinstance(metric, Ulps)):
         return
     reference, spaces, count = metric.reference, inputs.spaces, inputs.count
-    if count < _WORTH_A_BAR or (on_device and (reference.native or reference.in_strides)):
+    quick = reference.native or reference.in_strides or reference.in_rows
+    if count < _WORTH_A_BAR or (on_device and quick):
         return
     rng = np.random.default_rng(0)
     operands = [

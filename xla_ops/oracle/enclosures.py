@@ -30,11 +30,8 @@ class Curve:
     def __call__(self, reference: Reference, a: Interval) -> Interval:
         nonzero = a.nonzero if self.zero == "at_zero" else ~a.infinite & bool(self.zero)
         result = _at_corners(reference, [a], a.exact | self.monotonic(a), nonzero=nonzero)
-        # Where a function has levelled off, its argument may move as fast as it likes.
-        size = result.distance(0)
-        level = (
-            (result.width <= np.maximum(size * 2.0**-38, SMALL)) | (size >= LARGE) | result.exact
-        )
+        # Where no interval could show it, the argument may move as fast as it likes.
+        level = (result.width <= SMALL) | (result.distance(0) >= LARGE)
         return replace(result, calm=result.calm & (level | self.slow(a)))
 
 

@@ -91,6 +91,7 @@ def select(mask: Any, a: Interval, b: Interval) -> Interval:
 
 
 UNKNOWN = Interval(np.float64(-inf), np.float64(inf), np.False_, np.False_)
+ZERO = between(np.float64(0), np.float64(0))
 
 
 def hull(
@@ -126,13 +127,20 @@ def _scaling_error(*factors: Interval) -> float:
     return 0.0 if exact else ROUNDING
 
 
+def _is_short(a: Interval) -> Array:
+    """Whether it is one number of at most 26 bits. Float64 holds the product of two such."""
+    return (a.low == a.high) & (np.asarray(a.low).view(np.int64) & (1 << 27) - 1 == 0)
+
+
 def add(a: Interval, b: Interval) -> Interval:
     one_sign = ((a.low >= 0) & (b.low >= 0)) | ((a.high <= 0) & (b.high <= 0))
-    error = ROUNDING * ~(a.zero | b.zero)
+    low, high = a.low + b.low, a.high + b.high
+    # Taking the larger term from a rounded sum is exact, and shows any error.
+    lossless = (a.low == a.high) & (b.low == b.high) & (low - a.low == b.low) & (low - b.low == a.low)
     return hull(
         (a, b),
-        (a.low + b.low, a.high + b.high),
-        error=error,
+        (low, high),
+        error=ROUNDING * ~(a.zero | b.zero | lossless),
         nonzero=one_sign & (a.nonzero | b.nonzero),
     )
 
@@ -141,7 +149,7 @@ def mul(a: Interval, b: Interval) -> Interval:
     result = hull(
         (a, b),
         [p * q for p in (a.low, a.high) for q in (b.low, b.high)],
-        error=_scaling_error(a, b),
+        error=_scaling_error(a, b) * ~(_is_short(a) & _is_short(b)),
         nonzero=a.nonzero & b.nonzero,
     )
     # Zero times a value of unknown sign has no known sign either.
@@ -152,8 +160,7 @@ def mul(a: Interval, b: Interval) -> Interval:
 
 def div(a: Interval, b: Interval) -> Interval:
     corners = [p / q for p in (a.low, a.high) for q in (b.low, b.high)]
-    # Far enough out, the quotient is too small to change anything that can be seen.
-    calm = b.slow_beside(0) | (b.distance(0) >= LARGE)
+    calm = b.slow_beside(0)
     result = hull(
         (a, b), corners, error=_scaling_error(b), nonzero=a.nonzero & ~b.infinite, calm=calm
     )

@@ -70,6 +70,9 @@ class Reference:
     in_strides: Callable[[Array, float, int], tuple[Array, Any]] | None = None
     """A quicker `approximate` for the inputs `first + k * stride`, with k below a count. It gives a
     row for each of the firsts."""
+    in_rows: Callable[[Array], tuple[Array, Array | None]] | None = None
+    """For two 16-bit operands, from bit patterns of y: a row for each, with the value at every x in
+    float32. Each is within 2^-23 of the exact one before it underflows, unless the mask marks it."""
     unspecified: Callable[..., Array] | None = None
     """Which inputs have no right result, since JAX leaves it to the device. It gets them widened."""
     limit: Callable[[Sequence[Array], DType], ExactValues] | None = None
@@ -83,6 +86,14 @@ class Reference:
         return value, self.error(
             formats.split(value) if value.dtype.kind == "c" else value, *operands
         )
+
+    def for_blocks(self, starts: Array) -> "Reference":
+        """The same, made ready for a sweep of the float32 blocks that begin at these patterns."""
+        return self
+
+    def for_pairs(self, dtypes: Sequence[DType]) -> "Reference":
+        """The same for a sweep of two 16-bit floats."""
+        return self
 
     @np.errstate(all="ignore")
     def estimate(self, operands: Sequence[Array], dtype: DType) -> ExactValues:
@@ -183,7 +194,12 @@ class Reference:
         changed = np.flatnonzero(
             np.any([subnormal(operand).any(axis=0) for operand in operands], axis=0)
         )
-        return [(changed, self.rounded([operand[changed] for operand in zeroed], dtype))]
+        if len(operands) > 1 or operands[0].dtype not in formats.FORMATS:
+            return [(changed, self.rounded([operand[changed] for operand in zeroed], dtype))]
+        # A sweep has millions of these, and they all become one of two zeros.
+        zeros = zeroed[0][changed]
+        _, firsts, which = np.unique(formats.bits(zeros), return_index=True, return_inverse=True)
+        return [(changed, self.rounded([zeros[firsts]], dtype)[which])]
 
 
 def subnormal(values: Array) -> Array:

@@ -116,10 +116,12 @@ def fit(reference: Reference, starts: Array) -> Blocks:
     first_pattern = formats.bits((floor * unit).astype(np.float32))
 
     table = np.empty((starts.size, 8), np.uint32)
-    table[:, 0] = np.where(nan, _SIGN - 1, 0xFFFFFFFF)
+    signless = nan | (zero & smooth_fit & reference.partial)
+    table[:, 0] = np.where(signless, _SIGN - 1, 0xFFFFFFFF)
     table[:, 1] = np.where(
         nan, _INF + 1, np.where(constant, _INF, first_pattern) | negative * np.uint32(_SIGN)
     )
+    table[:, 1] &= table[:, 0]
     table[:, 2] = np.where(nan, _BINADE - 2, np.where(smooth_fit, top - floor, 0))
     table[:, 3] = np.where(smooth_fit, whole - floor, 0).astype(np.int32).view(np.uint32)
     per_step = cubic / float(CENTRE) ** np.arange(4)[:, np.newaxis]
@@ -131,9 +133,15 @@ def fit(reference: Reference, starts: Array) -> Blocks:
     wants = np.rint(signed) * unit[:, np.newaxis]
     fits = smooth & (constant | (smooth_fit & (top >= floor)))
     if (low_inputs := subnormal_blocks(starts)).any():
-        fits[low_inputs] &= ~_hides_flushing(
+        hides = low_inputs.copy()
+        hides[low_inputs] = _hides_flushing(
             reference, starts[low_inputs], table[low_inputs], wants[low_inputs]
         )
+        # Where one result is right throughout, a window of that alone hides nothing.
+        level = hides & smooth_fit & (wants[:, 0] == wants[:, 1])
+        table[level, 1] += table[level, 3]
+        table[level, 2:4] = 0
+        fits &= ~hides | level
     return Blocks(
         table=table,
         fits=fits,

@@ -113,38 +113,83 @@ class Lane:
         return [np.asarray(sums) for sums in taken]
 
 
-@jax.jit
-def screen(results: jax.Array, table: Array) -> jax.Array:
-    """Each block's largest distance from its cubic; infinite if a result leaves its window."""
-    width = BLOCK // _FOLDS
-    rows = results.reshape(-1, BLOCK)
+def _distances(patterns: jax.Array, table: Array, offset: int) -> jax.Array:
+    """From each block's cubic, for columns from `offset` on. Infinite outside the block's window."""
     mask, lowest, span, whole, *rest = (table[:, column, np.newaxis] for column in range(8))
     c0, c1, c2, c3 = (lax.bitcast_convert_type(column, np.float32) for column in rest)
+    t = (lax.iota(np.int32, patterns.shape[1])[np.newaxis] + (offset - CENTRE)).astype(np.float32)
+    place = (lax.bitcast_convert_type(patterns, np.uint32) & mask) - lowest
+    steps = lax.bitcast_convert_type(place - whole, np.int32).astype(np.float32)
+    distance = abs(steps - (c0 + t * (c1 + t * (c2 + t * c3))))
+    return jnp.where(place > span, np.float32(np.inf), distance)
+
+
+@jax.jit
+def screen(results: jax.Array, table: Array) -> jax.Array:
+    """Each block's largest distance."""
+    width, rows = BLOCK // _FOLDS, results.reshape(-1, BLOCK)
     worst = jnp.zeros((len(table), width), np.int32)
-    for fold in range(_FOLDS):
-        t = (lax.iota(np.int32, width)[np.newaxis] + (fold * width - CENTRE)).astype(np.float32)
-        patterns = lax.bitcast_convert_type(rows[:, fold * width : (fold + 1) * width], np.uint32)
-        place = (patterns & mask) - lowest
-        steps = lax.bitcast_convert_type(place - whole, np.int32).astype(np.float32)
-        error = jnp.where(
-            place > span, np.float32(np.inf), abs(steps - (c0 + t * (c1 + t * (c2 + t * c3))))
-        )
+    for offset in range(0, BLOCK, width):
+        error = _distances(rows[:, offset : offset + width], table, offset)
         worst = jnp.maximum(worst, lax.bitcast_convert_type(error, np.int32))
     return lax.bitcast_convert_type(worst.max(axis=1), np.float32)
+
+
+@jax.jit
+def further_than(results: jax.Array, table: Array, limits: Array) -> jax.Array:
+    """The results whose distance is over their block's limit."""
+    return _distances(results.reshape(-1, BLOCK), table, 0) > limits[:, np.newaxis]
+
+
+def _in_steps(wanted: Array, dtype: Any) -> tuple[jax.Array, jax.Array]:
+    """The size of a float32 pattern as one of a 16-bit format, with some more bits, and how many."""
+    info, size = jnp.finfo(dtype), wanted & 0x7FFFFFFF
+    lowest_normal = info.minexp + 127
+    # Below the lowest normal binade the hidden bit is spelt out, and more bits are dropped.
+    binade = jnp.clip(size >> 23, 1, lowest_normal)
+    return size - ((binade - 1) << 23), jnp.minimum(23 - info.nmant + lowest_normal - binade, 30)
+
+
+def _patterns(results: jax.Array, shape: tuple[int, ...]) -> tuple[jax.Array, int]:
+    """Of 16-bit results, and that of their infinity."""
+    got = lax.bitcast_convert_type(results, np.uint16).astype(np.int32).reshape(shape)
+    return got, (1 << 15) - (1 << jnp.finfo(results.dtype).nmant)
 
 
 @jax.jit
 def misrounded_rows(results: jax.Array, wanted: Array) -> jax.Array:
     """Whether each row has a 16-bit result that is not its float32 pattern in `wanted`, rounded to
     nearest. It takes only integer ops, so the device's own conversion is not trusted."""
-    info = jnp.finfo(results.dtype)
-    lowest_normal, infinity = info.minexp + 127, (1 << 15) - (1 << info.nmant)
-    got = lax.bitcast_convert_type(results, np.uint16).astype(np.int32).reshape(wanted.shape)
-    size = wanted & 0x7FFFFFFF
-    # Below the lowest normal binade the hidden bit is spelt out, and more bits are dropped.
-    binade = jnp.clip(size >> 23, 1, lowest_normal)
-    rebased = size - ((binade - 1) << 23)
-    dropped = jnp.minimum(23 - info.nmant + lowest_normal - binade, 30)
+    got, infinity = _patterns(results, wanted.shape)
+    rebased, dropped = _in_steps(wanted, results.dtype)
     rounded = (rebased + (1 << (dropped - 1)) - 1 + ((rebased >> dropped) & 1)) >> dropped
     want = jnp.minimum(rounded, infinity) | ((wanted >> 16) & 0x8000)
-    return jnp.where(size > 0x7F800000, (got & 0x7FFF) <= infinity, got != want).any(axis=1)
+    is_nan = wanted & 0x7FFFFFFF > 0x7F800000
+    return jnp.where(is_nan, (got & 0x7FFF) <= infinity, got != want).any(axis=1)
+
+
+@jax.jit
+def beyond_limits(results: jax.Array, wanted: Array, limits: Array, flushable: Array) -> jax.Array:
+    """The 16-bit results that may be faults, or further from their float32 patterns in `wanted`
+    than the `limits`, which are in ULPs and for each exponent field. The rows and then the columns
+    that are `flushable` have a subnormal operand, so that any wrong result could be a fault.
+
+    Patterns count ULPs. A step in a higher binade than the exact value's is worth two, and a result
+    that is further up is marked. A value at the very bottom of its binade could lie in the one below.
+    """
+    got, infinity = _patterns(results, wanted.shape)
+    rebased, dropped = _in_steps(wanted, results.dtype)
+    bits, size, wide = jnp.finfo(results.dtype).nmant, got & 0x7FFF, wanted & 0x7FFFFFFF
+    whole = rebased >> dropped
+    unit = lax.bitcast_convert_type((127 - dropped) << 23, np.float32)
+    part = (rebased - (whole << dropped)).astype(np.float32) * unit
+    next_binade = (jnp.maximum(whole >> bits, 1) + 1) << bits
+    above = jnp.maximum(size - next_binade, 0)
+    distance = abs((size - whole + above).astype(np.float32) - part)
+    distance = jnp.where(wide & 0x7FFFFF < 4, 2 * distance, distance)
+    limit = jnp.asarray(limits).at[wide >> 23].get(mode="promise_in_bounds")
+    over = (distance > limit) | (above >> bits > 0) | (size >= infinity)
+    subnormal = flushable[: len(got), np.newaxis] | flushable[len(got) :]
+    over |= ((size == 0) | subnormal) & (distance > 0.49)
+    over = jnp.where(whole >= infinity, size != infinity, over) | (got >> 15 != (wanted >> 31 & 1))
+    return jnp.where(wide > 0x7F800000, size <= infinity, over)

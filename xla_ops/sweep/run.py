@@ -25,7 +25,7 @@ from xla_ops.judging.metric import SLACK, Focus, Metric
 from xla_ops.judging.tally import NO_DISTANCE, Tally
 from xla_ops.judging.ulps import Ulps
 from xla_ops.oracle.reference import Reference
-from xla_ops.sweep import bitwise, chunks, smooth
+from xla_ops.sweep import bitwise, chunks, rows, smooth
 from xla_ops.sweep.chunks import BATCH, Chunk
 from xla_ops.sweep.device import Lane, compile_alone
 from xla_ops.sweep.picks import pick, together
@@ -52,12 +52,21 @@ class Sweep:
             return None
         if not isinstance(inputs, Everything) or inputs.count <= CHUNK or target.context != "jit":
             return None
-        native, dtypes = metric.reference.native, list(target.dtypes)
-        fitted = metric.reference.smooth and target.result_dtype == FLOAT32
-        pair = dtypes in ([FLOAT16] * 2, [BFLOAT16] * 2) and inputs.spaces[0].domain is None
-        fits = chunks.length_on(target.device.platform) % (target.fixed_length or 1) == 0
-        able = (native or fitted) if dtypes == [FLOAT32] else native and pair
-        return cls(target, inputs.spaces, metric) if able and fits else None
+        reference, dtypes = metric.reference, list(target.dtypes)
+        length = chunks.length_on(target.device.platform)
+        if length % (target.fixed_length or 1):
+            return None
+        able = bool(reference.native)
+        if dtypes == [FLOAT32]:
+            if not able and (able := bool(reference.smooth) and target.result_dtype == FLOAT32):
+                starts = [each.block_starts() for each in chunks.chunks_of(inputs.spaces, length)]
+                reference = reference.for_blocks(np.concatenate(starts))
+        elif dtypes not in ([FLOAT16] * 2, [BFLOAT16] * 2) or inputs.spaces[0].domain is not None:
+            return None
+        elif not able and target.result_dtype in (FLOAT16, BFLOAT16):
+            reference = reference.for_pairs(dtypes)
+            able = bool(reference.in_rows)
+        return cls(target, inputs.spaces, replace(metric, reference=reference)) if able else None
 
     def run(
         self, focus: Focus, advance: Callable[[int], None], inputs: Digest, outputs: Digest
@@ -99,12 +108,14 @@ class Sweep:
             advance(count)
             return found + Tally(count=count - found.seen)
 
-        if reference.native:
+        if reference.native or reference.in_rows:
             tally = self._pilot(Lane(*programs[0], length, summed=False), everything, focus)
+        if reference.native:
             while batches and not self._ignores_right_results(focus.after(tally)):
                 batch = batches.pop(0)
                 tally += tally_of(batch, *work(_keep_all, batch))
-        sift = partial(work, bitwise.sift if reference.native else smooth.sift)
+        way = bitwise if reference.native else rows if reference.in_rows else smooth
+        sift = partial(work, way.sift)
         for batch, outcome in zip(batches, in_order(sift, batches, threads), strict=True):
             tally += tally_of(batch, *outcome)
         if survey:
@@ -122,7 +133,7 @@ class Sweep:
         return bool(reference.native) and inexact and not reference.lossless
 
     def _pilot(self, lane: Lane, everything: Sequence[Chunk], focus: Focus) -> Tally:
-        """Judges inputs near 1, where some right result is half a ULP off. No other is then worse."""
+        """Judges inputs near 1, so that the screens know an error that others must exceed."""
         at_one = int(np.ones(len(lane.dtypes), lane.dtypes[-1]).view(np.uint32)[0])
         chunk = min(everything, key=lambda c: (c.first - c.last, abs(c.first % 2**31 - at_one)))
         # The sweep makes this same call again, and counts and judges all of it then.

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import jax
 import numpy as np
 
 from xla_ops import formats
@@ -13,6 +14,9 @@ from xla_ops.sweep import blocks, device, host_screens
 from xla_ops.sweep.chunks import BLOCK, IN_BLOCK, Chunk
 from xla_ops.sweep.picks import pick
 from xla_ops.sweep.sifted import Bounds, Screened, Sifted
+
+# So many blocks are judged whole in the time of a second screen.
+_FEW = 4
 
 
 def sift(lane: device.Lane, batch: Sequence[Chunk], reference: Reference, focus: Focus) -> Sifted:
@@ -54,6 +58,7 @@ class _Sifter:
         if self.fits[rows].any():
             distances = device.screen(results, self.fitted.table[rows])
             self._take_from_device(np.asarray(distances), rows)
+            self._settle_close_calls(chunk, rows, results)
         if self.unclear[rows].any():
             self._screen_on_host(chunk, rows, np.asarray(results).reshape(-1, BLOCK))
         screened.leads[rows.start + screened.error[rows].argmax()] = True
@@ -70,6 +75,20 @@ class _Sifter:
         )
         self.unclear[rows] &= ~clear
         self.screened.error[rows], self.screened.ceiling[rows] = error, ceiling
+
+    def _settle_close_calls(self, chunk: Chunk, rows: slice, results: jax.Array) -> None:
+        """Where a bound lies within the margin of a block's error, as 0.5 does for a correctly
+        rounded function, only the results within that margin of it need to be judged."""
+        screened, margin = self.screened, self.fitted.margin[rows]
+        for bound in self.focus.thresholds:
+            close = (screened.ceiling[rows] > bound) & (screened.error[rows] - margin <= bound)
+            if np.count_nonzero(close) > _FEW:
+                limits = np.where(close, (bound - margin) * (1 - 2.0**-21), np.inf)
+                marked = device.further_than(results, self.fitted.table[rows], limits.astype("f"))
+                places = np.flatnonzero(np.asarray(marked))
+                patterns = (places + chunk.start).astype(np.uint32)
+                self.sifted.unclear.append(self.lane.outcome(patterns, np.asarray(results)[places]))
+                screened.ceiling[rows][close] = bound
 
     def _screen_on_host(self, chunk: Chunk, rows: slice, got: Array) -> None:
         reference = self.reference

@@ -51,6 +51,10 @@ def function_of(step: Node) -> Callable[..., Any]:
     if step.op == "constant":
         name, factor, _ = step.value
         return lambda: CONSTANTS[name]() * factor
+    if step.op == "ratio":
+        return lambda: arb(step.value.numerator) / step.value.denominator
+    if step.op == "nearly_one":
+        return lambda: arb(1, 2.0**-52)
     if step.op == "limit":
         return partial(_limit, step.value)
     if step.op == "square":

@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -18,8 +18,8 @@ class Node:
     """An op of the catalogue, or one of the operations that each evaluator knows by name.
 
     Those are `input`, `number`, `constant`, `select`, `square`, `chain`, `same` and `limit`;
-    `pair` and `part` for complex numbers; `whole` and `open` for integers. A truth value is the
-    number 0 or 1.
+    `pair` and `part` for complex numbers; `whole` and `open` for integers; `ratio` and
+    `nearly_one` in the form for a regime. A truth value is the number 0 or 1.
     """
 
     op: str
@@ -35,7 +35,7 @@ _nodes: weakref.WeakValueDictionary[Any, Node] = weakref.WeakValueDictionary()
 
 
 def shared(op: str, args: tuple[Node, ...] = (), value: Any = None) -> Node:
-    return _nodes.setdefault((op, args, repr(value)), Node(op, args, value))
+    return _nodes.setdefault((op, args, value if isinstance(value, Node) else repr(value)), Node(op, args, value))
 
 
 def operand(index: int) -> Node:
@@ -156,12 +156,12 @@ def left_open(root: Node) -> Node:
     return found[root]
 
 
-def in_order(root: Node) -> list[Node]:
-    """All that `root` depends on, each after its arguments, and `root` last."""
+def in_order(root: Node, known: Container[Node] = ()) -> list[Node]:
+    """All that `root` depends on, each after its arguments, and `root` last. It stops at `known`."""
     done: dict[Node, None] = {}
-    stack = [root]
+    stack = [] if root in known else [root]
     while stack:
-        if waiting := [arg for arg in stack[-1].args if arg not in done]:
+        if waiting := [arg for arg in stack[-1].args if arg not in done and arg not in known]:
             stack += waiting
         else:
             done[stack.pop()] = None

@@ -1,28 +1,72 @@
 """The reference of a formula, in a fast form and an exact one."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from xla_ops import formats
-from xla_ops.formats import Array, DType
+from xla_ops.formats import Array, DType, FloatFormat
+from xla_ops.oracle.exact_values import ExactValues
 from xla_ops.oracle.reference import Reference
-from xla_ops.references.formulas import enclosure, exact, graph, indeterminate
+from xla_ops.references.formulas import exact, graph, indeterminate
+from xla_ops.references.formulas.estimates import Estimates, Estimator
+from xla_ops.references.formulas.products import Products
+from xla_ops.references.formulas.runs import TIGHT, Runs
 from xla_ops.references.formulas.graph import Node
 
-# Beyond these sizes a result in 32 bits or fewer is zero or infinite, whatever its digits.
-_NOTHING, _ENDLESS = 1e-100, 1e100
 _FLOAT32 = formats.FORMATS[formats.FLOAT32]
 
 
 @dataclass(frozen=True, kw_only=True)
 class _FormulaReference(Reference):
-    root: Node
+    estimator: Estimator
+    table: Callable[[Sequence[Array]], Estimates] | None = None
+    """A quicker way, which may leave some inputs out."""
 
     def approximate(self, *operands: Array) -> tuple[Array, Array]:
-        return _middle(self.root, operands)
+        found = self._estimates(operands, _FLOAT32)
+        return found.value, found.error
+
+    def _estimates(self, operands: Sequence[Array], fmt: FloatFormat) -> Estimates:
+        if self.estimator.root.op == "pair":
+            return Estimates(np.zeros(operands[0].shape, complex), np.full(operands[0].shape, np.inf))
+        share = TIGHT * 2.0 ** (_FLOAT32.precision - fmt.precision)
+        if self.table is None:
+            return self.estimator.at(operands, share)
+        found = self.table(operands)
+        if (left := np.flatnonzero(~found.within(share))).size:
+            found.improve(left, self.estimator.at([x[left] for x in operands], share))
+        return found
+
+    @np.errstate(all="ignore")
+    def estimate(self, operands: Sequence[Array], dtype: DType) -> ExactValues:
+        if (fmt := formats.format_of(dtype)).precision == 53:
+            return super().estimate(operands, dtype)
+        found = self._estimates([*map(formats.widen, operands)], fmt)
+        return ExactValues.near(formats.split(found.value), found.error, fmt)
+
+    def settle(
+        self, operands: Sequence[Array], dtype: DType, *, thorough: bool = True
+    ) -> ExactValues:
+        """A regime's form can know the sign of what is too small for Arb, such as 1 - tanh(1e9)."""
+        found = super().settle(operands, dtype, thorough=thorough)
+        unsure = np.flatnonzero(np.isinf(found.margin[0]) | found.either_sign[0])
+        if unsure.size and dtype in formats.FORMATS and not formats.needs_x64(dtype):
+            rough = self.estimate([operand[unsure] for operand in operands], dtype)
+            sure = (rough.margin[0] == 0) & (rough.residue[0] != 0)
+            found.put(unsure[sure], ExactValues(**{k: v[:, sure] for k, v in vars(rough).items()}))
+        return found
+
+    def for_blocks(self, starts: Array) -> Reference:
+        runs = Runs(self.estimator, starts)
+        return replace(self, table=lambda x: runs.at(*x), smooth=lambda low, _: runs.covers(low))
+
+    def for_pairs(self, dtypes: Sequence[DType]) -> Reference:
+        is_plain = not (self.partial or self.unspecified)
+        products = Products.of(self.estimator.root, dtypes) if is_plain else None
+        return replace(self, table=products.at, in_rows=products.rows) if products else self
 
     def rounded(self, operands: Sequence[Array], dtype: DType) -> Array:
         if dtype.kind == "b":
@@ -35,37 +79,6 @@ class _FormulaReference(Reference):
         return super().rounded_exactly(operands, dtype)
 
 
-def _middle(root: Node, operands: Sequence[Array]) -> tuple[Array, Array]:
-    if root.op == "pair":
-        return np.zeros(operands[0].shape, complex), np.full(operands[0].shape, np.inf)
-    interval = enclosure.enclose(root, *enclosure.ends(operands))
-    settled = interval.nonzero & ~interval.exact
-    low, high = (
-        np.where(settled, np.copysign(np.clip(np.abs(end), _NOTHING, _ENDLESS), end), end)
-        for end in (interval.low, interval.high)
-    )
-    known = interval.exact | (np.isfinite(low) & np.isfinite(high))
-    middle = np.where(known, low / 2 + high / 2, 0)
-    radius = np.where(known, (high - low) / 2, np.inf)
-    return np.where(interval.exact, low, middle), np.where(interval.exact, 0, radius)
-
-
-@np.errstate(all="ignore")
-def _smooth(root: Node, low: Array, high: Array, *, signed_zero: bool) -> Array:
-    """Whether every step is slow and no condition changes, or no result could show that."""
-    interval = enclosure.enclose(root, [low], [high])
-    negligible = interval.nonzero & (
-        np.maximum(np.abs(interval.low), np.abs(interval.high)) < _FLOAT32.smallest / 4
-    )
-    endless = ~interval.unknown & (interval.distance(0) > 4 * _FLOAT32.max)
-    # A cubic cannot show the sign of a result that rounds to zero, or that all results overflow.
-    open_sign = ~(interval.nonzero | interval.exact) & signed_zero
-    open_overflow = ~interval.exact & ~(interval.distance(0) > _FLOAT32.max * (1 + 2.0**-23))
-    first = np.abs(_middle(root, [low])[0])
-    unproven = (open_sign & (first < _FLOAT32.smallest)) | (open_overflow & (first > _FLOAT32.max))
-    return np.asarray((interval.calm & ~unproven) | negligible | endless)
-
-
 def _holds(condition: Reference, *operands: Array) -> Array:
     """Where it is undecided, so is the formula."""
     return condition.rounded(operands, formats.FLOAT32) == 1
@@ -75,13 +88,13 @@ def formula_reference(root: Node, *, is_derivative: bool = False) -> Reference:
     left_open = graph.left_open(root)
     where_open = None if left_open is graph.ZERO else formula_reference(left_open)
     is_plain = not is_derivative and not any(s.op in ("pair", "part") for s in graph.in_order(root))
+    estimator = Estimator(root, signless=is_derivative)
     return _FormulaReference(
-        root=root,
-        fast=lambda *operands: _middle(root, operands)[0],
+        estimator=estimator,
+        fast=lambda *operands: estimator.at(operands, TIGHT).value,
         exact=exact.evaluator(root),
-        smooth=None
-        if where_open
-        else lambda low, high: _smooth(root, low, high, signed_zero=not is_derivative),
+        # Only its runs show where it is.
+        smooth=None if where_open else lambda low, _: np.zeros(low.shape, bool),
         partial=is_derivative,
         unspecified=partial(_holds, where_open) if where_open else None,
         limit=partial(indeterminate.limits, root) if is_plain else None,
