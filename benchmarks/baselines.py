@@ -45,8 +45,8 @@ def reference_for(family: str) -> Callable[..., np.ndarray]:
 @dataclass(frozen=True)
 class Work:
     function: Callable[..., jax.Array]
-    like: str
-    reference: Callable[..., np.ndarray]
+    like: Any
+    reference: Callable[..., np.ndarray] | None
     dtypes: Sequence[Any]
     result_dtype: Any
 
@@ -119,7 +119,7 @@ def floor(work: Work) -> float:
     """(c): only making the inputs and running the op, just as the sweep does."""
     experiment = prepare(work.function, like=work.like, dtype=work.dtypes, inputs="all")
     target, length = experiment.target, chunks.length_on(experiment.target.device.platform)
-    everything = chunks.chunks_of(experiment.spaces, length)
+    everything = chunks.chunks_of(experiment.inputs.spaces, length)
     some, lanes = everything[::FLOOR_STRIDE], []
 
     def compile_all() -> None:

@@ -13,7 +13,9 @@ import baselines
 import jax
 import jax.numpy as jnp
 import loky
+import targets
 from baselines import Work, reference_for, timed
+from targets import HEADLINE, verdict
 
 import xla_ops
 from tests import kernels
@@ -23,14 +25,7 @@ from xla_ops.conformance import config
 from xla_ops.measuring.api import prepare
 from xla_ops.workers import machine
 
-HEADLINE, CIRCULAR = ("exp", "log", "tanh", "erf"), ("sin", "cos", "tan")
-FORMULAS = {
-    "silu": (jax.nn.silu, lambda x: x / (1 + jnp.exp(-x))),
-    "gelu": (
-        lambda x: jax.nn.gelu(x, approximate=False),
-        lambda x: 0.5 * x * (1 + jax.lax.erf(x / jnp.sqrt(2.0))),
-    ),
-}
+CIRCULAR = ("sin", "cos", "tan")
 COLUMNS = f"{'':<24}{'ours s':>7}{'(a) s':>7}{'(b) s':>7}{'(c) s':>7}{'a/ours':>7}{'b/ours':>7}{'ours/c':>7}"
 
 
@@ -39,10 +34,6 @@ class Ratios:
     a: float
     b: float
     c: float
-
-
-def verdict(target: str, met: bool) -> str:
-    return f"{target}: {'met' if met else 'MISSED'}"
 
 
 def median(repeats: int, seconds: Callable[[], float]) -> float:
@@ -86,14 +77,6 @@ def compare(
     return ratios
 
 
-def headline(repeats: int) -> None:
-    print(COLUMNS)
-    rows = [compare(name, repeats, lambda _: "") for name in HEADLINE]
-    a, b, c = (statistics.geometric_mean(getattr(row, ratio) for row in rows) for ratio in "abc")
-    targets = verdict("10 (a)", a >= 10), verdict("5 (b)", b >= 5), verdict("2 (c)", c <= 2)
-    print(f"{'geometric mean':<52}{a:7.1f}{b:7.1f}{c:7.1f}  {', '.join(targets)}")
-
-
 def unary(repeats: int) -> None:
     print(COLUMNS)
     for op in catalog.elementwise():
@@ -116,7 +99,7 @@ def circular(repeats: int) -> None:
         compare(name, repeats, lambda r: verdict("3 (a)", r.a >= 3))
 
 
-def pairs(repeats: int) -> None:
+def op_pairs(repeats: int) -> None:
     print(COLUMNS)
     for name in ("add", "mul", "div", "less"):
         compare(name, repeats, lambda r: verdict("5 (a)", r.a >= 5), formats.FLOAT16)
@@ -126,15 +109,6 @@ def wrong(repeats: int) -> None:
     print(f"tanh in the place of each op\n{COLUMNS}")
     for name in ("exp", "log"):
         compare(name, repeats, lambda r: verdict("1 (a)", r.a >= 1), function=jnp.tanh)
-
-
-def formulas(repeats: int) -> None:
-    for name, (fn, like) in FORMULAS.items():
-        seconds = median(
-            repeats,
-            lambda fn=fn, like=like: timed(lambda: xla_ops.measure(fn, like=like, inputs="all")),
-        )
-        print(f"{name:<24}{seconds:7.1f} s  {verdict('60 s', seconds < 60)}")
 
 
 def _peak_megabytes(fn: str, like: str, domain: Any) -> float:
@@ -153,20 +127,10 @@ def memory(_repeats: int) -> None:
         with loky.ProcessPoolExecutor(1) as fresh:
             peaks.append(fresh.submit(_peak_megabytes, *arguments).result())
         growth = peaks[-1] / peaks[0]
-        targets = verdict("1 GB", peaks[-1] < 1000), verdict("flat, within 1.25", growth <= 1.25)
-        print(f"{label:<24}{peaks[-1]:7.0f} MB, {growth:.2f} times the first  {', '.join(targets)}")
-
-
-def _check(depth: str, repeats: int, limit: float) -> None:
-    command, statuses = [sys.executable, "-m", "xla_ops", "check", "--depth", depth], set()
-
-    def run() -> None:
-        statuses.add(subprocess.run(command, stdout=subprocess.DEVNULL).returncode)
-
-    seconds = median(repeats, lambda: timed(run))
-    print(
-        f"{'check --depth ' + depth:<24}{seconds:7.0f} s, exit {max(statuses)}  {verdict(f'{limit} s', seconds < limit)}"
-    )
+        verdicts = verdict("1 GB", peaks[-1] < 1000), verdict("flat, within 1.25", growth <= 1.25)
+        print(
+            f"{label:<24}{peaks[-1]:7.0f} MB, {growth:.2f} times the first  {', '.join(verdicts)}"
+        )
 
 
 def arrays(repeats: int) -> None:
@@ -179,8 +143,8 @@ def arrays(repeats: int) -> None:
     with loky.ProcessPoolExecutor(1) as fresh:
         runs = [fresh.submit(_attention).result() for _ in range(repeats)]
     taken, peak = map(statistics.median, zip(*runs, strict=True))
-    targets = verdict("30 s", taken < 30), verdict("4 GB", peak < 4000)
-    print(f"{'attention, 4x1024x64':<24}{taken:7.1f} s, {peak:.0f} MB  {', '.join(targets)}")
+    verdicts = verdict("30 s", taken < 30), verdict("4 GB", peak < 4000)
+    print(f"{'attention, 4x1024x64':<24}{taken:7.1f} s, {peak:.0f} MB  {', '.join(verdicts)}")
     small, large = (
         median(
             repeats,
@@ -211,14 +175,18 @@ def explanations(_repeats: int) -> None:
         jax.clear_caches()
         runs.append(_explained(fn, *args))
     seconds, found = max(run[0] for run in runs), sum(run[1] for run in runs)
-    targets = verdict("10 s", seconds < 10), verdict("19 of 20", found >= 19)
+    verdicts = verdict("10 s", seconds < 10), verdict("19 of 20", found >= 19)
     print(
-        f"{'a planted fault':<24}{seconds:7.1f} s at most, {found} of {len(runs)} named  {', '.join(targets)}"
+        f"{'a planted fault':<24}{seconds:7.1f} s at most, {found} of {len(runs)} named  {', '.join(verdicts)}"
     )
     with loky.ProcessPoolExecutor(1) as fresh:
         seconds, found, peak = fresh.submit(_transformer).result()
-    targets = verdict("120 s", seconds < 120), verdict("4 GB", peak < 4000), verdict("named", found)
-    print(f"{'a transformer':<24}{seconds:7.1f} s, {peak:.0f} MB  {', '.join(targets)}")
+    verdicts = (
+        verdict("120 s", seconds < 120),
+        verdict("4 GB", peak < 4000),
+        verdict("named", found),
+    )
+    print(f"{'a transformer':<24}{seconds:7.1f} s, {peak:.0f} MB  {', '.join(verdicts)}")
 
 
 def _explained(fn: Any, *args: Any) -> tuple[float, bool]:
@@ -240,45 +208,52 @@ def accelerator(repeats: int) -> None:
     print(f"{'exp':<24}{seconds:7.2f} s  {verdict('1 s on an H100', seconds < 1)}")
 
 
-SECTIONS: dict[str, Callable[[int], None]] = {
-    **{
-        f.__name__: f
-        for f in (
-            memory,
-            headline,
-            unary,
-            circular,
-            pairs,
-            formulas,
-            wrong,
-            arrays,
-            explanations,
-            accelerator,
-        )
-    },
-    "quick": lambda repeats: _check("quick", repeats, 60),
-    "full": lambda repeats: _check("full", repeats, 1200),
+def full_check(repeats: int) -> None:
+    command = [sys.executable, "-m", "xla_ops", "check", "--depth", "full"]
+    seconds = median(repeats, lambda: timed(lambda: subprocess.run(command, capture_output=True)))
+    print(f"{'check --depth full':<24}{seconds:7.0f} s")
+
+
+MORE: dict[str, Callable[[int], None]] = {
+    f.__name__: f
+    for f in (
+        memory,
+        unary,
+        circular,
+        op_pairs,
+        wrong,
+        arrays,
+        explanations,
+        accelerator,
+        full_check,
+    )
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)} (default: all)")
-    parser.add_argument("--repeats", type=int, default=3, help="each time is the median of so many")
+    parser.add_argument(
+        "sections",
+        nargs="*",
+        help=f"default: {', '.join(targets.SECTIONS)}. On request: {', '.join(MORE)}",
+    )
+    parser.add_argument("--all-rows", action="store_true", help="not only the headline ones")
+    parser.add_argument("--repeats", type=int, default=1, help="for medians, in those on request")
     args = parser.parse_args()
-    if unknown := set(args.sections) - set(SECTIONS):
+    if unknown := set(args.sections) - {*targets.SECTIONS, *MORE}:
         parser.error(f"no such section: {', '.join(unknown)}")
     sys.stdout.reconfigure(line_buffering=True)
     found = machine.describe(None)[0]
     print(f"jax {found.jax} on {found.device_kind}; {baselines.CORES} cores of {found.cpu_model}")
-    print(
-        f"Medians of {args.repeats}, with compile time. Ours tries every input. The baselines are scaled:"
-    )
+    print("Times count compilation. A sweep tries every input. The baselines are scaled:")
     print(f"(a), the plain loop, and (b), the tuned one, from 1 chunk in {baselines.HOST_STRIDE};")
     print(f"(c), the floor, from 1 in {baselines.FLOOR_STRIDE}.")
-    for name in args.sections or SECTIONS:
+    for name in args.sections or targets.SECTIONS:
         print(f"\n== {name}")
-        SECTIONS[name](args.repeats)
+        if name in MORE:
+            MORE[name](args.repeats)
+        else:
+            targets.SECTIONS[name](args.all_rows)
 
 
 if __name__ == "__main__":

@@ -136,7 +136,9 @@ def add(a: Interval, b: Interval) -> Interval:
     one_sign = ((a.low >= 0) & (b.low >= 0)) | ((a.high <= 0) & (b.high <= 0))
     low, high = a.low + b.low, a.high + b.high
     # Taking the larger term from a rounded sum is exact, and shows any error.
-    lossless = (a.low == a.high) & (b.low == b.high) & (low - a.low == b.low) & (low - b.low == a.low)
+    lossless = (
+        (a.low == a.high) & (b.low == b.high) & (low - a.low == b.low) & (low - b.low == a.low)
+    )
     return hull(
         (a, b),
         (low, high),

@@ -1,40 +1,89 @@
 """Sifts the results of a formula of two 16-bit floats, whose reference gives them a row at a time."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
 from xla_ops import formats
+from xla_ops.execution.outcome import Outcome
 from xla_ops.formats import Array, DType, FloatFormat
+from xla_ops.judging.details import Details, Pile, Sort
 from xla_ops.judging.distances import Distances
-from xla_ops.judging.metric import SLACK, Focus
-from xla_ops.judging.tally import NO_DISTANCE
-from xla_ops.oracle.reference import Reference, subnormal
+from xla_ops.judging.metric import NEGLIGIBLE, SLACK, Focus
+from xla_ops.judging.spots import Spots
+from xla_ops.judging.tally import NO_DISTANCE, Tally, Zone
+from xla_ops.oracle.reference import Reference, flush, subnormal
 from xla_ops.sweep import device
 from xla_ops.sweep.chunks import HALF, Chunk
-from xla_ops.sweep.picks import pick
+from xla_ops.sweep.picks import pick, together
 from xla_ops.sweep.sifted import PEAK_SLACK, Sifted
 
 
 def sift(lane: device.Lane, batch: Sequence[Chunk], reference: Reference, focus: Focus) -> Sifted:
     assert reference.in_rows is not None
     sifted, flushable = Sifted(), _subnormal_patterns(lane.dtypes[0])
+    kept, limits = [], None
     for chunk in batch:
-        results = lane.run(chunk)
-        ys = np.arange(chunk.length // HALF) + chunk.start // HALF
+        results, ys = lane.run(chunk), np.arange(chunk.length // HALF) + chunk.start // HALF
         want, unsure = reference.in_rows(ys)
-        limits = _limits(formats.format_of(results.dtype), focus)
-        marked = np.asarray(device.beyond_limits(results, want.view(np.int32), limits, np.append(flushable[ys], flushable)))
+        limits = _limits(formats.format_of(results.dtype), focus) if limits is None else limits
+        either = np.append(flushable[ys], flushable)
+        marked = np.asarray(device.beyond_limits(results, want.view(np.int32), limits, either))
         places = np.flatnonzero(marked if unsure is None else marked | unsure)
         places = places[chunk.counts(places + chunk.start)]
         got = np.asarray(results)
-        if places.size:
-            patterns = (places + chunk.start).astype(np.uint32)
-            sifted.unclear.append(lane.outcome(patterns, got[places]))
+        outcome = lane.outcome((places + chunk.start).astype(np.uint32), got[places])
+        values = want.ravel()[places]
+        values[False if unsure is None else unsure.ravel()[places]] = np.nan
+        inner, counted = _flushed_stretches(outcome, values, reference, focus)
+        kept.append(outcome.at(~inner))
+        sifted.counted += counted
         sifted.picks += pick(lane, chunk, got, focus)
         del got
+    sifted.unclear += [outcome] if (outcome := together(kept)).got.size else []
     return sifted
+
+
+@np.errstate(all="ignore")
+def _flushed_stretches(
+    outcome: Outcome, values: Array, reference: Reference, focus: Focus
+) -> tuple[Array, Tally]:
+    """In bfloat16 one result in fifty may be flushed. Of each stretch of those only the ends need
+    to be judged. Returns the others, and their tally."""
+    assert reference.in_rows is not None and outcome.places is not None
+    fmt, allowance = formats.format_of(outcome.got.dtype), focus.allowance
+    patterns, got, size = outcome.places, formats.bits(outcome.got), np.abs(formats.widen(values))
+    zero = (got << 1 == 0) & (size > 0.51 * fmt.smallest) & (not focus.sections)
+    flushed = zero & (size < 0.99 * fmt.tiny)
+    flushable = _subnormal_patterns(outcome.operands[0].dtype)
+    xs, ys = patterns % HALF, patterns // HALF
+    if (rest := np.flatnonzero(zero & ~flushed & (flushable[xs] | flushable[ys]))).size:
+        zeroed = (formats.widen(flush(operand[rest])) for operand in outcome.operands)
+        value, error = reference.approximate(*zeroed)
+        flushed[rest] = (error == 0) & formats.identical(value, formats.widen(outcome.got[rest]))
+    tolerance = allowance.tolerance(size)
+    flushed &= (np.abs(size - tolerance) > 0.01 * tolerance) & (size < np.inf)
+    tolerated = size < tolerance
+
+    follows = flushed[1:] & flushed[:-1] & (np.diff(patterns) == 1) & (xs[1:] % (HALF // 2) > 0)
+    follows &= tolerated[1:] == tolerated[:-1]
+    inner = np.zeros(size.size, bool)
+    inner[1:-1] = follows[1:] & follows[:-1]
+    counts = {NEGLIGIBLE: (inner & tolerated).sum(), 0: (inner & ~tolerated).sum()}
+    tally = Tally(zones={k: Zone(counts={"flushed": int(n)}) for k, n in counts.items() if n})
+    edges = np.flatnonzero(np.diff(inner & ~tolerated))
+    if not (focus.survey and edges.size):
+        return inner, tally
+    first, last = (
+        Spots.at(outcome.at(ends), np.full(ends.size, NO_DISTANCE), focus.survey.ruler)
+        for ends in (edges[::2], edges[1::2] + 1)
+    )
+    low, high = np.minimum(first.low, last.low), np.maximum(first.high, last.high)
+    spots = replace(first, low=low, high=high, count=np.diff(edges)[::2])
+    piles = {Sort("flushed", False): Pile.of(spots)}
+    return inner, replace(tally, details=Details(focus.survey, piles=piles))
 
 
 @cache

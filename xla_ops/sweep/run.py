@@ -138,7 +138,8 @@ class Sweep:
         chunk = min(everything, key=lambda c: (c.first - c.last, abs(c.first % 2**31 - at_one)))
         # The sweep makes this same call again, and counts and judges all of it then.
         (outcome,) = _keep_all(lane, [chunk], self.metric.reference, Focus()).unclear
-        return self.metric.tally(outcome.at(slice(_PILOT)), focus) * 0
+        some = slice(_PILOT) if self.metric.reference.native else slice(None, None, 67)
+        return self.metric.tally(outcome.at(some), focus) * 0
 
     def _ignores_right_results(self, focus: Focus) -> bool:
         """Whether one more correctly rounded result could change nothing but the count."""

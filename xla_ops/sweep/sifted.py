@@ -174,10 +174,13 @@ class Sifted:
     """Results that must be judged."""
     screened: Screened | None = None
     picks: list[Outcome] = field(default_factory=list)
+    counted: Tally = field(default_factory=Tally)
+    """Faults that are like some of the unclear results."""
 
     def tally(self, metric: Ulps, focus: Focus) -> Tally:
         """Judges on the host what still matters."""
         found = Tally()
         for outcome in self.unclear:
             found += metric.tally(outcome, focus.after(found))
+        found += self.counted
         return found + self.screened.tally(metric, focus.after(found)) if self.screened else found

@@ -70,7 +70,9 @@ class Estimator:
             found.improve(places, self.of_form(enclosure.enclose(form, *ends)))
             loose = ~found.within(share)[places] & np.all(np.equal(*ends), axis=0)
             if loose.any():
-                found.improve(places[loose], self.of_form(in_arb(form, [x[loose] for x in ends[0]])))
+                found.improve(
+                    places[loose], self.of_form(in_arb(form, [x[loose] for x in ends[0]]))
+                )
         self.part_from_anchors(found, lows, highs)
         return found
 

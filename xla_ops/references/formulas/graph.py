@@ -35,7 +35,9 @@ _nodes: weakref.WeakValueDictionary[Any, Node] = weakref.WeakValueDictionary()
 
 
 def shared(op: str, args: tuple[Node, ...] = (), value: Any = None) -> Node:
-    return _nodes.setdefault((op, args, value if isinstance(value, Node) else repr(value)), Node(op, args, value))
+    return _nodes.setdefault(
+        (op, args, value if isinstance(value, Node) else repr(value)), Node(op, args, value)
+    )
 
 
 def operand(index: int) -> Node:

@@ -1,9 +1,9 @@
 """A formula of two 16-bit floats that is a sum of terms a(x) b(y), from tables of a and b."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -45,6 +45,7 @@ class _Table:
 class Products:
     dtypes: Sequence[DType]
     terms: Sequence[tuple[_Table, _Table]]
+    _unsure_rows: dict[Any, Array] = field(default_factory=dict)
 
     @classmethod
     def of(cls, root: Node, dtypes: Sequence[DType]) -> Self | None:
@@ -70,15 +71,18 @@ class Products:
         """For `Reference.in_rows`."""
         found, unsure = np.empty((ys.size, 1 << 16), np.float32), None
         for index, y in enumerate(ys.tolist()):
-            doubt: Array | bool = self._unsure(slice(None), y)
+            kind = tuple((b.loose[y], b.beyond[y], b.extreme[y]) for _, b in self.terms)
+            if kind not in self._unsure_rows:
+                self._unsure_rows[kind] = self._unsure(slice(None), y)
+            doubt = self._unsure_rows[kind]
             if len(self.terms) == 1:
                 ((a, b),) = self.terms
-                np.multiply(a.values, b.values[y], out=found[index], casting="same_kind")
+                found[index] = a.values * b.values[y]
             else:
                 value, error = self._sum(slice(None), y)
                 found[index] = value
-                doubt |= error > np.abs(value) * 2.0**-24
-            if np.any(doubt):
+                doubt = doubt | (error > np.abs(value) * 2.0**-24)
+            if doubt.any():
                 unsure = np.zeros(found.shape, bool) if unsure is None else unsure
                 unsure[index] = doubt
         return found, unsure
@@ -94,7 +98,10 @@ class Products:
         return reduce(
             np.logical_or,
             (
-                a.loose[x] | b.loose[y] | (a.beyond[x] & b.extreme[y]) | (a.extreme[x] & b.beyond[y])
+                a.loose[x]
+                | b.loose[y]
+                | (a.beyond[x] & b.extreme[y])
+                | (a.extreme[x] & b.beyond[y])
                 for a, b in self.terms
             ),
         )

@@ -12,9 +12,9 @@ from xla_ops.oracle.exact_values import ExactValues
 from xla_ops.oracle.reference import Reference
 from xla_ops.references.formulas import exact, graph, indeterminate
 from xla_ops.references.formulas.estimates import Estimates, Estimator
+from xla_ops.references.formulas.graph import Node
 from xla_ops.references.formulas.products import Products
 from xla_ops.references.formulas.runs import TIGHT, Runs
-from xla_ops.references.formulas.graph import Node
 
 _FLOAT32 = formats.FORMATS[formats.FLOAT32]
 
@@ -31,7 +31,9 @@ class _FormulaReference(Reference):
 
     def _estimates(self, operands: Sequence[Array], fmt: FloatFormat) -> Estimates:
         if self.estimator.root.op == "pair":
-            return Estimates(np.zeros(operands[0].shape, complex), np.full(operands[0].shape, np.inf))
+            return Estimates(
+                np.zeros(operands[0].shape, complex), np.full(operands[0].shape, np.inf)
+            )
         share = TIGHT * 2.0 ** (_FLOAT32.precision - fmt.precision)
         if self.table is None:
             return self.estimator.at(operands, share)

@@ -6,6 +6,7 @@ shorter ones, and at last left to the formula.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -74,16 +75,17 @@ class Runs:
     def at(self, x: Array) -> Estimates:
         """For float32 values in float64. The error is infinite where there is no run."""
         run = self._run(x)
-        shared = run.size and run.min() == run.max()
-        centre, scale, error, *rest, value = self._table[:, run[:1] if shared else run]
-        offset = (x - centre) * scale
-        if not np.isfinite(offset.sum()):
-            offset = np.where(scale == 0, 0, offset)
-        for coefficient in reversed(rest):
-            value = value * offset + coefficient
-        # Adding zeros loses the sign of one.
-        value = value if scale.all() else np.where(scale == 0, rest[0], value)
-        return Estimates(value, np.broadcast_to(error, x.shape).copy())
+        run = run[:1] if run.size and run.min() == run.max() else run
+        centre, scale, error, *coefficients = (partial(row.take, run) for row in self._table)
+        constant, scales = coefficients[0](), scale()
+        value = np.broadcast_to(constant, x.shape).copy()
+        if scales.any():
+            offset, change = (x - centre()) * scales, np.zeros(x.shape)
+            for coefficient in coefficients[:0:-1]:
+                change += coefficient()
+                change *= offset
+            np.add(value, change, out=value, where=scales != 0)
+        return Estimates(value, np.broadcast_to(error(), x.shape).copy())
 
     def covers(self, x: Array) -> Array:
         return self._run(x) > 0
@@ -100,7 +102,12 @@ class Runs:
         estimator, (low, high) = self._estimator, runs.ends
         # Infinity shares its run with NaNs.
         places = np.flatnonzero(runs.starts << 1 != 0xFF000000)
-        calm = [(estimator.root, self._by_intervals(estimator.root, runs.at(places), estimator.as_written))]
+        calm = [
+            (
+                estimator.root,
+                self._by_intervals(estimator.root, runs.at(places), estimator.as_written),
+            )
+        ]
         for form, places in estimator.forms([low], [high], np.flatnonzero(self._open(runs))):
             calm.append((form, self._by_intervals(form, runs.at(places), estimator.of_form)))
         for root, some in reversed(calm):

@@ -35,8 +35,14 @@ FORMULAS = {
     "hard_tanh": (nn.hard_tanh, lambda x: minimum(maximum(x, -1), 1)),
     "hard_sigmoid": (nn.hard_sigmoid, lambda x: _relu6(x + 3) / 6),
     "hard_silu": (nn.hard_silu, lambda x: x * _relu6(x + 3) / 6),
-    "sparse_sigmoid": (nn.sparse_sigmoid, lambda x: where(x <= -1, 0, where(x >= 1, 1, (x + 1) / 2))),
-    "sparse_plus": (nn.sparse_plus, lambda x: where(x <= -1, 0, where(x >= 1, x, (x + 1) ** 2 / 4))),
+    "sparse_sigmoid": (
+        nn.sparse_sigmoid,
+        lambda x: where(x <= -1, 0, where(x >= 1, 1, (x + 1) / 2)),
+    ),
+    "sparse_plus": (
+        nn.sparse_plus,
+        lambda x: where(x <= -1, 0, where(x >= 1, x, (x + 1) ** 2 / 4)),
+    ),
     "soft_sign": (nn.soft_sign, lambda x: x / (1 + abs(x))),
     "squareplus": (nn.squareplus, lambda x: (x + sqrt(x**2 + 4)) / 2),
     "elu": (nn.elu, _elu),
