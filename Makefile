@@ -21,6 +21,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# About ten minutes. ARGS=--all-rows takes about half an hour.
 bench: $(VENV)/.runtime
 	$(BIN)/python benchmarks/speed.py $(ARGS)
 	$(BIN)/python benchmarks/calls.py

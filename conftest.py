@@ -7,7 +7,7 @@ import re
 THOROUGH = {
     r"CatalogueTest::test_conforms": r"_(neg|sqrt)$",
     r"WrongOnPurposeTest": r"_(add_int32|exp_\w+|less_float32|logical_and_bool)$",
-    r"GrossErrorTest::test_fails_in_the_region": r"_jit$",
+    r"GrossErrorTest::test_fails_in_the_region": r"_\d?\d_\w+_jit$",
     r"GrossErrorTest::test_fails_at_the_layout": r"_(reduce_max_float32|cumsum_bfloat16)$",
     r"reductions_test.py::SpoiledTest": r"_(sum_float32|argmax_int32)$",
     r"reductions_test.py::ArrayDraftTest": r"0$",
@@ -29,6 +29,9 @@ THOROUGH = {
     r"AllOfFloat32Test|fast_exp_test|test_numpys_own|docs_test.py": r"README|_exp$",
     r"PathsAgreeTest::test_every_op": r"_(exp|floor)_float32$",
     r"PathsAgreeTest::test_(blocks_that_are_wrong|pairs)": r"[a-z]0$",
+    r"regimes_test.py::EstimatesTest::test_a_(text|rand)": r"_(softplus|mish_slope)$|formula[0-3]$",
+    r"rows_test.py::PairsTest|regimes_test.py::PlantedTest": r"[a-z]1$",
+    r"test_no_neighbour_is_nearer|test_each_spelling": r"_(mish|logaddexp)_float32$",
     r"test_a_closed_pipe|test_a_full_disk|test_a_crash_and_a_hang": r"pipe0$",
 }
 

@@ -413,9 +413,8 @@ class RulesTest(Case):
         self.check(function, *args)
 
     def test_the_catalogue(self):
-        known = [
-            op for op in catalog.elementwise() if op.in_formulas and formats.FLOAT64 in op.dtypes
-        ]
+        floats = (op for op in catalog.elementwise() if formats.FLOAT64 in op.dtypes)
+        known = [op for op in floats if op.in_formulas and not op.path]
         self.check(
             lambda *xs: [op.function(*xs[: op.arity]) for op in known], 1.7 * UNIT, UNIT[::-1]
         )

@@ -144,7 +144,8 @@ class TrapsTest(parameterized.TestCase):
 def swept(op):
     """Some of the conversions stand for the others."""
     others = ("convert_to_float8_e4m3fnuz", "saturate_to_float8_e4m3fn", "saturate_to_int4")
-    return is_central(op, formats.FLOAT32) or op.name in others
+    # Older JAX hangs on a function that has a domain.
+    return (is_central(op, formats.FLOAT32) and not op.domain and op.installed) or op.name in others
 
 
 class PathsAgreeTest(parameterized.TestCase):

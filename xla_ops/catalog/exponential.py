@@ -39,6 +39,11 @@ def _exponential(fast: Callable[[Array], Array], exact: Callable[[arb], arb]) ->
     )
 
 
+def _exact_exp2(x: arb) -> arb:
+    # Arb's power is exact for a whole exponent, but squares once for each of its bits.
+    return arb(2) ** x if abs(x) < 4096 else (x * arb.const_log2()).exp()
+
+
 def _logarithm(fast: Callable[[Array], Array], exact: Callable[[arb], arb]) -> Reference:
     return smooth(fast, reals.analytic(exact, limits=(nan, inf), domain=(0, inf), poles={0: -inf}))
 
@@ -153,7 +158,7 @@ OPS = (
     ),
     Op(
         ops.exp2,
-        _exponential(np.exp2, lambda x: arb(2) ** x),
+        _exponential(np.exp2, _exact_exp2),
         hard=growth_limits(1),
         slopes=(lambda x: ops.exp2(x) * np.log(2),),
         enclose=DECAY,

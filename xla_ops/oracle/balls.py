@@ -4,6 +4,7 @@ import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from flint import arb, ctx
 from xla_ops.formats import Array, FloatFormat
 from xla_ops.oracle import reals
 from xla_ops.oracle.exact_values import ExactValues
-from xla_ops.oracle.reals import Real, Undecided
+from xla_ops.oracle.reals import Undecided
 
 # The last is enough for hypot(1e308, 1e-323), whose second operand first shows after 4,200 bits.
 PRECISIONS = (128, 640, 2400, 5120)
@@ -31,6 +32,7 @@ class _Rounded(NamedTuple):
 
 
 _UNDECIDED = _Rounded(math.nan, 0.0, 1.0, margin=math.inf)
+_SKIPPED = (0.0, 0.0, 0.0)
 
 
 @contextmanager
@@ -40,27 +42,31 @@ def precision(bits: int) -> Iterator[None]:
         yield
 
 
-def _lift(value: complex) -> Real | tuple[Real, Real]:
-    if isinstance(value, complex):
-        return reals.lift(value.real), reals.lift(value.imag)
+def _lifted(operand: Array) -> list[Any]:
+    if operand.dtype.kind == "c":
+        return [*zip(_lifted(operand.real), _lifted(operand.imag), strict=True)]
+    if operand.dtype.kind == "f":
+        return [arb(x) if x and x - x == 0 else x for x in operand.tolist()]
     # A float would lose the low bits of a 64-bit integer.
-    return arb(value) if isinstance(value, int) and value else reals.lift(float(value))
+    return [arb(x) if isinstance(x, int) and x else reals.lift(float(x)) for x in operand.tolist()]
 
 
 def evaluate(
-    function: Callable[..., Any], operands: Sequence[Array], decide: Callable[[Any, bool], Any]
+    function: Callable[..., Any],
+    operands: Sequence[Array],
+    decide: Callable[[Any, bool], Any],
+    precisions: Sequence[int] = PRECISIONS,
 ) -> list[Any]:
     """`decide(function(*input), is_last_try)` for each input; None where it stays undecided."""
-    inputs = list(zip(*(operand.tolist() for operand in operands), strict=True))
+    inputs = list(zip(*map(_lifted, operands), strict=True))
     results: list[Any] = [None] * len(inputs)
     pending: Sequence[int] = range(len(inputs))
-    for bits in PRECISIONS:
+    for bits in precisions:
         retry = []
         with precision(bits):
             for index in pending:
                 try:
-                    value = function(*map(_lift, inputs[index]))
-                    results[index] = decide(value, bits == PRECISIONS[-1])
+                    results[index] = decide(function(*inputs[index]), bits == PRECISIONS[-1])
                 except Undecided:
                     retry.append(index)
         pending = retry
@@ -81,14 +87,28 @@ def settle(
     Only if `thorough` is it worked out on which side of x a value such as sin(1e-300) lies.
     """
 
-    def decide(value: Any, last: bool) -> list[_Rounded]:
-        return [
-            _round(part, fmt, bounds, last, thorough)
-            for part in (value if parts == 2 else (value,))
-        ]
+    def rounded(value: Any, last: bool) -> list[_Rounded]:
+        return [_round(part, fmt, bounds, last, thorough) for part in split(value)]
 
-    rows = [row or [_UNDECIDED] * parts for row in evaluate(function, operands, decide)]
-    table = np.array(rows, np.float64).reshape(-1, parts, len(_Rounded._fields))
+    def split(value: Any) -> Sequence[Any]:
+        return value if parts == 2 else (value,)
+
+    firsts = evaluate(function, operands, lambda value, _: split(value), PRECISIONS[:1])
+    with precision(PRECISIONS[0]):
+        values = [part for row in firsts for part in row or [None] * parts]
+        table, clear = _round_clear_ones(values, fmt, thorough)
+        slow, rows, again = np.flatnonzero(~clear).tolist(), [], set()
+        for index in slow:
+            try:
+                rows.append(_round(values[index], fmt, bounds, False, thorough))
+            except Undecided:
+                rows.append(_UNDECIDED)
+                again.add(index // parts)
+    table[slow] = _stacked(rows)
+    table, places = table.reshape(-1, parts, len(_Rounded._fields)), sorted(again)
+    later = evaluate(function, [x[places] for x in operands], rounded, PRECISIONS[1:])
+    rows = [part for row in later for part in row or [_UNDECIDED] * parts]
+    table[places] = _stacked(rows).reshape(-1, *table.shape[1:])
     units, residue, ulp, margin, either_sign = np.ascontiguousarray(table.T)
     with np.errstate(all="ignore"):
         want = units * ulp
@@ -102,9 +122,45 @@ def settle(
     ).fitted(fmt)
 
 
+def _stacked(rows: Sequence[_Rounded]) -> Array:
+    return np.fromiter(chain.from_iterable(rows), np.float64).reshape(-1, len(_Rounded._fields))
+
+
+@np.errstate(all="ignore")
+def _round_clear_ones(
+    values: Sequence[Any], fmt: FloatFormat, thorough: bool
+) -> tuple[Array, Array]:
+    """Does `_round`'s work in NumPy, from two floats for each ball, and says for which it holds.
+
+    Those are accurate, well inside the range, and exact or away from a tie and a power of two.
+    """
+    flat: list[float] = []
+    for value in values:
+        if type(value) is arb:
+            first = float(value)
+            flat += first, float(value - first), value.rel_accuracy_bits()
+        else:
+            flat += _SKIPPED
+    high, low, accuracy = np.array(flat, np.float64).reshape(-1, 3).T.copy()
+    ulp = fmt.ulp(high)
+    units = np.rint(high / ulp)
+    residue = (high / ulp - units) + low / ulp
+    # An exact ball has at most the working precision, so its second float does not underflow.
+    exact = (accuracy > 2.0**40) & (residue == 0)
+    near = np.abs(residue) < 2.0 ** (4 - _GUARD_BITS)
+    at_edge = np.abs(np.frexp(units)[0]) == 0.5
+    clear = (accuracy >= fmt.precision + _GUARD_BITS) & (np.abs(residue) < 0.5 - 2.0**-30)
+    clear &= (np.abs(high) > max(fmt.tiny, 2.0**-800)) & (np.abs(high) < fmt.max)
+    clear &= exact | ~(at_edge | (near & thorough))
+    margin = (near & ~exact) * 2.0 ** (5 - _GUARD_BITS)
+    return np.stack([units, residue, ulp, margin, np.zeros(ulp.size)], axis=1), clear
+
+
 def _round(
     value: Any, fmt: FloatFormat, bounds: tuple[float, float], last: bool, thorough: bool
 ) -> _Rounded:
+    if value is None:
+        raise Undecided
     if isinstance(value, int | np.integer | np.bool_):
         value = arb(int(value))
     if isinstance(value, float):

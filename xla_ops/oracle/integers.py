@@ -87,7 +87,10 @@ def _power(x: int, y: int) -> int:
 
 
 def power(x: Array, y: Array) -> Array:
-    return np.asarray(np.frompyfunc(_power, 2, 1)(x, y))
+    if x.dtype == object:
+        return np.asarray(np.frompyfunc(_power, 2, 1)(x, y))
+    # In int64 it wraps, as the result will.
+    return np.where((y < 0) & (np.abs(x) != 1), 0, x ** np.abs(y))
 
 
 def _distance(y: Array) -> Array:

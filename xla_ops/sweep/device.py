@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from xla_ops import formats
 from xla_ops.execution.digests import checksums
 from xla_ops.execution.elementwise import Elementwise, OnHost
 from xla_ops.execution.outcome import Outcome, other_results
@@ -49,7 +50,12 @@ def compile_alone(target: Elementwise, length: int) -> Any:
         return lax.map(lambda piece: target.call(*piece), pieces).ravel()
 
     run = jax.jit(whole_chunk, donate_argnums=1, keep_unused=True)
-    return run.lower(*_buffers(target, length)).compile()
+    inputs, spare = _buffers(target, length)
+    if formats.width(target.result_dtype) >= 8:
+        return run.lower(inputs, spare).compile()
+    # XLA packs a smaller dtype in one way as an argument, and in another as a result.
+    compiled = run.lower(inputs, None).compile()
+    return lambda operands, _: compiled(operands, None)
 
 
 def _on_host(target: OnHost, operands: Sequence[jax.Array], _spare: jax.Array) -> jax.Array:
