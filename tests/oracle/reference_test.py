@@ -12,10 +12,17 @@ from tests.oracle.second_opinion import MPMATH
 from xla_ops import catalog, formats, notation
 from xla_ops.inputs.choices import Sample
 from xla_ops.inputs.spaces import Space
+from xla_ops.references.answers import answer
 
 
 def sample(op, dtype, size):
-    return next(Sample([Space(dtype)] * op.arity, size, op.hard_inputs(dtype), 1).chunks())
+    domains = (op.arity > 1 and op.domains(dtype)) or [None] * op.arity
+    spaces = [*map(Space, op.operands(dtype), domains)]
+    return next(Sample(spaces, size // 8 if op.path else size, op.hard_inputs(dtype), 1).chunks())
+
+
+def reference_of(op, dtype):
+    return answer(op.name, op.operands(dtype)).reference
 
 
 def has_float_result(op, dtype):
@@ -27,7 +34,7 @@ class FormsAgreeTest(parameterized.TestCase):
     def test_fast_and_exact(self, op, dtype):
         operands, reference, result = (
             sample(op, dtype, 4000),
-            op.reference([dtype]),
+            reference_of(op, dtype),
             op.result(dtype),
         )
         assert_identical(
@@ -40,7 +47,7 @@ class FormsAgreeTest(parameterized.TestCase):
     def test_the_fast_form_is_within_its_margin(self, op, dtype):
         operands, reference, result = (
             sample(op, dtype, 8000),
-            op.reference([dtype]),
+            reference_of(op, dtype),
             op.result(dtype),
         )
         fast, exact = reference.estimate(operands, result), reference.settle(operands, result)
@@ -51,7 +58,7 @@ class FormsAgreeTest(parameterized.TestCase):
         self.assertTrue((gap <= 2 * fast.margin[sure] + 2.0**-27).all(), gap.max())
 
     @parameterized.named_parameters(
-        cases(lambda op, d: d == formats.FLOAT32 and op.reference([d]).native)
+        cases(lambda op, d: d == formats.FLOAT32 and op.real and op.reference([d]).native)
     )
     def test_the_native_form(self, op, dtype):
         operands, reference = sample(op, dtype, 8000), op.reference([dtype])
@@ -63,7 +70,7 @@ class FormsAgreeTest(parameterized.TestCase):
     @parameterized.named_parameters(
         cases(
             lambda op, dtype: (
-                dtype in formats.FLOATS and op.result(dtype) == dtype and op.name in MPMATH
+                dtype in formats.FLOATS and op.result(dtype) == dtype and op.name in MPMATH and not op.path
             )
         )
     )

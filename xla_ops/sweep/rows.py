@@ -104,13 +104,15 @@ def _limits(fmt: FloatFormat, focus: Focus) -> Array:
     underflows = low < fmt.tiny
     per_ulp = allowance.peaks(Distances.at(np.ones(low.size), fmt.ulp(low), low, fmt, low < 0))
     worst = max(focus.found.values(), default=NO_DISTANCE)
-    limits = [np.full(low.size, NO_DISTANCE if focus.sections else focus.harmless(worst))]
+    # A section that picks takes only results that fall short. Any other needs its own worst error.
+    regional = not all(section.picks for section in focus.sections)
+    limits = [np.full(low.size, NO_DISTANCE if regional or worst < 0 else worst + SLACK)]
     spared = 0.5 * underflows * allowance.spares_underflow
     if allowance.tolerant:
-        limits[0][:] = NO_DISTANCE if focus.sections or worst < 0 else worst + SLACK
         limits.append(np.maximum(1 / per_ulp["margin"], spared))
-    elif survey:
-        limits.append(np.full(low.size, survey.bound))
+    else:
+        bounds = [*focus.thresholds, survey.bound if survey else np.inf]
+        limits.append(np.full(low.size, min(bounds)))
     for name, figure in per_ulp.items() if survey else ():
         reach = np.nan_to_num(focus.peaks.get(name, 0) * (1 + PEAK_SLACK) / figure) + SLACK
         limits.append(np.maximum(reach, spared) if name == "margin" else reach)
