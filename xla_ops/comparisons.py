@@ -56,6 +56,7 @@ class Comparison:
     again: str = ""
     _map: Array | None = None
     _is_cut: bool = False
+    _digests: tuple[str | None, str | None] = (None, None)
 
     def __str__(self) -> str:
         lines, worst = [f"{self.name}: {self.verdict}"], self.worst

@@ -197,6 +197,10 @@ def dtype_named(spec: Any) -> DType:
     return _NAMES[name]
 
 
+def names_of(dtype: DType) -> list[str]:
+    return [name for name, each in _NAMES.items() if each == dtype]
+
+
 def is_inexact(dtype: DType) -> bool:
     return dtype in FORMATS or dtype.kind == "c"
 

@@ -130,7 +130,7 @@ class Plot:
         for row, (mask, style) in enumerate(self._fault_marks(faults)):
             axes.scatter(
                 centres[mask],
-                np.full(mask.sum(), 0.97 - 0.035 * row),
+                np.full(mask.sum(), 0.975 - 0.027 * row),
                 transform=axes.get_xaxis_transform(),
                 clip_on=False,
                 **style,
@@ -166,10 +166,14 @@ class Plot:
 
 def ticks(axis: Axis) -> tuple[Array, list[str]]:
     if axis.exponents is None:
-        require_matplotlib()
-        from matplotlib import ticker
-
-        values = np.array(ticker.MaxNLocator(7).tick_values(axis.low, axis.high))
+        # The page has ticks too, and needs no matplotlib.
+        rough = max((axis.high - axis.low) / 7, 1e-300)
+        step = next(s for k in (1, 2, 5, 10) if (s := k * 10 ** np.floor(np.log10(rough))) >= rough)
+        values = (
+            (np.floor(axis.low / step) + np.arange(10)) * step
+            if axis.low < axis.high
+            else np.array([axis.low])
+        )
     else:
         signed = [sign * size for size in _TICK_SIZES for sign in (1, -1)]
         values = np.array([0, *signed, axis.low, axis.high])

@@ -2,19 +2,21 @@
 
 import os
 import re
+import shlex
 from collections import Counter
 from collections.abc import Iterator
+from datetime import datetime
 from itertools import groupby
 from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args
 
 import msgspec
 import numpy as np
 
-from xla_ops import formats, notation, plots
+from xla_ops import formats, notation, plots, shell
 from xla_ops.error_grid import ErrorGrid, FaultKind
 from xla_ops.errors import UsageError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_OPERANDS = 16
 _DTYPES = {dtype.name: dtype for dtype in formats.DTYPES}
 
@@ -29,7 +31,7 @@ RegionKind = Literal["nan", "inf", "wrong", "ulp", "range", "zero_sign", "flushe
 PropertyName = Literal["monotonic", "odd", "even", "exact", "eager"]
 _REGIONS_SHOWN = 4
 Extent = Literal["yes", "no", "partly"]
-Verdict = Literal["pass", "known", "fail", "error", "skipped"]
+Verdict = Literal["pass", "known", "fail", "error", "skipped", "measured"]
 # msgspec holds these limits when it decodes.
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 _Distance = Annotated[float, msgspec.Meta(ge=0)]
@@ -221,7 +223,7 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True):
     """What it was held against, in `unit`."""
     inputs_digest: str | None = None
     outputs_digest: str | None = None
-    """Changes with any bit of any result, all NaNs counting as one. Only a check makes digests."""
+    """Changes with any bit of any result, all NaNs counting as one. Only a report has digests."""
     profile: ErrorGrid | None = None
     """Of the errors in ULPs, or if there is a `margin` of the shares of the allowance."""
     max_abs: _Distance | None = None
@@ -359,7 +361,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Result(Measurement, frozen=True, kw_only=True):
-    """A measurement of one case, held against a config."""
+    """One case: of the catalogue, held against a config, or of a user's test."""
 
     id: str
     verdict: Verdict
@@ -370,9 +372,19 @@ class Result(Measurement, frozen=True, kw_only=True):
     """Known deviations whose witness no longer fails."""
     drafts: tuple[str, ...] = ()
     """With `--suggest-config`: the region, the size and the witness of each failure, as TOML."""
+    seconds: _Distance | None = None
+    test: str | None = None
+    """The user's test or command that made it. Only such a case has the fields after this."""
+    command: str | None = None
+    failure: str | None = None
+    """Why it fails, as the test said it."""
+    explanation: str | None = None
+    summary: str | None = None
+    """A comparison as text, with its `scores` for each family of inputs."""
+    scores: dict[str, _Distance] = {}
 
     def __str__(self) -> str:
-        return f"{self.verdict}: {self.reason or Measurement.__str__(self)}"
+        return self.summary or f"{self.verdict}: {self.reason or Measurement.__str__(self)}"
 
 
 class Machine(msgspec.Struct, frozen=True, kw_only=True):
@@ -388,7 +400,7 @@ class Machine(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Environment(Machine, frozen=True, kw_only=True):
-    """All that decides the results of a run."""
+    """All that decides the results of a run. These four are empty unless it is a check."""
 
     config: str
     config_digest: str
@@ -399,7 +411,8 @@ class Environment(Machine, frozen=True, kw_only=True):
 def differences(a: Machine, b: Machine) -> str:
     """How two environments differ, in words. Empty if they do not."""
     # A config's name is a path, which may vary. Its digest speaks for it.
-    names = [name for name in a.__struct_fields__ if name != "config"]
+    kind = Environment if getattr(a, "config", "") and getattr(b, "config", "") else Machine
+    names = [name for name in kind.__struct_fields__ if name != "config"]
     return "; ".join(
         f"{name} {getattr(a, name)!r} -> {getattr(b, name)!r}"
         for name in names
@@ -419,9 +432,11 @@ class Shard(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):
-    """The results of one run of the catalogue."""
+    """The results of one run."""
 
     format_version: int = FORMAT_VERSION
+    date: datetime | None = None
+    """When it started, or for a user's tests when they ended."""
     environment: Environment
     strict: bool = False
     shard: Shard | None = None
@@ -433,7 +448,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
         verdicts = {result.verdict for result in self.results} - {"skipped"}
         # One shard may well be left with nothing to judge.
         return bool(verdicts or self.shard) and verdicts <= (
-            {"pass"} if self.strict else {"pass", "known"}
+            {"pass", "measured"} if self.strict else {"pass", "measured", "known"}
         )
 
     def __repr__(self) -> str:
@@ -495,13 +510,29 @@ class _Versioned(msgspec.Struct):
 
 def report_from_json(data: bytes | str) -> Report:
     version = from_json(data, _Versioned).format_version
-    if version != FORMAT_VERSION:
+    if not 1 <= version <= FORMAT_VERSION:
         raise UsageError(
-            f"it has format version {version}, and this xla_ops reads {FORMAT_VERSION}; a newer one may read it"
+            f"it has format version {version}, and this xla_ops reads 1 to {FORMAT_VERSION}; a newer one may read it"
         )
     report = from_json(data, Report)
     require_consistent(report.results)
-    return report
+    return _from_version_1(report) if version == 1 else report
+
+
+def _from_version_1(report: Report) -> Report:
+    """Its commands lack the run's flags, and those that run a check its config."""
+    environment, replace = report.environment, msgspec.structs.replace
+    prefix = shell.settings({"XLA_FLAGS": environment.xla_flags})
+
+    def completed(finding: Finding) -> Finding:
+        if not (command := finding.command):
+            return finding
+        if command.startswith("xla-ops check") and environment.config != environment.platform:
+            command += f" --config {shlex.quote(environment.config)}"
+        return replace(finding, command=prefix + command)
+
+    results = (replace(r, findings=(*map(completed, r.findings),)) for r in report.results)
+    return replace(report, format_version=FORMAT_VERSION, results=tuple(results))
 
 
 def require_consistent(results: tuple[Result, ...]) -> None:
@@ -513,7 +544,7 @@ def require_consistent(results: tuple[Result, ...]) -> None:
 
 
 def _flaw(result: Result) -> str | None:
-    if result.dtype not in _DTYPES:
+    if result.dtype not in _DTYPES and result.test is None:
         return f"has the unknown dtype {result.dtype!r}"
     findings = result.findings
     if any(f.kind in get_args(Unit) and None in (f.limit, f.witness.ulp) for f in findings):
@@ -523,6 +554,15 @@ def _flaw(result: Result) -> str | None:
     shown = "fail" if any(not f.cause for f in findings) else "known" if findings else "pass"
     if result.verdict == "skipped":
         contradictions = {"it was measured": bool(result.count or findings)}
+    elif result.test is not None and result.verdict != "known":
+        passes = result.verdict == "pass"
+        contradictions = {
+            "its `failure` says otherwise": bool(result.failure) != (result.verdict == "fail"),
+            "it has findings": bool(findings) and result.verdict != "fail",
+            "not all was judged": passes and (not result.count or result.undecided > 0),
+            "a score is over its bound": passes
+            and max(result.scores.values(), default=0) > (result.bound or 0),
+        }
     else:
         over = result.bound is not None and result.max_ulp > result.bound
         contradictions = {

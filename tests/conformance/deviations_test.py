@@ -88,6 +88,9 @@ class GrossErrorTest(parameterized.TestCase):
                 if (fmt := formats.FORMATS.get(right.dtype)) and not fmt.signed:
                     # It has room for a gross error only above the right result.
                     inside &= ~(wide[0] > fmt.max / 16)
+                if name == "beta" and "grad" in context:
+                    # Between two poles that noise is beyond the format.
+                    inside &= np.abs(operands).max(axis=0) > 1e-9
                 which = np.flatnonzero(inside)[:64]
                 budget = CPU.on(version, "cpu").budget(catalog.ALL[name], dtype, context)
                 for got in gross_results(wide[0, which], right.dtype):

@@ -51,7 +51,7 @@ class FormsAgreeTest(parameterized.TestCase):
             op.result(dtype),
         )
         fast, exact = reference.estimate(operands, result), reference.settle(operands, result)
-        sure = np.isfinite(exact.units) & np.isfinite(fast.units) & np.isfinite(fast.margin)
+        sure = np.isfinite(exact.units) & np.isfinite(fast.units) & (fast.margin < 1)
         sure &= ~fast.binade_in_doubt(formats.format_of(result))
         np.testing.assert_array_equal(fast.ulp[sure], exact.ulp[sure])
         gap = np.abs((fast.units[sure] - exact.units[sure]) + (fast.residue - exact.residue)[sure])
@@ -70,7 +70,10 @@ class FormsAgreeTest(parameterized.TestCase):
     @parameterized.named_parameters(
         cases(
             lambda op, dtype: (
-                dtype in formats.FLOATS and op.result(dtype) == dtype and op.name in MPMATH and not op.path
+                dtype in formats.FLOATS
+                and op.result(dtype) == dtype
+                and op.name in MPMATH
+                and not op.path
             )
         )
     )

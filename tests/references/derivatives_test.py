@@ -161,7 +161,8 @@ class FastFormTest(parameterized.TestCase):
     )
     def test_a_block_with_a_break_is_not_smooth(self, formula):
         reference = answer(derivative(formula), [formats.FLOAT32]).reference
-        smooth = reference.smooth(np.array([1.499, 1.2]), np.array([1.501, 1.201]))
+        x = np.float32([1.5, 1.2])
+        smooth = reference.for_blocks(formats.bits(x) >> 12 << 12).smooth(formats.widen(x), None)
         self.assertEqual(smooth.tolist(), [False, True])
 
 

@@ -91,7 +91,7 @@ class ValuesTest(parameterized.TestCase):
 
     def test_what_never_resolves_is_counted_and_never_passes(self):
         def formula(x):
-            return jnp.floor(x / 3 * 3)
+            return jnp.floor(x * (jnp.sin(x - 3) ** 2 + jnp.cos(x - 3) ** 2))
 
         arguments = {"like": formula, "inputs": (np.float32([1, 1.5, 3]),)}
         m = xla_ops.measure(jnp.floor, **arguments)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from xla_ops import storage
 from xla_ops.cli import outputs
-from xla_ops.cli.options import CONFIG, PLATFORM, option
+from xla_ops.cli.options import CONFIG, PLATFORM, VERBOSE, option
 from xla_ops.conformance import config, drafts
 from xla_ops.conformance.cases import DEPTHS
 from xla_ops.errors import UsageError
@@ -34,7 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(*PLATFORM)
     add("--strict", "fail on known deviations too, and list them")
     add("--seed N", "of the samples (default: 0)", type=int, default=0)
-    outputs.add_arguments(parser)
+    add(*VERBOSE)
+    outputs.add_arguments(parser, runs=True)
     add("--suggest-config FILE", "draft deviations from the failures, in a new file", type=Path)
     add("--resume", "keep the finished cases of an interrupted run with the same outputs")
     add(
@@ -77,7 +78,6 @@ def _run(args: argparse.Namespace, paths: list[Path]) -> int:
     given = {name: getattr(args, name) for name in same}
     given["drafting"] = bool(args.suggest_config)
     options = Options(ops=args.op, dtypes=args.dtype, shard=_shard(args.shard), **given)
-    table = terminal.Table()
     with start(options) as started:
         if journal and args.resume:
             cases = [job.case for job in started.jobs]
@@ -87,9 +87,11 @@ def _run(args: argparse.Namespace, paths: list[Path]) -> int:
                 if result.drafts or result.verdict != "fail" or not options.drafting
             }
             print(f"resuming with {len(started.finished)} finished case(s)", file=sys.stderr)
-        table.header(started.blank.environment)
+        view = terminal.View(len(started.jobs), verbose=args.verbose)
+        view.header(started.blank)
         try:
-            report = started.execute(table.row, journal)
+            with view.progress() as advance:
+                report = started.execute(advance, journal)
         except KeyboardInterrupt:
             if journal:
                 print(
@@ -102,7 +104,7 @@ def _run(args: argparse.Namespace, paths: list[Path]) -> int:
         journal.discard()
     if args.suggest_config:
         _suggest(report, args.suggest_config)
-    table.footer(report)
+    view.footer(report)
     return 0 if report.ok else 1
 
 

@@ -2,7 +2,6 @@
 
 import argparse
 import re
-import shlex
 import sys
 from dataclasses import replace
 from functools import partial
@@ -11,12 +10,13 @@ from typing import Any
 import jax
 
 from xla_ops import catalog, formats, notation
-from xla_ops.cli import options
+from xla_ops.cli import options, outputs
 from xla_ops.cli.functions import load_function
 from xla_ops.cli.options import EXPLAIN, PLATFORM, PLOT, option
 from xla_ops.errors import UsageError
 from xla_ops.explaining.api import of_comparison
 from xla_ops.measuring.compare import compare
+from xla_ops.recording import Entry
 
 _ARRAY = re.compile(r"\s*(\w+)\s*[\[(]([\d\s,x]*)[\])]\s*", re.IGNORECASE)
 
@@ -55,9 +55,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(*PLOT)
     add(*EXPLAIN)
     add("--json", "print the comparison as JSON")
+    outputs.add_arguments(parser, runs=True)
 
 
 def run(args: argparse.Namespace) -> int:
+    with outputs.recorded(args) as entry:
+        return _run(args, entry)
+
+
+def _run(args: argparse.Namespace, entry: Entry) -> int:
     plot = options.plot_path(args.plot)
     domain: dict[int, Any] = dict.fromkeys(args.probabilities or (), "probabilities")
     for position, *ends in args.domain or ():
@@ -81,10 +87,11 @@ def run(args: argparse.Namespace) -> int:
         lengths={first: others} if others else first,
         **shared,
     )
-    found = replace(found, again=found.again and shlex.join(["xla-ops", *args.words]))
+    found = replace(found, again=found.again and outputs.command(args))
     print(found.to_json() if args.json else found)
     if args.explain and found.count and not found and (worst := found.worst):
-        options.print_explanation(args, lambda: of_comparison(function, worst.args, shared))
+        why = options.print_explanation(args, lambda: of_comparison(function, worst.args, shared))
+        entry.add(explanation=why)
     if plot and found.count:
         found.plot(plot)
     elif plot:

@@ -4,23 +4,30 @@ import argparse
 from pathlib import Path
 
 from xla_ops import storage
+from xla_ops.cli import outputs
+from xla_ops.cli.options import option
 from xla_ops.errors import UsageError
-from xla_ops.reporting import diff
+from xla_ops.reporting import diff, html
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("old", type=Path, metavar="OLD")
     parser.add_argument("new", type=Path, metavar="NEW")
-    parser.add_argument(
-        "--same-cases", action="store_true", help="exit 1 also if a case is in one report only"
-    )
+    option(parser, "--same-cases", "exit 1 also if a case is in one report only")
+    option(parser, "--same-bits", "exit 1 unless each case is in both, with the very same results")
+    option(parser, "--html FILE.html", "write a page with old and new side by side", type=Path)
 
 
 def run(args: argparse.Namespace) -> int:
     old, new = storage.read_report(args.old), storage.read_report(args.new)
     changes = diff.compare(old, new)
-    if not any(change.old and change.new for change in changes):
+    if not any((change.old and change.new) or change.status == "worse" for change in changes):
         raise UsageError(f"{args.old} and {args.new} have no case in common")
+    with outputs.claimed(args, keep=[args.old, args.new]) as paths:
+        for path in paths:
+            storage.write(path, html.render_diff(old, new, changes))
     print(diff.describe(old, new, changes))
-    failing = ("worse", "gone", "new") if args.same_cases else ("worse",)
+    failing = {"worse", *("gone", "new") * args.same_cases}
+    if args.same_bits:
+        failing = {*diff.STATUSES} - {"same"}
     return int(any(change.status in failing for change in changes))

@@ -20,10 +20,12 @@ _GROUPS = {
     "integers": formats.INTEGERS,
     "4-bit integers": formats.INT4S,
 }
+_ROW = "{:<20} {:<8} {:>6}  "
+_KINDS = {"c": "c", "b": "b"}
 _PREFACE = """\
 # Ops
 
-`make docs` writes this page from the catalogue, and `xla-ops list` prints the same. Bounds are the
+`make docs` writes this page from the catalogue, and `xla-ops list NAME` prints a row. Bounds are the
 standard's, in ULPs; matmul's is a multiple of its [forward bound](precision.md). `floats` are
 float16, bfloat16, float32 and float64; `small floats` are those of 4, 6 and 8 bits; `integers` are
 signed and unsigned, of 8 to 64 bits. Names may be in any letter case, with or without underscores.
@@ -41,32 +43,63 @@ call it, with its default parameters. An order `n` or an exponent is an int32.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("names", nargs="*", metavar="NAME", help="ops to show in full")
     parser.add_argument("--markdown", action="store_true", help="print a Markdown table")
 
 
 def run(args: argparse.Namespace) -> int:
     standard = config.load("standard")
+    named = [op for name in args.names for op in catalog.members(name) or [catalog.find(name)]]
     if args.markdown:
         print(_PREFACE)
-    for op in catalog.ALL.values():
-        meaning = op.meaning or " ".join((inspect.getdoc(op.function) or "").split())
-        facts = {
-            "dtypes": _dtypes(op.dtypes) if op.target is None else "any other float or integer",
-            "bound": _bounds(op, standard),
-            "also named": ", ".join(filter(None, (op.path, *op.aliases))),
-        }
-        if args.markdown:
-            cells = [
-                f"`{op.name}`",
-                meaning.replace("|", r"\|").replace("*", r"\*"),
-                *facts.values(),
-            ]
-            print(f"| {' | '.join(cells)} |")
-            continue
+        for op in named or catalog.ALL.values():
+            meaning = _meaning(op).replace("|", r"\|").replace("*", r"\*")
+            print(f"| {' | '.join([f'`{op.name}`', meaning, *_facts(op, standard).values()])} |")
+        return 0
+    for op in named:
         print(op.name)
-        for line in [meaning, *(f"{label}: {fact}" for label, fact in facts.items() if fact)]:
+        facts = (f"{label}: {fact}" for label, fact in _facts(op, standard).items() if fact)
+        for line in [_meaning(op), *facts]:
             print(textwrap.fill(line, WIDTH, initial_indent="    ", subsequent_indent="    "))
+    if not named:
+        _print_table(standard)
     return 0
+
+
+def _print_table(standard: config.Config) -> None:
+    print(_ROW.format("op", "takes", "bound") + "meaning")
+    rows = {
+        op.name if op.target is None else op.name.partition("_to_")[0]: op
+        for op in catalog.ALL.values()
+    }
+    for name, op in rows.items():
+        kinds = dict.fromkeys(
+            _KINDS.get(d.kind, "f") if d not in formats.ALL_INTEGERS else "i" for d in op.dtypes
+        )
+        usual = [formats.FLOAT32] if formats.FLOAT32 in op.dtypes else op.dtypes[:1]
+        bound = _bounds(op, standard, usual) + "x" * (op.unit != "ulp")
+        start = _ROW.format(
+            name, " ".join(sorted(kinds, key="fcib".index)), bound if op.target is None else ""
+        )
+        print(start + textwrap.shorten(_meaning(op), WIDTH - len(start), placeholder=" ..."))
+    print(
+        "\nIt takes floats (f), complex numbers (c), integers (i) or bools (b). Bounds are for float32, in"
+    )
+    print(
+        "ULPs; x marks a multiple of a bound on the rounding. `xla-ops list NAME` shows an op in full."
+    )
+
+
+def _meaning(op: Op) -> str:
+    return op.meaning or " ".join((inspect.getdoc(op.function) or "").split())
+
+
+def _facts(op: Op, standard: config.Config) -> dict[str, str]:
+    return {
+        "dtypes": _dtypes(op.dtypes) if op.target is None else "any other float or integer",
+        "bound": _bounds(op, standard, op.dtypes),
+        "also named": ", ".join(filter(None, (op.path, *op.aliases))),
+    }
 
 
 def _dtypes(dtypes: Sequence[DType]) -> str:
@@ -77,9 +110,9 @@ def _dtypes(dtypes: Sequence[DType]) -> str:
     return ", ".join(dict.fromkeys(names.values()))
 
 
-def _bounds(op: Op, standard: config.Config) -> str:
+def _bounds(op: Op, standard: config.Config, among: Sequence[DType]) -> str:
     dtypes = defaultdict(list)
-    for dtype in op.dtypes:
+    for dtype in among:
         try:
             bound = f"{standard.bound(op, dtype) or 0:g}"
         except UsageError:

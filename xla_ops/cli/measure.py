@@ -2,13 +2,14 @@
 
 import argparse
 import sys
+from dataclasses import replace
 from functools import partial
 from typing import Any, get_args
 
 import numpy as np
 
 from xla_ops import formats, notation, records
-from xla_ops.cli import options
+from xla_ops.cli import options, outputs
 from xla_ops.cli.functions import load_function
 from xla_ops.cli.options import EXPLAIN, PLATFORM, PLOT, option
 from xla_ops.conformance import flushing, reproducers
@@ -24,6 +25,7 @@ from xla_ops.measuring.experiment import Experiment
 from xla_ops.measuring.mixing import unless_it_mixes
 from xla_ops.measuring.properties import properties_named, with_properties
 from xla_ops.notation import printable
+from xla_ops.recording import Entry
 from xla_ops.references.derivative import derivative
 from xla_ops.reporting import text
 
@@ -68,9 +70,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(*PLOT)
     add(*EXPLAIN)
     add("--json", "print the measurement as JSON")
+    outputs.add_arguments(parser, runs=True)
 
 
 def run(args: argparse.Namespace) -> int:
+    with outputs.recorded(args) as entry:
+        return _run(args, entry)
+
+
+def _run(args: argparse.Namespace, entry: Entry) -> int:
     allowance = Allowance.checked(args.max_ulp, args.atol, args.rtol)
     bounded = allowance != Allowance()
     if args.allow and not bounded:
@@ -94,6 +102,7 @@ def run(args: argparse.Namespace) -> int:
         seed=args.seed,
         device=args.platform,
     )
+    experiment = replace(experiment, digests=entry.wanted)
     asked = properties_named(args.property or (), experiment)
     measurement, findings = (
         _held(args, experiment, budget) if budget else (experiment.measure(), [])
@@ -104,6 +113,9 @@ def run(args: argparse.Namespace) -> int:
     problems = printable(
         text.problems(measurement, findings) if budget else "\n".join(text.broken(measurement))
     )
+    entry.measured(measurement, experiment.target.device)
+    if budget or asked:
+        entry.held(findings, problems)
     print(
         records.to_json(measurement).decode().rstrip() if args.json else printable(str(measurement))
     )
@@ -113,7 +125,8 @@ def run(args: argparse.Namespace) -> int:
     if args.explain and (
         witness := next(iter(witnesses), measurement.worst_margin or measurement.worst)
     ):
-        options.print_explanation(args, lambda: of_witness(experiment, witness))
+        why = options.print_explanation(args, lambda: of_witness(experiment, witness))
+        entry.add(explanation=why)
     if plot:
         measurement.plot(plot)
     return 1 if problems else 0

@@ -1,22 +1,24 @@
-"""Join the reports of shards into one."""
+"""Join reports, such as those of shards, into one."""
 
 import argparse
 from pathlib import Path
 
 from xla_ops import storage
 from xla_ops.cli import outputs
+from xla_ops.cli.options import VERBOSE, option
 from xla_ops.reporting import terminal
 from xla_ops.reporting.merge import merge
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("sources", type=Path, nargs="+", metavar="REPORT")
+    option(parser, *VERBOSE)
     outputs.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    with outputs.claimed(args, keep=args.sources) as paths:
+    with outputs.claimed(args, keep=args.sources):
         report = merge([(str(path), storage.read_report(path)) for path in args.sources])
         outputs.write(args, report)
-    (terminal.Table().footer if paths else terminal.Table().whole)(report)
+    terminal.View(len(report.results), verbose=args.verbose).whole(report)
     return 0 if report.ok else 1

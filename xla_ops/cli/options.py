@@ -11,6 +11,7 @@ from xla_ops.errors import UsageError
 
 PLATFORM = "--platform P", "cpu, gpu, tpu or another JAX backend (default: JAX's default)"
 EXPLAIN = "--explain", "name the line that loses the accuracy at the worst input"
+VERBOSE = "--verbose", "list each case, and not only a summary and the failures"
 PLOT = "--plot FILE.png", "draw where the error lies"
 CONFIG = "--config FILE", "a TOML file or a built-in config (default: the platform's)"
 
@@ -35,10 +36,11 @@ def plot_path(name: str | None) -> Path | None:
     return path
 
 
-def print_explanation(args: argparse.Namespace, explanation: Callable[[], object]) -> None:
+def print_explanation(args: argparse.Namespace, explanation: Callable[[], object]) -> str:
     """Beside JSON it goes to stderr. It never changes the exit status."""
     try:
         text = str(explanation())
     except UsageError as error:
         text = f"It could not be explained: {error}"
     print(f"\n{text}", file=sys.stderr if args.json else sys.stdout)
+    return text

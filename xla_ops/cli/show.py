@@ -5,11 +5,13 @@ from pathlib import Path
 
 from xla_ops import storage
 from xla_ops.cli import outputs
+from xla_ops.cli.options import VERBOSE, option
 from xla_ops.reporting import terminal
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", type=Path, metavar="REPORT")
+    option(parser, *VERBOSE)
     outputs.add_arguments(parser)
 
 
@@ -17,6 +19,6 @@ def run(args: argparse.Namespace) -> int:
     report = storage.read_report(args.source)
     with outputs.claimed(args, keep=[args.source]) as paths:
         outputs.write(args, report)
-    if not paths:
-        terminal.Table().whole(report)
+    if args.verbose or not paths:
+        terminal.View(len(report.results), verbose=args.verbose).whole(report)
     return 0 if report.ok else 1

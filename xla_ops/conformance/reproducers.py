@@ -1,13 +1,12 @@
 """How to see a failure again."""
 
-import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 from msgspec import structs
 
-from xla_ops import formats, notation
+from xla_ops import formats, notation, shell
 from xla_ops.conformance.budget import Budget
 from xla_ops.execution.elementwise import SCALAR_CONTEXTS
 from xla_ops.inputs.choices import CHUNK
@@ -58,7 +57,7 @@ def as_command(experiment: Experiment, function: Sequence[str], inputs: Sequence
             words += [
                 word for kind in sorted(budget.faults) or ["none"] for word in ("--allow", kind)
             ]
-        return shlex.join(words)
+        return shell.command(words)
 
     return write
 

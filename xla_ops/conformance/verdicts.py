@@ -1,12 +1,13 @@
 """Holds a case against a config."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from msgspec import structs
 
-from xla_ops import catalog, formats, notation
+from xla_ops import catalog, formats, notation, shell
 from xla_ops.catalog.layouts import Layout
 from xla_ops.conformance import array_drafts, drafts, reproducers
 from xla_ops.conformance.budget import Budget
@@ -31,6 +32,11 @@ class Job:
     """Whether a failing case is run once more, to draft its deviations."""
 
     def run(self) -> Result:
+        start = time.perf_counter()
+        result = self._judged()
+        return structs.replace(result, seconds=round(time.perf_counter() - start, 3))
+
+    def _judged(self) -> Result:
         case, op, device = self.case, catalog.ALL[self.case.op], find_device(self.platform)
         try:
             if not op.installed:
@@ -73,13 +79,12 @@ class Job:
     def _writer(self, experiment: Experiment) -> reproducers.Writer:
         case, platform = self.case, experiment.target.device.platform
         words = [case.op, "--dtype", case.dtype.name, "--platform", platform]
-        if catalog.ALL[case.op].formula:
+        if not catalog.ALL[case.op].elementwise:
             words += ["--depth", case.depth] * (case.depth != "quick")
             words += ["--seed", str(self.seed)] * bool(self.seed)
-            # So that it shows even where the platform's own config knows it.
-            words += ["--strict"]
-        if not catalog.ALL[case.op].elementwise:
-            return lambda *_: f"xla-ops check --op {' '.join(words)}"
+            words += ["--config", self.config.name] * (self.config.name != platform)
+            # So that a known deviation shows too.
+            return lambda *_: shell.command(["xla-ops", "check", "--op", *words, "--strict"])
         words += [] if case.gradient is None else ["--derivative", str(case.gradient)]
         inputs = ["--inputs", str(inputs_of(case)), "--seed", str(self.seed)]
         return reproducers.as_command(experiment, words, inputs)

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from xla_ops import catalog, formats
+from xla_ops import catalog, formats, recording
 from xla_ops.errors import UsageError, UsageTypeError
 from xla_ops.execution.devices import find_device, lack
 from xla_ops.execution.elementwise import (
@@ -131,20 +131,24 @@ def measure(
       properties: What else to try it for: "monotonic", "odd", "even", "exact" or "eager".
     """
     allowance = Allowance.checked(max_ulp, atol, rtol)
-    experiment = prepare(
-        fn,
-        like=like,
-        dtype=dtype,
-        inputs=inputs,
-        domain=domain,
-        context=context,
-        shape=shape,
-        seed=seed,
-        device=device,
-    )
-    asked = properties_named(properties, experiment)
-    measurement = unless_it_mixes(experiment.measure(allowance), experiment.target)
-    return with_properties(measurement, experiment, asked)
+    with recording.entry(fn) as entry:
+        experiment = prepare(
+            fn,
+            like=like,
+            dtype=dtype,
+            inputs=inputs,
+            domain=domain,
+            context=context,
+            shape=shape,
+            seed=seed,
+            device=device,
+        )
+        experiment = replace(experiment, digests=entry.wanted)
+        asked = properties_named(properties, experiment)
+        measurement = unless_it_mixes(experiment.measure(allowance), experiment.target)
+        measurement = with_properties(measurement, experiment, asked)
+        entry.measured(measurement, experiment.target.device)
+    return measurement
 
 
 def prepare(

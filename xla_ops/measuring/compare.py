@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from xla_ops import recording
 from xla_ops.comparisons import Comparison, Verdict, Worst, whereabouts
 from xla_ops.errors import UsageError
+from xla_ops.execution.digests import Digest
 from xla_ops.execution.outcome import Outcome
 from xla_ops.judging.noise import Noise, witness
 from xla_ops.judging.scores import LIMIT, Scores
@@ -56,12 +58,19 @@ def compare(
     """
     if not isinstance(inputs, str) or inputs.strip().lower() not in ("hard", "given"):
         raise UsageError(f"inputs must be 'hard' or 'given', got {inputs!r}")
-    setup = setup_of(fn, like, grad, inside, accumulator, seed, device)
-    setup = replace(setup, hard=inputs.strip().lower() == "hard")
-    arguments = parsing.parse(args, fixed, domain)
-    if not setup.hard and any(slot.given is None for slot in arguments.slots):
-        raise UsageError("inputs='given' needs arrays, and a ShapeDtypeStruct has no values")
-    return _compare(setup, arguments, parsing.other_lengths(lengths, arguments))
+    with recording.entry(fn) as entry:
+        setup = setup_of(fn, like, grad, inside, accumulator, seed, device)
+        setup = replace(setup, hard=inputs.strip().lower() == "hard")
+        arguments = parsing.parse(args, fixed, domain)
+        if not setup.hard and any(slot.given is None for slot in arguments.slots):
+            raise UsageError("inputs='given' needs arrays, and a ShapeDtypeStruct has no values")
+        digests = Digest(entry.wanted), Digest(entry.wanted)
+        found = _compare(setup, arguments, parsing.other_lengths(lengths, arguments), digests)
+        found = (
+            replace(found, _digests=(str(digests[0]), str(digests[1]))) if entry.wanted else found
+        )
+        entry.compared(found, [slot.dtype for slot in arguments.slots], grad, setup.device)
+    return found
 
 
 @dataclass(frozen=True)
@@ -131,7 +140,12 @@ def _judged(
         yield found, (metric.scorer.gradient or metric.scorer.formula).work
 
 
-def _compare(setup: Setup, arguments: Arguments, lengths: list[tuple[int, int]]) -> Comparison:
+def _compare(
+    setup: Setup,
+    arguments: Arguments,
+    lengths: list[tuple[int, int]],
+    digests: tuple[Digest, Digest],
+) -> Comparison:
     variants = [
         (arguments, ""),
         *((arguments.resized(*pair), f" at length {pair[1]}") for pair in lengths),
@@ -143,6 +157,8 @@ def _compare(setup: Setup, arguments: Arguments, lengths: list[tuple[int, int]])
         for outputs, work in (
             family for variant in variants for family in _judged(setup, *variant)
         ):
+            digests[0].add(*(outputs[0].outcome.operands if outputs else ()))
+            digests[1].add(*(found.outcome.got for found in outputs))
             for found in outputs:
                 count += int(np.count_nonzero(found.scores.score >= 0))
                 undecided += int(found.scores.undecided.sum())

@@ -138,7 +138,8 @@ def _round_clear_ones(
     for value in values:
         if type(value) is arb:
             first = float(value)
-            flat += first, float(value - first), value.rel_accuracy_bits()
+            bits = math.inf if value.is_exact() else value.rel_accuracy_bits()
+            flat += first, float(value - first), bits
         else:
             flat += _SKIPPED
     high, low, accuracy = np.array(flat, np.float64).reshape(-1, 3).T.copy()
@@ -146,7 +147,7 @@ def _round_clear_ones(
     units = np.rint(high / ulp)
     residue = (high / ulp - units) + low / ulp
     # An exact ball has at most the working precision, so its second float does not underflow.
-    exact = (accuracy > 2.0**40) & (residue == 0)
+    exact = np.isinf(accuracy) & (residue == 0)
     near = np.abs(residue) < 2.0 ** (4 - _GUARD_BITS)
     at_edge = np.abs(np.frexp(units)[0]) == 0.5
     clear = (accuracy >= fmt.precision + _GUARD_BITS) & (np.abs(residue) < 0.5 - 2.0**-30)

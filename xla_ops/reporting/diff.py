@@ -1,12 +1,14 @@
 """What changed between two reports."""
 
+import math
 import textwrap
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from xla_ops import notation
 from xla_ops.notation import printable
-from xla_ops.records import Report, Result, differences, label
+from xla_ops.records import Report, Result, differences
 from xla_ops.reporting import text
 
 STATUSES = ("worse", "better", "changed in bits", "new", "gone", "same")
@@ -53,6 +55,9 @@ def compare(old: Report, new: Report) -> list[Change]:
 
 
 def _change(old: Result | None, new: Result | None, same_config: bool) -> Change:
+    if old is None and new and new.test and new.verdict == "error":
+        # A call that raises never tells its dtype, and so cannot get its former name.
+        return Change("worse", old, new, (f"error: {new.reason}",))
     if old is None or new is None:
         return Change("new" if old is None else "gone", old, new)
     if not _measured(old) or not _measured(new):
@@ -87,10 +92,12 @@ def _losses(good: Result, bad: Result, same_config: bool, arrow: str) -> list[st
     losses = [] if _same_bits(good, bad) else _larger_figures(good, bad, arrow)
     # A large known error can hide a new one from the maximum, but not from the verdict.
     order = ("pass", "known", "fail", "error")
-    comparable = same_config or bad.verdict == "error"
+    comparable = same_config or bad.verdict == "error" or bad.test is not None
+    comparable &= {good.verdict, bad.verdict} <= {*order}
     if comparable and not losses and order.index(bad.verdict) > order.index(good.verdict):
         evidence = [f.witness for f in bad.findings if bad.verdict == "known" or not f.cause]
-        lines = [f"verdict {arrow.format(good.verdict, bad.verdict)}", bad.reason, *evidence]
+        why = bad.reason or (not evidence and bad.failure)
+        lines = [f"verdict {arrow.format(good.verdict, bad.verdict)}", why, *evidence]
         losses.append("\n  ".join(str(line) for line in lines if line))
     return losses
 
@@ -102,6 +109,7 @@ def _larger_figures(good: Result, bad: Result, arrow: str) -> list[str]:
         losses.append(
             f"max error {arrow.format(notation.ulps(good.max_ulp), notation.ulps(bad.max_ulp))}\n  {bad.worst}"
         )
+    losses = losses or [*_larger_details(good, bad, arrow)][:1]
     for kind, fault in bad.faults.items():
         count = good.faults[kind].count if kind in good.faults else 0
         if fault.count > count and (not count or good.inputs_digest == bad.inputs_digest):
@@ -109,6 +117,30 @@ def _larger_figures(good: Result, bad: Result, arrow: str) -> list[str]:
                 f"{kind} faults {arrow.format(f'{count:,}', f'{fault.count:,}')}\n  {fault.witness}"
             )
     return losses
+
+
+def _larger_details(good: Result, bad: Result, arrow: str) -> Iterator[str]:
+    """The largest error in ULPs may come from a tail, and hide a change in all the rest."""
+    # Each peak may fall short of the true one by 1%, and a search's by more.
+    slack = 1.03 if good.inputs_digest == bad.inputs_digest else 1.25
+    peaks = [("max abs", good.max_abs, bad.max_abs, bad.worst_abs)]
+    if good.allowance == bad.allowance:
+        peaks.insert(0, ("margin", good.margin, bad.margin, bad.worst_margin))
+    for name, before, after, witness in peaks:
+        if before is not None and after is not None and after > slack * before:
+            yield f"{name} {arrow.format(f'{before:.3g}', f'{after:.3g}')}\n  {witness}"
+    shares = good.correctly_rounded or 0, bad.correctly_rounded or 0
+    if good.inputs_digest == bad.inputs_digest and bad.histogram and shares[1] < shares[0] - 0.001:
+        yield f"correctly rounded {arrow.format(*(f'{share:.2%}' for share in shares))}"
+    for family, after in bad.scores.items():
+        # The largest of many rounding errors moves this much when only their order changes.
+        if after > 1.5 * (before := good.scores.get(family, math.inf)) + 0.1:
+            yield f"score on {family} inputs {arrow.format(*map(notation.ulps, (before, after)))}"
+
+
+def totals(changes: list[Change]) -> str:
+    counts = Counter(change.status for change in changes)
+    return ", ".join(f"{counts[status]} {status}" for status in STATUSES)
 
 
 def describe(old: Report, new: Report, changes: list[Change]) -> str:
@@ -124,13 +156,16 @@ def describe(old: Report, new: Report, changes: list[Change]) -> str:
         if not group:
             continue
         lines.append(f"\n{status.upper()} ({len(group)})")
-        names = [
-            f"{label(c.result)} {c.result.dtype}{' (other inputs)' * c.other_inputs}" for c in group
-        ]
+        names = [text.name(c.result) + " (other inputs)" * c.other_inputs for c in group]
         if status not in ("worse", "better"):
             lines.append(
                 textwrap.fill(
-                    ", ".join(names), text.WIDTH, initial_indent="  ", subsequent_indent="  "
+                    ", ".join(names),
+                    text.WIDTH,
+                    initial_indent="  ",
+                    subsequent_indent="  ",
+                    break_long_words=False,
+                    break_on_hyphens=False,
                 )
             )
             continue
@@ -140,5 +175,5 @@ def describe(old: Report, new: Report, changes: list[Change]) -> str:
         lines.append(
             f"\nIn {unlike} case(s) the two runs did not try the same inputs, which may explain a difference."
         )
-    lines.append("\n" + ", ".join(f"{counts[status]} {status}" for status in STATUSES))
+    lines.append(f"\n{totals(changes)}")
     return printable("\n".join(lines))

@@ -25,6 +25,8 @@ def render(report: Report) -> bytes:
         "skipped": counts["skipped"],
     }
     attributes = {"name": "xla_ops", **{key: str(count) for key, count in totals.items()}}
+    if times := [result.seconds for result in report.results if result.seconds is not None]:
+        attributes["time"] = f"{sum(times):.3f}"
     root = xml.Element("testsuites", attributes)
     suite = xml.SubElement(root, "testsuite", attributes)
     properties = xml.SubElement(suite, "properties")
@@ -32,6 +34,10 @@ def render(report: Report) -> bytes:
         xml.SubElement(properties, "property", name=name, value=printable(str(value)))
     for result in report.results:
         names = {"classname": f"xla_ops.{result.op}", "name": f"{result.dtype}_{result.context}"}
+        if result.test:
+            names = {"classname": result.test, "name": result.id.removeprefix(f"{result.test}::")}
+        if result.seconds is not None:
+            names["time"] = f"{result.seconds:.3f}"
         case = xml.SubElement(
             suite, "testcase", {key: printable(name) for key, name in names.items()}
         )

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from datetime import UTC
 from itertools import zip_longest
 
 from xla_ops.errors import UsageError
@@ -10,11 +11,12 @@ from xla_ops.records import Report, Shard, differences
 
 def merge(reports: Sequence[tuple[str, Report]]) -> Report:
     """From reports with their file names. A missing shard or a mixed environment is an error."""
-    first_name, first = reports[0]
+    checks = [each for each in reports if each[1].environment.config]
+    first_name, first = (checks or reports)[0]
     for name, report in reports:
         if differing := differences(first.environment, report.environment):
             raise UsageError(f"{first_name} and {name} are of different environments: {differing}")
-        if _split(report.shard) != _split(first.shard):
+        if report.environment.config and _split(report.shard) != _split(first.shard):
             raise UsageError(f"{first_name} and {name} are not shards of one selection of cases")
     if first.shard:
         by_index = {report.shard.index: report for _, report in reports if report.shard}
@@ -28,7 +30,7 @@ def merge(reports: Sequence[tuple[str, Report]]) -> Report:
                 f"{missing} shard(s) missing: {', '.join(f'{index}/{first.shard.count}' for index in absent)}"
             )
         shards = sorted(
-            (report for _, report in reports),
+            (report for _, report in checks),
             key=lambda report: report.shard.index if report.shard else 0,
         )
         # Shards were dealt in turn, and are gathered in turn.
@@ -38,12 +40,14 @@ def merge(reports: Sequence[tuple[str, Report]]) -> Report:
             for result in turn
             if result
         ]
+        results += (r for _, report in reports if not report.shard for r in report.results)
     else:
         results = [result for _, report in reports for result in report.results]
     for key, count in Counter(result.id for result in results).most_common(1):
         if count > 1:
             raise UsageError(f"the case {key} is in more than one of the reports")
     return Report(
+        date=min((r.date.astimezone(UTC) for _, r in reports if r.date), default=None),
         environment=first.environment,
         strict=any(report.strict for _, report in reports),
         results=tuple(results),

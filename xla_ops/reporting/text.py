@@ -1,16 +1,18 @@
 """Findings and results in plain words."""
 
+import sys
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
+from datetime import UTC
 from typing import get_args
 
 from xla_ops import notation
-from xla_ops.records import UNITS, Finding, Measurement, Report, Result, Verdict
+from xla_ops.records import UNITS, Finding, Measurement, Report, Result, Verdict, label
 
 WIDTH = 100
 
-_FAULTS = {
+FAULTS = {
     "flushed": "a subnormal was flushed to zero",
     "nan": "a NaN is missing or unexpected",
     "inf": "an infinity is missing, unexpected or of the wrong sign",
@@ -20,14 +22,39 @@ _FAULTS = {
 }
 
 
-def figure(result: Result, value: float | str) -> str:
+def name(result: Result) -> str:
+    return " ".join(filter(None, (result.test and f"{result.test}:", label(result), result.dtype)))
+
+
+def error(result: Result) -> str:
     """For a table's cell. What is not in ULPs is a multiple of something, and marked so."""
-    return f"{value}{'' if result.unit == 'ulp' else 'x'}"
+    if result.margin is not None:
+        return f"{notation.ulps(result.margin)}x"
+    size = "inf" if result.max_ulp == sys.float_info.max else notation.ulps(result.max_ulp)
+    return size + "x" * (result.unit != "ulp") if result.worst else ""
+
+
+def bound(result: Result) -> str:
+    if result.margin is not None:
+        return "1x"
+    if result.bound is None and result.test:
+        return ""
+    return f"{result.bound:g}" + "x" * (result.unit != "ulp") if result.bound else "exact"
+
+
+def setting(report: Report) -> str:
+    """What ran where, and when."""
+    env = report.environment
+    kind = f" ({env.device_kind})" * (env.device_kind != env.platform)
+    parts = [f"jax {env.jax} on {env.platform}{kind}"]
+    parts += [f"config {env.config}", f"depth {env.depth}"] * bool(env.config)
+    parts += [f"{report.date.astimezone(UTC):%Y-%m-%d %H:%M} UTC"] if report.date else []
+    return ", ".join(parts) + f"\nXLA_FLAGS={env.xla_flags}" * bool(env.xla_flags)
 
 
 def headline(finding: Finding) -> str:
-    if finding.kind in _FAULTS:
-        return f"{finding.kind} fault: {_FAULTS[finding.kind]}"
+    if finding.kind in FAULTS:
+        return f"{finding.kind} fault: {FAULTS[finding.kind]}"
     assert finding.witness.ulp is not None
     error = notation.ulps(finding.witness.ulp)
     if finding.limit is not None and float(error) <= finding.limit:
@@ -71,8 +98,8 @@ def describe(finding: Finding, title: str | None = None) -> str:
 
 def details(result: Result, *, strict: bool) -> str:
     """Why a result does not pass. Empty if it does."""
-    if result.reason:
-        return result.reason
+    if why := result.reason or result.failure:
+        return "\n".join(filter(None, (why, result.explanation, result.command)))
     return "\n".join(
         describe(finding) for finding in result.findings if strict or not finding.cause
     )
@@ -82,7 +109,10 @@ def totals(report: Report) -> str:
     counts = Counter(result.verdict for result in report.results)
     parts = [f"{len(report.results)} case{'s' * (len(report.results) != 1)}"]
     parts += [f"{counts[verdict]} {verdict}" for verdict in get_args(Verdict) if counts[verdict]]
-    return f"{'OK' if report.ok else 'FAILED'}: {', '.join(parts)}"
+    scope = ["strict"] * report.strict
+    scope += [f"only shard {report.shard.index}/{report.shard.count}"] if report.shard else []
+    remark = f" ({', '.join(scope)})" * bool(scope)
+    return f"{'OK' if report.ok else 'FAILED'}: {', '.join(parts)}{remark}"
 
 
 def broken(measurement: Measurement) -> list[str]:

@@ -1,5 +1,6 @@
 """Assertions, a base class and test generators, for absltest and pytest."""
 
+from xla_ops.testing import _reports as _reports
 from xla_ops.testing._accuracy import assert_accurate
 from xla_ops.testing._binary_suite import binary_suite
 from xla_ops.testing._catalogue_suite import catalogue_suite

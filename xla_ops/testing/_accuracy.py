@@ -2,8 +2,10 @@
 
 import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
+from xla_ops import recording
 from xla_ops.conformance import flushing, reproducers
 from xla_ops.conformance.budget import plain_budget
 from xla_ops.explaining.api import of_witness, postscript
@@ -41,22 +43,23 @@ def assert_accurate(
     """
     __tracebackhide__ = True
     budget = plain_budget(Allowance.checked(max_ulp, atol, rtol), allow)
-    experiment = prepare(fn, **measure_arguments)
-    asked = properties_named(properties, experiment)
-    if allow is _BY_DEFAULT:
-        measurement, findings, warning = flushing.hold_by_default(budget, experiment)
-    else:
-        (measurement, findings), warning = budget.hold(experiment), ""
-    unless_it_mixes(measurement, experiment.target)
-    measurement = with_properties(measurement, experiment, asked)
-    shown = reproducers.attached(findings, experiment, budget, reproducers.as_arguments(experiment))
-    if problems := text.problems(measurement, shown):
-        why = (
-            postscript(lambda: of_witness(experiment, shown[0].witness, brief=True))
-            if shown
-            else ""
-        )
-        raise AssertionError(f"{problems}\n\n{measurement}{why}")
+    with recording.entry(fn) as entry:
+        experiment = replace(prepare(fn, **measure_arguments), digests=entry.wanted)
+        asked = properties_named(properties, experiment)
+        if allow is _BY_DEFAULT:
+            measurement, findings, warning = flushing.hold_by_default(budget, experiment)
+        else:
+            (measurement, findings), warning = budget.hold(experiment), ""
+        unless_it_mixes(measurement, experiment.target)
+        measurement = with_properties(measurement, experiment, asked)
+        write = reproducers.as_arguments(experiment)
+        shown = reproducers.attached(findings, experiment, budget, write)
+        entry.measured(measurement, experiment.target.device)
+        entry.held(shown, problems := text.problems(measurement, shown))
+        if problems:
+            why = shown and postscript(lambda: of_witness(experiment, shown[0].witness, brief=True))
+            entry.add(explanation=why.strip() if why else None)
+            raise AssertionError(f"{problems}\n\n{measurement}{why or ''}")
     if warning:
         advice = 'Pass allow=() to fail on it, or allow=("flushed",) to accept it'
         warnings.warn(f"{warning}. {advice}", stacklevel=2)

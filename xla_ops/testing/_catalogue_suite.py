@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from absl.testing import absltest
+from msgspec import structs
 
-from xla_ops import catalog
+from xla_ops import catalog, recording
 from xla_ops.conformance import config as configs
 from xla_ops.conformance.cases import Case, select
 from xla_ops.conformance.verdicts import Job
@@ -33,7 +34,10 @@ def catalogue_suite(
     def make_test(case: Case) -> Callable[[absltest.TestCase], None]:
         def test(self: absltest.TestCase) -> None:
             own = configs.for_device(find_device(platform), loaded)
-            result = Job(case, own, platform, catalog.ALL[case.op].implementation).run()
+            with recording.entry(case.op) as entry:
+                result = Job(case, own, platform, catalog.ALL[case.op].implementation).run()
+                failure = text.details(result, strict=False) if result.verdict == "fail" else None
+                entry.result, entry.device = structs.replace(result, failure=failure), platform
             if result.verdict == "skipped":
                 self.skipTest(result.reason)
             if details := text.details(result, strict=strict):

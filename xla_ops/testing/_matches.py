@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from xla_ops import recording
 from xla_ops.comparisons import Comparison
 from xla_ops.explaining.api import of_comparison, postscript
 from xla_ops.measuring.compare import compare
@@ -15,11 +16,14 @@ def assert_matches(fn: Callable[..., Any], *args: Any, **compare_arguments: Any)
     the comparison as its `comparison`.
     """
     __tracebackhide__ = True
-    comparison = compare(fn, *args, **compare_arguments)
-    if comparison.verdict != "pass":
-        error = AssertionError(f"{comparison}{_why(comparison, fn, compare_arguments)}")
-        vars(error)["comparison"] = comparison
-        raise error
+    with recording.entry(fn) as entry:
+        comparison = compare(fn, *args, **compare_arguments)
+        if comparison.verdict != "pass":
+            why = _why(comparison, fn, compare_arguments)
+            entry.add(explanation=why.strip() or None)
+            error = AssertionError(f"{comparison}{why}")
+            vars(error)["comparison"] = comparison
+            raise error
     return comparison
 
 

@@ -2,16 +2,20 @@
 
 import os
 import platform as host
+from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import jax
+from msgspec import structs
 
 from xla_ops.execution.devices import find_device
-from xla_ops.records import Machine
+from xla_ops.recording import Recording
+from xla_ops.records import Environment, Machine, Report
 
 
-def describe(platform: str | None) -> tuple[Machine, int]:
+def describe(platform: Any) -> tuple[Machine, int]:
     """This process's machine, and how many devices of the platform it sees."""
     device = find_device(platform)
     found = Machine(
@@ -24,6 +28,17 @@ def describe(platform: str | None) -> tuple[Machine, int]:
         xla_flags=os.environ.get("XLA_FLAGS", ""),
     )
     return found, len(jax.local_devices(backend=device.client))
+
+
+def now() -> datetime:
+    return datetime.now(UTC).replace(microsecond=0)
+
+
+def report_of(kept: Recording) -> Report:
+    """Takes the cases that it has so far."""
+    found = structs.asdict(describe(kept.device)[0])
+    environment = Environment(**found, config="", config_digest="", depth="", seed=0)
+    return Report(date=now(), environment=environment, results=tuple(kept.take()))
 
 
 def _cpu_model() -> str:

@@ -110,7 +110,13 @@ def start(options: Options) -> Iterator[Run]:
             jobs=jobs,
             pool=pool,
             timeout=options.timeout,
-            blank=Report(environment=environment, strict=options.strict, shard=shard, results=()),
+            blank=Report(
+                date=machine.now(),
+                environment=environment,
+                strict=options.strict,
+                shard=shard,
+                results=(),
+            ),
         )
 
 
