@@ -26,6 +26,9 @@ VERSIONS = ("0.10.2", "0.12.2")
 ALL_NOISE = {
     ("beta", "grad_x"),
     ("beta", "grad_y"),
+    ("betaln", "grad_x"),
+    ("betaln", "grad_y"),
+    ("polygamma", "grad_y"),
     ("sinc", "grad_x"),
     ("polygamma", "jit"),
     ("rel_entr", "jit"),
@@ -60,7 +63,10 @@ def gross_results(want, dtype):
         return [fmt.round(np.maximum(16 * size, 4))]
     if fmt.rare:
         return [fmt.round(np.where(want < 0, fmt.max, -fmt.max))]
-    gross = (np.where(size < 10, 42, size / -3), np.where(size < 200, -400, 7))
+    gross = (
+        np.where(size < 10, 42, np.where(want.real < 0, size, -size) / 3),
+        np.where(size < 200, -400, 7),
+    )
     return [formats.rounded(np.where(np.isinf(want), 5, each), dtype) for each in gross]
 
 

@@ -4,6 +4,7 @@ from unittest import mock
 
 import jax
 import jax.numpy as jnp
+import mpmath
 import numpy as np
 from absl.testing import absltest, parameterized
 from jax import lax
@@ -28,6 +29,9 @@ OTHERS = {
     "high_powers": lambda x: x**9 / (1 + x**8),
     "root_of_exp": lambda x: sqrt(1 + exp(2 * x)) / (1 + exp(x)),
     "two_rates": lambda x: log(2.0**x + 3.0**x),
+    "tanh_of_exp": lambda x: x * tanh(exp(x)),
+    "log_log": lambda x: log(1 - exp(-exp(x))),
+    "gumbel": lambda x: exp(-x - exp(-x)),
     "tanhshrink": lambda x: x - tanh(x),
 }
 EVERY = {name.replace(" ", "_"): like for name, (_, like) in FORMULAS.items()} | OTHERS
@@ -110,6 +114,20 @@ class EstimatesTest(parameterized.TestCase):
         x, formula = np.float32([1e9]), OTHERS["sech_squared"]
         m = xla_ops.measure(lambda x: x * -0.0, like=formula, inputs=(x,))
         self.assertEqual((m.undecided, [*m.faults]), (0, ["flushed"]))
+
+    @parameterized.product(
+        formula=[lambda x: 1 / (1 + exp(-x)), lambda x: 1 - exp(-exp(x))],
+        dtype=[F32, formats.FLOAT64],
+    )
+    def test_the_ulp_just_below_one(self, formula, dtype):
+        below, x = np.nextafter(dtype.type(1), 0), np.array([1e5], dtype)
+        m = xla_ops.measure(lambda x: x * 0 + below, like=formula, inputs=(x,))
+        self.assertAlmostEqual(m.max_ulp, 1)
+
+    def test_a_term_that_mpmath_loses_at_first(self):
+        like = xla_ops.host(lambda x: mpmath.log(1 + mpmath.exp(x)), numbers="mpmath")
+        x = np.float64([-150, -300, -700])
+        np.testing.assert_allclose(xla_ops.reference(like, x), np.exp(x), 1e-15)
 
     @parameterized.parameters("softplus", "mish", "squareplus")
     def test_a_search_seldom_asks_arb(self, name):

@@ -30,7 +30,7 @@ def announce_if_long(target: Target, inputs: Inputs, metric: Metric, *, on_devic
     if not (isinstance(inputs, Everything | Sample) and isinstance(metric, Ulps)):
         return
     reference, spaces, count = metric.reference, inputs.spaces, inputs.count
-    quick = reference.native or reference.in_strides or reference.in_rows
+    quick = reference.native or reference.in_strides
     if count < _WORTH_A_BAR or (on_device and quick):
         return
     rng = np.random.default_rng(0)
@@ -38,7 +38,13 @@ def announce_if_long(target: Target, inputs: Inputs, metric: Metric, *, on_devic
         space.at(rng.integers(0, min(space.size, 2**64) - 1, _PILOT, np.uint64, endpoint=True))
         for space in spaces
     ]
-    if on_device:
+    if on_device and reference.in_rows:
+        ys = operands[1][:64]
+        if (unsure := reference.in_rows(formats.bits(ys))[1]) is None:
+            return
+        left = unsure[np.arange(_PILOT) % ys.size, formats.bits(operands[0])]
+        operands = [operands[0][left], np.resize(ys, _PILOT)[left]]
+    elif on_device:
         starts = formats.bits(operands[0]) // BLOCK * BLOCK
         operands = [operands[0][~blocks.fit(reference, starts).fits]]
     on_host = count * operands[0].size / _PILOT

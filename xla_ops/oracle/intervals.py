@@ -14,7 +14,7 @@ from xla_ops.formats import Array
 SMALL, LARGE = 1e-150, 1e150
 ROUNDING = 2.0**-51
 # A function varies slowly while its argument moves by less than this much of its own scale.
-SLOW = 0.125
+SLOW = 0.5
 
 
 @dataclass(frozen=True)

@@ -146,6 +146,10 @@ def _in_mpmath(like: Host, is_complex: bool, *operands: Any) -> Any:
 
     bits = min(ctx.prec, _MOST_BITS + 64) + room
     rough, fine = at(bits), at(bits + 64)
+    # Both precisions may have lost the same term, as 1 + exp(-700) does.
+    agree = fine.real == rough.real or (is_complex and fine.imag == rough.imag)
+    if agree or ctx.prec >= balls.PRECISIONS[-1]:
+        rough, fine = (at(balls.PRECISIONS[-1] + room + more) for more in (0, 64))
     if is_complex:
         return _ball(mp, rough.real, fine.real), _ball(mp, rough.imag, fine.imag)
     return math.nan if fine.imag else _ball(mp, rough.real, fine.real)

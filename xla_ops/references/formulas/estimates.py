@@ -45,8 +45,11 @@ class Estimates:
             np.where(is_exact, 0, np.where(known, error, np.inf)),
         )
 
-    def within(self, share: float) -> Array:
-        return np.asarray(~(self.error > share * np.abs(self.value)) & (self.error < np.inf))
+    def within(self, share: float, tiny: float = 0.0) -> Array:
+        """Below `tiny`, where the ULP stays the same, it is a share of that, if the sign is known."""
+        size = np.abs(self.value)
+        allowed = np.minimum(share * np.maximum(size, tiny), size / 2) if tiny else share * size
+        return np.asarray(~(self.error > allowed) & (self.error < np.inf))
 
     def improve(self, places: Array, other: Self) -> None:
         better = other.error < self.error[places]
@@ -61,14 +64,14 @@ class Estimator:
         self._forms: dict[tuple[float, ...], Form | None] = {}
         self._offsets: dict[float, Estimator] = {}
 
-    def at(self, operands: Sequence[Array], share: float) -> Estimates:
+    def at(self, operands: Sequence[Array], share: float, tiny: float = 0.0) -> Estimates:
         """It works on until an error is under this share of the value, or no way is left."""
         lows, highs = enclosure.ends(operands)
         found = self.as_written(enclosure.enclose(self.root, lows, highs))
-        for form, places in self.forms(lows, highs, np.flatnonzero(~found.within(share))):
+        for form, places in self.forms(lows, highs, np.flatnonzero(~found.within(share, tiny))):
             ends = [x[places] for x in lows], [x[places] for x in highs]
             found.improve(places, self.of_form(enclosure.enclose(form, *ends)))
-            loose = ~found.within(share)[places] & np.all(np.equal(*ends), axis=0)
+            loose = ~found.within(share, tiny)[places] & np.all(np.equal(*ends), axis=0)
             if loose.any():
                 found.improve(
                     places[loose], self.of_form(in_arb(form, [x[loose] for x in ends[0]]))

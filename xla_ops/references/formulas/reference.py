@@ -11,7 +11,7 @@ from xla_ops.formats import Array, DType, FloatFormat
 from xla_ops.oracle.exact_values import ExactValues
 from xla_ops.oracle.reference import Reference
 from xla_ops.references.formulas import exact, graph, indeterminate
-from xla_ops.references.formulas.estimates import Estimates, Estimator
+from xla_ops.references.formulas.estimates import REACH, Estimates, Estimator
 from xla_ops.references.formulas.graph import Node
 from xla_ops.references.formulas.products import Products
 from xla_ops.references.formulas.runs import TIGHT, Runs
@@ -36,10 +36,10 @@ class _FormulaReference(Reference):
             )
         share = TIGHT * 2.0 ** (_FLOAT32.precision - fmt.precision)
         if self.table is None:
-            return self.estimator.at(operands, share)
+            return self.estimator.at(operands, share, fmt.tiny)
         found = self.table(operands)
-        if (left := np.flatnonzero(~found.within(share))).size:
-            found.improve(left, self.estimator.at([x[left] for x in operands], share))
+        if (left := np.flatnonzero(~found.within(share, fmt.tiny))).size:
+            found.improve(left, self.estimator.at([x[left] for x in operands], share, fmt.tiny))
         return found
 
     @np.errstate(all="ignore")
@@ -52,14 +52,34 @@ class _FormulaReference(Reference):
     def settle(
         self, operands: Sequence[Array], dtype: DType, *, thorough: bool = True
     ) -> ExactValues:
-        """A regime's form can know the sign of what is too small for Arb, such as 1 - tanh(1e9)."""
+        """A regime's form can see what is too small for Arb, such as 1 - tanh(1e9)."""
         found = super().settle(operands, dtype, thorough=thorough)
+        if dtype in formats.FORMATS:
+            self._part_from_powers_of_two(found, operands, formats.FORMATS[dtype])
         unsure = np.flatnonzero(np.isinf(found.margin[0]) | found.either_sign[0])
         if unsure.size and dtype in formats.FORMATS and not formats.needs_x64(dtype):
             rough = self.estimate([operand[unsure] for operand in operands], dtype)
             sure = (rough.margin[0] == 0) & (rough.residue[0] != 0)
             found.put(unsure[sure], ExactValues(**{k: v[:, sure] for k, v in vars(rough).items()}))
         return found
+
+    @np.errstate(all="ignore")
+    def _part_from_powers_of_two(
+        self, found: ExactValues, operands: Sequence[Array], fmt: FloatFormat
+    ) -> None:
+        at_edge = (np.abs(np.frexp(found.want[0])[0]) == 0.5) & (
+            np.abs(np.log2(np.abs(found.want[0]))) < 5
+        )
+        places = np.flatnonzero(at_edge & (found.residue[0] == 0) & (found.margin[0] == 0))
+        if places.size:
+            rough = self.estimator.at([formats.widen(x[places]) for x in operands], TIGHT)
+            gap = rough.value - found.want[0, places]
+            side = np.where(np.abs(gap) > rough.error, np.sign(gap), 0)
+            # Below a power of two the ULP is half as large, unless it is a subnormal's.
+            scale = np.where(side * found.want[0, places] < -fmt.tiny, 2, 1)
+            found.residue[0, places] = side / REACH
+            found.units[0, places] *= scale
+            found.ulp[0, places] /= scale
 
     def for_blocks(self, starts: Array) -> Reference:
         runs = Runs(self.estimator, starts)

@@ -13,7 +13,7 @@ from fractions import Fraction
 from functools import reduce
 
 from xla_ops import catalog
-from xla_ops.references.formulas.graph import NAN, ONE, ZERO, Node, both, number, shared
+from xla_ops.references.formulas.graph import CONSTANTS, NAN, ONE, ZERO, Node, both, number, shared
 from xla_ops.references.formulas.quotients import Quotient, TooLong
 from xla_ops.references.formulas.scales import Scales, Unclear, step
 
@@ -73,9 +73,13 @@ class _Rewriter(Scales):
         if value is NAN:
             raise _NaN
         if op == "constant":
-            name, factor, rough = value.value
-            unit = shared("constant", value=(name, 1.0, rough / factor))
-            return self.variable(unit) * factor
+            name, factor, _ = value.value
+            plain = name.removeprefix("1 / ")
+            unit = shared("constant", value=(plain, 1.0, float(CONSTANTS[plain]())))
+            unit = (
+                step("sqrt", number(float(plain[5]))) if plain in ("sqrt(2)", "sqrt(3)") else unit
+            )
+            return self._repeated(self.variable(unit), 1 if plain == name else -1) * factor
         if op == "select":
             return self.read(args[1] if self._test("not_equal", self.read(args[0])) else args[2])
         if op == "limit" and not self._test("not_equal", self.read(args[0])):
@@ -150,6 +154,9 @@ class _Rewriter(Scales):
             "sinh": lambda: (exp(u) - exp(-u)) * 0.5,
             "cosh": lambda: (exp(u) + exp(-u)) * 0.5,
             "tanh": lambda: over(exp(u * 2) + 1) * -2 + 1,
+            **dict.fromkeys(
+                ("i0", "i1"), lambda: exp(self._apply("abs", u)) * self._opaque(f"{op}e", u)
+            ),
             "erf": lambda: -self._apply("erfc", u) + 1,
             "erfc": lambda: (
                 -self._apply("erfc", -u) + 2

@@ -62,6 +62,7 @@ class Runs:
         # A column has the centre, the scale, the error and the coefficients. The first is for no run.
         self._columns = [np.array([[0, 0, np.inf, *[0] * (_DEGREE + 1)]]).T]
         self._count = 1
+        self._beyond_arb = np.zeros(1 << 32 - _LEVELS[0], bool)
         left = _Stretch(np.unique(starts >> _LEVELS[0]) << _LEVELS[0], _LEVELS[0])
         for level in _LEVELS:
             left = left.cut(level)
@@ -111,8 +112,12 @@ class Runs:
         for form, places in estimator.forms([low], [high], np.flatnonzero(self._open(runs))):
             calm.append((form, self._by_intervals(form, runs.at(places), estimator.of_form)))
         for root, some in reversed(calm):
-            if (some := some.at(self._open(some))).starts.size:
-                self._fit(some, Estimates.of(in_arb(root, [_samples(some).ravel()])))
+            some = some.at(self._open(some) & ~self._beyond_arb[some.starts >> _LEVELS[0]])
+            if some.starts.size:
+                samples = Estimates.of(in_arb(root, [_samples(some).ravel()]))
+                self._fit(some, samples)
+                loose = ~samples.within(TIGHT).reshape(_NODES.size, -1).any(axis=0)
+                self._beyond_arb[some.starts[loose] >> _LEVELS[0]] = True
 
     def _by_intervals(
         self, root: Node, runs: _Stretch, read: Callable[[Interval], Estimates]

@@ -46,9 +46,11 @@ class Scales:
         self._variables: list[Node | Monomial] = []
 
     def at_point(self, value: Node) -> float:
-        """Roughly. It is zero only if the value is."""
+        """Roughly, and at most `LARGE` in size. It is zero only if the value is."""
         found = enclosure.each_step(value, self._point, self._point, self._seen)[value]
         low, high = (float(np.ravel(end)[0]) for end in (found.low, found.high))
+        if low != high and (low >= LARGE or high <= -LARGE):
+            return math.copysign(LARGE, low)
         if not math.isfinite(low + high):
             raise Unclear
         return (low + high) / 2 or float(low != high) * SMALL
@@ -61,7 +63,8 @@ class Scales:
         return bool(truth)
 
     def variable(self, value: Node) -> Quotient:
-        self.at_point(value)
+        if abs(self.at_point(value)) >= LARGE:
+            raise Unclear
         self.guards[step("is_finite", value)] = None
         return Quotient.of(1, ((self._index(value), Fraction(1)),))
 
@@ -69,7 +72,20 @@ class Scales:
         if power.below:
             lead = Quotient.of(self.lead(power.top)[1])
             power = lead * self.variable(self.written(power.without(lead.top[0])))
-        return Quotient.of(1, collected((self._index(m), c) for m, c in power.top))
+        return Quotient.of(
+            1, collected((self._index(m), c) for m, c in map(self._squared, power.top))
+        )
+
+    def _squared(self, term: Term) -> Term:
+        """With each square of a number's root worked out, as erfc(x / sqrt(2)) needs."""
+        kept, coefficient = [], term[1]
+        for index, power in term[0]:
+            root = self._variables[index]
+            if isinstance(root, Node) and root.op == "sqrt" and root.args[0].op == "number":
+                coefficient *= Fraction(root.args[0].value) ** (power // 2)
+                power %= 2
+            kept.append((index, power))
+        return collected(kept), coefficient
 
     def _index(self, variable: Node | Monomial) -> int:
         if variable not in self._variables:
