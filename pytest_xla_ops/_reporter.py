@@ -11,34 +11,53 @@ from msgspec import structs
 
 from xla_ops import recording, records, shell, storage
 from xla_ops.errors import UsageError
-from xla_ops.records import Report, Result
-from xla_ops.testing._reports import OUTSIDE
+from xla_ops.records import Report
 from xla_ops.workers import machine
 
 
 class Reporter:
     def __init__(self, config: pytest.Config, path: Path):
-        self._path, self._writes = path, not hasattr(config, "workerinput")
-        self._origin: tuple[str, str | None] = OUTSIDE, None
-        self._results: dict[str, Result] = {}
-        self._last: Report | None = None
-        self._outcome = ""
+        self._path, self._config = path, config
+        self._writes = not (hasattr(config, "workerinput") or config.getoption("collectonly"))
+        self._test: str | None = None
+        self._variant = self._outcome = ""
+        self._reports: list[Report] = []
+        self._failures: dict[str, str] = {}
         stack = ExitStack()
         config.add_cleanup(stack.close)
         if self._writes:
             try:
-                storage.require_writable(path)
-                stack.enter_context(storage.claim(path))
+                stack.enter_context(storage.cleared(path))
             except UsageError as error:
                 raise pytest.UsageError(f"--xla-ops-report: {error}") from None
-        self._kept = stack.enter_context(recording.into(recording.Recording(lambda: self._origin)))
+        self._kept = stack.enter_context(recording.into(recording.Recording(self._origin)))
+
+    def _origin(self) -> tuple[str, str | None]:
+        if self._test is None:
+            return recording.call_site() + self._variant, None
+        return self._test, shell.command(["python", "-m", "pytest", self._test])
+
+    def _name(self, nodeid: str) -> str:
+        """From the working directory, since the root that pytest finds depends on its arguments."""
+        file, *rest = nodeid.split("::", 1)
+        path = os.path.relpath(self._config.rootpath / file, self._config.invocation_params.dir)
+        return "::".join([path, *rest])
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, Any]:
-        path = os.path.relpath(item.path, item.config.invocation_params.dir)
-        again = "::".join([path, *item.nodeid.split("::", 1)[1:]])
-        self._origin = item.nodeid, shell.command(["python", "-m", "pytest", again])
+        self._test = self._name(item.nodeid)
         return (yield)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, Any, Any]:
+        """Which test sets up a shared fixture is a matter of chance."""
+        before = self._test, self._variant
+        if fixturedef.scope != "function":
+            self._test, self._variant = None, f"[{request.param_index}]" * bool(fixturedef.params)
+        try:
+            return (yield)
+        finally:
+            self._test, self._variant = before
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
@@ -47,27 +66,33 @@ class Reporter:
             outcome.xla_ops = records.to_json(machine.report_of(self._kept), indent=0).decode()
         return outcome
 
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+    def pytest_runtest_logreport(self, report: Any) -> None:
         if self._writes and (text := getattr(report, "xla_ops", None)):
-            self._last = records.from_json(text, Report)
-            self._results |= {result.id: result for result in self._last.results}
+            self._reports.append(records.from_json(text, Report))
+        self.pytest_collectreport(report)
 
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_handlecrashitem(self, crashitem: str) -> None:
-        reason = "the process that ran this test crashed"
-        self._results[crashitem] = Result(
-            id=crashitem, test=crashitem, op="", dtype="", verdict="error", reason=reason
-        )
+    def pytest_collectreport(self, report: Any) -> None:
+        if report.failed:
+            crash = getattr(report.longrepr, "reprcrash", None)
+            why = crash.message if crash else report.longreprtext.strip().rpartition("\n")[2]
+            self._failures[self._name(report.nodeid)] = why
+        elif report.passed and getattr(report, "when", None) == "setup":
+            # It is being run again.
+            self._failures.pop(self._name(report.nodeid), None)
 
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if not self._writes or session.config.getoption("collectonly"):
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        if not self._writes:
             return
         # An interrupted test has no teardown.
-        last = machine.report_of(self._kept) if self._kept.results or not self._last else self._last
-        self._results |= {result.id: result for result in last.results}
-        results = tuple(self._results[name] for name in sorted(self._results))
+        if self._kept.results or not self._reports:
+            self._reports.append(machine.report_of(self._kept))
+        if exitstatus not in (0, 1, pytest.ExitCode.NO_TESTS_COLLECTED):
+            self._failures["pytest"] = "the run did not finish"
+        cases = (result for report in self._reports for result in report.results)
+        results = recording.concluded(cases, self._failures)
         try:
-            storage.write(self._path, records.to_json(structs.replace(last, results=results)))
+            report = structs.replace(self._reports[-1], results=results)
+            storage.write(self._path, records.to_json(report))
             self._outcome = f"wrote {len(results)} case(s) to {self._path}"
         except UsageError as error:
             self._outcome, session.exitstatus = str(error), pytest.ExitCode.USAGE_ERROR

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import io
 import pathlib
+import re
 import tempfile
 from unittest import mock
 
@@ -47,6 +48,11 @@ def stored(test, report):
     """The path of a file that holds `report`."""
     (path := scratch(test) / "stored.json").write_bytes(records.to_json(report))
     return path
+
+
+def timeless(path):
+    """A stored report's text, without its date and its times."""
+    return re.sub(r'"(date|seconds)": .*', "", path.read_text())
 
 
 def planted(function, at, value):

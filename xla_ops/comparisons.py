@@ -56,6 +56,7 @@ class Comparison:
     again: str = ""
     _map: Array | None = None
     _is_cut: bool = False
+    _mean: float = 0.0
     _digests: tuple[str | None, str | None] = (None, None)
 
     def __str__(self) -> str:

@@ -1,11 +1,13 @@
 """Keeps each measurement and comparison of a run as a case, while a report of them is wanted."""
 
+import inspect
 import math
+import os
 import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,11 +18,15 @@ from msgspec import structs
 from xla_ops.comparisons import Comparison
 from xla_ops.records import Finding, Measurement, Result, Witness
 
+_OURS = ("xla_ops", "pytest_xla_ops", "contextlib")
+# A test may change the working directory.
+_START = os.getcwd()
+
 
 @dataclass
 class Recording:
     origin: Callable[[], tuple[str, str | None]]
-    """The name of the test that is running, and the command that runs it again."""
+    """The name of the test that is running, or `call_site()`, and the command that runs it again."""
     results: list[Result] = field(default_factory=list)
     device: Any = None
     """That of the first case."""
@@ -38,6 +44,26 @@ class Recording:
         """A test that is run again then gets the same names again."""
         taken, self.results, self._repeats = self.results, [], Counter()
         return taken
+
+
+def call_site() -> str:
+    """The user's function that made the call: a name for one that belongs to no single test."""
+    frame = inspect.currentframe()
+    while frame and frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _OURS:
+        frame = frame.f_back
+    assert frame is not None
+    return f"{os.path.relpath(frame.f_code.co_filename, _START)}::{frame.f_code.co_qualname}"
+
+
+def concluded(results: Iterable[Result], failures: Mapping[str, str]) -> tuple[Result, ...]:
+    """In step with the tests that failed, and why. One that passed has expected what it raised."""
+    kept = {r.id: r for r in results if r.verdict != "error" or r.dtype or r.test in failures}
+    told = {r.test for r in kept.values() if r.verdict in ("fail", "error")}
+    for test in failures.keys() - told:
+        kept[test] = Result(
+            id=test, test=test, op="", dtype="", verdict="error", reason=failures[test]
+        )
+    return tuple(kept[name] for name in sorted(kept))
 
 
 _recordings: list[Recording] = []
@@ -94,6 +120,7 @@ class Entry:
             bound=found.limit,
             worst=witness,
             scores={family: finite(each) for family, each in found.scores.items()},
+            mean_score=found._mean,
             inputs_digest=found._digests[0],
             outputs_digest=found._digests[1],
         )

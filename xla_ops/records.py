@@ -272,7 +272,7 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True):
         return str(self)
 
     def __str__(self) -> str:
-        coverage = f"{'all ' * self.exhaustive}{self.count:,} inputs"
+        coverage = f"{'all ' * self.exhaustive}{self.count:,} input{'s' * (self.count != 1)}"
         if self.no_derivative:
             coverage += " with a derivative"
         context = "" if self.context == "jit" else f", {self.context}"
@@ -382,6 +382,7 @@ class Result(Measurement, frozen=True, kw_only=True):
     summary: str | None = None
     """A comparison as text, with its `scores` for each family of inputs."""
     scores: dict[str, _Distance] = {}
+    mean_score: _Distance | None = None
 
     def __str__(self) -> str:
         return self.summary or f"{self.verdict}: {self.reason or Measurement.__str__(self)}"

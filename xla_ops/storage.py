@@ -80,6 +80,16 @@ def claim(path: Path) -> Iterator[None]:
             lock.unlink(missing_ok=True)
 
 
+@contextmanager
+def cleared(path: Path) -> Iterator[None]:
+    """Claims and removes a report. After a crash the old one would pass for the new."""
+    require_writable(path)
+    with claim(path):
+        if not is_stream(path):
+            path.resolve().unlink(missing_ok=True)
+        yield
+
+
 def _locked(lock: Path) -> BinaryIO:
     while True:
         with ExitStack() as stack:

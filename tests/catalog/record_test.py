@@ -41,7 +41,8 @@ class MadeUpOpTest(absltest.TestCase):
 
     def test_is_listed(self):
         self.assertRegex(
-            run_cli("list")[1], r"gudermannian\n +atan\(sinh\(x\)\).\n +dtypes: float16"
+            run_cli("list", "gudermannian")[1],
+            r"gudermannian\n +atan\(sinh\(x\)\).\n +dtypes: float16",
         )
 
     def test_is_checked(self):

@@ -195,7 +195,7 @@ class CommandLineTest(parameterized.TestCase):
             "check", "--op", "neg", "--dtype", "f16", "--report", path := scratch(self) / "r.json"
         )
         stored = json.loads(path.read_text(), parse_constant=self.fail)
-        self.assertEqual(stored["format_version"], 1)
+        self.assertEqual(stored["format_version"], 2)
         self.assertEqual(
             stored["results"][0]["faults"]["nan"]["witness"]["inputs"][0]["bits"], "0xfe01"
         )
@@ -241,9 +241,9 @@ class CommandLineTest(parameterized.TestCase):
         self.assertEqual(run_cli("list", "--markdown")[1], (ROOT / "docs/ops.md").read_text())
 
     def test_list(self):
-        out = run_cli("list")[1]
+        out = run_cli("list", "add")[1]
         self.assertRegex(
-            out, r"\nadd\n +x \+ y.\n +dtypes: .*integers\n +bound: 0.5 .*\n +also named: AddV2"
+            out, r"^add\n +x \+ y.\n +dtypes: .*integers\n +bound: 0.5 .*\n +also named: AddV2"
         )
 
     def test_a_test_file_runs_alone_and_writes_xml(self):

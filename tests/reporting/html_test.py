@@ -82,7 +82,7 @@ class PageTest(parameterized.TestCase):
         self.page.select_option("#verdict", "known")
         self.assertEqual(set(self.column(7)), {"known"})
 
-    @parameterized.parameters(WIDTHS)
+    @parameterized.parameters(*WIDTHS)
     def test_the_filter_takes_whole_words_and_outlasts_back(self, width):
         self.show(self.logs, width=width)
         for words, count in (
@@ -99,7 +99,7 @@ class PageTest(parameterized.TestCase):
         self.assertEqual(self.page.input_value("#filter"), "LOG float16")
         self.assertEqual(self.column(1) + self.column(2), ["log", "float16"])
 
-    @parameterized.parameters(WIDTHS)
+    @parameterized.parameters(*WIDTHS)
     def test_rows_open_to_plots_witnesses_and_commands(self, width):
         self.show(sample(), width=width)
         self.open_all()
@@ -126,7 +126,7 @@ class PageTest(parameterized.TestCase):
         self.page.keyboard.press("Control+V")
         self.assertEqual(self.page.input_value("#filter"), command)
 
-    @parameterized.parameters(WIDTHS)
+    @parameterized.parameters(*WIDTHS)
     def test_the_keyboard_leads_from_the_overview_to_a_case_and_its_link(self, width):
         self.show(self.logs, width=width)
         self.page.focus("#overview summary")
@@ -151,7 +151,7 @@ class PageTest(parameterized.TestCase):
         self.page.click("#more")
         self.assertLen(self.column(1), 1200)
 
-    @parameterized.parameters(WIDTHS)
+    @parameterized.parameters(*WIDTHS)
     def test_a_comparison_and_a_diff(self, width):
         def softmax(x):
             return jnp.exp(x) / jnp.exp(x).sum()

@@ -8,6 +8,7 @@ from pathlib import Path
 from unittest import mock
 from xml.etree import ElementTree as xml
 
+import jax
 import jax.numpy as jnp
 from absl.testing import absltest, parameterized
 from msgspec import structs
@@ -48,6 +49,24 @@ class KernelsTest(parameterized.TestCase):
 
     def test_cosine(self):
         testing.assert_accurate(kernels.cosine, like=kernels.cosine, dtype="f16", max_ulp=1)
+
+if __name__ == "__main__":
+    absltest.main()
+"""
+OTHERS = """
+import xla_ops
+from absl.testing import absltest
+
+class T(absltest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        xla_ops.measure("neg", inputs=9)
+
+    def test_early(self):
+        raise KeyError("before any assertion")
+
+    def test_an_expected_error(self):
+        self.assertRaises(ValueError, xla_ops.measure, "neg", dtype="nope")
 
 if __name__ == "__main__":
     absltest.main()
@@ -93,6 +112,24 @@ class ProjectTest(absltest.TestCase):
             self.assertIn("cancellation", failed.explanation)
             again = in_shell(failed.command, folder)
             self.assertRegex(again.stdout + again.stderr, r"1 failed in|Ran 1 test.*\s+FAILED")
+
+    def test_what_fails_outside_an_assertion_is_not_lost(self):
+        (self.folder / "other_test.py").write_text(OTHERS)
+        runs = {"pytest other_test.py": "1.json", "python other_test.py": "2.json"}
+        for runner, name in runs.items():
+            in_shell(f"{runner} --xla-ops-report {name}", self.folder)
+            self.assertEqual(
+                [(r.test, r.verdict) for r in storage.read_report(self.folder / name).results],
+                [
+                    ("other_test.py::T.setUpClass", "measured"),
+                    ("other_test.py::T::test_early", "error"),
+                ],
+            )
+        (self.folder / "other_test.py").write_text("import absent")
+        in_shell("pytest other_test.py --xla-ops-report 2.json", self.folder)
+        status, out, _ = run_cli("diff", self.folder / "1.json", self.folder / "2.json")
+        self.assertEqual(status, 1)
+        self.assertIn("absent", out)
 
     def test_the_plugin_imports_no_jax_unless_it_is_used(self):
         (self.folder / "plain_test.py").write_text(
@@ -157,6 +194,17 @@ class RecordingTest(parameterized.TestCase):
         status, out, _ = run_cli("diff", run(1), run(1.004))
         self.assertEqual(status, 1)
         self.assertIn("margin", out)
+
+    def test_a_comparison_is_worse_for_a_bias_but_not_for_another_order(self):
+        def run(fn):
+            x, like = jax.ShapeDtypeStruct((64, 100), "float32"), lambda x: x.sum(-1)
+            return stored(
+                self, recorded(lambda: testing.assert_matches(lambda x: fn(x), x, like=like))
+            )
+
+        old = run(lambda x: x.sum(-1))
+        self.assertEqual(run_cli("diff", old, run(lambda x: x[:, ::-1].sum(-1)))[0], 0)
+        self.assertEqual(run_cli("diff", old, run(lambda x: x.sum(-1) * (1 + 2**-22)))[0], 1)
 
     def test_one_changed_bit_of_a_comparison(self):
         def run(fn):

@@ -16,7 +16,17 @@ from absl.testing import absltest, parameterized
 from msgspec import structs
 
 import xla_ops
-from tests.helpers import ROOT, check, planted, replace_op, run_cli, scratch, stepped, stored
+from tests.helpers import (
+    ROOT,
+    check,
+    planted,
+    replace_op,
+    run_cli,
+    scratch,
+    stepped,
+    stored,
+    timeless,
+)
 from xla_ops import ops, records, storage
 
 VERSION_1 = ROOT / "tests/data/report-v1.json"
@@ -44,7 +54,7 @@ class StoredReportTest(parameterized.TestCase):
     def test_version_1_opens_whole(self):
         report = storage.read_report(VERSION_1)
         written, original = json.loads(records.to_json(report)), json.loads(VERSION_1.read_text())
-        self.assertEqual(restricted(written, original), original)
+        self.assertEqual(restricted(written, original), original | {"format_version": 2})
         self.assertSameElements(
             [result.verdict for result in report.results],
             ["pass", "known", "fail", "error", "skipped"],
@@ -85,8 +95,8 @@ class StoredReportTest(parameterized.TestCase):
         (lambda text: "", "not a whole xla_ops report"),
         (lambda text: "[" * 100_000, "not a whole xla_ops report"),
         (
-            lambda text: text.replace('"format_version": 1', '"format_version": 2'),
-            "format version 2",
+            lambda text: text.replace('"format_version": 1', '"format_version": 3'),
+            "format version 3",
         ),
         (
             lambda text: text.replace('"verdict": "pass"', '"verdict": "fine"'),
@@ -197,7 +207,7 @@ class DiffTest(parameterized.TestCase):
         self.assertIn("0 worse, 0 better, 0 changed in bits, 0 new, 0 gone, 1 same", out)
 
     @parameterized.parameters(
-        (3.0, r"max error .* -> 144\.\d+\n +at 1.0: got 3.0"), (np.nan, "nan faults 0 -> 1")
+        (3.0, r"max error .* -> 144\.\d+ ULP\n +at 1.0: got 3.0"), (np.nan, "nan faults 0 -> 1")
     )
     def test_worse_and_better(self, value, message):
         good, bad = self.report(ops.exp), self.report(planted(ops.exp, 1, value))
@@ -296,7 +306,7 @@ class MergeTest(parameterized.TestCase):
         run_cli(*self.SELECTION, "--report", folder / "plain.json")
         shards = [self.shard(f"{index}/{count}") for index in reversed(range(count))]
         self.assertEqual(run_cli("merge", *shards, "--report", folder / "merged.json")[0], 0)
-        self.assertEqual((folder / "merged.json").read_text(), (folder / "plain.json").read_text())
+        self.assertEqual(timeless(folder / "merged.json"), timeless(folder / "plain.json"))
 
     def test_bazels_variables(self):
         folder = scratch(self)
@@ -307,7 +317,7 @@ class MergeTest(parameterized.TestCase):
         }
         with mock.patch.dict(os.environ, variables):
             run_cli(*self.SELECTION, "--report", folder / "r.json")
-        self.assertEqual((folder / "r.json").read_text(), self.shard("1/3").read_text())
+        self.assertEqual(timeless(folder / "r.json"), timeless(self.shard("1/3")))
         self.assertTrue((folder / "status").exists())
 
     def test_names_what_does_not_fit(self):

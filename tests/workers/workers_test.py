@@ -11,7 +11,7 @@ import time
 import psutil
 from absl.testing import absltest, parameterized
 
-from tests.helpers import run_cli, scratch
+from tests.helpers import run_cli, scratch, timeless
 from xla_ops.workers import machine
 
 SELECTION = ["check", "--op", "neg", "--op", "abs", "--op", "exp"]
@@ -121,9 +121,7 @@ class ProcessTestCase(parameterized.TestCase):
 
     def assert_is_the_plain_run(self):
         run_cli(*SELECTION, "--report", self.folder / "plain.json")
-        self.assertEqual(
-            (self.folder / "r.json").read_text(), (self.folder / "plain.json").read_text()
-        )
+        self.assertEqual(timeless(self.folder / "r.json"), timeless(self.folder / "plain.json"))
         self.assertEmpty(list(self.folder.glob("*r.json.*")))
 
 

@@ -88,6 +88,7 @@ def _run(args: argparse.Namespace, entry: Entry) -> int:
         **shared,
     )
     found = replace(found, again=found.again and outputs.command(args))
+    entry.add(summary=str(found), failure=None if found else str(found))
     print(found.to_json() if args.json else found)
     if args.explain and found.count and not found and (worst := found.worst):
         why = options.print_explanation(args, lambda: of_comparison(function, worst.args, shared))

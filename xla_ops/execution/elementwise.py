@@ -84,6 +84,8 @@ class Elementwise(Target):
             )
         return result.reshape(flat_shape)
 
+    # JAX casts constants that a narrow format cannot hold. What comes of that is what is measured.
+    @np.errstate(over="ignore")
     def _apply(self, operands: Sequence[Any]) -> Any:
         return self.function(*operands)
 
@@ -97,7 +99,7 @@ class Elementwise(Target):
         arrays = [() if self.context == "vmap" else self.shape or (length,)] * len(self.dtypes)
         shapes = [*arrays[:-1], ()] if self.context in SCALAR_CONTEXTS else arrays
         # What is wrong with the function is reported when it runs, with its cause.
-        with suppress(Exception), self.scope():
+        with suppress(Exception), self.scope(), np.errstate(over="ignore"):
             return formats.dtype_named(
                 self._shape_of(map(jax.ShapeDtypeStruct, shapes, self.dtypes)).dtype
             )
@@ -155,7 +157,7 @@ class _Runner:
 
     def run(self, operands: Sequence[Array]) -> list[Outcome]:
         """Each input's first result, and then every other result that it has in any place."""
-        with jax.default_device(self._target.device):
+        with jax.default_device(self._target.device), np.errstate(over="ignore"):
             runs = list(self._calls(operands))
         inputs, got, places = (np.concatenate([run[i] for run in runs]) for i in range(3))
         sizes = np.repeat(

@@ -153,6 +153,7 @@ def _compare(
     scores: dict[str, float] = {}
     worst: _Found | None = None
     count = undecided = total = 0
+    summed = 0.0
     try:
         for outputs, work in (
             family for variant in variants for family in _judged(setup, *variant)
@@ -162,6 +163,7 @@ def _compare(
             for found in outputs:
                 count += int(np.count_nonzero(found.scores.score >= 0))
                 undecided += int(found.scores.undecided.sum())
+                summed += float(np.clip(found.scores.score, 0, LIMIT).sum())
                 total += found.outcome.got.size
                 if found.score >= 0:
                     scores[found.family] = max(found.score, scores.get(found.family, 0))
@@ -190,6 +192,7 @@ def _compare(
         count=count,
         undecided=undecided,
         undefined=total - count - undecided,
+        _mean=summed / max(count, 1),
         _map=worst.scores.score if worst else None,
     )
     if not (worst and failed):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from xla_ops import notation
 from xla_ops.notation import printable
-from xla_ops.records import Report, Result, differences
+from xla_ops.records import UNITS, Report, Result, differences
 from xla_ops.reporting import text
 
 STATUSES = ("worse", "better", "changed in bits", "new", "gone", "same")
@@ -55,14 +55,14 @@ def compare(old: Report, new: Report) -> list[Change]:
 
 
 def _change(old: Result | None, new: Result | None, same_config: bool) -> Change:
-    if old is None and new and new.test and new.verdict == "error":
-        # A call that raises never tells its dtype, and so cannot get its former name.
-        return Change("worse", old, new, (f"error: {new.reason}",))
+    if old is None and new and new.test and new.verdict in ("fail", "error"):
+        # It may well be an old case, under another function's name or dtype.
+        return Change("worse", old, new, (f"new, and {new.verdict}: {new.reason or new.failure}",))
     if old is None or new is None:
         return Change("new" if old is None else "gone", old, new)
     if not _measured(old) or not _measured(new):
         gain = _standing(new) - _standing(old)
-        note = f"{old.verdict} -> {new.verdict}: {new.reason or old.reason}"
+        note = f"{old.verdict} -> {new.verdict}: {new.reason or new.failure or old.reason or old.failure}"
         return Change("worse" if gain < 0 else "better" if gain else "same", old, new, (note,))
     losses = _losses(old, new, same_config, "{} -> {}")
     gains = _losses(new, old, same_config, "{1} -> {0}")
@@ -104,12 +104,14 @@ def _losses(good: Result, bad: Result, same_config: bool, arrow: str) -> list[st
 
 def _larger_figures(good: Result, bad: Result, arrow: str) -> list[str]:
     losses = []
-    # Each maximum may fall short of the true one by this much.
-    if bad.max_ulp > good.max_ulp + max(0.01, good.max_ulp / 1000):
-        losses.append(
-            f"max error {arrow.format(notation.ulps(good.max_ulp), notation.ulps(bad.max_ulp))}\n  {bad.worst}"
-        )
+    # Each maximum may fall short of the true one by this much. A comparison's is judged by family.
+    if bad.max_ulp > good.max_ulp + max(0.01, good.max_ulp / 1000) and bad.mean_score is None:
+        sizes = arrow.format(notation.ulps(good.max_ulp), notation.ulps(bad.max_ulp))
+        losses.append(f"max error {sizes} {UNITS[bad.unit]}\n  {bad.worst}")
     losses = losses or [*_larger_details(good, bad, arrow)][:1]
+    for name, found in bad.properties.items():
+        if found.count and name in good.properties and not good.properties[name].count:
+            losses.append(f"{name} {arrow.format('holds', 'is broken')}\n  {found.describe(name)}")
     for kind, fault in bad.faults.items():
         count = good.faults[kind].count if kind in good.faults else 0
         if fault.count > count and (not count or good.inputs_digest == bad.inputs_digest):
@@ -132,9 +134,13 @@ def _larger_details(good: Result, bad: Result, arrow: str) -> Iterator[str]:
     shares = good.correctly_rounded or 0, bad.correctly_rounded or 0
     if good.inputs_digest == bad.inputs_digest and bad.histogram and shares[1] < shares[0] - 0.001:
         yield f"correctly rounded {arrow.format(*(f'{share:.2%}' for share in shares))}"
+    if good.mean_score is not None and bad.mean_score is not None:
+        means = good.mean_score, bad.mean_score
+        if means[1] > means[0] * (1.05 + 5 / math.sqrt(max(bad.count, 1))) + 0.001:
+            yield f"mean score {arrow.format(*(f'{mean:.3g}' for mean in means))}"
     for family, after in bad.scores.items():
         # The largest of many rounding errors moves this much when only their order changes.
-        if after > 1.5 * (before := good.scores.get(family, math.inf)) + 0.1:
+        if after > 1.5 * (before := good.scores.get(family, math.inf)) + 0.25:
             yield f"score on {family} inputs {arrow.format(*map(notation.ulps, (before, after)))}"
 
 
@@ -157,7 +163,7 @@ def describe(old: Report, new: Report, changes: list[Change]) -> str:
             continue
         lines.append(f"\n{status.upper()} ({len(group)})")
         names = [text.name(c.result) + " (other inputs)" * c.other_inputs for c in group]
-        if status not in ("worse", "better"):
+        if status not in ("worse", "better") and not any(c.result.test for c in group):
             lines.append(
                 textwrap.fill(
                     ", ".join(names),

@@ -118,7 +118,8 @@ class View:
             "not judged": lambda r: r.unspecified,
         }
         meanings = {
-            "known": " with an error over the bound or a fault, for a cause that the config states",
+            "known": " over the bound or faulty, for a cause that the config states; see --strict",
+            "skipped": " that the device or this jax lacks, in these dtypes",
             "stale": " with a known deviation whose witness no longer fails",
             "not judged": " in part, where JAX promises no result",
         }
@@ -126,8 +127,12 @@ class View:
             if some := [*filter(holds, report.results)]:
                 count = f"{len(some)} case{'s' * (len(some) > 1)}{meanings.get(kind, '')}"
                 self._print((f"{kind:<11}", _STYLES.get(kind, "bold")), count)
-                self._print(printable(_listed(r.test or r.op for r in some)))
-        self._print("\n--verbose lists each case, and --strict fails on the known ones.")
+                self._print(
+                    printable(
+                        _listed(r.test or (r.dtype if kind == "skipped" else r.op) for r in some)
+                    )
+                )
+        self._print("\n--verbose lists each case.")
 
     def _notes(self, report: Report) -> None:
         for result in report.results:
@@ -142,7 +147,8 @@ class View:
                 self._print((printable(f"\nSTALE {text.name(result)}\n"), "yellow"), note)
         self._print("\nErrors are in ULPs, and lower bounds where coverage does not say 'all'.")
         for unit in dict.fromkeys(r.unit for r in report.results if r.unit != "ulp"):
-            names = ", ".join(dict.fromkeys(r.op for r in report.results if r.unit == unit))
+            some = (r for r in report.results if r.unit == unit)
+            names = ", ".join(dict.fromkeys("comparisons" if r.summary else r.op for r in some))
             self._print(
                 textwrap.fill(printable(f"For {names}, x means {UNITS[unit]}."), text.WIDTH)
             )

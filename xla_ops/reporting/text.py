@@ -1,5 +1,6 @@
 """Findings and results in plain words."""
 
+import re
 import sys
 import textwrap
 from collections import Counter
@@ -23,15 +24,20 @@ FAULTS = {
 
 
 def name(result: Result) -> str:
-    return " ".join(filter(None, (result.test and f"{result.test}:", label(result), result.dtype)))
+    if not result.test:
+        return f"{label(result)} {result.dtype}"
+    gives, number = result.result_dtype, re.search(r"#\d+$", result.id)
+    parts = label(result), result.dtype, gives and f"to {gives}", number and number[0]
+    return f"{result.test}: {' '.join(filter(None, parts))}".removesuffix(": ")
 
 
 def error(result: Result) -> str:
     """For a table's cell. What is not in ULPs is a multiple of something, and marked so."""
     if result.margin is not None:
         return f"{notation.ulps(result.margin)}x"
-    size = "inf" if result.max_ulp == sys.float_info.max else notation.ulps(result.max_ulp)
-    return size + "x" * (result.unit != "ulp") if result.worst else ""
+    if result.max_ulp == sys.float_info.max:
+        return "inf"
+    return notation.ulps(result.max_ulp) + "x" * (result.unit != "ulp") if result.worst else ""
 
 
 def bound(result: Result) -> str:

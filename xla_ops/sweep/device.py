@@ -77,7 +77,7 @@ class Lane:
     """One thread's buffers on one device."""
 
     def __init__(self, target: Elementwise, compiled: Any, length: int, *, summed: bool):
-        self.dtypes = target.dtypes
+        self.dtypes, self.on_cpu = target.dtypes, target.device.platform == "cpu"
         self.shape = target.shape or (length,)
         self._compiled, self._summed = compiled, summed
         self._repeats: list[Outcome] = []

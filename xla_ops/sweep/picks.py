@@ -24,7 +24,7 @@ def pick(lane: Lane, chunk: Chunk, results: Any, focus: Focus) -> list[Outcome]:
     patterns = stretches * np.uint64(stride) + jitter % np.uint64(stride)
     patterns = patterns[chunk.counts(patterns)].astype(np.uint32)
     places = patterns - chunk.start
-    on_host = isinstance(results, np.ndarray) or results.device.platform == "cpu"
+    on_host = isinstance(results, np.ndarray) or lane.on_cpu
     got = np.asarray(results)[places] if on_host else np.asarray(results[places])
     return [lane.outcome(patterns, got)]
 

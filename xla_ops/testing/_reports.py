@@ -1,36 +1,56 @@
 """`--xla-ops-report` for absltest. The plugin for pytest is a package of its own."""
 
 import atexit
-import inspect
 import os
 import sys
+import threading
 import unittest
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from absl import flags
+from msgspec import structs
 
 from xla_ops import notation, recording, records, shell, storage
 from xla_ops.errors import UsageError
 from xla_ops.workers import machine
 
-OUTSIDE = "outside any test"
 
+class _Absltest:
+    """It has no hooks, so the running test and the outcomes are found on the stack."""
 
-def _running_test() -> tuple[str, str | None]:
-    """Named as pytest names it. Absltest has no hook, so this looks up the stack."""
-    frame, test = inspect.currentframe(), None
-    while frame:
-        found = frame.f_locals.get("self") if frame.f_code.co_name == "run" else None
-        frame, test = frame.f_back, found if isinstance(found, unittest.TestCase) else test
-    if test is None:
-        return OUTSIDE, None
-    names = type(test).__name__, test._testMethodName
-    path = os.path.relpath(getattr(sys.modules[type(test).__module__], "__file__", None) or ".")
-    module = getattr(sys.modules["__main__"].__spec__, "name", None)
-    program = ["-m", module] if module else [sys.argv[0]]
-    return "::".join([path, *names]), shell.command(["python", *program, ".".join(names)])
+    def __init__(self) -> None:
+        self._folder, self._outcomes = os.getcwd(), unittest.TestResult()
+
+    def origin(self) -> tuple[str, str | None]:
+        frame, test = sys._current_frames().get(threading.main_thread().ident or 0), None
+        while frame:
+            names = frame.f_locals if frame.f_code.co_name == "run" else {}
+            if isinstance(outcomes := names.get("result"), unittest.TestResult):
+                self._outcomes = outcomes
+                test = names["self"] if isinstance(names.get("self"), unittest.TestCase) else test
+            frame = frame.f_back
+        if test is None:
+            return recording.call_site(), None
+        module = getattr(sys.modules["__main__"].__spec__, "name", None)
+        program = ["-m", module] if module else [sys.argv[0]]
+        return self._name(test), shell.command(
+            ["python", *program, f"{type(test).__name__}.{test._testMethodName}"]
+        )
+
+    def failures(self) -> dict[str, str]:
+        failed = self._outcomes.failures + self._outcomes.errors
+        return {self._name(test): text.strip().splitlines()[-1] for test, text in failed}
+
+    def _name(self, test: Any) -> str:
+        """As pytest names it."""
+        if not isinstance(test := getattr(test, "test_case", test), unittest.TestCase):
+            return str(test)
+        file = getattr(sys.modules[type(test).__module__], "__file__", None) or "."
+        return "::".join(
+            [os.path.relpath(file, self._folder), type(test).__name__, test._testMethodName]
+        )
 
 
 class _ReportFlag(flags.Flag):  # type: ignore[misc]
@@ -44,16 +64,17 @@ class _ReportFlag(flags.Flag):  # type: ignore[misc]
 
 
 def _record(path: Path) -> None:
-    storage.require_writable(path)
-    stack = ExitStack()
-    stack.enter_context(storage.claim(path))
-    kept = stack.enter_context(recording.into(recording.Recording(_running_test)))
+    stack, runner = ExitStack(), _Absltest()
+    stack.enter_context(storage.cleared(path))
+    kept = stack.enter_context(recording.into(recording.Recording(runner.origin)))
 
     @atexit.register
     def write() -> None:
         try:
             with stack:
-                storage.write(path, records.to_json(machine.report_of(kept)))
+                report = machine.report_of(kept)
+                results = recording.concluded(report.results, runner.failures())
+                storage.write(path, records.to_json(structs.replace(report, results=results)))
         except UsageError as error:
             print(f"xla_ops: {notation.printable(str(error))}", file=sys.stderr, flush=True)
             # Python would keep the exit status of the tests.

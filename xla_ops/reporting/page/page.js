@@ -74,7 +74,7 @@ function show() {
   if (verdict.selectedIndex < 0) verdict.value = "";
   const tests = words.toLowerCase().split(/\s+/).filter(Boolean).map(matcher);
   matching = cases.filter(item => ["", item.status].includes(verdict.value) && tests.every(test => test(item)));
-  byId("shown").value = `${matching.length} of ${cases.length} cases`;
+  byId("shown").value = `${matching.length} of ${cases.length} case${cases.length == 1 ? "" : "s"}`;
   if (overviewOf != (overviewOf = `${verdict.value}/${words}`)) showOverview();
   sort(state.get("sort") ?? "");
 
@@ -251,7 +251,7 @@ more.onclick = () => {
   table.tBodies[first].querySelector("button").focus();
 };
 // A link to the case that is already chosen changes no address.
-grid.onclick = event => event.target.hash == location.hash && event.target.hash && show();
+grid.addEventListener("click", event => event.target.hash && event.target.hash == location.hash && show());
 addEventListener("hashchange", show);
 addEventListener("pageshow", event => event.persisted && show());
 addEventListener("resize", () => fit(table));
