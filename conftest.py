@@ -32,6 +32,7 @@ THOROUGH = {
     r"regimes_test.py::EstimatesTest::test_a_(text|rand)": r"_(softplus|mish_slope)$|formula[0-3]$",
     r"rows_test.py::PairsTest|regimes_test.py::PlantedTest": r"[a-z]1$",
     r"test_no_neighbour_is_nearer|test_each_spelling": r"_(mish|logaddexp)_float32$",
+    r"recording_test.py::ProjectTest": r"imports_no_jax",
     r"test_a_closed_pipe|test_a_full_disk|test_a_crash_and_a_hang": r"pipe0$",
 }
 
