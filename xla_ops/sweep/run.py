@@ -82,7 +82,7 @@ class Sweep:
         batches = [list(some) for _, some in groupby(everything, lambda c: c.start // BATCH)]
         copies = [replace(target, device=d) for d in [target.device, *target.peers][: len(batches)]]
         programs = [(copy, compile_alone(copy, length)) for copy in copies]
-        threads = max(min(os.cpu_count() or 1, _MAX_THREADS), len(copies))
+        threads = max(min((os.cpu_count() or 1) + 1, _MAX_THREADS), len(copies))
         lanes: SimpleQueue[Lane] = SimpleQueue()
         for index in range(threads):
             lanes.put(Lane(*programs[index % len(programs)], length, summed=outputs.wanted))
