@@ -16,6 +16,7 @@ from tests.textbook import FORMULAS
 from xla_ops import derivative, formats
 from xla_ops.oracle import balls
 from xla_ops.references.answers import answer
+from xla_ops.sweep import blocks
 
 F32 = formats.FLOAT32
 STARTS = np.arange(0, 2**32, 4096).astype(np.uint32)
@@ -98,6 +99,7 @@ class EstimatesTest(parameterized.TestCase):
         ready = plain.for_blocks(starts)
         self.assert_holds(ready, [x])
         self.assertLess(np.sum(~ready.smooth(formats.widen(starts.view(F32)), None)), 200)
+        self.assertGreater(blocks.fit(ready, starts[5::16]).fits.mean(), 0.9)
 
     @parameterized.parameters(range(40))
     def test_a_random_formula(self, seed):

@@ -99,6 +99,7 @@ def fit(reference: Reference, starts: Array) -> Blocks:
     zero = lowest_binade & (most < 0.5)
     # Below its binade an exact value has a smaller ULP, and so a larger error than is screened.
     in_binade = (least > np.where(lowest_binade, 0.5, _BINADE)) & (most * unit < _FORMAT.max)
+    in_binade |= (least == _BINADE) & (most == _BINADE) & (doubt == 0)
     smooth_fit = one_scale & (misfit < _MAX_MISFIT) & (doubt < _MAX_MISFIT) & (zero | in_binade)
 
     nan = np.isnan(want).all(axis=0)

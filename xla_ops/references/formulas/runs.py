@@ -127,11 +127,7 @@ class Runs:
         whole = enclosure.enclose(root, [low], [high])
         found = read(whole)
         level = found.within(TIGHT / 2) & ~(np.abs(np.abs(found.value) - _OVERFLOW) < found.error)
-        found = Estimates(found.value[level], found.error[level])
-        self._estimator.part_from_anchors(found, [low[level]], [high[level]])
-        coefficients = np.zeros((_DEGREE + 1, found.value.size))
-        coefficients[0] = found.value
-        self._keep(runs.at(level), *np.zeros((2, found.value.size)), found.error, *coefficients)
+        self._keep_level(runs.at(level), Estimates(found.value[level], found.error[level]))
         known = ~level & np.isfinite(whole.width)
         if not (runs := runs.at(known)).starts.size:
             return runs
@@ -159,10 +155,20 @@ class Runs:
         # A block's samples could not show that all of its results overflow.
         clear = (least > _OVERFLOW) | (most < _OVERFLOW)
         tight = (error < TIGHT * least) & clear
-        low, high = runs.at(tight).ends
-        rows = (low + high) / 2, 2 / (high - low), error[tight], *coefficients[:, tight]
-        self._keep(runs.at(tight), *rows)
+        level = tight & (most - least < 4 * error) & (most - least < TIGHT * least)
+        middles = np.copysign(least + most, middle)[level] / 2
+        self._keep_level(runs.at(level), Estimates(middles, (most - least)[level] / 2))
+        curved = tight & ~level
+        low, high = runs.at(curved).ends
+        rows = (low + high) / 2, 2 / (high - low), error[curved], *coefficients[:, curved]
+        self._keep(runs.at(curved), *rows)
         return np.asarray(~tight & (doubt > 2.0**-46 * least) & ~(misfit > 6 * doubt))
+
+    def _keep_level(self, runs: _Stretch, found: Estimates) -> None:
+        low, high = runs.ends
+        self._estimator.part_from_anchors(found, [low], [high])
+        zeros = np.zeros(low.size)
+        self._keep(runs, zeros, zeros, found.error, found.value, *[zeros] * _DEGREE)
 
     def _keep(self, runs: _Stretch, *rows: Array) -> None:
         numbers = self._count + np.arange(runs.starts.size)
