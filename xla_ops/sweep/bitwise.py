@@ -13,7 +13,6 @@ from xla_ops.judging.metric import Focus
 from xla_ops.oracle.reference import Reference
 from xla_ops.sweep.chunks import BLOCK, HALF, IN_BLOCK, Chunk
 from xla_ops.sweep.device import Lane, misrounded_rows
-from xla_ops.sweep.host_screens import extremes
 from xla_ops.sweep.picks import pick
 from xla_ops.sweep.sifted import Sifted
 
@@ -47,7 +46,7 @@ def _unary(reference: Reference, chunk: Chunk, got: Array) -> Iterator[Array]:
         first, last = (native((starts + end).view(np.float32)) for end in IN_BLOCK[[0, -1]])
         level = _identical(first, last) & _identical(first, got[:, 0])
         if level.any():
-            level &= np.equal(*extremes(formats.bits(got)))
+            level &= formats.bits(got).min(axis=1) == formats.bits(got).max(axis=1)
             starts, got = starts[~level], got[~level]
     for row in range(0, starts.size, _PIECE):
         patterns = np.add.outer(starts[row : row + _PIECE], IN_BLOCK).ravel()

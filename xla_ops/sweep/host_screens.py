@@ -1,4 +1,4 @@
-"""Screens on the host, mostly for the float32 blocks that the device could not clear."""
+"""Two screens on the host, for the float32 blocks that the device could not clear."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from xla_ops.judging.allowance import Allowance
 from xla_ops.judging.distances import Distances
 from xla_ops.judging.metric import Focus
 from xla_ops.oracle.reference import Reference
-from xla_ops.sweep.blocks import CENTRE, Blocks, subnormal_blocks
+from xla_ops.sweep.blocks import Blocks, subnormal_blocks
 from xla_ops.sweep.chunks import BLOCK, IN_BLOCK
 from xla_ops.sweep.sifted import Bounds, extreme_sizes
 
@@ -16,33 +16,6 @@ _FORMAT = formats.FORMATS[FLOAT32]
 _EXPONENT = 0x7FF << 52
 # The float64 temporaries of this many blocks stay in cache.
 _PIECE = 8
-_LEVEL = 2.0**-13
-
-
-def extremes(rows: Array) -> Array:
-    """The least and the greatest of each row. A piece stays in cache from one pass to the other."""
-    pieces = (rows[first : first + 4 * _PIECE] for first in range(0, len(rows), 4 * _PIECE))
-    return np.concatenate([(piece.min(axis=1), piece.max(axis=1)) for piece in pieces], axis=1)
-
-
-@np.errstate(all="ignore")
-def of_level_blocks(got: Array, table: Array) -> Array | None:
-    """What the device's screen would give, if each cubic is all but level. On a CPU this is quicker.
-
-    The distance from a constant is largest at a block's least or greatest pattern, and the cubic
-    leaves its constant by at most the sum of its other terms.
-    """
-    constant, *rest = table[:, 4:].T.view(np.float32)
-    variation = sum(np.abs(term) * float(CENTRE) ** power for power, term in enumerate(rest, 1))
-    if np.max(variation) > _LEVEL:
-        return None
-    ends = extremes(got.view(np.uint32).reshape(-1, BLOCK))
-    if ((ends[0] ^ ends[1]) >> 31).any():
-        return None
-    mask, lowest, span, whole = table[:, :4].T
-    place = (ends & mask) - lowest
-    distance = np.abs((place - whole).view(np.int32).astype(np.float32) - constant) + variation
-    return np.where(place > span, np.inf, distance).max(axis=0)
 
 
 @np.errstate(all="ignore")

@@ -20,6 +20,8 @@ from xla_ops.sweep.chunks import HALF, Chunk
 from xla_ops.sweep.picks import pick, together
 from xla_ops.sweep.sifted import PEAK_SLACK, Sifted
 
+_ZEROS = [0, HALF // 2]
+
 
 def sift(lane: device.Lane, batch: Sequence[Chunk], reference: Reference, focus: Focus) -> Sifted:
     assert reference.in_rows is not None
@@ -29,7 +31,10 @@ def sift(lane: device.Lane, batch: Sequence[Chunk], reference: Reference, focus:
         results, ys = lane.run(chunk), np.arange(chunk.length // HALF) + chunk.start // HALF
         want, unsure = reference.in_rows(ys)
         limits = _limits(formats.format_of(results.dtype), focus) if limits is None else limits
-        either = np.append(flushable[ys], flushable)
+        rows = flushable[ys]
+        rows &= rows.any() and _has_other_than_zeros(*reference.in_rows(np.array(_ZEROS)))
+        at_zeros = want[:, _ZEROS], None if unsure is None else unsure[:, _ZEROS]
+        either = np.append(rows, flushable & _has_other_than_zeros(*at_zeros))
         marked = np.asarray(device.beyond_limits(results, want.view(np.int32), limits, either))
         places = np.flatnonzero(marked if unsure is None else marked | unsure)
         places = places[chunk.counts(places + chunk.start)]
@@ -44,6 +49,11 @@ def sift(lane: device.Lane, batch: Sequence[Chunk], reference: Reference, focus:
         del got
     sifted.unclear += [outcome] if (outcome := together(kept)).got.size else []
     return sifted
+
+
+def _has_other_than_zeros(values: Array, unsure: Array | None) -> bool:
+    """If not, a result for a flushed operand is a zero or a NaN, and is marked in any case."""
+    return bool((np.abs(values) > 0).any() or (unsure is not None and unsure.any()))
 
 
 @np.errstate(all="ignore")

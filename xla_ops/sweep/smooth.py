@@ -56,12 +56,8 @@ class _Sifter:
     def sift(self, chunk: Chunk, rows: slice) -> None:
         results, screened = self.lane.run(chunk), self.screened
         if self.fits[rows].any():
-            table, distances = self.fitted.table[rows], None
-            if self.lane.on_cpu:
-                distances = host_screens.of_level_blocks(np.asarray(results), table)
-            if distances is None:
-                distances = np.asarray(device.screen(results, table))
-            self._take_from_device(distances, rows)
+            distances = device.screen(results, self.fitted.table[rows])
+            self._take_from_device(np.asarray(distances), rows)
             self._settle_close_calls(chunk, rows, results)
         if self.unclear[rows].any():
             self._screen_on_host(chunk, rows, np.asarray(results).reshape(-1, BLOCK))
