@@ -99,7 +99,13 @@ class EstimatesTest(parameterized.TestCase):
         ready = plain.for_blocks(starts)
         self.assert_holds(ready, [x])
         self.assertLess(np.sum(~ready.smooth(formats.widen(starts.view(F32)), None)), 200)
-        self.assertGreater(blocks.fit(ready, starts[5::16]).fits.mean(), 0.9)
+
+    @parameterized.parameters("relu", "soft_sign", "squareplus", "sigmoid", "mish")
+    def test_the_device_screens_what_is_all_but_a_power_of_two(self, name):
+        starts = STARTS[1000::2048]
+        for like in (FORMULAS[name][1], derivative(FORMULAS[name][1])):
+            ready = answer(like, [F32]).reference.for_blocks(starts)
+            self.assertGreater(blocks.fit(ready, starts).fits.mean(), 0.98)
 
     @parameterized.parameters(range(40))
     def test_a_random_formula(self, seed):
