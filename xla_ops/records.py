@@ -30,7 +30,6 @@ UNITS = {
 RegionKind = Literal["nan", "inf", "wrong", "ulp", "range", "zero_sign", "flushed"]
 PropertyName = Literal["monotonic", "odd", "even", "exact", "eager"]
 _REGIONS_SHOWN = 4
-Extent = Literal["yes", "no", "partly"]
 Verdict = Literal["pass", "known", "fail", "error", "skipped", "measured"]
 # msgspec holds these limits when it decodes.
 _Count = Annotated[int, msgspec.Meta(ge=0)]
@@ -454,43 +453,6 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
 
     def __repr__(self) -> str:
         return f"<Report of {len(self.results)} cases on {self.environment.platform}, ok={self.ok}>"
-
-
-class Subnormals(msgspec.Struct, frozen=True, kw_only=True):
-    """Whether a multiplication reads subnormals as zero, and whether it turns them into zero."""
-
-    when: Literal["run_time", "constant"]
-    size: int
-    inputs_flushed: Extent
-    outputs_flushed: Extent
-
-
-class FormatProbe(msgspec.Struct, frozen=True, kw_only=True):
-    subnormals: tuple[Subnormals, ...] = ()
-    fused: Extent | None = None
-    """Whether a * b + c is rounded only once."""
-    skipped: str | None = None
-
-
-class MatmulProbe(msgspec.Struct, frozen=True, kw_only=True):
-    """What a mode does to the float32 operands of a product of square matrices."""
-
-    mode: str
-    size: int
-    bits: int
-    """How many significand bits it keeps, of 24."""
-    rounding: str | None
-    """How it drops the rest: one of `emulate`'s roundings or "other". None if it keeps all."""
-
-
-class Probe(msgspec.Struct, frozen=True, kw_only=True):
-    """What a device was seen to do."""
-
-    jax: str
-    platform: str
-    device_kind: str
-    formats: dict[str, FormatProbe]
-    matmul: tuple[MatmulProbe, ...]
 
 
 def to_json(record: msgspec.Struct, indent: int = 1) -> bytes:

@@ -11,7 +11,7 @@ from xla_ops import formats, ops, precision
 from xla_ops.execution.devices import find_device, lack, x64_for
 from xla_ops.formats import Array, FloatFormat
 from xla_ops.precision._setting import MODES
-from xla_ops.records import Extent, FormatProbe, MatmulProbe, Probe, Subnormals
+from xla_ops.probes import Extent, FormatProbe, MatmulProbe, Probe, Subnormals
 
 # Large enough to be shared out to a CPU's thread pool, whose threads have flags of their own.
 LARGE = 1 << 20

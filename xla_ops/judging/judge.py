@@ -47,8 +47,7 @@ class Judgement:
             undecided=self.undecided[which],
             no_derivative=self.no_derivative[which],
             unspecified=self.unspecified[which],
-            exact_values=self.exact_values
-            and ExactValues(**{k: v[:, which] for k, v in vars(self.exact_values).items()}),
+            exact_values=self.exact_values and self.exact_values.at(which),
         )
 
     @np.errstate(all="ignore")

@@ -97,6 +97,9 @@ class ExactValues:
         below = (size < normal) | ((size == normal) & (self.residue * self.units < 0))
         return below & (self.ulp == fmt.smallest) & ((size != 0) | (self.residue != 0))
 
+    def at(self, columns: Array) -> Self:
+        return type(self)(**{name: rows[:, columns] for name, rows in vars(self).items()})
+
     def put(self, columns: Array, other: Self) -> None:
         for field in fields(self):
             getattr(self, field.name)[:, columns] = getattr(other, field.name)

@@ -1,6 +1,6 @@
 """A probe as text."""
 
-from xla_ops.records import FormatProbe, Probe
+from xla_ops.probes import FormatProbe, Probe
 
 _ROW = "{:<14}" + "{:<17}" * 4 + "{}"
 _MATMUL_ROW = "{:<14}{:<10}{:<12}{}"

@@ -54,7 +54,7 @@ def limits(root: Node, operands: Sequence[Array], dtype: DType) -> ExactValues:
         whole = np.abs(first.residue[0]) < 2.0**-30
         first.put(whole, ExactValues.near(first.want[:, whole], 0.0, fmt))
         first.either_sign |= first.want == 0
-        found.put(pending[agree], ExactValues(**{k: v[:, agree] for k, v in vars(first).items()}))
+        found.put(pending[agree], first.at(agree))
         pending = pending[~agree]
     return found
 

@@ -60,7 +60,7 @@ class _FormulaReference(Reference):
         if unsure.size and dtype in formats.FORMATS and not formats.needs_x64(dtype):
             rough = self.estimate([operand[unsure] for operand in operands], dtype)
             sure = (rough.margin[0] == 0) & (rough.residue[0] != 0)
-            found.put(unsure[sure], ExactValues(**{k: v[:, sure] for k, v in vars(rough).items()}))
+            found.put(unsure[sure], rough.at(sure))
         return found
 
     @np.errstate(all="ignore")
