@@ -4,6 +4,7 @@ Only the names in `__all__`, here and in the modules listed there, are public.
 """
 
 from xla_ops import ops, precision, testing
+from xla_ops.backends import Backend
 from xla_ops.execution.probe import probe
 from xla_ops.explaining.api import explain
 from xla_ops.hosts import host
@@ -13,6 +14,7 @@ from xla_ops.references.derivative import derivative
 from xla_ops.workers.run import check
 
 __all__ = [
+    "Backend",
     "check",
     "compare",
     "derivative",

@@ -54,13 +54,15 @@ class Comparison:
     where: str = ""
     """Which part of the output fails, in words."""
     again: str = ""
+    backend: str = "xla"
     _map: Array | None = None
     _is_cut: bool = False
     _mean: float = 0.0
     _digests: tuple[str | None, str | None] = (None, None)
 
     def __str__(self) -> str:
-        lines, worst = [f"{self.name}: {self.verdict}"], self.worst
+        on = f", on {self.backend}" * (self.backend != "xla")
+        lines, worst = [f"{self.name}{on}: {self.verdict}"], self.worst
         if self.verdict == "pass":
             lines[0] += (
                 f", score {_number(self.score)} of at most {self.limit:g}, over {self.count:,} elements"

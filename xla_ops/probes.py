@@ -34,6 +34,18 @@ class MatmulProbe(msgspec.Struct, frozen=True, kw_only=True):
     """How it drops the rest: one of `emulate`'s roundings or "other". None if it keeps all."""
 
 
+class AccuracyProbe(msgspec.Struct, frozen=True, kw_only=True):
+    """What a value of `accuracy=` does to an op in float32, on a sample of ordinary inputs."""
+
+    op: str
+    mode: str
+    max_ulp: float | None = None
+    """None if a result is NaN or infinite, or if it was skipped."""
+    changed: bool = False
+    """Whether any result differs from that without the argument."""
+    skipped: str | None = None
+
+
 class Probe(msgspec.Struct, frozen=True, kw_only=True):
     """What a device was seen to do."""
 
@@ -42,3 +54,4 @@ class Probe(msgspec.Struct, frozen=True, kw_only=True):
     device_kind: str
     formats: dict[str, FormatProbe]
     matmul: tuple[MatmulProbe, ...]
+    accuracy: tuple[AccuracyProbe, ...] = ()

@@ -34,7 +34,8 @@ class Recording:
 
     def add(self, result: Result) -> None:
         test, command = self.origin()
-        parts = result.op, result.dtype, result.result_dtype, result.context
+        parts: tuple[str | None, ...] = result.op, result.dtype, result.result_dtype, result.context
+        parts += (result.backend,) * (result.backend != "xla")
         name = f"{test}::{'/'.join(filter(None, parts))}"
         self._repeats[name] += 1
         name += f"#{self._repeats[name]}" * (self._repeats[name] > 1)
@@ -110,6 +111,7 @@ class Entry:
             op=found.name,
             dtype=",".join(dict.fromkeys(map(str, dtypes))),
             context="grad" if grad else "jit",
+            backend=found.backend,
             verdict="pass" if found else "fail",
             failure=None if found else str(found),
             summary=str(found),

@@ -207,6 +207,7 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True):
     note: str | None = None
     """What a reader must know of the reference or of the inputs."""
     context: str = "jit"
+    backend: str = "xla"
     count: _Count = 0
     exhaustive: bool = False
     undecided: _Count = 0
@@ -276,7 +277,8 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True):
             coverage += " with a derivative"
         context = "" if self.context == "jit" else f", {self.context}"
         gives = f" to {self.result_dtype}" if self.result_dtype else ""
-        lines = [f"{self.op}, {self.dtype}{gives}{context}: {coverage}"]
+        on = f", on {self.backend}" * (self.backend != "xla")
+        lines = [f"{self.op}, {self.dtype}{gives}{context}{on}: {coverage}"]
         lines += self._errors()
         for kind, fault in self.faults.items():
             lines.append(f"  {kind:<9}  {fault.count:,}, first {fault.witness}")
@@ -397,22 +399,47 @@ class Machine(msgspec.Struct, frozen=True, kw_only=True):
     device_kind: str
     cpu_model: str
     xla_flags: str
+    backend: str = "xla"
+    backend_version: str = ""
+    max_inputs: int | None = None
+    """Of a slow backend."""
+    runtime: str = ""
+    """What an accelerator's client says of itself, such as its version of CUDA or ROCm."""
+    libraries: str = ""
+    """An accelerator's installed packages with their versions: libtpu, cuBLAS and so on."""
+    driver: str = ""
+    tf32_override: str = ""
+    libtpu_args: str = ""
+    system: str = ""
+    """The host's, with its architecture."""
+    isa: str = ""
+    """The widest vector instructions that XLA may use on the host."""
 
 
 class Environment(Machine, frozen=True, kw_only=True):
-    """All that decides the results of a run. These four are empty unless it is a check."""
+    """All that decides the results of a run. These fields are empty unless it is a check."""
 
     config: str
     config_digest: str
     depth: str
     seed: int
+    config_note: str = ""
+    """Says so if the config was measured on another kind of host."""
 
 
 def differences(a: Machine, b: Machine) -> str:
     """How two environments differ, in words. Empty if they do not."""
     # A config's name is a path, which may vary. Its digest speaks for it.
     kind = Environment if getattr(a, "config", "") and getattr(b, "config", "") else Machine
-    names = [name for name in kind.__struct_fields__ if name != "config"]
+    on_accelerators = "cpu" not in (a.platform, b.platform)
+    ignored = {
+        "config",
+        "config_note",
+        *(("cpu_model", "isa", "system") if on_accelerators else ()),
+    }
+    # Older reports do not say.
+    ignored |= {name for name in ("isa", "system") if not (getattr(a, name) and getattr(b, name))}
+    names = [name for name in kind.__struct_fields__ if name not in ignored]
     return "; ".join(
         f"{name} {getattr(a, name)!r} -> {getattr(b, name)!r}"
         for name in names

@@ -9,14 +9,20 @@ from pathlib import Path
 
 from xla_ops import storage
 from xla_ops.cli import outputs
-from xla_ops.cli.options import CONFIG, PLATFORM, VERBOSE, option
-from xla_ops.conformance import config, drafts
-from xla_ops.conformance.cases import DEPTHS
+from xla_ops.cli.options import BACKEND, CONFIG, PLATFORM, VERBOSE, option
+from xla_ops.conformance import config, drafts, rehearsal
+from xla_ops.conformance.cases import DEPTHS, select
 from xla_ops.errors import UsageError
+from xla_ops.notation import printable
 from xla_ops.records import Report
 from xla_ops.reporting import terminal
 from xla_ops.workers.journal import Journal
 from xla_ops.workers.run import TIMEOUT_SECONDS, Options, start
+
+_ONLY_IN_A_RUN = (
+    *("report", "junit", "html", "suggest-config", "resume", "shard", "scheduler"),
+    *("platform", "backend", "config", "strict"),
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,6 +38,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add(*CONFIG)
     add(*PLATFORM)
+    add(*BACKEND)
+    add(
+        "--lower-for gpu|tpu",
+        "only lower each program for that platform, which need not be there; may be repeated",
+        choices=rehearsal.PLATFORMS,
+        type=str.lower,
+        action="append",
+    )
     add("--strict", "fail on known deviations too, and list them")
     add("--seed N", "of the samples (default: 0)", type=int, default=0)
     add(*VERBOSE)
@@ -57,6 +71,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.lower_for:
+        return _lower(args)
     keep = [args.config and Path(args.config), args.suggest_config]
     with outputs.claimed(args, keep=keep) as paths:
         return _run(args, paths)
@@ -76,6 +92,7 @@ def _run(args: argparse.Namespace, paths: list[Path]) -> int:
             raise UsageError(f"{args.suggest_config} exists; --suggest-config writes a new file")
     same = ("depth", "config", "platform", "strict", "seed", "workers", "timeout", "scheduler")
     given = {name: getattr(args, name) for name in same}
+    given["backend"] = args.backend
     given["drafting"] = bool(args.suggest_config)
     options = Options(ops=args.op, dtypes=args.dtype, shard=_shard(args.shard), **given)
     with start(options) as started:
@@ -106,6 +123,24 @@ def _run(args: argparse.Namespace, paths: list[Path]) -> int:
         _suggest(report, args.suggest_config)
     view.footer(report)
     return 0 if report.ok else 1
+
+
+def _lower(args: argparse.Namespace) -> int:
+    for name in _ONLY_IN_A_RUN:
+        if any(word.partition("=")[0] == f"--{name}" for word in args.words):
+            raise UsageError(f"--lower-for runs nothing, so it takes no --{name}")
+    platforms = [*dict.fromkeys(args.lower_for)]
+    found = [*rehearsal.rehearse(select(args.op, args.dtype, args.depth), platforms)]
+    for each in found:
+        if each.error or args.verbose:
+            what = f"ERROR {each.error}" if each.error else each.skipped or "lowered"
+            print(printable(f"{each.name}: {what}"))
+    failed, skipped = (sum(bool(getattr(f, key)) for f in found) for key in ("error", "skipped"))
+    print(
+        f"{'FAILED' if failed else 'OK'}: {sum(f.programs for f in found):,} programs lowered for "
+        f"{' and '.join(platforms)}, {failed} failed, {skipped} skipped. None was compiled or run."
+    )
+    return int(failed > 0)
 
 
 def _shard(text: str | None) -> tuple[int, int] | None:

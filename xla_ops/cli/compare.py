@@ -11,10 +11,10 @@ import jax
 
 from xla_ops import catalog, formats, notation
 from xla_ops.cli import options, outputs
-from xla_ops.cli.functions import load_function
-from xla_ops.cli.options import EXPLAIN, PLATFORM, PLOT, option
+from xla_ops.cli.options import BACKEND, EXPLAIN, PLATFORM, PLOT, option
 from xla_ops.errors import UsageError
 from xla_ops.explaining.api import of_comparison
+from xla_ops.loading import load_function
 from xla_ops.measuring.compare import compare
 from xla_ops.recording import Entry
 
@@ -52,6 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--accumulator D", "the dtype that sums may be kept in (default: float32)")
     add("--seed N", "of the inputs (default: 0)", type=int, default=0)
     add(*PLATFORM)
+    add(*BACKEND)
     add(*PLOT)
     add(*EXPLAIN)
     add("--json", "print the comparison as JSON")
@@ -77,7 +78,10 @@ def _run(args: argparse.Namespace, entry: Entry) -> int:
     shared = {
         "like": args.like and _function(args.like),
         "device": args.platform,
-        **{name: getattr(args, name) for name in ("grad", "inside", "accumulator", "seed")},
+        **{
+            name: getattr(args, name)
+            for name in ("grad", "inside", "accumulator", "seed", "backend")
+        },
     }
     found = compare(
         function,

@@ -10,8 +10,7 @@ import numpy as np
 
 from xla_ops import formats, notation, records
 from xla_ops.cli import options, outputs
-from xla_ops.cli.functions import load_function
-from xla_ops.cli.options import EXPLAIN, PLATFORM, PLOT, option
+from xla_ops.cli.options import BACKEND, EXPLAIN, PLATFORM, PLOT, option
 from xla_ops.conformance import flushing, reproducers
 from xla_ops.conformance.budget import Budget, plain_budget
 from xla_ops.errors import UsageError
@@ -20,6 +19,7 @@ from xla_ops.explaining.api import of_witness
 from xla_ops.formats import DType
 from xla_ops.inputs.choices import CHUNK, Given
 from xla_ops.judging.allowance import Allowance
+from xla_ops.loading import load_function
 from xla_ops.measuring.api import prepare
 from xla_ops.measuring.experiment import Experiment
 from xla_ops.measuring.mixing import unless_it_mixes
@@ -54,6 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--seed N", "of the sample (default: 0)", type=int, default=0)
     add(*PLATFORM)
+    add(*BACKEND)
     add("--max-ulp N", "exit 1 on a larger error, or on a fault that is not allowed", type=float)
     add(
         "--allow KIND",
@@ -101,6 +102,7 @@ def _run(args: argparse.Namespace, entry: Entry) -> int:
         context=args.context,
         seed=args.seed,
         device=args.platform,
+        backend=args.backend,
     )
     experiment = replace(experiment, digests=entry.wanted)
     asked = properties_named(args.property or (), experiment)
@@ -143,7 +145,7 @@ def _held(
             advice = "Add `--allow none` to fail on it, or `--allow flushed` to accept it"
             print(printable(f"warning: {warning}. {advice}"), file=sys.stderr)
     target = [args.function, *(word for dtype in args.dtype or () for word in ("--dtype", dtype))]
-    for name in ("like", "derivative", "platform"):
+    for name in ("like", "derivative", "platform", "backend"):
         if (value := getattr(args, name)) is not None:
             target += [f"--{name}", str(value)]
     inputs = ["--inputs", args.inputs, "--seed", str(args.seed)]

@@ -10,6 +10,7 @@ from xla_ops import plots, storage
 from xla_ops.errors import UsageError
 
 PLATFORM = "--platform P", "cpu, gpu, tpu or another JAX backend (default: JAX's default)"
+BACKEND = "--backend B", "xla (the default), stablehlo, iree, module:object or file.py:object"
 EXPLAIN = "--explain", "name the line that loses the accuracy at the worst input"
 VERBOSE = "--verbose", "list each case, and not only a summary and the failures"
 PLOT = "--plot FILE.png", "draw where the error lies"

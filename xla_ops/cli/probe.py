@@ -1,4 +1,4 @@
-"""Measure what this device does with subnormals, a * b + c and each matmul mode."""
+"""Measure what this device does with subnormals, a * b + c, each matmul mode and each accuracy."""
 
 import argparse
 

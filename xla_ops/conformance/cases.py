@@ -12,6 +12,8 @@ from xla_ops.catalog.record import Op
 from xla_ops.conformance import reductions
 from xla_ops.conformance.config import GRADIENTS
 from xla_ops.errors import UsageError, unknown
+from xla_ops.execution import accuracy
+from xla_ops.execution.devices import max_inputs
 from xla_ops.execution.elementwise import CONTEXTS
 from xla_ops.execution.target import WholeArrays
 from xla_ops.formats import BFLOAT16, FLOAT32, FLOAT64, DType
@@ -46,7 +48,7 @@ class Case:
     gradient: int | None = None
     """The operand whose derivative is judged, in place of the op."""
     mode: str | None = None
-    """The matmul mode."""
+    """The matmul mode, or what is asked of an elementwise op with `accuracy=`."""
 
     @property
     def variant(self) -> str:
@@ -74,10 +76,23 @@ def is_quick(op: Op, dtype: DType) -> bool:
     return dtype == FLOAT32 or op.name in _QUANTISING.get(dtype, ())
 
 
-def inputs_of(case: Case) -> str | int:
+def absence(case: Case) -> str | None:
+    """Why the installed jax cannot run it, if it cannot."""
+    op = catalog.ALL[case.op]
+    if not op.installed:
+        return f"the installed jax has no {op.path}"
+    for dtype in formats.RARE & {case.dtype, op.result(case.dtype)}:
+        if not hasattr(jax.numpy, dtype.name):
+            return f"the installed jax has no {dtype}"
+    return accuracy.absence(op.name) if case.mode in accuracy.MODES else None
+
+
+def inputs_of(case: Case, device: Any = None) -> str | int:
     """As `measure` takes them."""
     op = catalog.ALL[case.op]
     if case.depth == "quick" or case.variant != "jit" or not is_central(op, case.dtype):
+        return "auto"
+    if max_inputs(device):
         return "auto"
     if op.sample:
         return 8 * op.sample
@@ -97,6 +112,8 @@ def _in_contexts(op: Op, case: Case) -> Iterator[Case]:
     # JAX's own functions are made of the ops, so those stand for them in other contexts.
     if case.dtype in (common if full else [FLOAT32] * op.contexts_when_quick) and not op.path:
         yield from (replace(case, context=context) for context in CONTEXTS[1:])
+    if case.dtype == FLOAT32 and op.name in accuracy.OPS and not op.path:
+        yield from (replace(case, mode=mode) for mode in accuracy.MODES)
     if full and case.dtype in ((FLOAT32,) if op.path else (FLOAT32, FLOAT64)):
         yield from (replace(case, gradient=i) for i, slope in enumerate(op.gradients) if slope)
 
@@ -105,8 +122,10 @@ def _elementwise(case: Case, fn: Function, device: Any, seed: int) -> Experiment
     like: Any = case.op
     if case.gradient is not None:
         fn, like = Derivative(fn, case.gradient), derivative(like, case.gradient)
+    if case.mode:
+        fn = accuracy.in_mode(case.op, case.mode)
     options = {"dtype": case.dtype, "context": case.context, "seed": seed, "device": device}
-    experiment = prepare(fn, like=like, inputs=inputs_of(case), **options)
+    experiment = prepare(fn, like=like, inputs=inputs_of(case, device), **options)
     wanted = catalog.ALL[case.op].result(case.dtype) if case.gradient is None else case.dtype
     if (gives := experiment.target.result_dtype) != wanted:
         raise UsageError(f"{case.op} returned dtype {gives} for {case.dtype}, and not {wanted}")
@@ -131,7 +150,8 @@ def _product(case: Case, fn: Function, device: Any, seed: int) -> Experiment:
             result_dtype=case.dtype,
             device=device,
         ),
-        inputs=Matrices(case.dtype, seed),
+        inputs=Matrices(case.dtype, seed, max_inputs(device)),
+        note=reductions.fewer(device),
         metric=ForwardBound(device.platform, case.variant),
     )
 

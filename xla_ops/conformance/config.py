@@ -23,7 +23,10 @@ from xla_ops.conformance.budget import Budget, Exemption, checked_bound, fault_k
 from xla_ops.conformance.lowerings import LOWERINGS, ArraySymptom
 from xla_ops.conformance.symptoms import LIMITS, Symptom
 from xla_ops.errors import UsageError, unknown
+from xla_ops.execution import accuracy, processor
+from xla_ops.execution.devices import backend_of
 from xla_ops.execution.elementwise import CONTEXTS
+from xla_ops.execution.foreign import XLA
 from xla_ops.formats import DType
 from xla_ops.judging.regions import OF_LAYOUTS, OPERANDS, Ends, Region, part_names
 from xla_ops.storage import naming
@@ -34,6 +37,7 @@ MAX_DEVIATIONS_PER_CASE = 60
 
 # The contexts of a check that judge the derivative in each operand.
 GRADIENTS = tuple(f"grad_{name}" for name in OPERANDS)
+_OF_VALUES = (*CONTEXTS, *accuracy.MODES)
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel holds the folder inside the package, and a checkout beside it.
@@ -57,6 +61,9 @@ class _DeviationTable(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     dtypes: list[str]
     contexts: list[str] | None = None
     device_kinds: list[str] = []
+    backends: list[str] = []
+    systems: list[str] = []
+    isas: list[str] = []
     jax: str = ""
     region: list[_Box] | _Box = {}
     max_ulp: float | str = 0
@@ -82,6 +89,11 @@ class _ConfigFile(_Part):
     extends: str = "standard"
     include: list[str] = []
     flush: list[str] | None = None
+    measured_on: list[str] = []
+
+
+def _matches(name: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatch(name.lower(), pattern.lower()) for pattern in patterns or "*")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,15 +102,26 @@ class Deviation:
     exemptions: Mapping[DType, Exemption]
     contexts: tuple[str, ...]
     device_kinds: tuple[str, ...]
+    backends: tuple[str, ...]
+    systems: tuple[str, ...]
+    isas: tuple[str, ...]
     jax: SpecifierSet
     witness: tuple[Any, ...]
     """An input of the first op, dtype and context that shows it."""
+    measured_on: tuple[str, ...] = ()
 
-    def holds_on(self, jax_version: str, device_kind: str) -> bool:
-        named = any(
-            fnmatch(device_kind.lower(), pattern.lower()) for pattern in self.device_kinds or "*"
-        )
+    def holds_on(self, jax_version: str, *names: str) -> bool:
+        """`names` are a device's kind and, as far as given, a backend, a system and an ISA."""
+        patterns = self.device_kinds, self.backends, self.systems, self.isas
+        named = all(map(_matches, names, patterns))
         return named and self.jax.contains(jax_version, prereleases=True)
+
+    def seen_from(self, system: str) -> "Deviation":
+        if _matches(system, self.measured_on):
+            return self
+        remark = f" Measured on {' and '.join(self.measured_on)}, and not on {system}."
+        marked = {d: replace(e, cause=e.cause + remark) for d, e in self.exemptions.items()}
+        return replace(self, exemptions=marked)
 
     def exemption(self, op: str, dtype: DType, context: str) -> Exemption | None:
         if op not in self.ops or dtype not in self.exemptions or context not in self.contexts:
@@ -126,17 +149,27 @@ class Config:
         """In ULPs; None for integer and bool results, which must be exact."""
         if not formats.is_inexact(op.result(dtype)):
             return None
+        if context == accuracy.ONE_ULP:
+            return 1.0
         table = "gradient_bounds" if context in GRADIENTS else "bounds"
         if (table, op.name, dtype) not in self.bounds:
             raise UsageError(f"{self.name}: {table}.{op.name} has no bound for {dtype}")
         return self.bounds[table, op.name, dtype]
 
-    def on(self, jax_version: str, device_kind: str) -> "Config":
-        """With only the deviations that hold for a version and a device."""
-        return replace(
-            self,
-            deviations=tuple(d for d in self.deviations if d.holds_on(jax_version, device_kind)),
-        )
+    def on(self, jax_version: str, *names: str) -> "Config":
+        """With only the deviations that hold for a version, and for `Deviation.holds_on`'s names."""
+        held = [d for d in self.deviations if d.holds_on(jax_version, *names)]
+        if len(names) > 2:
+            held = [d.seen_from(names[2]) for d in held]
+        return replace(self, deviations=tuple(held))
+
+    def caveat(self, system: str) -> str:
+        """Empty unless some deviations were measured on other systems only."""
+        others = {
+            s for d in self.deviations if not _matches(system, d.measured_on) for s in d.measured_on
+        }
+        where = " and ".join(sorted(others))
+        return f"Its deviations were measured on {where}, and not on {system}." * bool(others)
 
     def of(self, op: str) -> "Config":
         """Only what concerns one op, which is all that its worker needs."""
@@ -172,14 +205,17 @@ class Config:
 def for_device(device: Any, source: Config | str | os.PathLike[str] | None = None) -> Config:
     """A config as it holds in this process for a device. Default: that of its platform."""
     if not isinstance(source, Config):
-        source = for_platform(device.platform) if source is None else load(source)
-    return source.on(jax.__version__, device.device_kind)
+        usual = source is None
+        source = for_platform(device.platform, backend_of(device)) if usual else load(source or "")
+    names = device.device_kind, backend_of(device), processor.system(), processor.isa()
+    return source.on(jax.__version__, *names)
 
 
 @cache
-def for_platform(platform: str) -> Config:
-    """The built-in config of a platform, or the standard if it has none."""
-    return load(platform if platform in BUILT_IN else "standard")
+def for_platform(platform: str, backend: str = XLA) -> Config:
+    """The built-in config of one of XLA's platforms or of another backend, or else the base."""
+    name = platform if backend == XLA else backend
+    return load(name if name in BUILT_IN else "base")
 
 
 def load(source: str | os.PathLike[str], _extended_by: tuple[Path, ...] = ()) -> Config:
@@ -207,7 +243,9 @@ def load(source: str | os.PathLike[str], _extended_by: tuple[Path, ...] = ()) ->
     for own, part in parts.items():
         bounds |= _tables_of_bounds(part, own)
         deviations += (
-            _deviation(table, named, own, f"deviation[{i}]")
+            replace(
+                _deviation(table, named, own, f"deviation[{i}]"), measured_on=(*file.measured_on,)
+            )
             for i, table in enumerate(part.deviation)
         )
     return Config(
@@ -242,9 +280,15 @@ def _tables_of_bounds(part: _Part, path: Path) -> dict[tuple[str, str, DType], f
 
 
 def _context(name: str) -> str:
-    if name.strip().lower() not in (*CONTEXTS, *GRADIENTS):
-        raise unknown("context", name, (*CONTEXTS, *GRADIENTS))
+    if name.strip().lower() not in (*_OF_VALUES, *GRADIENTS):
+        raise unknown("context", name, (*_OF_VALUES, *GRADIENTS))
     return name.strip().lower()
+
+
+def _isa(name: str) -> str:
+    if name.strip().upper() not in processor.ISAS:
+        raise unknown("instruction set", name, processor.ISAS)
+    return name.strip().upper()
 
 
 def _flushable(name: str) -> DType:
@@ -321,7 +365,9 @@ def _deviation(table: _DeviationTable, named: Mapping[str, str], path: Path, key
                 what = "operand" if elementwise and condition.name in OPERANDS else "quantity"
                 raise UsageError(f"there is no {what} {condition.name}, only {', '.join(names)}")
     with naming(path, f"{key}.contexts"):
-        contexts = CONTEXTS if table.contexts is None else tuple(map(_context, table.contexts))
+        contexts = _OF_VALUES if table.contexts is None else tuple(map(_context, table.contexts))
+    with naming(path, f"{key}.isas"):
+        isas = tuple(map(_isa, table.isas))
     with naming(path, f"{key}.jax"):
         versions = SpecifierSet(table.jax)
     with naming(path, f"{key}.faults"):
@@ -356,6 +402,9 @@ def _deviation(table: _DeviationTable, named: Mapping[str, str], path: Path, key
         },
         contexts=contexts,
         device_kinds=tuple(table.device_kinds),
+        backends=tuple(table.backends),
+        systems=tuple(table.systems),
+        isas=isas,
         jax=versions,
         witness=witness,
     )

@@ -92,7 +92,9 @@ def config(report: Report, extends: str) -> str:
                 f'ops = ["{result.op}"]',
                 f'dtypes = ["{result.dtype}"]',
                 f'contexts = ["{result.context}"]',
-                f"device_kinds = [{json.dumps(env.device_kind)}]",
+                f"device_kinds = [{json.dumps(env.device_kind)}]"
+                if env.backend == "xla"
+                else f"backends = [{json.dumps(env.backend)}]",
                 f'jax = "=={env.jax}"',
                 keys,
                 'cause = ""',

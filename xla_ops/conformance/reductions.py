@@ -11,6 +11,7 @@ import numpy as np
 from xla_ops import formats
 from xla_ops.catalog.layouts import Layout
 from xla_ops.catalog.record import Op
+from xla_ops.execution.devices import max_inputs
 from xla_ops.execution.outcome import Outcome
 from xla_ops.execution.target import Caller, Target
 from xla_ops.formats import DType
@@ -100,6 +101,10 @@ class _Reduction(Experiment):
         return replace(self, inputs=replace(self.inputs, layouts=values), digests=False)
 
 
+def fewer(device: Any) -> str | None:
+    return f"{device.name} is slow, so it takes only small arrays" if max_inputs(device) else None
+
+
 def experiment(
     op: Op, fn: Callable[..., Any], dtype: DType, *, full: bool, device: Any, seed: int
 ) -> Experiment:
@@ -107,6 +112,17 @@ def experiment(
         function=fn, name=op.name, dtypes=[dtype], result_dtype=op.result(dtype), device=device
     )
     layouts = [layout for layout in op.layouts if full or layout.quick]
+    if most := max_inputs(device):
+        # A scan is written as a window as long as its axis, whose work is the square of that.
+        layouts = [
+            each
+            for each in op.layouts
+            if each.quantities["size"] <= most and each.length**2 <= most * 4
+        ]
+        layouts = layouts if full else layouts[:: max(len(layouts) // 3, 1)]
     return _Reduction(
-        target=target, inputs=_Layouts(op, target, layouts, seed), metric=_NoiseAtLayouts()
+        target=target,
+        inputs=_Layouts(op, target, layouts, seed),
+        metric=_NoiseAtLayouts(),
+        note=fewer(device),
     )

@@ -11,9 +11,11 @@ from xla_ops import catalog, formats, notation, shell
 from xla_ops.catalog.layouts import Layout
 from xla_ops.conformance import array_drafts, drafts, reproducers
 from xla_ops.conformance.budget import Budget
-from xla_ops.conformance.cases import Case, Function, experiment_of, inputs_of
+from xla_ops.conformance.cases import Case, Function, absence, experiment_of, inputs_of
 from xla_ops.conformance.config import Config
+from xla_ops.execution import accuracy
 from xla_ops.execution.devices import find_device, lack, refusal
+from xla_ops.execution.foreign import XLA, Refused, name_of
 from xla_ops.measuring.experiment import Experiment
 from xla_ops.records import Measurement, Result, Verdict
 
@@ -30,6 +32,7 @@ class Job:
     seed: int = 0
     drafting: bool = False
     """Whether a failing case is run once more, to draft its deviations."""
+    backend: Any = XLA
 
     def run(self) -> Result:
         start = time.perf_counter()
@@ -37,10 +40,14 @@ class Job:
         return structs.replace(result, seconds=round(time.perf_counter() - start, 3))
 
     def _judged(self) -> Result:
-        case, op, device = self.case, catalog.ALL[self.case.op], find_device(self.platform)
+        case, op, device = (
+            self.case,
+            catalog.ALL[self.case.op],
+            find_device(self.platform, self.backend),
+        )
         try:
-            if not op.installed:
-                return self.result("skipped", reason=f"the installed jax has no {op.path}")
+            if reason := absence(case):
+                return self.result("skipped", reason=reason)
             if reason := lack(device, case.dtype) or lack(device, op.result(case.dtype)):
                 return self.result("skipped", reason=reason)
             budget = self.config.budget(op, case.dtype, case.variant)
@@ -61,10 +68,16 @@ class Job:
                 stale=tuple(_stale(experiment, budget)),
                 drafts=describe(experiment, budget) if drafting else (),
             )
+        except Refused as refused:
+            if device.has_run.is_set():
+                # A skip would hide what the other programs gave.
+                return self.result("error", reason=f"only some of its programs ran. {refused}")
+            return self.result("skipped", reason=str(refused))
         except Exception as error:
-            # A backend may hold a rare dtype and yet lack some ops in it.
-            if op.elementwise and {case.dtype, op.result(case.dtype)} & formats.RARE:
+            # A backend may hold a rare dtype and yet lack some ops in it, or lack an accuracy.
+            if op.elementwise and (case.mode or {case.dtype, op.result(case.dtype)} & formats.RARE):
                 function = self.implementation or op.function
+                function = accuracy.in_mode(op.name, case.mode) if case.mode else function
                 if reason := refusal(device, function, op.operands(case.dtype)):
                     return self.result("skipped", reason=reason)
             return self.result("error", reason=f"{type(error).__name__}: {error}")
@@ -72,21 +85,29 @@ class Job:
     def result(self, verdict: Verdict, measured: Measurement | None = None, **more: Any) -> Result:
         case = self.case
         more |= {"op": case.op, "dtype": case.dtype.name, "context": case.variant}
+        more["backend"] = name_of(self.backend)
         more["bound"] = self.config.bound(catalog.ALL[case.op], case.dtype, case.variant)
         fields = structs.asdict(measured) if measured else {}
         return Result(id=case.id, verdict=verdict, **fields | more)
 
     def _writer(self, experiment: Experiment) -> reproducers.Writer:
         case, platform = self.case, experiment.target.device.platform
-        words = [case.op, "--dtype", case.dtype.name, "--platform", platform]
-        if not catalog.ALL[case.op].elementwise:
-            words += ["--depth", case.depth] * (case.depth != "quick")
+        backend = name_of(self.backend)
+        words = [case.op, "--dtype", case.dtype.name]
+        words += ["--platform", platform] if backend == XLA else ["--backend", backend]
+        if case.mode or not catalog.ALL[case.op].elementwise:
+            words += ["--depth", case.depth] * (case.depth != "quick" and not case.mode)
             words += ["--seed", str(self.seed)] * bool(self.seed)
-            words += ["--config", self.config.name] * (self.config.name != platform)
+            words += ["--config", self.config.name] * (self.config.name not in (platform, backend))
             # So that a known deviation shows too.
             return lambda *_: shell.command(["xla-ops", "check", "--op", *words, "--strict"])
         words += [] if case.gradient is None else ["--derivative", str(case.gradient)]
-        inputs = ["--inputs", str(inputs_of(case)), "--seed", str(self.seed)]
+        inputs = [
+            "--inputs",
+            str(inputs_of(case, experiment.target.device)),
+            "--seed",
+            str(self.seed),
+        ]
         return reproducers.as_command(experiment, words, inputs)
 
 

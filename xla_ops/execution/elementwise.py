@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +15,8 @@ from jax import lax
 
 from xla_ops import formats
 from xla_ops.errors import USE_COMPARE, UsageError, UsageTypeError, unknown
+from xla_ops.execution.devices import holder, jit_on, max_inputs
+from xla_ops.execution.foreign import Foreign, Refused
 from xla_ops.execution.outcome import Outcome, other_results
 from xla_ops.execution.target import Caller, Target
 from xla_ops.formats import Array, DType
@@ -49,7 +51,12 @@ class Elementwise(Target):
         return None if self.shape is None else math.prod(self.shape)
 
     def covers(self, count: int) -> bool:
-        return self.context != "sizes" or count <= MAX_AT_SMALL_SIZES
+        return self.context != "sizes" or (count <= MAX_AT_SMALL_SIZES and self.sizes == SIZES)
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        most = max_inputs(self.device) or math.inf
+        return tuple(size for size in SIZES if size <= most + 1)
 
     def caller(self, length: int) -> Caller:
         return _Runner(self, length).run
@@ -91,8 +98,7 @@ class Elementwise(Target):
 
     @cached_property
     def compiled(self) -> Callable[..., Any]:
-        # A new function object for each target, so that a changed closure is never served from a cache.
-        return jax.jit(lambda *operands: self.call(*operands))
+        return jit_on(self.device, self.call)
 
     def seen_result(self, length: int) -> DType | None:
         """The dtype that the function gives. None if that does not show before it runs."""
@@ -142,22 +148,24 @@ class _Calls(NamedTuple):
 class _Runner:
     def __init__(self, target: Elementwise, length: int):
         self._target, self._context = target, target.context
-        self._length = target.fixed_length or length
-        self._jitted = target.compiled
+        if self._context == "eager" and isinstance(target.device, Foreign):
+            raise Refused(f"{target.device.name} takes whole programs, so it has no eager context")
+        self._length = target.fixed_length or min(length, max_inputs(target.device) or length)
+        self._jitted, self._jit = target.compiled, partial(jit_on, target.device)
 
         def constant(*operands: Array) -> Any:
-            return jax.jit(lambda: target.call(*map(_embedded, operands)))()
+            return self._jit(lambda: target.call(*map(_embedded, operands)))()
 
         ways: dict[str, Callable[..., Any]] = {
             "eager": target.call,
             "constant": constant,
-            "vmap": jax.jit(jax.vmap(lambda *operands: target.call(*operands))),
+            "vmap": self._jit(jax.vmap(lambda *operands: target.call(*operands))),
         }
         self._whole = ways.get(target.context, self._jitted)
 
     def run(self, operands: Sequence[Array]) -> list[Outcome]:
         """Each input's first result, and then every other result that it has in any place."""
-        with jax.default_device(self._target.device), np.errstate(over="ignore"):
+        with jax.default_device(holder(self._target.device)), np.errstate(over="ignore"):
             runs = list(self._calls(operands))
         inputs, got, places = (np.concatenate([run[i] for run in runs]) for i in range(3))
         sizes = np.repeat(
@@ -180,8 +188,8 @@ class _Runner:
         count = operands[0].size
         everything = np.arange(count)
         if self._context == "sizes":
-            yield self._filled(self._jitted, operands, everything, SIZES[-1])
-            for size in SIZES:
+            yield self._filled(self._jitted, operands, everything, self._target.sizes[-1])
+            for size in self._target.sizes:
                 yield self._filled(self._jitted, operands, _arrangement(count, size), size)
         elif self._context in SCALAR_CONTEXTS and len(operands) > 1:
             yield from self._by_last_operand(operands)
@@ -216,7 +224,7 @@ class _Runner:
         scalars, inverse = distinct(values)
         results = []
         for some in np.array_split(scalars, -(-scalars.size // _SCALARS_PER_PROGRAM)):
-            results += jax.jit(
+            results += self._jit(
                 lambda some=some: [self._target.call(jnp.asarray(value)) for value in some]
             )()
         return np.array([*map(np.asarray, results)])[inverse]
@@ -233,7 +241,7 @@ class _Runner:
             def broadcast(*arrays: Any, scalar: Any = scalar) -> Any:
                 return self._jitted(*arrays, scalar)
 
-            function = jax.jit(literal) if self._context == "literal" else broadcast
+            function = self._jit(literal) if self._context == "literal" else broadcast
             yield self._filled(function, operands[:-1], members, length)
 
 

@@ -1,4 +1,4 @@
-"""What a device does with subnormals, a * b + c and matrix products, found by running it."""
+"""What a device does with subnormals, a * b + c, matrix products and `accuracy=`, found by running it."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,11 +7,12 @@ import jax
 import numpy as np
 from jax import lax
 
-from xla_ops import formats, ops, precision
-from xla_ops.execution.devices import find_device, lack, x64_for
+from xla_ops import catalog, formats, ops, precision
+from xla_ops.execution import accuracy
+from xla_ops.execution.devices import find_device, jit_on, lack, placed, refusal, x64_for
 from xla_ops.formats import Array, FloatFormat
 from xla_ops.precision._setting import MODES
-from xla_ops.probes import Extent, FormatProbe, MatmulProbe, Probe, Subnormals
+from xla_ops.probes import AccuracyProbe, Extent, FormatProbe, MatmulProbe, Probe, Subnormals
 
 # Large enough to be shared out to a CPU's thread pool, whose threads have flags of their own.
 LARGE = 1 << 20
@@ -32,6 +33,9 @@ def probe(device: Any = None) -> Probe:
             if not fmt.rare
         },
         matmul=tuple(probe_matmul(mode, size, device) for mode in MODES for size in _MATMUL_SIZES),
+        accuracy=tuple(
+            probe_accuracy(op, mode, device) for op in accuracy.OPS for mode in accuracy.MODES
+        ),
     )
 
 
@@ -93,6 +97,25 @@ def probe_matmul(
     worst = np.array([side for side, count in zip(sides, kept, strict=True) if count == bits])
     matching = (name for name, whole in roundings.items() if (whole * unit == worst).all())
     return MatmulProbe(mode=mode, size=size, bits=bits, rounding=next(matching, "other"))
+
+
+@np.errstate(all="ignore")
+def probe_accuracy(
+    op: str, mode: str, device: Any, in_mode: Callable[[str, str], Any] = accuracy.in_mode
+) -> AccuracyProbe:
+    if reason := accuracy.absence(op) or refusal(device, in_mode(op, mode), [formats.FLOAT32]):
+        return AccuracyProbe(op=op, mode=mode, skipped=reason)
+    sizes = np.geomspace(2.0**-10, 80, 1 << 13).astype(np.float32)
+    x, fmt = np.concatenate([sizes, -sizes]), formats.FORMATS[formats.FLOAT32]
+    exact = catalog.ALL[op].reference([fmt.dtype]).fast(x.astype(np.float64))
+    ordinary = np.isfinite(exact) & (abs(exact) >= fmt.tiny)
+    got, plain = (
+        np.asarray(jit_on(device, function)(*placed([x], device)))[ordinary]
+        for function in (in_mode(op, mode), getattr(lax, op))
+    )
+    ulps = np.ldexp(abs(got - exact[ordinary]), fmt.precision - np.frexp(exact[ordinary])[1])
+    worst = float(ulps.max()) if np.isfinite(ulps).all() else None
+    return AccuracyProbe(op=op, mode=mode, max_ulp=worst, changed=not np.array_equal(got, plain))
 
 
 def _run(

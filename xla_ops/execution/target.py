@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from xla_ops.execution.devices import x64_for
+from xla_ops.execution.devices import jit_on, placed, x64_for
 from xla_ops.execution.outcome import Outcome
 from xla_ops.formats import Array, DType
 
@@ -43,13 +43,12 @@ class WholeArrays(Target):
     """A function that gets its operands in the shapes that they come in."""
 
     def caller(self, length: int) -> Caller:
-        # A new function object each time, so that a changed closure is never served from a cache.
-        jitted = jax.jit(lambda *operands: self.function(*operands))
+        jitted = jit_on(self.device, self.function)
 
         def call(operands: Sequence[Array]) -> list[Outcome]:
             results = jax.tree.leaves(
                 (self.function if self.context == "eager" else jitted)(
-                    *jax.device_put([*operands], self.device)
+                    *placed(operands, self.device)
                 )
             )
             return [

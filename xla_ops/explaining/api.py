@@ -9,6 +9,7 @@ import numpy as np
 
 from xla_ops import formats
 from xla_ops.errors import UsageError
+from xla_ops.execution.foreign import Foreign
 from xla_ops.execution.outcome import Outcome
 from xla_ops.explaining.causes import MAX_WORK, explained, require_work, with_whole_steps
 from xla_ops.explaining.symptom import Failure, Symptom, worst_of
@@ -143,14 +144,16 @@ def of_comparison(
     fn: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any], brief: bool = False
 ) -> Explanation:
     """For the worst arguments of a comparison with these options."""
-    names = ("like", "grad", "inside", "accumulator", "seed", "device")
+    names = ("like", "grad", "inside", "accumulator", "seed", "device", "backend")
     setup = setup_of(fn, **{name: options[name] for name in names if name in options})
+    _require_xla(setup.device)
     return _explain(setup, parsing.parse(args), _BRIEF_WORK if brief else MAX_WORK)
 
 
 def of_witness(experiment: Experiment, witness: Witness, brief: bool = False) -> Explanation:
     """For one input of an elementwise function."""
     target = experiment.target
+    _require_xla(target.device)
     if not all(
         value.dtype in formats.FORMATS and value.dtype != formats.FLOAT64
         for value in (*witness.inputs, witness.got)
@@ -168,6 +171,11 @@ def of_witness(experiment: Experiment, witness: Witness, brief: bool = False) ->
         summary=str(witness),
     )
     return explained(symptom, _BRIEF_WORK if brief else MAX_WORK)
+
+
+def _require_xla(device: Any) -> None:
+    if isinstance(device, Foreign):
+        raise UsageError(f"steps are replayed on XLA, which tells nothing of {device.name}")
 
 
 def postscript(explanation: Callable[[], Explanation]) -> str:

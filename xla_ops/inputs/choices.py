@@ -19,7 +19,7 @@ CHUNK = 1 << 16
 MAX_INPUTS = 1 << 36
 # Float64 results are judged by Arb one at a time, so their samples are smaller.
 _SAMPLE_64_BIT = 1 << 14
-_DEAR_LENGTH = 1 << 10
+DEAR_LENGTH = 1 << 10
 
 Operands = Sequence[Array]
 
@@ -72,12 +72,12 @@ class Sample(Inputs):
     grows: bool = False
     """Whether it gets larger than `size` rather than leave out a hard input."""
     landmarks: Operands | None = None
-    dear: bool = False
-    """Whether the function costs too much to fill up long arrays with repeats."""
+    run_at: int = CHUNK
+    """Less if the function costs too much to fill up long arrays with repeats."""
 
     @property
     def length(self) -> int:
-        return _DEAR_LENGTH if self.dear else CHUNK
+        return self.run_at
 
     @property
     def count(self) -> int:

@@ -1,5 +1,6 @@
 """Operands for a matrix product."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -25,7 +26,16 @@ _SHAPES = (
 class Matrices(Inputs):
     dtype: DType
     seed: int
-    count = 2 * len(_SHAPES)
+    most: int | None = None
+    """How many elements an operand may have."""
+
+    @property
+    def count(self) -> int:
+        return 2 * len(self._shapes)
+
+    @property
+    def _shapes(self) -> list[tuple[tuple[int, ...], ...]]:
+        return [pair for pair in _SHAPES if not self.most or math.prod(pair[0]) <= self.most]
 
     def chunks(self) -> Iterator[Operands]:
         rng = np.random.default_rng(self.seed)
@@ -35,7 +45,7 @@ class Matrices(Inputs):
             parts = rng.choice([-1, 1], (2, *shape)) * rng.uniform(0.25, 2, (2, *shape))
             return parts[0] + 1j * parts[1] if self.dtype.kind == "c" else parts[0]
 
-        for shapes in _SHAPES:
+        for shapes in self._shapes:
             a, b = map(draw, shapes)
             # In a long sum, the bound on its rounding would hide lost operand bits. Not in one term.
             columns = rng.integers(a.shape[-1], size=(*a.shape[:-1], 1))

@@ -11,7 +11,7 @@ import numpy as np
 
 from xla_ops import catalog, formats, recording
 from xla_ops.errors import UsageError, UsageTypeError
-from xla_ops.execution.devices import find_device, lack
+from xla_ops.execution.devices import backend_of, find_device, lack, max_inputs
 from xla_ops.execution.elementwise import (
     SCALAR_CONTEXTS,
     Elementwise,
@@ -19,10 +19,11 @@ from xla_ops.execution.elementwise import (
     context_named,
     distinct,
 )
+from xla_ops.execution.foreign import XLA, is_xla
 from xla_ops.formats import DType
 from xla_ops.hosts import Host
 from xla_ops.inputs import search
-from xla_ops.inputs.choices import CHUNK, ByScalar, Given, Inputs, Sample, choose
+from xla_ops.inputs.choices import CHUNK, DEAR_LENGTH, ByScalar, Given, Inputs, Sample, choose
 from xla_ops.inputs.spaces import Domain, Space
 from xla_ops.judging.allowance import Allowance
 from xla_ops.judging.grid import Grid
@@ -106,6 +107,7 @@ def measure(
     atol: float = 0.0,
     rtol: float = 0.0,
     properties: Iterable[str] = (),
+    backend: Any = XLA,
 ) -> Measurement:
     """Measures how far an elementwise function is from the exact result.
 
@@ -129,6 +131,8 @@ def measure(
       atol: With `rtol`, a tolerance of `atol + rtol * |exact|`, which does the same.
       rtol: See `atol`.
       properties: What else to try it for: "monotonic", "odd", "even", "exact" or "eager".
+      backend: What compiles and runs `fn`: "xla", "stablehlo", "iree", "module:object" or a
+        `Backend`.
     """
     allowance = Allowance.checked(max_ulp, atol, rtol)
     with recording.entry(fn) as entry:
@@ -142,6 +146,7 @@ def measure(
             shape=shape,
             seed=seed,
             device=device,
+            backend=backend,
         )
         experiment = replace(experiment, digests=entry.wanted)
         asked = properties_named(properties, experiment)
@@ -162,6 +167,7 @@ def prepare(
     shape: int | Sequence[int] | None = None,
     seed: int = 0,
     device: Any = None,
+    backend: Any = XLA,
 ) -> Experiment:
     """Checks `measure`'s arguments. The function does not run yet."""
     fn, like = catalog.named(fn), catalog.named(like)
@@ -182,6 +188,9 @@ def prepare(
         )
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise UsageError(f"seed must be a whole number from 0 up, got {seed!r}")
+    if isinstance(function, Host) and not is_xla(backend):
+        raise UsageError("a host function is never compiled, so it takes no backend")
+    found = find_device("cpu" if isinstance(function, Host) else device, backend)
 
     if isinstance(inputs, tuple | list | np.ndarray | jax.Array):
         inputs = _given(inputs)
@@ -192,7 +201,7 @@ def prepare(
     also = None
     if known and known.output is not None and not isinstance(function, Derivative):
         if (second := catalog.members(known.function)[-1]) is not known:
-            options = {"context": context, "shape": shape, "device": device, "dtype": dtypes}
+            options = {"context": context, "shape": shape, "device": found, "dtype": dtypes}
             also = prepare(function, like=second.name, **options)
         function = _one_result(function, known.output)
     is_own = known is not None and base_of(function) in (known.function, known.implementation)
@@ -201,7 +210,6 @@ def prepare(
     narrowed = limited.domains(dtypes[-1]) if limited and domain is None else ()
     domains = _domains(narrowed or domain, arity)
     spaces = [Space(*pair) for pair in zip(dtypes, domains, strict=True)]
-    found = find_device("cpu" if isinstance(function, Host) else device)
     target = (OnHost if isinstance(function, Host) else Elementwise)(
         function=replace(function, probing=True) if isinstance(function, Derivative) else function,
         name=name,
@@ -209,7 +217,7 @@ def prepare(
         result_dtype=dtypes[0] if known is None or known.target is None else known.target,
         device=found,
         context=context,
-        peers=() if isinstance(device, jax.Device) else _peers(found),
+        peers=() if isinstance(device, jax.Device) or backend_of(found) != XLA else _peers(found),
         shape=_shape(shape, context, arity),
     )
     try:
@@ -221,8 +229,15 @@ def prepare(
     target = replace(target, result_dtype=right.dtype)
     _require_support(target)
     chosen = choose(inputs, spaces, right.hard, seed, right.sample)
-    if isinstance(chosen, Sample) and is_own and known and known.sample:
-        chosen = replace(chosen, dear=True)
+    is_dear, fewer = bool(is_own and known and known.sample), None
+    if isinstance(chosen, Sample) and is_dear:
+        chosen = replace(chosen, run_at=DEAR_LENGTH)
+    if inputs == "auto" and (most := max_inputs(found)):
+        # A dear function loops, each time over the whole array.
+        most = max(most // 64, 32) if is_dear else most
+        if chosen.count > most:
+            chosen = Sample(spaces, most, right.hard, seed, run_at=most)
+            fewer = f"{found.name} is slow, so it takes at most {most:,} inputs"
     searches = isinstance(chosen, Sample) and chosen.grows and context not in SCALAR_CONTEXTS
     all_floats = all(dtype in formats.FORMATS for dtype in dtypes) and right.dtype.kind != "c"
     if isinstance(chosen, Sample) and searches and right.is_formula and all_floats:
@@ -241,7 +256,7 @@ def prepare(
         metric=Ulps(right.reference, Grid(spaces), lambda operands: again(operands)[0].got),
         search=search.Search(spaces, seed) if searches else None,
         also=also if also and formats.is_integer(also.target.result_dtype) else None,
-        note=_domain_note(domains) if narrowed else right.note,
+        note="; ".join(filter(None, [_domain_note(domains) if narrowed else right.note, fewer])),
     )
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from xla_ops import formats, jaxprs
 from xla_ops.errors import UsageError, UsageTypeError
 from xla_ops.execution.devices import find_device, flushes, x64_for
+from xla_ops.execution.foreign import Refused
 from xla_ops.execution.outcome import Outcome
 from xla_ops.execution.target import Caller, WholeArrays
 from xla_ops.formats import DType, FloatFormat
@@ -111,6 +112,8 @@ class Setup:
     def run(self, call: Caller, operands: Sequence[Any]) -> list[Outcome]:
         try:
             return call(operands)
+        except Refused:
+            raise
         except Exception as error:
             raise UsageError(f"{self.name} did not run: {type(error).__name__}: {error}") from error
 
@@ -172,6 +175,7 @@ def setup_of(
     accumulator: Any = None,
     seed: int = 0,
     device: Any = None,
+    backend: Any = None,
 ) -> Setup:
     """Checks the caller's options."""
     for name, function in (("fn", fn), ("like", fn if like is None else like)):
@@ -182,7 +186,7 @@ def setup_of(
     return Setup(
         fn=fn,
         like=like,
-        device=find_device(device),
+        device=find_device(device, backend),
         grad=bool(grad),
         seed=seed,
         inside=_float_dtype("inside", inside),

@@ -11,7 +11,9 @@ import numpy as np
 from xla_ops import recording
 from xla_ops.comparisons import Comparison, Verdict, Worst, whereabouts
 from xla_ops.errors import UsageError
+from xla_ops.execution.devices import backend_of
 from xla_ops.execution.digests import Digest
+from xla_ops.execution.foreign import XLA
 from xla_ops.execution.outcome import Outcome
 from xla_ops.judging.noise import Noise, witness
 from xla_ops.judging.scores import LIMIT, Scores
@@ -36,6 +38,7 @@ def compare(
     accumulator: Any = None,
     seed: int = 0,
     device: Any = None,
+    backend: Any = XLA,
 ) -> Comparison:
     """Tells whether a function of arrays is as near its formula as sound arithmetic would be.
 
@@ -55,11 +58,13 @@ def compare(
       accumulator: The dtype that sums may be kept in. Default: float32.
       seed: Of the families.
       device: A JAX device or the name of a platform. Default: JAX's default.
+      backend: What compiles and runs `fn`: "xla", "stablehlo", "iree", "module:object" or a
+        `Backend`.
     """
     if not isinstance(inputs, str) or inputs.strip().lower() not in ("hard", "given"):
         raise UsageError(f"inputs must be 'hard' or 'given', got {inputs!r}")
     with recording.entry(fn) as entry:
-        setup = setup_of(fn, like, grad, inside, accumulator, seed, device)
+        setup = setup_of(fn, like, grad, inside, accumulator, seed, device, backend)
         setup = replace(setup, hard=inputs.strip().lower() == "hard")
         arguments = parsing.parse(args, fixed, domain)
         if not setup.hard and any(slot.given is None for slot in arguments.slots):
@@ -69,6 +74,7 @@ def compare(
         found = (
             replace(found, _digests=(str(digests[0]), str(digests[1]))) if entry.wanted else found
         )
+        found = replace(found, backend=backend_of(setup.device))
         entry.compared(found, [slot.dtype for slot in arguments.slots], grad, setup.device)
     return found
 
@@ -200,6 +206,7 @@ def _compare(
     small = _shrunk(setup, worst)
     shapes = ", ".join(f"{slot.dtype}{list(slot.shape)}" for slot in small.arguments.slots[:4])
     options = f"grad=True, seed={setup.seed}, " * setup.grad
+    options += f"backend={backend_of(setup.device)!r}, " * (backend_of(setup.device) != XLA)
     return replace(
         comparison,
         worst=replace(small.worst, family=worst.family),

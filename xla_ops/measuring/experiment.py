@@ -8,6 +8,7 @@ import numpy as np
 
 from xla_ops.error_grid import ErrorGrid
 from xla_ops.errors import UsageError
+from xla_ops.execution.devices import backend_of
 from xla_ops.execution.digests import Digest
 from xla_ops.execution.target import Target
 from xla_ops.formats import Array
@@ -117,6 +118,7 @@ class Experiment:
             result_dtype=None if {result} == set(self.target.dtypes) else result.name,
             note="; ".join(filter(None, notes)) or None,
             context=self.target.context,
+            backend=backend_of(self.target.device),
             count=tally.count,
             exhaustive=self.inputs.exhaustive and self.target.covers(self.inputs.count),
             undecided=tally.undecided,

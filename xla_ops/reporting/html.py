@@ -69,7 +69,9 @@ def _page(
         {
             "title": title,
             "line": printable(text.setting(report) + f"\n{text.totals(report)}" * bool(title)),
-            "environment": {k: v for k, v in structs.asdict(report.environment).items() if v != ""},
+            "environment": {
+                k: v for k, v in structs.asdict(report.environment).items() if v not in ("", None)
+            },
         }
         for title, report in reports.items()
     ]

@@ -1,6 +1,10 @@
 """A probe as text."""
 
-from xla_ops.probes import FormatProbe, Probe
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+
+from xla_ops import notation
+from xla_ops.probes import AccuracyProbe, FormatProbe, Probe
 
 _ROW = "{:<14}" + "{:<17}" * 4 + "{}"
 _MATMUL_ROW = "{:<14}{:<10}{:<12}{}"
@@ -31,7 +35,26 @@ def describe(probe: Probe) -> str:
     if all(seen.bits == 24 for seen in probe.matmul if seen.mode == "tensorfloat32"):
         lines.append("\ntensorfloat32 is ignored on this device: it gives full float32.")
         lines.append("To foresee a GPU's results here, use xla_ops.precision.emulate.")
-    return "\n".join(lines)
+    return "\n".join([*lines, *_accuracies(probe.accuracy)])
+
+
+def _accuracies(found: Sequence[AccuracyProbe]) -> Iterator[str]:
+    def cell(seen: AccuracyProbe) -> str:
+        error = "faulty" if seen.max_ulp is None else notation.ulps(seen.max_ulp)
+        return "-" if seen.skipped else error + "*" * seen.changed
+
+    def row(first: str, cells: Iterable[str]) -> str:
+        return (f"{first:<14}" + "".join(f"{each:<10}" for each in cells)).rstrip()
+
+    yield "\nThe error in float32 for each value of `accuracy=`, in ULPs and on a sample:\n"
+    yield row("op", dict.fromkeys(seen.mode.removeprefix("accuracy_") for seen in found))
+    yield from (row(op, map(cell, modes)) for op, modes in groupby(found, lambda seen: seen.op))
+    if any(seen.changed for seen in found):
+        yield "\n* The results differ from those without the argument."
+    else:
+        yield "\naccuracy= is ignored on this device: no result changes."
+    if any(seen.skipped for seen in found):
+        yield "- This jax or the compiler refuses it; --json says why."
 
 
 def _cells(found: FormatProbe) -> list[str]:

@@ -119,7 +119,7 @@ class View:
         }
         meanings = {
             "known": " over the bound or faulty, for a cause that the config states; see --strict",
-            "skipped": " that the device or this jax lacks, in these dtypes",
+            "skipped": " that the device, the backend or this jax lacks, in these dtypes",
             "stale": " with a known deviation whose witness no longer fails",
             "not judged": " in part, where JAX promises no result",
         }

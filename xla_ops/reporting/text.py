@@ -52,10 +52,18 @@ def setting(report: Report) -> str:
     """What ran where, and when."""
     env = report.environment
     kind = f" ({env.device_kind})" * (env.device_kind != env.platform)
-    parts = [f"jax {env.jax} on {env.platform}{kind}"]
+    where = (
+        f"{env.platform}{kind}" if env.backend == "xla" else f"{env.backend} {env.backend_version}"
+    )
+    parts = [f"jax {env.jax} on {where.strip()}"]
     parts += [f"config {env.config}", f"depth {env.depth}"] * bool(env.config)
     parts += [f"{report.date.astimezone(UTC):%Y-%m-%d %H:%M} UTC"] if report.date else []
-    return ", ".join(parts) + f"\nXLA_FLAGS={env.xla_flags}" * bool(env.xla_flags)
+    lines = [", ".join(parts), env.xla_flags and f"XLA_FLAGS={env.xla_flags}", env.config_note]
+    if env.max_inputs:
+        lines.append(
+            f"It is slow, so it takes at most {env.max_inputs:,} inputs, and small arrays."
+        )
+    return "\n".join(filter(None, lines))
 
 
 def headline(finding: Finding) -> str:

@@ -1,6 +1,6 @@
 """The device's side of a sweep: making inputs, running the function, screening results."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,12 +11,14 @@ import numpy as np
 from jax import lax
 
 from xla_ops import formats
+from xla_ops.execution.devices import holder
 from xla_ops.execution.digests import checksums
 from xla_ops.execution.elementwise import Elementwise, OnHost
+from xla_ops.execution.foreign import Foreign
 from xla_ops.execution.outcome import Outcome, other_results
 from xla_ops.formats import Array
 from xla_ops.sweep.blocks import CENTRE
-from xla_ops.sweep.chunks import BLOCK, Chunk, operands_at
+from xla_ops.sweep.chunks import BATCH, BLOCK, HALF, Chunk, operands_at
 
 # XLA's CPU row maximum is slow, so slices are first folded with an elementwise one.
 _FOLDS = 16
@@ -40,8 +42,11 @@ def make_inputs(limits: Array, spares: Sequence[jax.Array]) -> list[jax.Array]:
 
 def compile_alone(target: Elementwise, length: int) -> Any:
     """Compiled ahead of time, so that the caller's thread-local JAX settings hold in any thread."""
-    if isinstance(target, OnHost):
-        return partial(_on_host, target)
+    if isinstance(target, OnHost) or isinstance(target.device, Foreign):
+        run_on_host = partial(_on_host, target)
+        if isinstance(target.device, Foreign):
+            run_on_host(*_buffers(target, length))
+        return run_on_host
 
     def whole_chunk(operands: Sequence[jax.Array], _spare: jax.Array) -> jax.Array:
         if target.fixed_length is None:
@@ -58,16 +63,18 @@ def compile_alone(target: Elementwise, length: int) -> Any:
     return lambda operands, _: compiled(operands, None)
 
 
-def _on_host(target: OnHost, operands: Sequence[jax.Array], _spare: jax.Array) -> jax.Array:
+def _on_host(target: Elementwise, operands: Sequence[jax.Array], _spare: jax.Array) -> jax.Array:
     """The device is the host's own CPU, which only makes the inputs and screens the results."""
     pieces = [np.array(x).reshape(-1, target.fixed_length or x.size) for x in operands]
-    results = [target.call(*piece) for piece in zip(*pieces, strict=True)]
-    return jax.device_put(np.concatenate(results) if results[1:] else results[0], target.device)
+    results = [target.compiled(*piece) for piece in zip(*pieces, strict=True)]
+    return jax.device_put(
+        np.concatenate(results) if results[1:] else results[0], holder(target.device)
+    )
 
 
 def _buffers(target: Elementwise, length: int) -> tuple[list[jax.Array], jax.Array]:
     *inputs, results = (
-        jax.device_put(np.zeros(length, dtype), target.device)
+        jax.device_put(np.zeros(length, dtype), holder(target.device))
         for dtype in (*target.dtypes, target.result_dtype)
     )
     return inputs, results
@@ -199,3 +206,23 @@ def beyond_limits(results: jax.Array, wanted: Array, limits: Array, flushable: A
     over |= ((size == 0) | subnormal) & (distance > 0.49)
     over = jnp.where(whole >= infinity, size != infinity, over) | (got >> 15 != (wanted >> 31 & 1))
     return jnp.where(wide > 0x7F800000, size <= infinity, over)
+
+
+def programs() -> Iterator[tuple[str, Callable[..., Any], list[Any]]]:
+    """All that a sweep runs beside the function, by name and with its arguments on an accelerator."""
+    array: Any = jax.ShapeDtypeStruct
+    rows = BATCH // HALF
+    limits, singles = array((3,), np.uint32), array((BATCH,), np.float32)
+    table, wanted = array((BATCH // BLOCK, 8), np.uint32), array((rows, HALF), np.int32)
+    yield "make_inputs/float32", make_inputs, [limits, [singles]]
+    yield "screen", screen, [singles, table]
+    yield "further_than", further_than, [singles, table, array((BATCH // BLOCK,), np.float32)]
+    for dtype in (formats.FLOAT16, formats.BFLOAT16):
+        halves, by_exponent = array((BATCH,), dtype), array((256,), np.float32)
+        yield f"make_inputs/{dtype}", make_inputs, [limits, [halves, halves]]
+        yield f"misrounded_rows/{dtype}", misrounded_rows, [halves, wanted]
+        flushable = array((rows + HALF,), bool)
+        yield f"beyond_limits/{dtype}", beyond_limits, [halves, wanted, by_exponent, flushable]
+    for dtype in formats.DTYPES:
+        if dtype.kind != "c" and not formats.needs_x64(dtype) and dtype not in formats.RARE:
+            yield f"checksums/{dtype}", checksums, [array((BATCH,), dtype)]

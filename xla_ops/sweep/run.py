@@ -14,6 +14,7 @@ from queue import SimpleQueue
 import numpy as np
 
 from xla_ops import formats
+from xla_ops.execution.devices import max_inputs
 from xla_ops.execution.digests import Digest
 from xla_ops.execution.elementwise import Elementwise
 from xla_ops.execution.outcome import Outcome
@@ -54,7 +55,7 @@ class Sweep:
             return None
         reference, dtypes = metric.reference, list(target.dtypes)
         length = chunks.length_on(target.device.platform)
-        if length % (target.fixed_length or 1):
+        if length % (target.fixed_length or 1) or max_inputs(target.device):
             return None
         able = bool(reference.native)
         if dtypes == [FLOAT32]:

@@ -13,6 +13,7 @@ from xla_ops.conformance import config as configs
 from xla_ops.conformance.cases import Case, select
 from xla_ops.conformance.verdicts import Job
 from xla_ops.execution.devices import find_device
+from xla_ops.execution.foreign import XLA
 from xla_ops.reporting import text
 
 
@@ -24,6 +25,7 @@ def catalogue_suite(
     *,
     platform: str | None = None,
     strict: bool = False,
+    backend: Any = XLA,
 ) -> type[absltest.TestCase]:
     """A test class with a named test for each case of `xla_ops.check`, whose arguments it takes.
 
@@ -33,11 +35,12 @@ def catalogue_suite(
 
     def make_test(case: Case) -> Callable[[absltest.TestCase], None]:
         def test(self: absltest.TestCase) -> None:
-            own = configs.for_device(find_device(platform), loaded)
+            own = configs.for_device(device := find_device(platform, backend), loaded)
             with recording.entry(case.op) as entry:
-                result = Job(case, own, platform, catalog.ALL[case.op].implementation).run()
+                implementation = catalog.ALL[case.op].implementation
+                result = Job(case, own, platform, implementation, backend=backend).run()
                 failure = text.details(result, strict=False) if result.verdict == "fail" else None
-                entry.result, entry.device = structs.replace(result, failure=failure), platform
+                entry.result, entry.device = structs.replace(result, failure=failure), device
             if result.verdict == "skipped":
                 self.skipTest(result.reason)
             if details := text.details(result, strict=strict):

@@ -8,8 +8,9 @@ from typing import Any
 
 from xla_ops.conformance.verdicts import Job
 from xla_ops.errors import UsageError
+from xla_ops.execution.foreign import name_of
 from xla_ops.records import Machine, Result, differences
-from xla_ops.workers import machine
+from xla_ops.workers import machine, pinning
 from xla_ops.workers.pools import Lost, Worker
 
 _CONNECT_SECONDS = 10
@@ -17,29 +18,32 @@ _NO_WORKER_SECONDS = 60
 _local = threading.local()
 
 
-def _worker() -> Worker:
+def _worker(platform: str | None) -> Worker:
     """A process for this thread of a Dask worker, so that a crash or a hang spares that worker."""
-    if not hasattr(_local, "worker"):
+    if getattr(_local, "platform", ()) != platform:
+        if hasattr(_local, "worker"):
+            _local.worker.close()
         # Dask starts its workers as daemons, and those may not have children.
         multiprocessing.current_process().daemon = False
-        _local.worker, _local.machines = Worker(machine.inherited_settings()), {}
+        _local.worker, _local.machines = Worker(pinning.inherited_settings(platform)), {}
+        _local.platform = platform
     return _local.worker
 
 
-def _describe(platform: str | None) -> Machine:
-    worker = _worker()
-    if platform not in _local.machines:
+def _describe(platform: str | None, backend: Any) -> Machine:
+    worker, name = _worker(platform), name_of(backend)
+    if name not in _local.machines:
         try:
-            _local.machines[platform] = worker.call(machine.describe, platform)[0]
+            _local.machines[name] = worker.call(machine.describe, platform, backend)[0]
         except Lost as lost:
             raise UsageError(f"a Dask worker cannot start JAX: {lost}") from None
-    return _local.machines[platform]
+    return _local.machines[name]
 
 
 def _run(job: Job, timeout: float, expected: Machine) -> Result:
-    if differing := differences(expected, _describe(job.platform)):
+    if differing := differences(expected, _describe(job.platform, job.backend)):
         raise UsageError(f"the Dask workers are not alike: {differing}")
-    return _worker().run(job, timeout)
+    return _worker(job.platform).run(job, timeout)
 
 
 class Cluster:
@@ -58,8 +62,8 @@ class Cluster:
         except (OSError, ValueError) as error:
             raise UsageError(f"cannot reach a Dask scheduler at {address}: {error}") from None
 
-    def describe(self, platform: str | None) -> Machine:
-        (future,) = self._finished([self._client.submit(_describe, platform, pure=False)])
+    def describe(self, platform: str | None, backend: Any) -> Machine:
+        (future,) = self._finished([self._client.submit(_describe, platform, backend, pure=False)])
         self._machine: Machine = future.result()
         return self._machine
 

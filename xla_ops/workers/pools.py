@@ -1,6 +1,7 @@
 """Runs cases in worker processes, so that a crash or a hang costs only its own case."""
 
 import concurrent.futures
+import contextlib
 import os
 import queue
 import signal
@@ -11,18 +12,19 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
 import loky
+import psutil
 
 from xla_ops.conformance.verdicts import Job
 from xla_ops.errors import UsageError
 from xla_ops.records import Machine, Result
-from xla_ops.workers import machine
+from xla_ops.workers import machine, pinning
 
 _T = TypeVar("_T")
 _START_SECONDS = 300
 
 
 class Pool(Protocol):
-    def describe(self, platform: str | None) -> Machine:
+    def describe(self, platform: str | None, backend: Any) -> Machine:
         """What the cases will run on. Call it first."""
 
     def run(self, jobs: Sequence[Job], timeout: float) -> Iterator[Result]:
@@ -34,8 +36,8 @@ class Pool(Protocol):
 class InProcess:
     """For a debugger, or for a process that already holds the only TPU. A crash is fatal."""
 
-    def describe(self, platform: str | None) -> Machine:
-        return machine.describe(platform)[0]
+    def describe(self, platform: str | None, backend: Any) -> Machine:
+        return machine.describe(platform, backend)[0]
 
     def run(self, jobs: Sequence[Job], timeout: float) -> Iterator[Result]:
         return (job.run() for job in jobs)
@@ -53,8 +55,11 @@ def _start_worker(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def exit_with_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
+        # On Windows getppid never changes, and in a virtual environment it is a launcher's.
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process = psutil.Process(parent)
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.2)
         os._exit(1)
 
     threading.Thread(target=exit_with_parent, daemon=True).start()
@@ -102,9 +107,13 @@ class Worker:
 
     def run(self, job: Job, timeout: float) -> Result:
         try:
-            return self.call(job.run, timeout=timeout)
+            result = self.call(job.run, timeout=timeout)
         except Lost as lost:
             return job.result("error", reason=str(lost))
+        if result.verdict == "error" and not result.count:
+            # After some errors a device fails every later call of the process.
+            self._stop()
+        return result
 
     def _stop(self) -> None:
         with self._lock:
@@ -122,17 +131,18 @@ class Processes:
 
     def __init__(self, limit: int | None):
         self._limit = limit
-        self._workers = [Worker(machine.inherited_settings())]
+        self._workers: list[Worker] = []
 
-    def describe(self, platform: str | None) -> Machine:
+    def describe(self, platform: str | None, backend: Any) -> Machine:
+        self._workers.append(Worker(pinning.inherited_settings(platform)))
         try:
-            found, devices = self._workers[0].call(machine.describe, platform)
+            found, devices = self._workers[0].call(machine.describe, platform, backend)
         except Lost as lost:
             raise UsageError(
                 f"cannot start JAX on {platform or 'its default platform'}: {lost}"
             ) from None
-        settings = machine.worker_settings(
-            found.platform,
+        settings = pinning.worker_settings(
+            found,
             devices,
             self._limit or (loky.cpu_count() if found.platform == "cpu" else devices),
         )

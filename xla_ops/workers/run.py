@@ -15,6 +15,8 @@ from xla_ops.conformance import config as configs
 from xla_ops.conformance.cases import Case, select
 from xla_ops.conformance.verdicts import Job
 from xla_ops.errors import UsageError
+from xla_ops.execution.devices import require_no_device
+from xla_ops.execution.foreign import XLA, is_xla
 from xla_ops.records import Environment, Report, Result, Shard
 from xla_ops.workers import machine
 from xla_ops.workers.cluster import Cluster
@@ -38,6 +40,7 @@ class Options:
     shard: tuple[int, int] | None = None
     scheduler: str | None = None
     drafting: bool = False
+    backend: Any = XLA
 
 
 @dataclass(kw_only=True)
@@ -79,10 +82,14 @@ def start(options: Options) -> Iterator[Run]:
     _check_numbers(options)
     cases = select(options.ops, options.dtypes, options.depth)
     config = None if options.config is None else configs.load(options.config)
-    platform = options.platform or machine.default_platform()
+    usual = machine.default_platform() if is_xla(options.backend) else "cpu"
+    platform = options.platform or usual
+    require_no_device(platform, options.backend)
     with closing(_pool(options)) as pool:
-        found = pool.describe(platform)
-        config = (config or configs.for_platform(found.platform)).on(found.jax, found.device_kind)
+        found = pool.describe(platform, options.backend)
+        config = config or configs.for_platform(found.platform, found.backend)
+        note = config.caveat(found.system)
+        config = config.on(found.jax, found.device_kind, found.backend, found.system, found.isa)
         for case in cases:
             config.budget(catalog.ALL[case.op], case.dtype, case.variant)
         environment = Environment(
@@ -91,6 +98,7 @@ def start(options: Options) -> Iterator[Run]:
             config_digest=config.digest,
             depth=options.depth,
             seed=options.seed,
+            config_note=note,
         )
         index, count = options.shard or (0, 1)
         shard = Shard(index=index, count=count, selection=_digest(cases)) if options.shard else None
@@ -102,6 +110,7 @@ def start(options: Options) -> Iterator[Run]:
                 op.implementation,
                 options.seed,
                 options.drafting,
+                options.backend,
             )
             for case in cases[index::count]
             for op in [catalog.ALL[case.op]]
@@ -151,6 +160,7 @@ def check(
     strict: bool = False,
     workers: int | None = None,
     timeout: float = TIMEOUT_SECONDS,
+    backend: Any = XLA,
 ) -> Report:
     """Holds the catalogue's ops against a config. See `report.ok` and `report.results`.
 
@@ -164,8 +174,9 @@ def check(
       workers: How many processes run cases. Default: one per core, or per accelerator. With 0 they
         run in this process, where a crash is fatal and `timeout` does not apply.
       timeout: After how many seconds a case is ended as an `error`.
+      backend: "xla", "stablehlo", "iree", "module:object" or a `Backend`, which workers get pickled.
     """
-    chosen = {"ops": ops, "dtypes": dtypes, "depth": depth, "config": config}
+    chosen = {"ops": ops, "dtypes": dtypes, "depth": depth, "config": config, "backend": backend}
     options = Options(**chosen, platform=platform, strict=strict, workers=workers, timeout=timeout)
     with start(options) as run:
         return run.execute()

@@ -1,4 +1,4 @@
-"""Finds the function that a command line names."""
+"""Finds the function or the backend that a command line names."""
 
 import importlib
 import runpy
@@ -12,11 +12,13 @@ from xla_ops.errors import UsageError, unknown
 
 def load_function(spec: str) -> Any:
     """The function for `module:name` or `file.py:name`. An op's name is left as it is."""
-    source, colon, name = spec.rpartition(":")
-    if not colon:
-        if spec.endswith(".py"):
-            raise UsageError(f"name the function too: {spec}:FUNCTION")
-        return spec
+    if ":" not in spec and spec.endswith(".py"):
+        raise UsageError(f"name the function too: {spec}:FUNCTION")
+    return load(spec, "function") if ":" in spec else spec
+
+
+def load(spec: str, what: str) -> Any:
+    source, _, name = spec.rpartition(":")
     is_file = source.endswith(".py")
     # As Python itself would for `python file.py` and `python -m module`.
     sys.path.insert(0, str(Path(source).resolve().parent if is_file else Path.cwd()))
@@ -32,6 +34,5 @@ def load_function(spec: str) -> Any:
     try:
         return reduce(getattr, rest, names[first])
     except (KeyError, AttributeError):
-        raise unknown(
-            f"function in {source},", name, (key for key in names if callable(names[key]))
-        ) from None
+        known = (k for k, v in names.items() if callable(v) or hasattr(v, "compile"))
+        raise unknown(f"{what} in {source},", name, known) from None
