@@ -30,9 +30,20 @@ class BuiltInTest(parameterized.TestCase):
             .on("0.12.0", kind)
             .budget(catalog.ALL[name], formats.FLOAT32)
         )
-        self.assertEqual([exemption.max_ulp for exemption in budget.exemptions], sizes)
-        for exemption in budget.exemptions:
-            self.assertIn("Published, not measured", exemption.cause)
+        published = [e for e in budget.exemptions if "Published, not measured" in e.cause]
+        self.assertEqual([exemption.max_ulp for exemption in published], sizes)
+
+    @parameterized.parameters("cpu", "gpu", "tpu", "stablehlo", "iree", "a_plugin")
+    def test_every_platform_has_the_faults_of_jax_s_own_rules(self, platform):
+        found = config.for_platform(platform).on("0.12.2", "any")
+        (known,) = found.budget(catalog.ALL["tanh"], formats.FLOAT32, "grad_x").exemptions
+        self.assertIn("1 - tanh(x)^2", known.cause)
+
+    @parameterized.parameters(("0.12.0", 69), ("0.12.2", 0))
+    def test_a_published_figure_ends_with_its_lowering(self, version, size):
+        found = config.load("gpu").on(version, "NVIDIA H100")
+        exemptions = found.budget(catalog.ALL["exp2"], formats.FLOAT32).exemptions
+        self.assertEqual(sum(e.max_ulp for e in exemptions if "Published" in e.cause), size)
 
     def test_a_config_extends_any_of_them(self):
         (path := scratch(self) / "mine.toml").write_text('extends = "TPU"\nbounds.exp = 9')

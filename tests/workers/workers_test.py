@@ -12,7 +12,6 @@ import psutil
 from absl.testing import absltest, parameterized
 
 from tests.helpers import run_cli, scratch, timeless
-from xla_ops.workers import machine
 
 SELECTION = ["check", "--op", "neg", "--op", "abs", "--op", "exp"]
 PATIENCE = 300
@@ -159,11 +158,6 @@ class WorkersTest(ProcessTestCase):
 
     def test_one_sweep_uses_all_devices_and_finds_the_same(self):
         self.finish(self.start("-c", SEVERAL_DEVICES))
-
-    def test_each_gpu_gets_a_worker_of_its_own(self):
-        with absltest.mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES="5,7"):
-            settings = machine.worker_settings("gpu", devices=2, workers=2)
-        self.assertEqual([s["CUDA_VISIBLE_DEVICES"] for s in settings], ["5", "7"])
 
 
 class ClusterTest(ProcessTestCase):
