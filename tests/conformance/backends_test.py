@@ -79,7 +79,7 @@ class CatalogueSuiteTest(absltest.TestCase):
         folder = scratch(self)
         (folder / "strict_test.py").write_text(
             "from absl.testing import absltest; from xla_ops import testing\n"
-            "Test = testing.catalogue_suite('sqrt', ['f16', 'bf16', 'f32'], config='standard', platform='cpu')\n"
+            "Test = testing.catalogue_suite('add', ['f16', 'bf16', 'f32'], config='standard', platform='cpu')\n"
             "absltest.main()\n"
         )
         failed = {}
@@ -96,7 +96,7 @@ class CatalogueSuiteTest(absltest.TestCase):
         # The standard keeps subnormals, and XLA's CPU backend flushes those of the wider range.
         self.assertEqual(
             failed,
-            {"test_sqrt_float16": False, "test_sqrt_bfloat16": True, "test_sqrt_float32": True},
+            {"test_add_float16": False, "test_add_bfloat16": True, "test_add_float32": True},
         )
 
 

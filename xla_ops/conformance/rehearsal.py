@@ -60,10 +60,10 @@ def rehearse(cases: Sequence[Case], platforms: Sequence[str]) -> Iterator[Rehear
 
 def _lower(absent: _Absent, case: Case) -> None:
     op = catalog.ALL[case.op]
+    # Op by op, it is made of the same primitives.
+    case = replace(case, context="jit") if case.context == "eager" else case
     experiment = experiment_of(case, op.implementation or op.function, absent, 0)
     target = experiment.target
-    # Op by op, it is made of the same primitives.
-    target = replace(target, context="jit") if target.context == "eager" else target
     with target.scope():
         call = target.caller(experiment.inputs.length)
         if isinstance(target, Elementwise):
