@@ -3,7 +3,7 @@
 Only the names in `__all__`, here and in the modules listed there, are public.
 """
 
-from xla_ops import ops, precision, testing
+from xla_ops import ops, precision, rounded, testing
 from xla_ops.backends import Backend
 from xla_ops.execution.probe import probe
 from xla_ops.explaining.api import explain
@@ -25,5 +25,6 @@ __all__ = [
     "precision",
     "probe",
     "reference",
+    "rounded",
     "testing",
 ]

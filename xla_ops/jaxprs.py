@@ -25,6 +25,8 @@ from xla_ops.errors import UsageError
 
 # In newer versions it is another name for `Jaxpr`, which type checkers do not see.
 _ClosedJaxpr: Any = vars(core)["ClosedJaxpr"]
+# The primitives of `xla_ops.rounded` are named with this, and then after what they compute.
+ROUNDED = "xla_ops_rounded_"
 _HIJAX = "call_hi_primitive"
 _CUSTOM = ("custom_jvp_call", "custom_vjp_call", "custom_vmap_call", "linear_call")
 # Each gives what its one jaxpr gives for the same operands.
@@ -78,6 +80,11 @@ def _expanded(jaxpr: Any) -> Any:
         eqn.primitive.is_high(*(v.aval for v in eqn.invars), **eqn.params) for eqn in eqns
     )
     return jaxpr.replace(eqns=eqns, is_high=is_high)
+
+
+def meaning(eqn: core.JaxprEqn) -> str:
+    """The name of its primitive, or of the one that computes the same over the reals."""
+    return eqn.primitive.name.removeprefix(ROUNDED)
 
 
 def evaluate(jaxpr: Any, consts: Sequence[Any], args: Sequence[Any]) -> list[Any]:

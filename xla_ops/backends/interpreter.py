@@ -103,11 +103,12 @@ def _dtype(name: str) -> DType:
 
 
 def _attribute(array: Array, kind: Any) -> Any:
+    dense: Any = ir.DenseElementsAttr
     if array.dtype.kind == "b":
-        return ir.DenseElementsAttr.get(np.array(array, order="C"))
+        return dense.get(np.array(array, order="C"))
     raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
     width = formats.width(array.dtype)
-    return ir.DenseElementsAttr.get(raw if width >= 8 else raw % (1 << width), type=kind)
+    return dense.get(raw if width >= 8 else raw % (1 << width), type=kind)
 
 
 def _joined(parts: Any, dtype: DType) -> Array:

@@ -71,6 +71,26 @@ def _products(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
     return [x, product / x]
 
 
+def fused_sums(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
+    """Products that cancel, that are ties and get a mere trace added, and that are all but half a ULP."""
+    half = fmt.precision // 2
+    odd = [
+        2.0 * rng.integers(2**bits // 2, 2**bits, 256) + 1
+        for bits in (half, fmt.precision - half - 1)
+    ]
+    tied = [whole * 2.0 ** -rng.integers(half - 2, half + 3, 256) for whole in odd]
+    x, y = (fmt.round(rng.uniform(-2, 2, 256)).astype(np.float64) for _ in range(2))
+    z, step = (
+        spread(fmt, rng),
+        rng.integers(1, 2 ** max(half - 2, 1), 256) * 2.0 ** (1 - fmt.precision),
+    )
+    return [
+        np.concatenate([x, tied[0], 1 + step]),
+        np.concatenate([y, tied[1], (1 - step) * fmt.ulp(z) / 2]),
+        np.concatenate([-x * y, rng.choice([-1, 0, 1], 256) * fmt.tiny, z]),
+    ]
+
+
 def quotients(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
     y, quotient = _results_at_limits(fmt, rng)
     return [quotient * y, y]
@@ -103,6 +123,11 @@ SUB = Reference(
     fast=lambda x, y: add_to_odd(x, -y), exact=reals.sub, error=None, native=np.subtract
 )
 MUL = Reference(fast=np.multiply, exact=reals.mul, error=None, native=np.multiply)
+FMA = Reference(
+    fast=lambda x, y, z: add_to_odd(x * y, z),
+    exact=lambda x, y, z: reals.add(reals.mul(x, y), z),
+    error=None,
+)
 SQUARE = Reference(fast=np.square, exact=reals.square, error=None)
 FLOOR = lossless(np.floor, reals.floor, monotonic=True)
 _rounding = partial(Op, hard=_halves, flat=True, breaks=(at_integers,), jumps=(0,), enclose=STEPS)

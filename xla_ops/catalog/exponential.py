@@ -23,7 +23,7 @@ from xla_ops.catalog.record import (
 from xla_ops.formats import Array, FloatFormat
 from xla_ops.oracle import integers, reals
 from xla_ops.oracle.enclosures import DECAY, ODD, Curve, always, away_from, one_side, power
-from xla_ops.oracle.reference import Reference, beside, short_of
+from xla_ops.oracle.reference import Paired, Reference, beside, short_of
 
 
 def clamped(x: Array, limit: float) -> Array:
@@ -215,7 +215,7 @@ OPS = (
     ),
     Op(
         ops.pow,
-        Reference(fast=_pow, exact=reals.power),
+        Paired(fast=_pow, exact=reals.power),
         ("Power",),
         integer=integers.power,
         hard=_powers,

@@ -137,6 +137,14 @@ OPS = (
         "As `pow`. An integer to a negative power is left open.",
         open_integers=lambda _, y: y < 0,
     ),
+    library(
+        "lax.fma",
+        "x * y + z, rounded once.",
+        arity=3,
+        real=arithmetic.FMA,
+        definition=lambda x, y, z: x * y + z,
+        hard=arithmetic.fused_sums,
+    ),
     _like(
         "floor_div",
         "jnp.floor_divide",

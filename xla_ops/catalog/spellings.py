@@ -1,4 +1,4 @@
-"""The functions of JAX that need no record of their own, and what each means."""
+"""The functions of JAX and of `rounded` that need no record of their own, and what each means."""
 
 from collections.abc import Callable
 from functools import cache
@@ -23,6 +23,8 @@ _OF_OPS = {
         eq=equal ne=not_equal gt=greater ge=greater_equal lt=less le=less_equal bitwise_and
         bitwise_or bitwise_xor bitwise_not shift_left=left_shift complex real imag conj square
         reciprocal bessel_i0e=i0e bessel_i1e=i1e igamma=gammainc igammac=gammaincc betainc""",
+    "xla_ops.rounded": """add sub mul div fma sqrt rsqrt exp exp2 expm1 log log2 log1p logistic tanh
+        erf sin cos pow""",
     "jax.nn": "sigmoid=logistic tanh",
     "jax.scipy.special": "erf erfc erfinv=erf_inv expit=logistic gammaln=lgamma digamma zeta",
 }

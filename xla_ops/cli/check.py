@@ -36,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=str.lower,
         default="quick",
     )
+    add("--rounded", "check xla_ops.rounded instead, at 0.5 ULP and with no deviation")
     add(*CONFIG)
     add(*PLATFORM)
     add(*BACKEND)
@@ -92,7 +93,7 @@ def _run(args: argparse.Namespace, paths: list[Path]) -> int:
             raise UsageError(f"{args.suggest_config} exists; --suggest-config writes a new file")
     same = ("depth", "config", "platform", "strict", "seed", "workers", "timeout", "scheduler")
     given = {name: getattr(args, name) for name in same}
-    given["backend"] = args.backend
+    given |= {"backend": args.backend, "rounded": args.rounded}
     given["drafting"] = bool(args.suggest_config)
     options = Options(ops=args.op, dtypes=args.dtype, shard=_shard(args.shard), **given)
     with start(options) as started:
@@ -130,7 +131,7 @@ def _lower(args: argparse.Namespace) -> int:
         if any(word.partition("=")[0] == f"--{name}" for word in args.words):
             raise UsageError(f"--lower-for runs nothing, so it takes no --{name}")
     platforms = [*dict.fromkeys(args.lower_for)]
-    found = [*rehearsal.rehearse(select(args.op, args.dtype, args.depth), platforms)]
+    found = [*rehearsal.rehearse(select(args.op, args.dtype, args.depth, args.rounded), platforms)]
     for each in found:
         if each.error or args.verbose:
             what = f"ERROR {each.error}" if each.error else each.skipped or "lowered"

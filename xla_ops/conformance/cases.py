@@ -9,8 +9,8 @@ import numpy as np
 
 from xla_ops import catalog, formats, precision
 from xla_ops.catalog.record import Op
-from xla_ops.conformance import reductions
-from xla_ops.conformance.config import GRADIENTS
+from xla_ops.conformance import reductions, rounded
+from xla_ops.conformance.config import GRADIENTS, ROUNDED
 from xla_ops.errors import UsageError, unknown
 from xla_ops.execution import accuracy
 from xla_ops.execution.devices import max_inputs
@@ -23,6 +23,7 @@ from xla_ops.measuring.api import prepare
 from xla_ops.measuring.experiment import Experiment
 from xla_ops.precision._setting import MODES
 from xla_ops.references.derivative import Derivative, derivative
+from xla_ops.rounded._floats import DTYPES as ROUNDED_DTYPES
 
 DEPTHS = ("quick", "full")
 # A float64 reference cannot judge float64.
@@ -49,10 +50,14 @@ class Case:
     """The operand whose derivative is judged, in place of the op."""
     mode: str | None = None
     """The matmul mode, or what is asked of an elementwise op with `accuracy=`."""
+    rounded: str | None = None
+    """Which of `rounded.FORMS` runs in the place of the op."""
 
     @property
     def variant(self) -> str:
         """What configs and reports know as its context."""
+        if self.rounded:
+            return self.rounded + f"_{self.context}" * (self.context != "jit")
         return self.mode or (self.context if self.gradient is None else GRADIENTS[self.gradient])
 
     @property
@@ -79,7 +84,7 @@ def is_quick(op: Op, dtype: DType) -> bool:
 def absence(case: Case) -> str | None:
     """Why the installed jax cannot run it, if it cannot."""
     op = catalog.ALL[case.op]
-    if not op.installed:
+    if not (op.installed or case.rounded):
         return f"the installed jax has no {op.path}"
     for dtype in formats.RARE & {case.dtype, op.result(case.dtype)}:
         if not hasattr(jax.numpy, dtype.name):
@@ -90,6 +95,8 @@ def absence(case: Case) -> str | None:
 def inputs_of(case: Case, device: Any = None) -> str | int:
     """As `measure` takes them."""
     op = catalog.ALL[case.op]
+    if case.rounded and case.depth == "full" and case.context == "jit" and not max_inputs(device):
+        return "all" if op.arity * formats.width(case.dtype) <= 32 else 1 << 24
     if case.depth == "quick" or case.variant != "jit" or not is_central(op, case.dtype):
         return "auto"
     if max_inputs(device):
@@ -129,6 +136,8 @@ def _elementwise(case: Case, fn: Function, device: Any, seed: int) -> Experiment
     wanted = catalog.ALL[case.op].result(case.dtype) if case.gradient is None else case.dtype
     if (gives := experiment.target.result_dtype) != wanted:
         raise UsageError(f"{case.op} returned dtype {gives} for {case.dtype}, and not {wanted}")
+    if case.rounded:
+        experiment = rounded.with_hard_cases(experiment, case.op, seed)
     # A search follows the outputs, and two runs of a check must try the same inputs.
     return replace(experiment, search=None, also=None)
 
@@ -176,10 +185,23 @@ _KINDS = {
 
 def experiment_of(case: Case, fn: Function, device: Any, seed: int) -> Experiment:
     """With `fn` in the place of the op."""
-    return _KINDS[catalog.ALL[case.op].unit][1](case, fn, device, seed)
+    op = catalog.ALL[case.op]
+    if not case.rounded:
+        return _KINDS[op.unit][1](case, fn, device, seed)
+    fn = rounded.function(op, case.rounded)
+    if op.elementwise:
+        return _elementwise(case, fn, device, seed)
+    return rounded.on_arrays(op.name, fn, case.dtype, device, seed)
 
 
-def select(ops: Any, dtypes: Any, depth: str) -> list[Case]:
+def _of_rounded(op: Op, case: Case) -> Iterator[Case]:
+    if op.name in rounded.OPS and case.dtype in ROUNDED_DTYPES:
+        yield from (replace(case, rounded=form) for form in rounded.forms(op))
+        if case.depth == "full" and op.elementwise:
+            yield from (replace(case, rounded=ROUNDED, context=context) for context in CONTEXTS[1:])
+
+
+def select(ops: Any, dtypes: Any, depth: str, of_rounded: bool = False) -> list[Case]:
     """The cases for some ops and dtypes, or for all where that is None."""
     if depth not in DEPTHS:
         raise unknown("depth", depth, DEPTHS)
@@ -188,13 +210,19 @@ def select(ops: Any, dtypes: Any, depth: str) -> list[Case]:
         for spec in (catalog.ALL if ops is None else _several(ops))
         for op in [*(catalog.members(spec) or [catalog.find(spec)]), *catalog.namesakes(spec)]
     ]
+    if of_rounded:
+        rounded.require(
+            chosen if ops is not None else [], [] if dtypes is None else _several(dtypes)
+        )
     wanted = formats.DTYPES if dtypes is None else [*map(formats.dtype_named, _several(dtypes))]
     cases = [
         case
         for op in chosen
         for dtype in op.dtypes
         if dtype in wanted and (dtypes is not None or depth == "full" or is_quick(op, dtype))
-        for case in _KINDS[op.unit][0](op, Case(op.name, dtype, depth))
+        for case in (_of_rounded if of_rounded else _KINDS[op.unit][0])(
+            op, Case(op.name, dtype, depth)
+        )
     ]
     if not cases:
         named = [] if ops is None else chosen[:3]

@@ -36,6 +36,8 @@ MAX_BYTES = 1 << 20
 MAX_DEVIATIONS_PER_CASE = 60
 
 # The contexts of a check that judge the derivative in each operand.
+# The contexts of `xla_ops.rounded` start with this. No config can excuse anything in them.
+ROUNDED = "rounded"
 GRADIENTS = tuple(f"grad_{name}" for name in OPERANDS)
 _OF_VALUES = (*CONTEXTS, *accuracy.MODES)
 
@@ -149,6 +151,8 @@ class Config:
         """In ULPs; None for integer and bool results, which must be exact."""
         if not formats.is_inexact(op.result(dtype)):
             return None
+        if context.startswith(ROUNDED):
+            return 0.5
         if context == accuracy.ONE_ULP:
             return 1.0
         table = "gradient_bounds" if context in GRADIENTS else "bounds"
@@ -185,6 +189,8 @@ class Config:
         return any(fmt.dtype in self.flush for fmt in involved if fmt.emin == emin)
 
     def budget(self, op: Op, dtype: DType, context: str = "jit") -> Budget:
+        if context.startswith(ROUNDED):
+            return Budget(max_ulp=0.5)
         exemptions = [e for d in self.deviations if (e := d.exemption(op.name, dtype, context))]
         if len(exemptions) > MAX_DEVIATIONS_PER_CASE:
             raise UsageError(

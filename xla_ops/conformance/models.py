@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from xla_ops import catalog, formats
-from xla_ops.catalog.arithmetic import add_to_odd
+from xla_ops.catalog.arithmetic import FMA
 from xla_ops.catalog.record import lossless
 from xla_ops.errors import UsageError, unknown
 from xla_ops.formats import Array, DType, FloatFormat
@@ -21,16 +21,11 @@ from xla_ops.oracle.reference import Reference
 
 MAX_STEPS = 2000
 
-_FMA = Reference(
-    fast=lambda a, b, c: add_to_odd(a * b, c),
-    exact=lambda a, b, c: reals.add(reals.mul(a, b), c),
-    error=None,
-)
 # A model may have dozens of powers, which Arb would take seconds over in float64.
 _POW = Reference(fast=np.power, exact=reals.power)
 # The operands that double a result when they are doubled together.
 _LINEAR = {"mul": (0,), "div": (0,), "fma": (0, 2)}
-_EXTRAS = {"fma": (3, _FMA), "pow": (2, _POW), "flush": (1, lossless(np.positive, lambda a: a))}
+_EXTRAS = {"fma": (3, FMA), "pow": (2, _POW), "flush": (1, lossless(np.positive, lambda a: a))}
 # These move bits about, so they neither round nor flush.
 _MOVES: dict[str, tuple[int, Callable[..., Any]]] = {
     "abs": (1, np.abs),

@@ -95,6 +95,10 @@ class Job:
         backend = name_of(self.backend)
         words = [case.op, "--dtype", case.dtype.name]
         words += ["--platform", platform] if backend == XLA else ["--backend", backend]
+        if case.rounded:
+            words += ["--depth", case.depth] * (case.depth != "quick")
+            words += ["--seed", str(self.seed)] * bool(self.seed)
+            return lambda *_: shell.command(["xla-ops", "check", "--rounded", "--op", *words])
         if case.mode or not catalog.ALL[case.op].elementwise:
             words += ["--depth", case.depth] * (case.depth != "quick" and not case.mode)
             words += ["--seed", str(self.seed)] * bool(self.seed)

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from xla_ops import formats, jaxprs, notation
+from xla_ops import formats, jaxprs, notation, rounded
 from xla_ops.explaining.blame import Blame
 from xla_ops.explaining.replay import Event, Replay
 from xla_ops.explanations import Cause, Kind, Place
 from xla_ops.precision._rounding import round_p
 from xla_ops.references.arrays.program import Step, is_float
 from xla_ops.references.arrays.rules import rule_of
+from xla_ops.rounded._floats import DTYPES as ROUNDED_DTYPES
 
 _PRODUCTS = ("dot_general", "conv_general_dilated")
 _SQUARES = ("square", "integer_pow", "mul")
@@ -133,7 +134,7 @@ def _kind(blame: Blame, replay: Replay) -> tuple[Kind, str]:
             "keep this value in float32" if narrow or step.name == "reduce_precision" else "",
         )
     if rule == "function" and lost:
-        return "inaccurate primitive", "`xla-ops measure` shows where this backend's is accurate"
+        return "inaccurate primitive", _accurate_form(step)
     if (later := blame.amplifier) and (
         rule_of(later.step).kind in ("addition", "sum") or _is_log_of_one(later)
     ):
@@ -145,6 +146,12 @@ def _kind(blame: Blame, replay: Replay) -> tuple[Kind, str]:
     if accumulates and not later:
         return "narrow accumulator", "accumulate in float32" if narrow else "sum in blocks"
     return ("narrow cast", _WIDEN) if narrow else ("rounding", "")
+
+
+def _accurate_form(step: Step) -> str:
+    if step.name in rounded.__all__ and step.result.dtype in ROUNDED_DTYPES:
+        return f"call xla_ops.rounded.{step.name}, which is correctly rounded on every backend"
+    return "`xla-ops measure` shows where this backend's is accurate"
 
 
 def _before(step: Step, replay: Replay) -> list[Step]:

@@ -47,7 +47,7 @@ def _mixes(function: Callable[..., Any], arity: int, dtype: Any, shape: Any) -> 
     if dtype not in formats.FLOATS or dtype == formats.FLOAT64 or spec.size > 1 << 24:
         return False
     closed, result = jaxprs.trace(function, *[spec] * arity)
-    names = {eqn.primitive.name for eqn, _ in jaxprs.walk(closed)} - {"reduce_precision"}
+    names = {jaxprs.meaning(eqn) for eqn, _ in jaxprs.walk(closed)} - {"reduce_precision"}
     if not any(name.startswith(_MIXING) for name in names):
         return False
     if result.shape != spec.shape:

@@ -36,6 +36,11 @@ def _multiplier(precision: Any) -> Callable[..., jax.Array]:
 def matmul_dtype(a: Operand, b: Operand) -> DType:
     """Checks the operands' dtypes and shapes."""
     dtype = common_dtype("matmul", (a, b), DTYPES[matmul])
+    require_multipliable("matmul", a, b)
+    return dtype
+
+
+def require_multipliable(name: str, a: Operand, b: Operand) -> None:
     left, right = (getattr(operand, "shape", ()) for operand in (a, b))
     batches = zip(reversed(left[:-2]), reversed(right[:-2]), strict=False)
     if (
@@ -44,5 +49,4 @@ def matmul_dtype(a: Operand, b: Operand) -> DType:
         or left[-1] != right[-min(len(right), 2)]
         or any(1 != m != n != 1 for m, n in batches)
     ):
-        raise ValueError(f"matmul: shapes {left} and {right} cannot be multiplied")
-    return dtype
+        raise ValueError(f"{name}: shapes {left} and {right} cannot be multiplied")

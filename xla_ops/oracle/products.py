@@ -39,7 +39,7 @@ def rounded(a: Array, b: Array) -> Array:
     return result.reshape(batch + a.shape[-2:-1] + (b.shape[-1:] if b.ndim > 1 else ()))
 
 
-def _integers(matrix: Array) -> tuple[Any, int]:
+def as_integers(matrix: Array) -> tuple[Any, int]:
     """An integer matrix and the power of two that scales it."""
     fraction, exponent = np.frexp(np.where(np.isfinite(matrix), matrix, 0))
     lowest = int(exponent.min(initial=0))
@@ -49,7 +49,7 @@ def _integers(matrix: Array) -> tuple[Any, int]:
 
 
 def _rounded(a: Array, b: Array, fmt: FloatFormat) -> Array:
-    (left, left_scale), (right, right_scale) = _integers(a), _integers(b)
+    (left, left_scale), (right, right_scale) = as_integers(a), as_integers(b)
     sums = [_to_float(int(n), left_scale + right_scale, fmt) for n in (left * right).entries()]
     result = np.reshape(sums, (len(a), b.shape[1]))
     if not (np.isfinite(a).all() and np.isfinite(b).all()):

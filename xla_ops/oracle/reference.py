@@ -1,7 +1,7 @@
 """What an op means, in a fast form and an exact one."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from typing import Any
 
@@ -200,6 +200,20 @@ class Reference:
         zeros = zeroed[0][changed]
         _, firsts, which = np.unique(formats.bits(zeros), return_index=True, return_inverse=True)
         return [(changed, self.rounded([zeros[firsts]], dtype)[which])]
+
+
+class Paired(Reference):
+    """Of two operands. Its fast form is quick enough to give every row of a sweep."""
+
+    @np.errstate(all="ignore")
+    def for_pairs(self, dtypes: Sequence[DType]) -> Reference:
+        xs, ys = (formats.widen(np.arange(1 << 16, dtype=np.uint16).view(d)) for d in dtypes)
+
+        @np.errstate(all="ignore")
+        def in_rows(patterns: Array) -> tuple[Array, None]:
+            return np.array([self.fast(xs, y) for y in ys[patterns]], np.float32), None
+
+        return replace(self, in_rows=in_rows)
 
 
 def subnormal(values: Array) -> Array:

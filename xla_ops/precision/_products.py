@@ -27,7 +27,8 @@ def find(eqn: core.JaxprEqn) -> Iterator[Request | str]:
 
 def _may_hide_one(eqn: core.JaxprEqn) -> bool:
     name = eqn.primitive.name
-    if name in NO_PRODUCT or jaxprs.only_nests(eqn):
+    # No mode changes the product of `rounded`.
+    if name in NO_PRODUCT or name.startswith(jaxprs.ROUNDED) or jaxprs.only_nests(eqn):
         return False
     if name in ("io_callback", "pure_callback") and not eqn.outvars:
         return False

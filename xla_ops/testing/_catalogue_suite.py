@@ -26,6 +26,7 @@ def catalogue_suite(
     platform: str | None = None,
     strict: bool = False,
     backend: Any = XLA,
+    rounded: bool = False,
 ) -> type[absltest.TestCase]:
     """A test class with a named test for each case of `xla_ops.check`, whose arguments it takes.
 
@@ -50,7 +51,7 @@ def catalogue_suite(
 
     tests = {
         f"test_{case.id.removesuffix('/jit').replace('/', '_')}": make_test(case)
-        for case in select(ops, dtypes, depth)
+        for case in select(ops, dtypes, depth, rounded)
     }
     return type(
         "CatalogueTest",

@@ -41,6 +41,7 @@ class Options:
     scheduler: str | None = None
     drafting: bool = False
     backend: Any = XLA
+    rounded: bool = False
 
 
 @dataclass(kw_only=True)
@@ -80,8 +81,11 @@ class Run:
 def start(options: Options) -> Iterator[Run]:
     """Checks every option and finds the device, so that a mistake shows before any case runs."""
     _check_numbers(options)
-    cases = select(options.ops, options.dtypes, options.depth)
-    config = None if options.config is None else configs.load(options.config)
+    cases = select(options.ops, options.dtypes, options.depth, options.rounded)
+    if options.rounded and (options.config is not None or options.drafting):
+        raise UsageError("the rounded ops are allowed no deviation, so no config goes with them")
+    source = "standard" if options.rounded else options.config
+    config = None if source is None else configs.load(source)
     usual = machine.default_platform() if is_xla(options.backend) else "cpu"
     platform = options.platform or usual
     require_no_device(platform, options.backend)
@@ -161,6 +165,7 @@ def check(
     workers: int | None = None,
     timeout: float = TIMEOUT_SECONDS,
     backend: Any = XLA,
+    rounded: bool = False,
 ) -> Report:
     """Holds the catalogue's ops against a config. See `report.ok` and `report.results`.
 
@@ -175,8 +180,10 @@ def check(
         run in this process, where a crash is fatal and `timeout` does not apply.
       timeout: After how many seconds a case is ended as an `error`.
       backend: "xla", "stablehlo", "iree", "module:object" or a `Backend`, which workers get pickled.
+      rounded: Whether to check `xla_ops.rounded` instead, at 0.5 ULP and with no deviation.
     """
     chosen = {"ops": ops, "dtypes": dtypes, "depth": depth, "config": config, "backend": backend}
+    chosen["rounded"] = rounded
     options = Options(**chosen, platform=platform, strict=strict, workers=workers, timeout=timeout)
     with start(options) as run:
         return run.execute()

@@ -41,7 +41,7 @@ class Step:
 
     @property
     def name(self) -> str:
-        return self.eqn.primitive.name
+        return jaxprs.meaning(self.eqn)
 
     @property
     def result(self) -> Any:

@@ -272,6 +272,10 @@ _RULES: dict[str, Rule] = {
     "argmax": Rule("exact", lambda step, x: x.argmax(*step.eqn.params["axes"])),
     "argmin": Rule("exact", lambda step, x: x.argmin(*step.eqn.params["axes"])),
     "reduce_sum": _reduction("sum", np.add),
+    "reduce_mean": Rule(
+        "sum", lambda step, x: x.sum(step.eqn.params["axes"]) / _along("axes")(step), _along("axes")
+    ),
+    "twice": Rule("exact", lambda _, x: [x, x]),
     "reduce_prod": _reduction("product", np.multiply),
     "reduce_max": _reduction("exact", np.maximum, -1),
     "reduce_min": _reduction("exact", np.minimum, +1),

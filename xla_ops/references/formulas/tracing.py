@@ -103,7 +103,7 @@ def _as_written(
 def _callee(eqn: Any) -> tuple[str, Any]:
     """An equation's record or primitive by name, and the jaxpr that it wraps if that is all it does."""
     if (inner := jaxprs.body(eqn)) is None:
-        return eqn.primitive.name, None
+        return jaxprs.meaning(eqn), None
     if (name := eqn.params.get("name") or "").startswith(JIT_PREFIX):
         return name.removeprefix(JIT_PREFIX), None
     # Its `series_order` changes its steps, and not its meaning.
@@ -137,7 +137,7 @@ def _calls(name: str, eqn: Any) -> list[Call]:
     """One for each result."""
     takes = eqn.invars[0].aval.dtype if eqn.invars else np.dtype(object)
     return [
-        Call(takes, result.aval.dtype, eqn.params, name != eqn.primitive.name, output)
+        Call(takes, result.aval.dtype, eqn.params, name != jaxprs.meaning(eqn), output)
         for output, result in enumerate(eqn.outvars)
     ]
 

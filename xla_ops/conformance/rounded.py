@@ -1,0 +1,131 @@
+"""What a check of `xla_ops.rounded` runs, on which inputs, and against what."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from xla_ops import formats, rounded
+from xla_ops.catalog.record import Op
+from xla_ops.conformance import reductions
+from xla_ops.conformance.config import ROUNDED
+from xla_ops.errors import UsageError
+from xla_ops.execution.devices import max_inputs
+from xla_ops.execution.target import WholeArrays
+from xla_ops.formats import FLOAT32, Array, DType, FloatFormat
+from xla_ops.inputs.choices import Sample
+from xla_ops.inputs.terms import Terms
+from xla_ops.judging.definition import Definition
+from xla_ops.measuring.api import reference
+from xla_ops.measuring.experiment import Experiment
+from xla_ops.oracle import reproducible
+from xla_ops.rounded import _elementwise, _products, _tables
+from xla_ops.rounded._floats import DTYPES
+
+OPS = (
+    *(name for name in rounded.__all__ if name != "convert"),
+    *(f"convert_to_{d}" for d in DTYPES),
+)
+# What a user calls, and the integer form where a CPU has another.
+FORMS = (ROUNDED, f"{ROUNDED}_integers")
+
+
+def require(ops: Iterable[Op], dtypes: Iterable[Any]) -> None:
+    if lacking := [op.name for op in ops if op.family.rpartition(".")[2] not in rounded.__all__]:
+        raise UsageError(f"xla_ops.rounded has no {lacking[0]}, only {', '.join(rounded.__all__)}")
+    if others := [d for d in map(formats.dtype_named, dtypes) if d not in DTYPES]:
+        raise UsageError(f"xla_ops.rounded takes {', '.join(map(str, DTYPES))}; not {others[0]}")
+
+
+def forms(op: Op) -> tuple[str, ...]:
+    return FORMS if op.name in (*_elementwise.WITH_FAST_PATH, "matmul") else FORMS[:1]
+
+
+def function(op: Op, form: str) -> Callable[..., Any]:
+    if op.target is not None:
+        return partial(rounded.convert, dtype=op.target)
+    if form == ROUNDED:
+        own = getattr(rounded, op.name)
+        return partial(own, axis=-1) if op.formula else own
+    if op.name == "matmul":
+        return partial(_products.contracted, numbers=(((1,), (0,)), ((), ())), fast=False)
+
+    def in_integers(*operands: Any) -> Any:
+        return _elementwise.computed(op.name, operands, operands[0].dtype, fast=False)
+
+    in_integers.__name__ = op.name
+    return in_integers
+
+
+@np.errstate(all="ignore")
+def _powers_at_ties(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
+    """w^n that is a tie or exact, as (w^2^k)^(n / 2^k), at any scale. And bases just beside 1."""
+    n, root = rng.integers(1, 16, 8192), 2.0 ** rng.integers(4, size=8192)
+    w = (
+        2
+        * np.floor(
+            2 ** (rng.uniform(fmt.precision - 1, fmt.precision + 1, n.size) / np.maximum(n, root))
+            / 2
+        )
+        + 1
+    )
+    reach = np.where(
+        rng.random(n.size) < 0.5,
+        fmt.emin - fmt.precision,
+        rng.integers(fmt.emin, fmt.emax, n.size) - fmt.precision,
+    )
+    bases = (w * 2.0 ** ((reach + rng.integers(-3, 2, n.size)) // n)) ** root
+    steps = rng.integers(-64, 64, 4096) * 2.0**-fmt.precision
+    exponents = rng.integers(-64, 64, steps.size) / 2.0 ** rng.integers(5, size=steps.size)
+    return [fmt.round(np.concatenate(each)) for each in ([bases, 1 + steps], [n / root, exponents])]
+
+
+def with_hard_cases(experiment: Experiment, op: str, seed: int) -> Experiment:
+    """A sample gets the inputs whose results lie nearest to a tie."""
+    inputs, fmt = experiment.inputs, formats.format_of(experiment.target.dtypes[0])
+    if not isinstance(inputs, Sample):
+        return experiment
+    if op == "pow":
+        hard = _powers_at_ties(fmt, np.random.default_rng(seed))
+    elif op in _elementwise.UNARY and fmt.dtype == FLOAT32:
+        listed = _tables.stored(_tables.HARD_INPUTS)[op]["inputs"]
+        hard = [np.array([int(bits, 16) for bits in listed], np.uint32).view(FLOAT32)]
+    else:
+        return experiment
+    return replace(experiment, inputs=replace(inputs, landmarks=hard))
+
+
+def _powers(x: Array, top: Array) -> tuple[Array, Array]:
+    powers = reference("exp", reference("sub", x, top))
+    return powers, reproducible.total(powers).astype(FLOAT32)[:, np.newaxis]
+
+
+def _softmax(rows: Array) -> Array:
+    x = rows.astype(FLOAT32)
+    return formats.widen(reference("div", *_powers(x, x.max(1, keepdims=True))))
+
+
+def _logsumexp(rows: Array) -> Array:
+    top = np.nan_to_num((x := rows.astype(FLOAT32)).max(1, keepdims=True), posinf=0, neginf=0)
+    return formats.widen(reference("add", reference("log", _powers(x, top)[1]), top))[:, 0]
+
+
+_DEFINITIONS: dict[str, Callable[..., Array]] = {
+    "sum": reproducible.total,
+    "mean": partial(reproducible.total, mean=True),
+    "softmax": _softmax,
+    "logsumexp": _logsumexp,
+    "matmul": partial(reproducible.cut_product, bits=_products.KEPT_BITS),
+}
+
+
+def on_arrays(op: str, fn: Callable[..., Any], dtype: DType, device: Any, seed: int) -> Experiment:
+    held = "held to its definition, which is not correctly rounded" * (op not in ("sum", "mean"))
+    return Experiment(
+        target=WholeArrays(function=fn, name=op, dtypes=[dtype], result_dtype=dtype, device=device),
+        inputs=Terms(dtype, seed, 2 if op == "matmul" else 1, max_inputs(device)),
+        metric=Definition(_DEFINITIONS[op]),
+        note="; ".join(filter(None, [held, reductions.fewer(device)])),
+    )

@@ -1,0 +1,57 @@
+"""Matrices whose rows are hard to add up exactly."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from xla_ops import formats
+from xla_ops.formats import Array, DType
+from xla_ops.inputs.choices import Inputs, Operands
+
+# On both sides of where terms are split into groups, once and twice.
+_LENGTHS = (1, 3, 128, 129, 16411)
+
+
+@dataclass(frozen=True)
+class Terms(Inputs):
+    dtype: DType
+    seed: int
+    arity: int
+    """With 2, a second matrix has such columns."""
+    most: int | None = None
+    """How many elements an operand may have."""
+    count = 0
+
+    def chunks(self) -> Iterator[Operands]:
+        rng = np.random.default_rng(self.seed)
+        for length in _LENGTHS:
+            rows = self._rows(length, rng)
+            if not self.most or rows.size <= self.most:
+                for _ in range(8 if length < 1000 and not self.most else 1):
+                    yield [self._rows(length, rng), self._rows(length, rng).T][: self.arity]
+
+    @np.errstate(all="ignore")
+    def _rows(self, length: int, rng: np.random.Generator) -> Array:
+        fmt = formats.format_of(self.dtype)
+
+        def sized(low: int, high: int) -> Array:
+            return formats.widen(
+                fmt.round(np.ldexp(rng.uniform(-2, 2, length), rng.integers(low, high, length)))
+            )
+
+        def starting(row: Array, *values: float) -> Array:
+            return rng.permutation(np.concatenate([values, row])[:length])
+
+        lowest, ordinary, zeros = fmt.emin - fmt.precision, sized(-2, 3), np.zeros(length)
+        anywhere = sized(lowest, fmt.emax)
+        cancelling = np.stack([anywhere, -anywhere], 1).ravel()[:length]
+        tie = 1 + rng.integers(2) * 2.0 ** (1 - fmt.precision), 2.0**-fmt.precision
+        rows = [
+            *(ordinary, ordinary + 30, anywhere, cancelling, sized(lowest, fmt.emin + 2), -zeros),
+            *(zeros + fmt.max, zeros - 2 + 2.0 ** (1 - fmt.precision), sized(-20, 10)),
+            *(starting(cancelling, *tie, trace * fmt.smallest) for trace in (-1, 0, 1)),
+            starting(ordinary, *rng.choice([np.inf, -np.inf, np.nan, 0], 2)),
+            starting(ordinary, -np.inf),
+        ]
+        return fmt.round(np.array(rows))

@@ -1,0 +1,61 @@
+"""Ops that give the same bits on every backend, in float32, bfloat16 and float16.
+
+All but `softmax`, `logsumexp` and `matmul` are correctly rounded: to nearest, ties to even, with
+subnormals kept and with IEEE 754's special values. Operands broadcast and must have one dtype.
+"""
+
+from xla_ops.rounded._api import (
+    add,
+    convert,
+    cos,
+    div,
+    erf,
+    exp,
+    exp2,
+    expm1,
+    fma,
+    log,
+    log1p,
+    log2,
+    logistic,
+    logsumexp,
+    matmul,
+    mean,
+    mul,
+    pow,
+    rsqrt,
+    sin,
+    softmax,
+    sqrt,
+    sub,
+    sum,
+    tanh,
+)
+
+__all__ = [
+    "add",
+    "convert",
+    "cos",
+    "div",
+    "erf",
+    "exp",
+    "exp2",
+    "expm1",
+    "fma",
+    "log",
+    "log1p",
+    "log2",
+    "logistic",
+    "logsumexp",
+    "matmul",
+    "mean",
+    "mul",
+    "pow",
+    "rsqrt",
+    "sin",
+    "softmax",
+    "sqrt",
+    "sub",
+    "sum",
+    "tanh",
+]

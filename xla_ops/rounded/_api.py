@@ -1,0 +1,215 @@
+"""The public functions, which check their operands."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from xla_ops import formats
+from xla_ops.formats import FLOAT32
+from xla_ops.ops._matmul import require_multipliable
+from xla_ops.ops._operands import Operand, common_dtype, in_dtype, require_broadcast
+from xla_ops.ops._reductions import Axes
+from xla_ops.rounded import _derivatives, _products, _softmax, _sums  # noqa: F401
+from xla_ops.rounded import _primitives as primitives
+from xla_ops.rounded._floats import DTYPES
+
+
+def _checked(name: str, *operands: Operand) -> list[Any]:
+    name = f"rounded.{name}"
+    dtype = common_dtype(name, operands, DTYPES)
+    # The device's own cast of a traced Python scalar could flush it.
+    return [
+        primitives.convert(x, dtype)
+        if getattr(x, "dtype", None) in DTYPES
+        else in_dtype(name, x, dtype)
+        for x in operands
+    ]
+
+
+def _apply(name: str, *operands: Operand) -> jax.Array:
+    arrays = _checked(name, *operands)
+    require_broadcast(f"rounded.{name}", arrays)
+    return primitives.apply(name, *arrays)
+
+
+def add(x: Operand, y: Operand, /) -> jax.Array:
+    """x + y."""
+    return _apply("add", x, y)
+
+
+def sub(x: Operand, y: Operand, /) -> jax.Array:
+    """x - y."""
+    return _apply("sub", x, y)
+
+
+def mul(x: Operand, y: Operand, /) -> jax.Array:
+    """x * y."""
+    return _apply("mul", x, y)
+
+
+def div(x: Operand, y: Operand, /) -> jax.Array:
+    """x / y."""
+    return _apply("div", x, y)
+
+
+def fma(x: Operand, y: Operand, z: Operand, /) -> jax.Array:
+    """x * y + z, rounded once."""
+    return _apply("fma", x, y, z)
+
+
+def sqrt(x: Operand, /) -> jax.Array:
+    """The square root."""
+    return _apply("sqrt", x)
+
+
+def rsqrt(x: Operand, /) -> jax.Array:
+    """1 / sqrt(x), rounded once."""
+    return _apply("rsqrt", x)
+
+
+def exp(x: Operand, /) -> jax.Array:
+    """e^x."""
+    return _apply("exp", x)
+
+
+def exp2(x: Operand, /) -> jax.Array:
+    """2^x."""
+    return _apply("exp2", x)
+
+
+def expm1(x: Operand, /) -> jax.Array:
+    """e^x - 1."""
+    return _apply("expm1", x)
+
+
+def log(x: Operand, /) -> jax.Array:
+    """The natural logarithm."""
+    return _apply("log", x)
+
+
+def log2(x: Operand, /) -> jax.Array:
+    """The logarithm to base 2."""
+    return _apply("log2", x)
+
+
+def log1p(x: Operand, /) -> jax.Array:
+    """log(1 + x)."""
+    return _apply("log1p", x)
+
+
+def logistic(x: Operand, /) -> jax.Array:
+    """1 / (1 + e^-x)."""
+    return _apply("logistic", x)
+
+
+def tanh(x: Operand, /) -> jax.Array:
+    """The hyperbolic tangent."""
+    return _apply("tanh", x)
+
+
+def erf(x: Operand, /) -> jax.Array:
+    """The error function."""
+    return _apply("erf", x)
+
+
+def sin(x: Operand, /) -> jax.Array:
+    """The sine, for any size of x."""
+    return _apply("sin", x)
+
+
+def cos(x: Operand, /) -> jax.Array:
+    """The cosine, for any size of x."""
+    return _apply("cos", x)
+
+
+def pow(x: Operand, y: Operand, /) -> jax.Array:
+    """x^y, with C's special cases. In float32 its rounding has been searched, not proved."""
+    return _apply("pow", x, y)
+
+
+def convert(x: Operand, /, dtype: Any) -> jax.Array:
+    """x in another of the three dtypes. The compiler cannot skip this rounding."""
+    if (target := formats.dtype_named(dtype)) not in DTYPES:
+        raise TypeError(f"rounded.convert gives {', '.join(map(str, DTYPES))}; not {target}")
+    given = in_dtype("rounded.convert", x, target) if type(x) in (int, float) else x
+    return primitives.ELEMENTWISE["convert"].bind(*_checked("convert", given), new_dtype=target)
+
+
+def _over(name: str, x: Operand, axis: Axes) -> tuple[Any, tuple[int, ...]]:
+    (x,) = _checked(name, x)
+    axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim, f"rounded.{name}")
+    if math.prod(x.shape[each] for each in axes) > _sums.MAX_TERMS:
+        raise ValueError(
+            f"rounded.{name} takes at most {_sums.MAX_TERMS:,} terms, got shape {x.shape}"
+        )
+    return x, tuple(sorted(axes))
+
+
+def _keeping(result: jax.Array, axes: tuple[int, ...], keepdims: bool) -> jax.Array:
+    if not keepdims:
+        return result
+    rank, sizes = result.ndim + len(axes), iter(result.shape)
+    shape = [1 if axis in axes else next(sizes) for axis in range(rank)]
+    return primitives.spread(result, shape, [axis for axis in range(rank) if axis not in axes])
+
+
+def sum(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> jax.Array:
+    """The exact sum over `axis`, or over all axes, rounded once. It is the same in any order."""
+    x, axes = _over("sum", x, axis)
+    return _keeping(primitives.sum_p.bind(x, axes=axes), axes, keepdims)
+
+
+def mean(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> jax.Array:
+    """The exact sum divided by the number of its terms, rounded once."""
+    x, axes = _over("mean", x, axis)
+    return _keeping(primitives.mean_p.bind(x, axes=axes), axes, keepdims)
+
+
+def softmax(x: Operand, /, axis: Axes = -1) -> jax.Array:
+    """Reproducible, but not correctly rounded: e / sum(e) with e = exp(x - max(x)).
+
+    Each step is rounded to float32, and the result to x's dtype.
+    """
+    x, axes = _over("softmax", x, axis)
+    return primitives.convert(_softmax.softmax(axes, primitives.convert(x, FLOAT32)), x.dtype)
+
+
+def logsumexp(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> jax.Array:
+    """Reproducible, but not correctly rounded: log(sum(exp(x - max(x)))) + max(x).
+
+    Each step is rounded to float32, and the result to x's dtype.
+    """
+    x, axes = _over("logsumexp", x, axis)
+    result = _softmax.logsumexp(axes, primitives.convert(x, FLOAT32))
+    return _keeping(primitives.convert(result, x.dtype), axes, keepdims)
+
+
+def matmul(a: Operand, b: Operand, /) -> jax.Array:
+    """The matrix product, batched and broadcast as in `np.matmul`. Reproducible, but not correctly
+    rounded: an element depends on its row of a and its column of b alone.
+
+    Each row and column is cut to 38 bits, counted from its largest element, so one that is 2^38
+    times smaller counts as zero. The product of those is exact, and is rounded once.
+    """
+    a, b = _checked("matmul", a, b)
+    require_multipliable("rounded.matmul", a, b)
+    if a.shape[-1] > _products.MAX_TERMS:
+        raise ValueError(
+            f"rounded.matmul takes at most {_products.MAX_TERMS:,} terms, got shape {a.shape}"
+        )
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+
+    def labelled(x: Any, own: list[Any]) -> tuple[Any, list[Any]]:
+        """Without the axes along which it is broadcast."""
+        names = range(2 - x.ndim, 0)
+        units = [axis for axis, name in enumerate(names) if x.shape[axis] != batch[name]]
+        kept = [name for axis, name in enumerate(names) if axis not in units]
+        return jnp.squeeze(x, tuple(units)), kept + own
+
+    rows, columns = ["row"] * (a.ndim > 1), ["column"] * (b.ndim > 1)
+    left, right = labelled(a, [*rows, "term"]), labelled(b, ["term", *columns])
+    return primitives.contract(*left, *right, [*range(-len(batch), 0), *rows, *columns])

@@ -1,0 +1,90 @@
+"""Each elementwise op as plain JAX code: its integer form, which defines it, or its fast path."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+
+from xla_ops.formats import FLOAT32, Array, DType
+from xla_ops.rounded import (
+    _arithmetic,
+    _exponential,
+    _logarithm,
+    _power,
+    _roots,
+    _saturating,
+    _trigonometric,
+)
+from xla_ops.rounded import _float64 as float64
+from xla_ops.rounded import _tables as tables
+from xla_ops.rounded._floats import narrowed, widened
+from xla_ops.rounded._words import Word, entry, unsigned
+
+UNARY = {
+    "sqrt": _roots.SQRT,
+    "rsqrt": _roots.RSQRT,
+    "exp": _exponential.EXP,
+    "exp2": _exponential.EXP2,
+    "expm1": _exponential.EXPM1,
+    "logistic": _exponential.LOGISTIC,
+    "log": _logarithm.LOG,
+    "log2": _logarithm.LOG2,
+    "log1p": _logarithm.LOG1P,
+    "tanh": _saturating.TANH,
+    "erf": _saturating.ERF,
+    "sin": _trigonometric.SIN,
+    "cos": _trigonometric.COS,
+}
+IN_INTEGERS: dict[str, Callable[..., Word]] = {
+    "add": _arithmetic.add,
+    "sub": _arithmetic.sub,
+    "mul": _arithmetic.mul,
+    "div": _roots.div,
+    "fma": _arithmetic.fma,
+    "pow": _power.pow,
+    "convert": _arithmetic.convert,
+    **{name: function.in_integers for name, function in UNARY.items()},
+}
+WITH_FAST_PATH = (*UNARY, "div")
+
+
+def bits_of(x: jax.Array) -> Word:
+    return lax.bitcast_convert_type(x, f"uint{8 * x.dtype.itemsize}")
+
+
+def pattern_of(x: jax.Array) -> Word:
+    """As a float32."""
+    return widened(unsigned(bits_of(x)), x.dtype)
+
+
+def float_of(pattern: Word, dtype: DType) -> jax.Array:
+    bits = narrowed(pattern, dtype).astype(f"uint{8 * dtype.itemsize}")
+    return lax.bitcast_convert_type(bits, dtype)
+
+
+@cache
+def _all_results(name: str, dtype: DType) -> Array:
+    every = widened(np.arange(1 << 16, dtype=np.uint32), dtype)
+    return narrowed(IN_INTEGERS[name](every, dtype), dtype).astype(np.uint16)
+
+
+# Constant words wrap around, as arrays do.
+@np.errstate(over="ignore")
+def computed(name: str, operands: Sequence[Any], dtype: DType, *, fast: bool) -> jax.Array:
+    if fast and name in UNARY and dtype != FLOAT32:
+        found = entry(_all_results(name, dtype), bits_of(*operands))
+        return lax.bitcast_convert_type(found, dtype)
+    patterns = [*map(pattern_of, operands)]
+    if not (fast and name in WITH_FAST_PATH):
+        return float_of(IN_INTEGERS[name](*patterns, dtype), dtype)
+    with jax.enable_x64(True):
+        if name == "div":
+            return float_of(_roots.fast_div(*patterns), dtype)
+        (x,), function = patterns, UNARY[name]
+        masks = [
+            np.uint32(int(mask, 16)) for mask in tables.stored(tables.HARD_INPUTS)[name]["masks"]
+        ]
+        return float_of(function.in_float64(x, float64.nudge_of(function, x, masks)), dtype)

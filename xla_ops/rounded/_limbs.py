@@ -1,0 +1,53 @@
+"""Exact totals of any size, as int32 limbs of 24 bits each with the lowest first.
+
+A limb has room for `TERMS` digits of either sign, so they can be added in any order and carried later.
+"""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from xla_ops.rounded._floats import Real, real
+from xla_ops.rounded._words import ZERO, Mask, choose, unsigned, where
+
+Limbs: TypeAlias = list[Any]
+BITS, TERMS = 24, 1 << 7
+DIGIT = (1 << BITS) - 1
+
+
+def carried(limbs: Limbs) -> Limbs:
+    """All but the last become digits. That one keeps the sign."""
+    digits, carry = [], 0
+    for limb in limbs[:-1]:
+        total = limb + carry
+        digits.append(total & DIGIT)
+        carry = total >> BITS
+    return [*digits, limbs[-1] + carry]
+
+
+def deposit(limbs: Limbs, value: Any, place: int) -> None:
+    """Adds value * 2^place, for a signed integer of any width. It takes up to three terms' room."""
+    index, count = divmod(place, BITS)
+    pieces = [value << count & DIGIT, value >> (BITS - count)]
+    if value.dtype.itemsize > 4:
+        pieces[1:] = pieces[1] & DIGIT, pieces[1] >> BITS
+    for offset, piece in enumerate(pieces):
+        limbs[index + offset] += piece.astype(np.int32)
+
+
+def total_of(limbs: Limbs, exponent: Any) -> tuple[Real, Mask]:
+    """The size of limbs * 2^exponent, in three words and a sticky one, and whether it is negative.
+
+    It must fit in as many digits as there are limbs.
+    """
+    negative = carried(limbs)[-1] < 0
+    digits = [*map(unsigned, carried([where(negative, -limb, limb) for limb in limbs]))]
+    leading, place, lost = [ZERO] * 5, np.int32(0), ZERO
+    for index, digit in enumerate(digits):
+        lost = lost | digits[index - 4] if index >= 4 else lost
+        window = [digits[index - back] if back <= index else ZERO for back in range(4)]
+        leading = choose(digit != 0, [*window, lost], leading)
+        place = where(digit != 0, BITS * (index + 1), place)
+    a, b, c, d, lost = leading
+    fraction, scale = real([a << 8 | b >> 16, b << 16 | c >> 8, c << 24 | d], exponent + place)
+    return Real([*fraction, lost], scale), negative

@@ -1,0 +1,113 @@
+"""Quotients and square roots, from one Newton iteration.
+
+`div` and `sqrt` correct an estimate by its exact remainder. `rsqrt` has no ties, and is within 2^-56.
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from xla_ops.formats import DType
+from xla_ops.rounded import _float64 as float64
+from xla_ops.rounded import _tables as tables
+from xla_ops.rounded import _words as words
+from xla_ops.rounded._floats import INF, NAN, Real, packed, real, sign_of, size_of, unpacked
+from xla_ops.rounded._words import ONES, Mask, Wide, Word, unsigned, where
+
+
+def inverse_root(b: Wide, degree: int, length: int) -> Wide:
+    """r = b^(-1 / degree) / 2, from below, for a fraction b of at least 2^-degree.
+
+    The table is within 2^-8. With b r^degree = 2^-degree - gap, a step adds 2 r gap, and about
+    squares the error. It takes off what its truncated products may add, so the gap stays positive.
+    One word ends within 2^-28, and two within 2^-56.
+    """
+    r = tables.looked_up(tables.fractions(f"inverse_root_{degree}"), b[0] >> 23, 1)
+    for size in (1, 1, 2)[: length + 1]:
+        power = r if degree == 1 else words.product(r, r, size)
+        gap = words.flipped(words.product(b, power, size))
+        gap[0] = gap[0] & ONES >> degree
+        step = words.moved_left(words.product(r, gap, size), 1)
+        margin = [*[ONES] * (size - 1), ONES - np.uint32(2 * degree * (2 * size - 1))]
+        r = words.add(step, r, margin)
+    return r
+
+
+def corrected(estimate: Word, remainder: Word, step: Word, lost: Mask = False) -> Word:
+    """From a whole number that is right or one short: twice the right one, plus 1 if it is inexact."""
+    short = remainder >= step
+    inexact = (remainder != where(short, step, 0)) | lost
+    return (estimate + unsigned(short)) << 1 | unsigned(inexact)
+
+
+def _finished_quotient(size: Word, x: Word, y: Word) -> Word:
+    a, b = size_of(x), size_of(y)
+    size = where((a == INF) | (b == 0), INF, where((a == 0) | (b == INF), 0, size))
+    invalid = (words.maximum(a, b) > INF) | ((a == b) & ((a == 0) | (a == INF)))
+    return where(invalid, NAN, size | sign_of(x ^ y))
+
+
+def div(x: Word, y: Word, dtype: DType) -> Word:
+    ([a], a_exponent), ([b], b_exponent) = unpacked(size_of(x)), unpacked(size_of(y))
+    # It is 2^26 a / b, and the remainder is small enough to be known from its last 32 bits.
+    estimate = words.high_product(a, *inverse_root([b], 1, 1)) >> 5
+    quotient = corrected(estimate, (a << 18) - estimate * (b >> 8), b >> 8)
+    return _finished_quotient(packed(real([quotient], a_exponent - b_exponent + 5), dtype), x, y)
+
+
+def fast_div(x: Word, y: Word) -> Word:
+    """A quotient is a tie, or 16 float64 ULPs from one. Going to the nearest multiple of 8 ULPs
+    brings a tie back even if the compiler multiplies by a reciprocal.
+
+    Float32 has over twice the bits of the 16-bit formats, so for those it is safe to round again.
+    """
+    a, b = (float64.value_of(words.clip(size_of(z), 1, INF - 1)) for z in (x, y))
+    value, gained = float64.lifted(a / b)
+    snapped = float64.from_bits((float64.bits_of(value) + 4) & -8)
+    return _finished_quotient(float64.nearest_normal(snapped, 0) - gained, x, y)
+
+
+def _with_even_exponent(x: Word) -> Real:
+    """Its fraction is at least 1/4."""
+    [fraction], exponent = unpacked(size_of(x))
+    return Real([fraction >> unsigned(exponent & 1)], exponent + (exponent & 1))
+
+
+def _finished_root(size: Word, x: Word) -> Word:
+    return where((size_of(x) == 0) | (x == INF), x, where(x > INF, NAN, size))
+
+
+def sqrt(x: Word, dtype: DType) -> Word:
+    [b], exponent = _with_even_exponent(x)
+    estimate = words.high_product(b, *inverse_root([b], 2, 1)) >> 5
+    root = corrected(estimate, (b << 20) - estimate * estimate, 2 * estimate + 1)
+    return _finished_root(packed(Real([root << 5], exponent >> 1), dtype), x)
+
+
+def fast_sqrt(x: Word, nudge: Any) -> Word:
+    """A root is over 2 float64 ULPs from any tie."""
+    return _finished_root(float64.nearest_normal(jnp.sqrt(float64.value_of(size_of(x))), nudge), x)
+
+
+def _finished_inverse(size: Word, x: Word) -> Word:
+    return where((size_of(x) == 0) | (x == INF), x ^ INF, where(x > INF, NAN, size))
+
+
+def rsqrt(x: Word, dtype: DType) -> Word:
+    fraction, exponent = _with_even_exponent(x)
+    root = real(inverse_root(fraction, 2, 2), 1 - (exponent >> 1))
+    return _finished_inverse(packed(root, dtype), x)
+
+
+def fast_rsqrt(x: Word, nudge: Any) -> Word:
+    value = 1 / jnp.sqrt(float64.value_of(words.clip(size_of(x), 1, INF - 1)))
+    return _finished_inverse(float64.nearest_normal(value, nudge), x)
+
+
+def _place_in_two_binades(x: Word) -> Word:
+    return _with_even_exponent(x).fraction[0]
+
+
+SQRT = float64.Function(sqrt, fast_sqrt, 0)
+RSQRT = float64.Function(rsqrt, fast_rsqrt, 3, _place_in_two_binades)
