@@ -20,6 +20,10 @@ add, mul, div, exp, logistic = (
 )
 
 
+def _whole(tangent: Any, *_: Any) -> Any:
+    return tangent
+
+
 def _negated(x: Any) -> Any:
     return mul(x, -1.0)
 
@@ -35,11 +39,11 @@ def _slope_of_logistic(x: Any) -> Any:
 
 # For each operand, its share of the tangent: from its own tangent, the result and the operands.
 _SHARES: dict[str, Sequence[Callable[..., Any]]] = {
-    "add": [lambda t, *_: t, lambda t, *_: t],
-    "sub": [lambda t, *_: t, lambda t, *_: _negated(t)],
+    "add": [_whole, _whole],
+    "sub": [_whole, lambda t, *_: _negated(t)],
     "mul": [lambda t, r, x, y: mul(t, y), lambda t, r, x, y: mul(t, x)],
     "div": [lambda t, r, x, y: div(t, y), lambda t, r, x, y: mul(t, _negated(div(r, y)))],
-    "fma": [lambda t, r, x, y, z: mul(t, y), lambda t, r, x, y, z: mul(t, x), lambda t, *_: t],
+    "fma": [lambda t, r, x, y, z: mul(t, y), lambda t, r, x, y, z: mul(t, x), _whole],
     "sqrt": [lambda t, r, x: div(t, mul(r, 2.0))],
     "rsqrt": [lambda t, r, x: mul(t, div(mul(r, -0.5), x))],
     "exp": [lambda t, r, x: mul(t, r)],
@@ -68,7 +72,8 @@ def _jvp(name: str, operands: Sequence[Any], tangents: Sequence[Any]) -> tuple[A
         for share, tangent in zip(_SHARES[name], tangents, strict=True)
         if not isinstance(tangent, ad.Zero)
     ]
-    return result, convert(functools.reduce(add, shares), result.dtype)
+    total = convert(functools.reduce(add, shares), result.dtype)
+    return result, sharded_as(total, jax.typeof(result))
 
 
 def _transposed(name: str, cotangent: Any, *operands: Any) -> list[Any]:
@@ -76,7 +81,7 @@ def _transposed(name: str, cotangent: Any, *operands: Any) -> list[Any]:
     if isinstance(cotangent, ad.Zero):
         return [None] * len(operands)
     return [
-        share(cotangent, None, *operands) if ad.is_undefined_primal(x) else None
+        sharded_as(share(cotangent, None, *operands), x.aval) if ad.is_undefined_primal(x) else None
         for share, x in zip(_SHARES[name], operands, strict=True)
     ]
 
@@ -99,7 +104,7 @@ def _of_mean(cotangent: Any, x: Any, *, axes: tuple[int, ...]) -> list[Any]:
 
 def _of_spread(cotangent: Any, x: Any, *, shape: Any, broadcast_dimensions: Any) -> list[Any]:
     axes = tuple(axis for axis in range(len(shape)) if axis not in broadcast_dimensions)
-    return [primitives.sum_p.bind(cotangent, axes=axes)]
+    return [sharded_as(primitives.sum_p.bind(cotangent, axes=axes), x.aval)]
 
 
 def _of_twice(cotangents: Sequence[Any], x: Any) -> list[Any]:

@@ -34,7 +34,12 @@ def _lowering(kernel: Callable[..., Any], *, fast: bool) -> Callable[..., Any]:
             for avals in (context.avals_in, context.avals_out)
         )
         lower = mlir.lower_fun(lambda *args: jax.tree.leaves(kernel(*args, fast=fast, **params)))
-        with jax.sharding.use_abstract_mesh(_NO_MESH), jax.enable_x64(fast):
+        with (
+            jax.sharding.use_abstract_mesh(_NO_MESH),
+            jax.enable_x64(True),
+            jax.numpy_dtype_promotion("standard"),
+            jax.numpy_rank_promotion("allow"),
+        ):
             return lower(context.replace(avals_in=takes, avals_out=gives), *operands)
 
     return rule
@@ -75,9 +80,15 @@ def _axes(aval: Any) -> list[tuple[int, Any]]:
     return [*zip(aval.shape, _specs(aval), strict=True)]
 
 
+def _most_sharded(avals: Sequence[Any]) -> Any:
+    return max(avals, key=lambda x: (sum(map(bool, _specs(x))), not x.sharding.mesh.empty))
+
+
 def sharded_as(x: Any, aval: Any) -> Any:
     same = _specs(jax.typeof(x)) == _specs(aval)
-    return x if same else jax.sharding.reshard(x, aval.sharding)
+    if same or not aval.sharding.mesh.empty:
+        return x if same else jax.sharding.reshard(x, aval.sharding)
+    return jax.sharding.reshard(x, jax.typeof(x).sharding.update(spec=PartitionSpec()))
 
 
 def _varying_alike(operands: Sequence[Any]) -> list[Any]:
@@ -123,13 +134,12 @@ def _broadcast(x: Any, shape: tuple[int, ...]) -> Any:
 
 def _alike(operands: Sequence[Any]) -> list[Any]:
     shape = jnp.broadcast_shapes(*map(jnp.shape, operands))
-    operands = [_broadcast(x, shape) for x in operands]
-    most_sharded = max(map(jax.typeof, operands), key=lambda aval: sum(map(bool, _specs(aval))))
-    return _varying_alike([sharded_as(x, most_sharded) for x in operands])
+    return _varying_alike([_broadcast(x, shape) for x in operands])
 
 
 def _elementwise(name: str) -> core.Primitive:
-    def type_of(x: Any, *_: Any, new_dtype: DType | None = None) -> Any:
+    def type_of(*operands: Any, new_dtype: DType | None = None) -> Any:
+        x = _most_sharded(operands)
         return x.update(dtype=x.dtype if new_dtype is None else new_dtype, weak_type=False)
 
     def kernel(*operands: Any, fast: bool, **params: Any) -> Any:
@@ -203,7 +213,7 @@ def _dot_type(a: Any, b: Any, *, dimension_numbers: Any) -> Any:
         names = set(jax.tree.leaves(spec))
         axes.append((size, None if names & taken else spec))
         taken |= names
-    return _shaped(max(a, b, key=lambda aval: not aval.sharding.mesh.empty), axes)
+    return _shaped(_most_sharded([a, b]), axes)
 
 
 def _dot_batched(_: Any, args: Any, dims: Any, *, dimension_numbers: Any) -> Any:

@@ -61,9 +61,9 @@ def leading_zeros(word: Word) -> Word:
 
 
 def high_product(a: Word, b: Word) -> Word:
-    if _module(a, b) is jnp:
-        return lax.mulhi(a, b)
-    return unsigned(a.astype(np.uint64) * b >> 32)
+    # With jax 0.10.2, XLA cannot compile `lax.mulhi` for several devices. This is what it stands for.
+    with jax.enable_x64(True):
+        return unsigned(a.astype(np.uint64) * b.astype(np.uint64) >> 32)
 
 
 def entry(table: Any, index: Word) -> Word:
