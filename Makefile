@@ -4,10 +4,23 @@ VENV ?= .venv
 JAX ?= jax
 BIN := $(VENV)/bin
 
-.PHONY: check test test-all lint bench verdicts docs accuracy
+.PHONY: check lower test test-all lint bench verdicts docs accuracy prove tables
 
 check: $(VENV)/.runtime
 	$(BIN)/xla-ops check $(ARGS)
+
+lower: $(VENV)/.runtime
+	$(BIN)/xla-ops check --lower-for gpu --lower-for tpu $(ARGS)
+	$(BIN)/xla-ops check --lower-for gpu --lower-for tpu --rounded $(ARGS)
+
+# Every float32 input and every 16-bit pair of the rounded ops: half an hour on two cores.
+prove: $(VENV)/.runtime
+	$(BIN)/xla-ops check --rounded --depth full $(ARGS)
+
+# The constants of the rounded ops. Run `make prove` afterwards.
+tables: $(VENV)/.dev
+	$(BIN)/python scripts/rounded_tables.py
+	$(BIN)/python scripts/rounded_hard_inputs.py
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n auto --quick $(ARGS)
@@ -25,6 +38,7 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.runtime
 	$(BIN)/python benchmarks/speed.py $(ARGS)
 	$(BIN)/python benchmarks/calls.py
+	$(BIN)/python benchmarks/rounded.py
 
 # How often `compare` and `allclose` are wrong about the kernels of the tests.
 verdicts: $(VENV)/.runtime
@@ -39,6 +53,9 @@ accuracy: $(VENV)/.dev
 	$(if $(REPORT),,$(BIN)/xla-ops check --depth full --report $(VENV)/full.json)
 	$(BIN)/python benchmarks/accuracy.py $(or $(REPORT),$(VENV)/full.json) docs
 	$(BIN)/python benchmarks/faults.py docs/accuracy.md $(OTHERS) $(or $(REPORT),$(VENV)/full.json)
+	for name in xla stablehlo iree; do \
+	  $(BIN)/xla-ops check --backend $$name --report $(VENV)/$$name.json; [ $$? -le 1 ] || exit; done
+	$(BIN)/python benchmarks/backends.py docs/accuracy.md $(VENV)/xla.json $(VENV)/stablehlo.json $(VENV)/iree.json
 
 $(VENV)/.runtime: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

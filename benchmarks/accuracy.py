@@ -16,6 +16,7 @@ from xla_ops.records import Report, Result
 
 PUBLISHED = Path(__file__).with_name("published.toml")
 FAULTS = "## Known faults, the worst first"
+BACKENDS = "## Three backends"
 PLOTTED = {"tanh": "float32", "atan2": "float32"}
 SHORT_NAMES = {"float8_e4m3fn": "e4m3fn", "float8_e5m2": "e5m2"}
 
@@ -146,7 +147,7 @@ def page(report: Report, published: dict[str, Any]) -> str:
     sampled = {key: result for key, result in results.items() if not result.exhaustive}
     counts = [result.count for result in sampled.values()]
     parts = [
-        "<!-- Written by `make accuracy`. Edit benchmarks/accuracy.py, faults.py or published.toml. -->\n# Accuracy",
+        "<!-- Written by `make accuracy`. Edit benchmarks/accuracy.py, faults.py, backends.py or published.toml. -->\n# Accuracy",
         # faults.py fills this in.
         FAULTS,
         "## XLA's ops",
@@ -168,6 +169,8 @@ def page(report: Report, published: dict[str, Any]) -> str:
         ),
         figures(sampled),
         "![The error of atan2 against its two operands](images/atan2.png)",
+        # backends.py fills this in.
+        BACKENDS,
         "## Beside JAX's figures",
         comparison(results, published),
     ]

@@ -27,6 +27,7 @@ jobs:
       - run: make lint
         if: matrix.python == '3.11'
       - run: make test-all
+      - run: make lower
       - run: make check ARGS="--report report.json --junit report.xml --html report.html"
       - uses: actions/upload-artifact@v4
         if: always()
