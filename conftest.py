@@ -33,6 +33,9 @@ THOROUGH = {
     r"rows_test.py::PairsTest|regimes_test.py::PlantedTest": r"[a-z]1$",
     r"test_no_neighbour_is_nearer|test_each_spelling": r"_(mish|logaddexp)_float32$",
     r"recording_test.py::ProjectTest": r"imports_no_jax",
+    r"test_a_crash_and_a_hang_cost_one_case|reproducible_model|test_explicit_sharding": None,
+    r"test_it_is_held_to_half|test_a_slope_is_near|test_fast_math_changes": r"_(exp|div)$",
+    r"test_on_other_backends|test_a_quotient_in_each|test_on_arrays_both_ways": r"[a-z]0$",
     r"test_a_closed_pipe|test_a_full_disk|test_a_crash_and_a_hang": r"pipe0$",
 }
 

@@ -147,7 +147,7 @@ def page(report: Report, published: dict[str, Any]) -> str:
     sampled = {key: result for key, result in results.items() if not result.exhaustive}
     counts = [result.count for result in sampled.values()]
     parts = [
-        "<!-- Written by `make accuracy`. Edit benchmarks/accuracy.py, faults.py, backends.py or published.toml. -->\n# Accuracy",
+        "<!-- Written by `make accuracy`. Edit its scripts in benchmarks/. -->\n# Accuracy",
         # faults.py fills this in.
         FAULTS,
         "## XLA's ops",

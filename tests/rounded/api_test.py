@@ -1,0 +1,237 @@
+"""The rounded ops as users call them: operands, shapes, and JAX's transformations."""
+
+import subprocess
+import sys
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from absl.testing import absltest, parameterized
+
+import xla_ops
+from tests.helpers import assert_identical
+from xla_ops import ops, precision, rounded
+from xla_ops.rounded._elementwise import UNARY
+
+F32 = np.float32
+SHARDED = """
+import jax, numpy as np
+from jax.sharding import AxisType, NamedSharding, PartitionSpec as P
+from xla_ops import rounded
+jax.config.update("jax_num_cpu_devices", 4)
+x, w = np.random.default_rng(0).normal(size=(2, 8, 8)).astype("f")
+def layer(w, x): return rounded.pow(2.0, rounded.add(rounded.matmul(x, w), w))
+slope = jax.jit(jax.grad(lambda w, x: rounded.sum(layer(w, x))))
+mesh = jax.make_mesh((4,), ("d",), (AxisType.Explicit,), devices=jax.devices("cpu"))
+rows = jax.device_put(x, NamedSharding(mesh, P("d")))
+want, scaled = np.asarray(slope(w, x)), np.asarray(rounded.mul(x, w[0]))
+assert np.array_equal(rounded.mul(rows, w[0]), scaled)
+with jax.set_mesh(mesh):
+    assert np.array_equal(slope(w, rows), want)
+    each = jax.shard_map(rounded.mul, in_specs=(P("d"), P()), out_specs=P("d"))
+    assert np.array_equal(jax.jit(each)(rows, w[0]), scaled)
+"""
+
+
+def normal(*shape, dtype=F32):
+    return np.random.default_rng(shape).normal(size=shape).astype(dtype)
+
+
+class OperandsTest(parameterized.TestCase):
+    @parameterized.product(
+        function=[
+            rounded.exp,
+            rounded.sum,
+            lambda x: rounded.matmul(x, x),
+            lambda x: rounded.convert(x, "f32"),
+        ],
+        dtype=["float64", "int32", "complex64", "float8_e5m2"],
+    )
+    def test_other_dtypes_are_refused(self, function, dtype):
+        with self.assertRaisesRegex(TypeError, f"takes bfloat16, float16, float32; got {dtype}"):
+            function(np.ones(2, jnp.dtype(dtype)))
+
+    @parameterized.parameters(
+        (lambda: rounded.add(F32(1), np.float16(1)), TypeError, "one dtype"),
+        (lambda: rounded.convert(F32(1), "int8"), TypeError, "not int8"),
+        (lambda: rounded.add(normal(2), normal(3)), ValueError, "do not broadcast"),
+        (lambda: rounded.matmul(normal(2, 3), normal(2, 3)), ValueError, "cannot be multiplied"),
+        (lambda: rounded.sum(normal(2), axis=1), ValueError, "rounded.sum: axis 1"),
+        (
+            lambda: jax.eval_shape(rounded.sum, jax.ShapeDtypeStruct((1 << 16, 1 << 16), F32)),
+            ValueError,
+            "at most",
+        ),
+    )
+    def test_mistakes_are_named(self, call, error, message):
+        self.assertRaisesRegex(error, message, call)
+
+    def test_a_python_scalar_is_rounded_once(self):
+        assert_identical(rounded.convert(1 + 2.0**-11 + 2.0**-40, "f16"), np.float16(1 + 2.0**-10))
+        assert_identical(rounded.mul(F32(2), 1e-45), F32(3e-45))
+
+    def test_the_compiler_cannot_rewrite_a_formula(self):
+        x = normal(64)
+        short = jax.jit(lambda x: rounded.convert(rounded.convert(x, "bf16"), "f32"))
+        assert_identical(short(x), x.astype(jnp.bfloat16).astype(F32))
+        assert_identical(
+            jax.jit(lambda x: rounded.sub(rounded.add(x, 1e6), 1e6))(x), x + F32(1e6) - F32(1e6)
+        )
+
+    def test_jax_s_settings_change_nothing(self):
+        x = normal(3, 5)
+        want = np.asarray(rounded.matmul(x, x.T))
+        with (
+            jax.enable_x64(True),
+            jax.numpy_dtype_promotion("strict"),
+            jax.numpy_rank_promotion("raise"),
+        ):
+            assert_identical(rounded.matmul(x, x.T), want)
+        assert_identical(precision.emulate(rounded.matmul)(x, x.T), want)
+        self.assertFalse(jax.config.values["jax_enable_x64"])
+
+
+class ShapesTest(parameterized.TestCase):
+    @parameterized.parameters((None, False), (0, True), ((-1, 0), False), ((), True))
+    def test_axes(self, axis, keepdims):
+        x = np.rint(9 * normal(2, 4, 8))
+        for name in ("sum", "mean"):
+            want = getattr(np, name)(x, axis, keepdims=keepdims)
+            np.testing.assert_array_equal(
+                getattr(rounded, name)(x, axis, keepdims=keepdims), want, strict=True
+            )
+
+    def test_no_terms(self):
+        x = np.zeros((2, 0), F32)
+        found = [f(x, -1)[0] for f in (rounded.sum, rounded.mean, rounded.logsumexp)]
+        assert_identical(found, F32([0, np.nan, -np.inf]))
+        assert_identical(rounded.matmul(x, x.T), np.zeros((2, 2), F32))
+
+    def test_a_sum_of_many_of_the_largest_terms(self):
+        x = np.full(3 << 20, np.finfo(F32).max)
+        assert_identical(rounded.mean(x), x[0])
+        assert_identical(rounded.sum(np.concatenate([x, F32([1e-45]), -x])), F32(1e-45))
+
+    @parameterized.parameters(
+        ((4,), (4,)), ((4,), (2, 4, 3)), ((3, 1, 2, 4), (5, 4, 6)), ((1, 2, 4), (1, 4, 1))
+    )
+    def test_products_broadcast(self, left, right):
+        a, b = np.rint(9 * normal(*left)), np.rint(9 * normal(*right))
+        assert_identical(rounded.matmul(a, b), a @ b + 0)
+
+    def test_a_product_is_within_its_stated_bound(self):
+        a, b = normal(9, 50) * np.exp2(10 * normal(9, 1, 50)[:, 0]), normal(50, 7)
+        left, right = abs(a).astype(float), abs(b).astype(float)
+        cut = np.outer(left.max(1), right.sum(0)) + np.outer(left.sum(1), right.max(0))
+        got = np.asarray(rounded.matmul(a, b))
+        np.testing.assert_array_less(
+            abs(got - a.astype(float) @ b), abs(np.spacing(got)) / 2 + 2.0**-37 * cut
+        )
+
+
+class GradientTest(parameterized.TestCase):
+    @parameterized.named_parameters(
+        (f"_{name}", name) for name in (*UNARY, "add", "sub", "mul", "div", "fma", "pow")
+    )
+    def test_a_slope_is_near_the_true_one(self, name):
+        arity = 1 if name in UNARY else 3 if name == "fma" else 2
+        for argnum in range(arity):
+            slope = xla_ops.derivative(getattr(rounded, name), argnum)
+            found = xla_ops.measure(slope, domain=(0.25, 2), inputs=2048)
+            self.assertLess(found.max_ulp, 5)
+            self.assertEmpty(found.faults)
+
+    def test_a_16_bit_slope_is_rounded_from_float32(self):
+        found = xla_ops.measure(xla_ops.derivative(rounded.tanh), dtype="f16")
+        self.assertLess(found.max_ulp, 0.501)
+
+    def test_pow_at_zero(self):
+        slopes = jax.vmap(jax.grad(rounded.pow, (0, 1)))(F32([0, 0]), F32([0, 2]))
+        np.testing.assert_array_equal(slopes, np.zeros((2, 2)))
+
+    @parameterized.parameters("sum", "mean", "softmax", "logsumexp")
+    def test_on_arrays_both_ways(self, name):
+        ours, theirs = (partial(getattr(module, name), axis=0) for module in (rounded, ops))
+        x = normal(3, 2)
+        for jacobian in (jax.jacfwd, jax.jacrev):
+            np.testing.assert_allclose(jacobian(ours)(x), jacobian(theirs)(x), 1e-5, 1e-7)
+
+    def test_a_product_both_ways(self):
+        a, b = np.rint(9 * normal(2, 1, 3, 4)), np.rint(9 * normal(2, 4, 2))
+        for jacobian in (jax.jacfwd, jax.jacrev):
+            found, want = (jacobian(f, (0, 1))(a, b) for f in (rounded.matmul, jnp.matmul))
+            jax.tree.map(np.testing.assert_array_equal, found, want)
+
+    def test_a_second_derivative(self):
+        assert_identical(jax.grad(jax.grad(rounded.sin))(F32(1)), -rounded.sin(F32(1)))
+
+    def test_the_gradient_of_a_broadcast_is_an_exact_sum(self):
+        x = F32([1e30, 1e-40, -1e30])
+        for scaled in (rounded.mul, jax.vmap(rounded.mul, (None, 0))):
+            assert_identical(jax.grad(lambda c, f=scaled: rounded.sum(f(c, x)))(F32(2)), x[1])
+
+    def test_softmax_keeps_a_subnormal_gradient(self):
+        slope = jax.grad(lambda x: rounded.softmax(x)[1])(F32([0, -100]))
+        tiny = xla_ops.reference("exp", F32(-100))
+        assert_identical(slope, F32([-tiny, tiny]))
+
+
+class TransformationTest(parameterized.TestCase):
+    @parameterized.parameters((1, None), (None, 2), (2, 0))
+    def test_vmap_over_any_axes(self, *axes):
+        def function(a, b):
+            return rounded.sum(rounded.sub(rounded.matmul(a, b), b[0]), 0, keepdims=True)
+
+        operands = [normal(3, 3, 3) if axis is not None else normal(3, 3) for axis in axes]
+        slices = [
+            [x if axis is None else x.take(i, axis) for x, axis in zip(operands, axes, strict=True)]
+            for i in range(3)
+        ]
+        assert_identical(
+            jax.vmap(function, axes)(*operands), np.stack([function(*s) for s in slices])
+        )
+
+    def test_explicit_sharding_and_shard_map(self):
+        run = subprocess.run([sys.executable, "-c", SHARDED], capture_output=True, text=True)
+        self.assertEqual(run.returncode, 0, run.stderr[-2000:])
+
+
+class HarnessTest(absltest.TestCase):
+    def test_it_is_a_formula(self):
+        x = normal(99)
+        assert_identical(
+            xla_ops.reference(lambda x: rounded.sub(rounded.exp(x), 1.0), x), rounded.expm1(x)
+        )
+
+        def like(x):
+            return rounded.mean(rounded.softmax(rounded.matmul(x, x)), 0)
+
+        x = normal(4, 4)
+        self.assertTrue(
+            xla_ops.compare(
+                lambda x: jax.nn.softmax(ops.matmul(x, x, "highest")).mean(0),
+                x,
+                like=like,
+                inputs="given",
+            ).ok
+        )
+        self.assertFalse(
+            xla_ops.compare(
+                lambda x: jax.nn.softmax(x @ x).mean(1), x, like=like, inputs="given"
+            ).ok
+        )
+
+    def test_explain_names_the_cure_and_it_cures(self):
+        x = F32([5.126039])
+        if xla_ops.measure("tanh", inputs=(x,)).max_ulp < 3:
+            self.skipTest("this backend's tanh is accurate there")
+        (cause, *_) = xla_ops.explain(lambda x: 1 - jnp.tanh(x), x).causes
+        self.assertEqual(cause.kind, "inaccurate primitive")
+        self.assertIn("xla_ops.rounded.tanh", cause.cure)
+        after = xla_ops.explain(lambda x: 1 - rounded.tanh(x), x).causes
+        self.assertNotIn("inaccurate primitive", [cause.kind for cause in after])
+
+
+if __name__ == "__main__":
+    absltest.main()
