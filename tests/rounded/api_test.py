@@ -214,22 +214,20 @@ class HarnessTest(absltest.TestCase):
                 x,
                 like=like,
                 inputs="given",
-            ).ok
+            )
         )
         self.assertFalse(
-            xla_ops.compare(
-                lambda x: jax.nn.softmax(x @ x).mean(1), x, like=like, inputs="given"
-            ).ok
+            xla_ops.compare(lambda x: jax.nn.softmax(x @ x).mean(1), x, like=like, inputs="given")
         )
 
     def test_explain_names_the_cure_and_it_cures(self):
         x = F32([5.126039])
         if xla_ops.measure("tanh", inputs=(x,)).max_ulp < 3:
             self.skipTest("this backend's tanh is accurate there")
-        (cause, *_) = xla_ops.explain(lambda x: 1 - jnp.tanh(x), x).causes
+        (cause, *_) = xla_ops.explain(lambda x: jnp.tanh(x) ** 64, x).causes
         self.assertEqual(cause.kind, "inaccurate primitive")
         self.assertIn("xla_ops.rounded.tanh", cause.cure)
-        after = xla_ops.explain(lambda x: 1 - rounded.tanh(x), x).causes
+        after = xla_ops.explain(lambda x: rounded.tanh(x) ** 64, x).causes
         self.assertNotIn("inaccurate primitive", [cause.kind for cause in after])
 
 

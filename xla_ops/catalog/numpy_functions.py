@@ -15,7 +15,16 @@ from xla_ops import ops
 from xla_ops.catalog import arithmetic, division, exponential
 from xla_ops.catalog.library import library
 from xla_ops.catalog.record import Domains, Op, both_signs, exponent_limits, lossless, spread
-from xla_ops.formats import FLOATS, INTEGERS, Array, DType, FloatFormat, integer_range
+from xla_ops.formats import (
+    BFLOAT16,
+    FLOAT16,
+    FLOATS,
+    INTEGERS,
+    Array,
+    DType,
+    FloatFormat,
+    integer_range,
+)
 from xla_ops.oracle import reals
 from xla_ops.oracle.exact_values import ExactValues
 from xla_ops.oracle.reals import Real
@@ -144,6 +153,7 @@ OPS = (
         real=arithmetic.FMA,
         definition=lambda x, y, z: x * y + z,
         hard=arithmetic.fused_sums,
+        optional=(FLOAT16, BFLOAT16),
     ),
     _like(
         "floor_div",

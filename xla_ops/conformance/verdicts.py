@@ -75,7 +75,8 @@ class Job:
             return self.result("skipped", reason=str(refused))
         except Exception as error:
             # A backend may hold a rare dtype and yet lack some ops in it, or lack an accuracy.
-            if op.elementwise and (case.mode or {case.dtype, op.result(case.dtype)} & formats.RARE):
+            optional = {case.dtype, op.result(case.dtype)} & {*formats.RARE, *op.optional}
+            if op.elementwise and not case.rounded and (case.mode or optional):
                 function = self.implementation or op.function
                 function = accuracy.in_mode(op.name, case.mode) if case.mode else function
                 if reason := refusal(device, function, op.operands(case.dtype)):

@@ -145,6 +145,9 @@ def _kind(blame: Blame, replay: Replay) -> tuple[Kind, str]:
         ).any() else "infinity", "clip the operand to the step's domain"
     if accumulates and not later:
         return "narrow accumulator", "accumulate in float32" if narrow else "sum in blocks"
+    # Near the top of a binade, that many half ULPs are too small a share of the value for `lost`.
+    if rule == "function" and abs(event.got - event.exact) > _INACCURATE / 2 * fmt.ulp(event.exact):
+        return "inaccurate primitive", _accurate_form(step)
     return ("narrow cast", _WIDEN) if narrow else ("rounding", "")
 
 
