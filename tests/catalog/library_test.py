@@ -60,6 +60,7 @@ MPMATH = {
     "trunc": lambda x: mp.sign(x) * mp.floor(abs(x)),
     "copysign": lambda x, y: abs(x) * mp.sign(y),
     "clip": clipped,
+    "fma": lambda x, y, z: x * y + z,
     "ldexp": lambda x, n: mp.ldexp(x, int(n)),
     "frexp": lambda x: mp.frexp(x)[0],
     "sinc": mp.sincpi,
