@@ -289,7 +289,7 @@ class DerivativeTest(parameterized.TestCase):
 
     def test_the_full_check_catches_a_wrong_gradient(self):
         replace_op(self, "exp", lambda x: lax.stop_gradient(ops.exp(x)))
-        with mock.patch("xla_ops.conformance.cases.inputs_of", lambda _: 1000):
+        with mock.patch("xla_ops.conformance.cases.inputs_of", lambda *_: 1000):
             report = check("exp", "f64", depth="full")
         self.assertEqual(
             {r.context: r.verdict for r in report.results}, {"jit": "pass", "grad_x": "fail"}

@@ -100,6 +100,7 @@ class Sample(Inputs):
         rng = np.random.default_rng([self.seed, 0])
         specials = [space.specials() for space in self.spaces]
         groups = [self._combinations(specials, rng)]
+        special_count = within(self.spaces, groups[0])[0].size
         if len(self.spaces) > 1:
             for index, special in enumerate(specials):
                 mixed = [space.draw(8 * special.size, rng) for space in self.spaces]
@@ -115,14 +116,23 @@ class Sample(Inputs):
         room = (self.size + 1) // 2
         if self.grows or chosen[0].size <= room:
             return chosen
-        kept = np.sort(rng.choice(chosen[0].size, room, replace=False))
+        # Special values go first, the foremost among them, but leave a quarter to the others.
+        turns = rng.random(chosen[0].size)
+        foremost = np.all([_is_foremost(operand[:special_count]) for operand in chosen], axis=0)
+        turns[np.argsort(turns[:special_count] - foremost)[: room - room // 4]] = -1
+        kept = np.sort(np.argsort(turns, kind="stable")[:room])
         return [operand[kept] for operand in chosen]
 
     def _combinations(self, specials: Operands, rng: np.random.Generator) -> list[Array]:
         """All of them, or a draw where there are so many operands that they would swamp the rest."""
         if len(specials) > 2 and math.prod(each.size for each in specials) > self.size:
-            return [rng.choice(each, (self.size + 1) // 2) for each in specials]
-        return [grid.ravel() for grid in np.meshgrid(*specials, indexing="ij")]
+            drawn = [rng.choice(each, (self.size + 1) // 2) for each in specials]
+            few = [each[_is_foremost(each)] for each in specials]
+            if math.prod(each.size for each in few) <= drawn[0].size:
+                for column, fixed in zip(drawn, _grid(few), strict=True):
+                    column[: fixed.size] = fixed
+            return drawn
+        return _grid(specials)
 
     @np.errstate(all="ignore")
     def _hard_with_neighbours(
@@ -204,6 +214,16 @@ class Given(Inputs):
     def chunks(self) -> Iterator[Operands]:
         for start in range(0, self.count, self.length):
             yield [operand[start : start + self.length] for operand in self.operands]
+
+
+def _grid(values: Operands) -> list[Array]:
+    return [grid.ravel() for grid in np.meshgrid(*values, indexing="ij")]
+
+
+def _is_foremost(values: Array) -> Array:
+    """Zeros, ones, infinities and NaN."""
+    sizes = np.abs(formats.split(values))
+    return np.asarray((np.isin(sizes, (0, 1)) | ~np.isfinite(sizes)).all(axis=0))
 
 
 def within(spaces: Sequence[Space], operands: Operands) -> Operands:

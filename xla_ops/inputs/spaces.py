@@ -98,7 +98,8 @@ class Space:
         return values[self.contains(values)]
 
     def _signed(self, sizes: list[float]) -> Array:
-        return formats.rounded([sign * size for size in sizes for sign in (1, -1)], self.dtype)
+        # The integer 0 has no sign.
+        return formats.rounded([sign * size for size in sizes for sign in (1.0, -1.0)], self.dtype)
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """Random values: half from all exponents alike, and half of ordinary size."""
