@@ -70,6 +70,18 @@ class OperandsTest(parameterized.TestCase):
     def test_a_python_scalar_is_rounded_once(self):
         assert_identical(rounded.convert(1 + 2.0**-11 + 2.0**-40, "f16"), np.float16(1 + 2.0**-10))
         assert_identical(rounded.mul(F32(2), 1e-45), F32(3e-45))
+        for sign in (1, -1):
+            long = sign * (2**60 + 2**36 + 1)
+            assert_identical(rounded.add(F32(0), long), F32(sign * (2.0**60 + 2.0**37)))
+
+    @parameterized.parameters(rounded.exp, rounded.sum, jax.vmap(rounded.softmax))
+    def test_a_symbolic_shape_is_refused(self, function):
+        x = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 3"), F32)
+        self.assertRaisesRegex(TypeError, "symbolic", jax.export.export(jax.jit(function)), x)
+
+    def test_debug_nans_names_the_op(self):
+        with jax.debug_nans(True), self.assertRaisesRegex(FloatingPointError, "rounded_log"):
+            rounded.log(-np.ones(7, F32))
 
     def test_the_compiler_cannot_rewrite_a_formula(self):
         x = normal(64)
@@ -107,6 +119,10 @@ class ShapesTest(parameterized.TestCase):
         found = [f(x, -1)[0] for f in (rounded.sum, rounded.mean, rounded.logsumexp)]
         assert_identical(found, F32([0, np.nan, -np.inf]))
         assert_identical(rounded.matmul(x, x.T), np.zeros((2, 2), F32))
+
+    def test_the_smallest_term_breaks_a_tie_of_a_mean(self):
+        rows = F32([[2, 2, 2.0**-22, 2.0**-power] for power in range(30, 150)])
+        assert_identical(rounded.mean(rows, -1), np.full(120, 1 + 2.0**-23, F32))
 
     def test_a_sum_of_many_of_the_largest_terms(self):
         x = np.full(3 << 20, np.finfo(F32).max)
@@ -147,7 +163,8 @@ class GradientTest(parameterized.TestCase):
         self.assertLess(found.max_ulp, 0.501)
 
     def test_pow_at_zero(self):
-        slopes = jax.vmap(jax.grad(rounded.pow, (0, 1)))(F32([0, 0]), F32([0, 2]))
+        with jax.debug_nans(True):
+            slopes = jax.vmap(jax.grad(rounded.pow, (0, 1)))(F32([0, 0]), F32([0, 2]))
         np.testing.assert_array_equal(slopes, np.zeros((2, 2)))
 
     @parameterized.parameters("sum", "mean", "softmax", "logsumexp")
@@ -163,7 +180,18 @@ class GradientTest(parameterized.TestCase):
             found, want = (jacobian(f, (0, 1))(a, b) for f in (rounded.matmul, jnp.matmul))
             jax.tree.map(np.testing.assert_array_equal, found, want)
 
-    def test_a_second_derivative(self):
+    @parameterized.parameters("tanh", "mean", "logsumexp")
+    def test_python_floats_are_differentiated(self, name):
+        function = getattr(rounded, name)
+        want = jax.grad(function)(F32(2))
+        assert_identical(jax.grad(function)(2.0), want)
+        assert_identical(jax.jvp(function, (2.0,), (1.0,))[1], want)
+        assert_identical(jax.vjp(function, 2.0)[1](1.0)[0], want)
+
+    def test_second_derivatives(self):
+        assert_identical(jax.grad(jax.grad(rounded.tanh))(1e-10), F32(-2e-10))
+        self.assertEqual(jax.grad(jax.grad(rounded.pow), 1)(2.0, 0.0), 0.5)
+        self.assertEqual(jax.grad(jax.grad(rounded.pow, 1), 1)(0.0, 2.0), 0)
         assert_identical(jax.grad(jax.grad(rounded.sin))(F32(1)), -rounded.sin(F32(1)))
 
     def test_the_gradient_of_a_broadcast_is_an_exact_sum(self):
@@ -218,6 +246,15 @@ class HarnessTest(absltest.TestCase):
         )
         self.assertFalse(
             xla_ops.compare(lambda x: jax.nn.softmax(x @ x).mean(1), x, like=like, inputs="given")
+        )
+
+    def test_a_softmax_is_a_formula_for_a_gradient(self):
+        options = {"like": rounded.softmax, "grad": True, "inputs": "given"}
+        self.assertTrue(xla_ops.compare(jax.nn.softmax, normal(2, 5), **options))
+        self.assertFalse(
+            xla_ops.compare(
+                lambda x: jax.lax.stop_gradient(jax.nn.softmax(x)), normal(2, 5), **options
+            )
         )
 
     def test_explain_names_the_cure_and_it_cures(self):

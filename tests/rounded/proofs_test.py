@@ -100,6 +100,13 @@ class MisroundedTest(parameterized.TestCase):
             self.verdicts("fma", lambda x, y, z: rounded.add(rounded.mul(x, y), z)), {"fail"}
         )
 
+    @parameterized.parameters("sum", "mean")
+    def test_one_size_of_term_that_is_dropped(self, name):
+        def dropping(x):
+            return getattr(rounded, name)(jnp.where(abs(x) == 2.0**20, 0, x), -1)
+
+        self.assertEqual(self.verdicts(name, dropping), {"fail"})
+
     @parameterized.parameters(
         ("sum", lambda x: x.sum(-1)),
         ("mean", lambda x: rounded.div(rounded.sum(x, -1), x.shape[-1])),

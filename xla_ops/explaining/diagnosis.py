@@ -121,6 +121,8 @@ def _kind(blame: Blame, replay: Replay) -> tuple[Kind, str]:
         )
     operands = [v.aval.dtype for v in step.eqn.invars if is_float(v.aval.dtype)]
     cut = step.name in _PRODUCTS and not narrow and not blame.amplifier and event.size > 2.0**-15
+    if cut and step.eqn.primitive.name.startswith(jaxprs.ROUNDED):
+        return "reduced-precision product", "scale the terms of a row or a column to like sizes"
     if step.name == round_p.name or (cut and operands == [formats.FLOAT32] * 2):
         return "reduced-precision product", 'precision="highest"'
     earlier = [rule_of(other).kind for other in _before(step, replay)[-1:]]

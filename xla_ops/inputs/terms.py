@@ -11,6 +11,7 @@ from xla_ops.inputs.choices import Inputs, Operands
 
 # On both sides of where terms are split into groups, once and twice.
 _LENGTHS = (1, 3, 128, 129, 16411)
+_TIED_LENGTHS = (3, 4, 17)
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,22 @@ class Terms(Inputs):
             if not self.most or rows.size <= self.most:
                 for _ in range(8 if length < 1000 and not self.most else 1):
                     yield [self._rows(length, rng), self._rows(length, rng).T][: self.arity]
+        for length in _TIED_LENGTHS if self.arity == 1 else ():
+            rows = self._broken_ties(length)
+            if not self.most or rows.size <= self.most:
+                yield [rng.permuted(rows, axis=1)]
+
+    def _broken_ties(self, length: int) -> Array:
+        """Sums and means that would be ties, but for one term of each smaller power of two."""
+        fmt = formats.format_of(self.dtype)
+        top = fmt.emax - length.bit_length()
+        rows = [
+            [times * 2.0**top, times * halves * 2.0 ** (top - fmt.precision), side * 2.0**power]
+            for times in (1, length)
+            for halves, side in ((1, 1), (3, -1))
+            for power in range(fmt.emin - fmt.precision + 1, top - fmt.precision)
+        ]
+        return fmt.round(np.pad(rows, [(0, 0), (0, length - 3)]))
 
     @np.errstate(all="ignore")
     def _rows(self, length: int, rng: np.random.Generator) -> Array:

@@ -123,9 +123,17 @@ def in_dtype(name: str, operand: Any, dtype: DType) -> Any:
             return formats.integer(operand, dtype)
         if dtype in formats.FORMATS and formats.FORMATS[dtype].lacks(np.asarray(float(operand))):
             raise OverflowError
-        return formats.rounded(operand, dtype)
+        is_narrow = formats.format_of(dtype).precision < 53
+        return formats.rounded(_to_odd(operand) if is_narrow else operand, dtype)
     except OverflowError:
         raise ValueError(f"{name}: {operand} does not fit {dtype}") from None
+
+
+def _to_odd(number: Any) -> Any:
+    """A long integer in 53 bits, from which it rounds to fewer as it would itself."""
+    if type(number) is not int or (extra := number.bit_length() - 53) <= 0:
+        return number
+    return (number >> extra | bool(number % (1 << extra))) << extra
 
 
 def _is_weak(operand: Any) -> bool:

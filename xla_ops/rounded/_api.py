@@ -22,12 +22,14 @@ def _checked(name: str, *operands: Operand) -> list[Any]:
     name = f"rounded.{name}"
     dtype = common_dtype(name, operands, DTYPES)
     # The device's own cast of a traced Python scalar could flush it.
-    return [
+    arrays = [
         primitives.convert(x, dtype)
         if getattr(x, "dtype", None) in DTYPES
         else in_dtype(name, x, dtype)
         for x in operands
     ]
+    primitives.require_static(arrays)
+    return arrays
 
 
 def _apply(name: str, *operands: Operand) -> jax.Array:

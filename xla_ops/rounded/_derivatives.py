@@ -12,7 +12,7 @@ from jax.interpreters import ad
 from xla_ops.formats import FLOAT32
 from xla_ops.rounded import _primitives as primitives
 from xla_ops.rounded._elementwise import pattern_of
-from xla_ops.rounded._floats import size_of
+from xla_ops.rounded._floats import INF, TINY, size_of
 from xla_ops.rounded._primitives import ELEMENTWISE, apply, contract, convert, sharded_as
 
 add, mul, div, exp, logistic = (
@@ -28,13 +28,32 @@ def _negated(x: Any) -> Any:
     return mul(x, -1.0)
 
 
-def _unless_zero(x: Any, slope: Any) -> Any:
-    return jnp.where(size_of(pattern_of(jax.lax.stop_gradient(x))) == 0, 0, slope)
+def _size(x: Any) -> Any:
+    return size_of(pattern_of(jax.lax.stop_gradient(x)))
 
 
+def _slope_by_base(x: Any, y: Any) -> Any:
+    """x^0 is flat, even where 1 / x is not finite."""
+    flat = (_size(y) == 0) & ((_size(x) < TINY) | (_size(x) > INF))
+    return mul(y, apply("pow", jnp.where(flat, 1, x), add(y, -1.0)))
+
+
+def _slope_by_exponent(power: Any, x: Any) -> Any:
+    flat = _size(x) == 0
+    return mul(jnp.where(flat, 0, power), apply("log", jnp.where(flat, 1, x)))
+
+
+@jax.custom_jvp
 def _slope_of_logistic(x: Any) -> Any:
     """Unlike y (1 - y), it does not cancel."""
     return mul(logistic(x), logistic(_negated(x)))
+
+
+@_slope_of_logistic.defjvp
+def _bend_of_logistic(operands: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+    """The product rule would cancel near 0."""
+    slope = _slope_of_logistic(*operands)
+    return slope, mul(*tangents, mul(slope, apply("tanh", mul(*operands, -0.5))))
 
 
 # For each operand, its share of the tangent: from its own tangent, the result and the operands.
@@ -58,8 +77,8 @@ _SHARES: dict[str, Sequence[Callable[..., Any]]] = {
     "sin": [lambda t, r, x: mul(t, apply("cos", x))],
     "cos": [lambda t, r, x: mul(t, _negated(apply("sin", x)))],
     "pow": [
-        lambda t, r, x, y: mul(t, _unless_zero(y, mul(y, apply("pow", x, add(y, -1.0))))),
-        lambda t, r, x, y: mul(t, _unless_zero(x, mul(r, apply("log", x)))),
+        lambda t, r, x, y: mul(t, _slope_by_base(x, y)),
+        lambda t, r, x, y: mul(t, _slope_by_exponent(r, x)),
     ],
 }
 
@@ -88,7 +107,7 @@ def _transposed(name: str, cotangent: Any, *operands: Any) -> list[Any]:
 
 for _name in _SHARES:
     ad.primitive_jvps[ELEMENTWISE[_name]] = functools.partial(_jvp, _name)
-for _name in ("add", "sub", "mul", "div"):
+for _name in ("add", "sub", "mul", "div", "fma"):
     ad.primitive_transposes[ELEMENTWISE[_name]] = functools.partial(_transposed, _name)
 
 
@@ -134,5 +153,7 @@ ad.deflinear2(primitives.sum_p, _of_sum)
 ad.deflinear2(primitives.mean_p, _of_mean)
 ad.deflinear2(primitives.spread_p, _of_spread)
 ad.deflinear2(primitives.twice_p, _of_twice)
+# It only shifts a softmax or a logsumexp, which do not depend on it.
+ad.defjvp(primitives.max_p, None)
 ad.defbilinear(primitives.dot_p, _of_left, _of_right)
 ad.primitive_jvps[primitives.dot_p] = _dot_jvp

@@ -11,12 +11,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.extend import core
 from jax.interpreters import batching, mlir
 from jax.sharding import AbstractMesh, PartitionSpec
 
-from xla_ops.formats import DType
+from xla_ops.formats import FLOAT32, DType
 from xla_ops.jaxprs import ROUNDED
 from xla_ops.rounded import _products, _sums
 from xla_ops.rounded._elementwise import IN_INTEGERS, bits_of, computed
@@ -25,10 +26,17 @@ _NO_MESH = AbstractMesh((), ())
 Labels = Sequence[Hashable]
 
 
+def require_static(operands: Sequence[Any]) -> None:
+    for x in operands:
+        if any(map(jax.export.is_symbolic_dim, x.shape)):
+            raise TypeError(f"xla_ops.rounded takes no symbolic shape, got {x.shape}")
+
+
 def _lowering(kernel: Callable[..., Any], *, fast: bool) -> Callable[..., Any]:
     """The kernel sees plain shapes. The compiler shards it, and integers do not mind how."""
 
     def rule(context: Any, *operands: Any, **params: Any) -> Any:
+        require_static([*context.avals_in, *context.avals_out])
         takes, gives = (
             [jax.core.ShapedArray(aval.shape, aval.dtype) for aval in avals]
             for avals in (context.avals_in, context.avals_out)
@@ -52,7 +60,13 @@ def _primitive(
 
     @functools.cache
     def alone(**params: Any) -> Any:
-        return jax.jit(functools.partial(primitive.bind, **params))
+        def traced(*operands: Any) -> Any:
+            # Only `jax_debug_nans` and `jax_debug_infs` call it with values, to find the culprit.
+            if not isinstance(operands[0], jax.core.Tracer):
+                raise FloatingPointError(f"invalid value (nan or inf) encountered in {primitive}")
+            return primitive.bind(*operands, **params)
+
+        return jax.jit(traced)
 
     def run(*operands: Any, **params: Any) -> Any:
         with jax.disable_jit(False):
@@ -112,7 +126,7 @@ def _spread_bits(x: Any, *, fast: bool, **params: Any) -> Any:
 
 def _spread_batched(_: Any, args: Any, dims: Any, *, shape: Any, broadcast_dimensions: Any) -> Any:
     x = jnp.moveaxis(args[0], dims[0], 0)
-    return spread(x, (len(x), *shape), [0, *(axis + 1 for axis in broadcast_dimensions)]), 0
+    return spread(x, (x.shape[0], *shape), [0, *(axis + 1 for axis in broadcast_dimensions)]), 0
 
 
 spread_p = _primitive("broadcast_in_dim", _spread_type, _spread_bits, _spread_batched)
@@ -160,14 +174,15 @@ ELEMENTWISE = {name: _elementwise(name) for name in IN_INTEGERS}
 
 
 def apply(name: str, *operands: Any) -> Any:
-    """A Python float takes the dtype of the arrays."""
-    dtype = next(x.dtype for x in operands if not isinstance(x, float))
+    """A Python float takes the dtype of the arrays. JAX hands a derivative's rule such floats too."""
+    dtype = next((x.dtype for x in operands if not isinstance(x, float)), FLOAT32)
     return ELEMENTWISE[name].bind(
         *_alike([dtype.type(x) if isinstance(x, float) else x for x in operands])
     )
 
 
 def convert(x: Any, dtype: DType) -> Any:
+    x = np.float32(x) if isinstance(x, float) else x
     return x if x.dtype == dtype else ELEMENTWISE["convert"].bind(x, new_dtype=dtype)
 
 

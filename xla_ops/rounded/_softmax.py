@@ -14,7 +14,7 @@ Axes = tuple[int, ...]
 
 
 def _along(values: Any, x: Any, axes: Axes) -> Any:
-    return spread(values, x.shape, [axis for axis in range(x.ndim) if axis not in axes])
+    return spread(values, jnp.shape(x), [axis for axis in range(jnp.ndim(x)) if axis not in axes])
 
 
 def _powers(x: Any, top: Any, axes: Axes) -> Any:

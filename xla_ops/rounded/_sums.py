@@ -75,7 +75,7 @@ def _divided(value: Real, count: int) -> Real:
     length = count.bit_length()
     inverse = np.uint32(((1 << 31 + length) - 1) // count)
     estimate = words.high_product(value.fraction[0], inverse) >> 4
-    _, last, *lost = words.scaled_down([*value.fraction, words.ZERO], np.int32(37 - length))
+    _, last, *lost = words.scaled_down(value.fraction, np.int32(37 - length), sticky=True)
     divisor = np.uint32(count)
     quotient = corrected(estimate, last - estimate * divisor, divisor, words.any_set(lost))
     return real([quotient], value.exponent - length + 4)
