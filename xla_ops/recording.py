@@ -29,7 +29,8 @@ class Recording:
     """The name of the test that is running, or `call_site()`, and the command that runs it again."""
     results: list[Result] = field(default_factory=list)
     device: Any = None
-    """That of the first case."""
+    """That of the first case, among those on XLA if there are any."""
+    _is_on_xla: bool = False
     _repeats: Counter[str] = field(default_factory=Counter)
 
     def add(self, result: Result) -> None:
@@ -40,6 +41,10 @@ class Recording:
         self._repeats[name] += 1
         name += f"#{self._repeats[name]}" * (self._repeats[name] > 1)
         self.results.append(structs.replace(result, id=name, test=test, command=command))
+
+    def ran_on(self, device: Any, backend: str) -> None:
+        if device and (not self.device or (backend == "xla" and not self._is_on_xla)):
+            self.device, self._is_on_xla = device, backend == "xla"
 
     def take(self) -> list[Result]:
         """A test that is run again then gets the same names again."""
@@ -152,4 +157,4 @@ def entry(fn: Any) -> Iterator[Entry]:
         found.add(seconds=round(time.perf_counter() - start, 3))
         if found.wanted and found.result:
             _recordings[-1].add(found.result)
-            _recordings[-1].device = _recordings[-1].device or found.device
+            _recordings[-1].ran_on(found.device, found.result.backend)

@@ -401,6 +401,8 @@ class Machine(msgspec.Struct, frozen=True, kw_only=True):
     xla_flags: str
     backend: str = "xla"
     backend_version: str = ""
+    backend_digest: str = ""
+    """Of the source of a user's own."""
     max_inputs: int | None = None
     """Of a slow backend."""
     runtime: str = ""
@@ -473,13 +475,15 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     def ok(self) -> bool:
         """Whether something was judged and nothing failed. If `strict`, `known` is a failure."""
         verdicts = {result.verdict for result in self.results} - {"skipped"}
-        # One shard may well be left with nothing to judge.
-        return bool(verdicts or self.shard) and verdicts <= (
+        # One shard of several may well be left with nothing to judge.
+        return bool(verdicts or (self.shard and self.shard.count > 1)) and verdicts <= (
             {"pass", "measured"} if self.strict else {"pass", "measured", "known"}
         )
 
     def __repr__(self) -> str:
-        return f"<Report of {len(self.results)} cases on {self.environment.platform}, ok={self.ok}>"
+        found = self.environment
+        where = found.platform if found.backend == "xla" else found.backend
+        return f"<Report of {len(self.results)} cases on {where}, ok={self.ok}>"
 
 
 def to_json(record: msgspec.Struct, indent: int = 1) -> bytes:

@@ -3,6 +3,8 @@
 import importlib.util
 import json
 import os
+import sys
+import threading
 import time
 
 import jax
@@ -12,12 +14,14 @@ from absl.testing import absltest, parameterized
 
 import xla_ops
 from tests.helpers import ROOT, assert_identical, check, lacks, run_cli, scratch
-from xla_ops import formats, storage, testing
+from xla_ops import formats, recording, storage, testing
 from xla_ops.backends.interpreter import Interpreter
 from xla_ops.errors import UsageError
 from xla_ops.execution.devices import x64_for
 from xla_ops.execution.elementwise import CONTEXTS
 from xla_ops.execution.foreign import find_backend
+from xla_ops.reporting import text
+from xla_ops.workers import machine
 
 EXAMPLE = f"{ROOT / 'examples/numpy_backend.py'}:NumPy"
 needs_iree = absltest.skipUnless(importlib.util.find_spec("iree"), "needs the extra `iree`")
@@ -134,6 +138,7 @@ class OwnBackendTest(parameterized.TestCase):
         (lambda got: got.astype(np.float32), r"gave \(float32\[\d+\]\) where the module gives"),
         (lambda got: got[1:], "where the module gives"),
         (lambda got: 1 / 0, "failed: ZeroDivisionError"),
+        (lambda got: sys.exit(0), "failed: SystemExit"),
     )
     def test_a_broken_run_is_an_error(self, change, reason):
         (result,) = check("neg", "f16", backend=Altered(change)).results
@@ -141,7 +146,8 @@ class OwnBackendTest(parameterized.TestCase):
         self.assertRegex(result.reason, reason)
 
     @parameterized.parameters(
-        (NameError("typo"), "error"), (RuntimeError("no"), "skipped"), (KeyError(), "skipped")
+        *((NameError("typo"), "error"), (SystemExit(0), "error")),
+        *((RuntimeError("no"), "skipped"), (KeyError(), "skipped")),
     )
     def test_only_a_refusal_is_a_skip_and_skips_alone_do_not_pass(self, error, verdict):
         backend = Interpreter()
@@ -166,11 +172,46 @@ class OwnBackendTest(parameterized.TestCase):
         (("measure", "exp", "--backend", "os:sep"), "needs a method `compile"),
         (("measure", "exp", "--backend", "stablehlo", "--context", "eager"), "no eager context"),
         (("check", "--backend", "stablehlo", "--platform", "gpu"), "cannot go with another"),
+        (("measure", "exp", "--platform", "iree"), "is a backend, not a platform"),
     )
     def test_a_mistake_is_named(self, words, message):
         status, _, err = run_cli(*words)
         self.assertEqual(status, 2)
         self.assertIn(message, err)
+
+    def test_a_function_that_exits_does_not_pass(self):
+        (path := scratch(self) / "f.py").write_text("import sys\ndef f(x): sys.exit(0)")
+        status, _, err = run_cli("measure", f"{path}:f", "--like", "exp")
+        self.assertEqual((status, "called exit(0)" in err), (2, True))
+
+    def test_a_backend_that_cannot_reach_the_workers(self):
+        with self.assertRaisesRegex(UsageError, "cannot be pickled"):
+            xla_ops.check("neg", "i8", backend=Altered(threading.Lock()), workers=1)
+
+    def test_an_edited_backend_is_not_resumed(self):
+        path = scratch(self) / "b.py"
+        path.write_text("from tests.execution.foreign_test import Altered\nb = Altered(abs)")
+        words = "check", "--op", "abs", "--dtype", "i8", "--backend", f"{path}:b", "--resume"
+        words += "--report", path.with_suffix(".json")
+        self.assertEqual([run_cli(*words)[0] for _ in range(2)], [0, 0])
+        path.write_text(path.read_text().replace("(abs)", "(lambda got: -got)"))
+        self.assertIn("backend_digest", run_cli(*words)[2])
+
+    def test_measurements_on_two_backends_are_compared(self):
+        paths = [scratch(self) / name for name in ("stablehlo", "xla")]
+        for path in paths:
+            run_cli("measure", "neg", "--dtype", "i8", "--backend", path.name, "--report", path)
+        self.assertEqual(run_cli("diff", *paths, "--same-bits")[0], 0)
+
+    def test_a_report_of_several_backends_names_each(self):
+        with recording.into(recording.Recording(lambda: ("t", None))) as kept:
+            for backend in ("stablehlo", "xla"):
+                xla_ops.measure("neg", dtype="i8", backend=backend)
+        report = machine.report_of(kept)
+        self.assertEqual(report.environment.backend, "xla")
+        self.assertEqual(
+            [*map(text.name, report.results)], ["t: neg int8 on stablehlo", "t: neg int8"]
+        )
 
     def test_reports_of_two_backends_do_not_merge(self):
         folder = scratch(self)

@@ -81,4 +81,8 @@ def _run(argv: Sequence[str] | None) -> int:
     args.words = [word.strip() for word in words]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    return int(_COMMANDS[args.command].run(args))
+    try:
+        return int(_COMMANDS[args.command].run(args))
+    except SystemExit as error:
+        # Its status would pass for a verdict.
+        raise UsageError(f"the code under test called exit({error.code!r})") from None

@@ -12,7 +12,7 @@ import numpy as np
 
 from xla_ops import formats
 from xla_ops.errors import UsageError, UsageTypeError
-from xla_ops.execution.foreign import XLA, Foreign, Refused, find_backend, is_xla
+from xla_ops.execution.foreign import XLA, Foreign, Refused, find_backend, is_built_in, is_xla
 from xla_ops.formats import Array, DType
 
 # XLA's words for a dtype that a backend lacks. The last two are those of one that is only half there.
@@ -40,6 +40,8 @@ def find_device(spec: Any, backend: Any = None) -> Any:
         return spec
     if not isinstance(spec, str | None):
         raise UsageTypeError(f"device must be a JAX device or a platform name, got {spec!r}")
+    if spec and is_built_in(spec):
+        raise UsageError(f"{spec} is a backend, not a platform: give it as backend= or --backend")
     try:
         return jax.local_devices(backend=spec and spec.strip().lower())[0]
     except (RuntimeError, AssertionError) as error:

@@ -1,8 +1,10 @@
 """A backend other than XLA, standing where a JAX device would."""
 
+import hashlib
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -20,7 +22,16 @@ _BUILT_IN = {"stablehlo": Interpreter, "iree": Iree}
 # JAX has no rules of its own for this name, so it writes no custom call into a platform's library.
 _PORTABLE = ("portable",)
 # From these a backend's own code is broken, or its machine, whatever the module.
-_MISTAKES = (NameError, AttributeError, TypeError, ImportError, SyntaxError, OSError, MemoryError)
+_MISTAKES = (
+    NameError,
+    AttributeError,
+    TypeError,
+    ImportError,
+    SyntaxError,
+    OSError,
+    MemoryError,
+    SystemExit,
+)
 
 
 class Refused(UsageError):
@@ -37,18 +48,20 @@ class Foreign:
 
     name: str
     backend: Backend
+    version: str = ""
+    max_inputs: int | None = None
     lock: Any = field(default_factory=threading.Lock)
     """A sweep has several threads, and a backend is never called on two at once."""
     has_run: threading.Event = field(default_factory=threading.Event)
     platform = device_kind = "cpu"
 
     @property
-    def version(self) -> str:
-        return str(getattr(self.backend, "version", ""))
-
-    @property
-    def max_inputs(self) -> int | None:
-        return getattr(self.backend, "max_inputs", None)
+    def digest(self) -> str:
+        """Of the files that name a user's backend and hold its `compile`, to tell an edit."""
+        code = getattr(self.backend.compile, "__code__", None)
+        named = Path(self.name.rpartition(":")[0]), Path(code.co_filename if code else "")
+        sources = b"".join(path.read_bytes() for path in named if path.is_file())
+        return "" if self.name in _BUILT_IN else hashlib.sha256(sources).hexdigest()[:12]
 
     def jit(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """As `jax.jit`, for flat arguments. The results are NumPy's, so XLA never touches them."""
@@ -85,7 +98,7 @@ class Foreign:
                 # Copies, since a backend may write to its arguments, or give one buffer each time.
                 given = run(*map(np.array, arrays))
                 got = [*map(np.array, [given] if isinstance(given, np.ndarray) else given)]
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 raise Faulted(f"{self.name} failed: {type(error).__name__}: {error}") from error
             if _signature(got) != _signature(wanted):
                 raise Faulted(
@@ -106,7 +119,8 @@ def _module(jitted: Any, traced: Any, arrays: Sequence[Array]) -> str:
 
 
 def _first_line(error: Exception) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0][:200]
+    text = repr(error) if isinstance(error, KeyError) else str(error).strip()
+    return (text or type(error).__name__).splitlines()[0][:200]
 
 
 def _signature(arrays: Sequence[Any]) -> str:
@@ -127,6 +141,10 @@ def is_xla(spec: Any) -> bool:
     return name_of(spec) == XLA
 
 
+def is_built_in(spec: Any) -> bool:
+    return name_of(spec) in (XLA, *_BUILT_IN)
+
+
 def find_backend(spec: Any) -> Foreign:
     """From a built-in name, `module:object`, `file.py:object`, a backend or its class."""
     name, found = name_of(spec), spec
@@ -137,11 +155,14 @@ def find_backend(spec: Any) -> Foreign:
     if not callable(getattr(found, "compile", None)):
         raise UsageTypeError(f"a backend needs a method `compile(module)`, and {spec!r} has none")
     try:
-        foreign = Foreign(name, found() if isinstance(found, type) else found)
+        backend = found() if isinstance(found, type) else found
+        version, most = getattr(backend, "version", ""), getattr(backend, "max_inputs", None)
     except UsageError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise UsageError(f"cannot make a {name}: {type(error).__name__}: {error}") from error
-    if (most := foreign.max_inputs) is not None and not (isinstance(most, int) and most >= 64):
+    if callable(version):
+        raise UsageError(f"version of {name} must be a value or a property, not a method")
+    if most is not None and not (isinstance(most, int | np.integer) and most >= 64):
         raise UsageError(f"max_inputs of {name} must be a whole number from 64 up, got {most!r}")
-    return foreign
+    return Foreign(name, backend, str(version), None if most is None else int(most))

@@ -45,13 +45,22 @@ class Change:
 
 def compare(old: Report, new: Report) -> list[Change]:
     """A change for each case, the worse first."""
-    before, after = ({result.id: result for result in report.results} for report in (old, new))
+    before, after = _by_name(old), _by_name(new)
     same_config = old.environment.config_digest == new.environment.config_digest
     changes = [_change(before.get(key), after.get(key), same_config) for key in after | before]
     return sorted(
         changes,
         key=lambda c: (STATUSES.index(c.status), c.growth if c.status == "better" else -c.growth),
     )
+
+
+def _by_name(report: Report) -> dict[str, Result]:
+    """A run on one backend meets that on another, though a user's case has its backend in its id."""
+    alike = len({result.backend for result in report.results if result.dtype}) == 1
+    return {
+        "".join(r.id.rsplit(f"/{r.backend}", 1)) if alike and r.backend != "xla" else r.id: r
+        for r in report.results
+    }
 
 
 def _change(old: Result | None, new: Result | None, same_config: bool) -> Change:

@@ -27,7 +27,8 @@ def name(result: Result) -> str:
     if not result.test:
         return f"{label(result)} {result.dtype}"
     gives, number = result.result_dtype, re.search(r"#\d+$", result.id)
-    parts = label(result), result.dtype, gives and f"to {gives}", number and number[0]
+    where = f"on {result.backend}" * (result.backend != "xla")
+    parts = label(result), result.dtype, gives and f"to {gives}", where, number and number[0]
     return f"{result.test}: {' '.join(filter(None, parts))}".removesuffix(": ")
 
 

@@ -39,9 +39,8 @@ def describe(platform: Any, backend: Any = None) -> tuple[Machine, int]:
         isa=processor.isa(),
     )
     if isinstance(device, Foreign):
-        return structs.replace(
-            found, backend_version=device.version, max_inputs=device.max_inputs
-        ), 1
+        own = {"backend_version": device.version, "backend_digest": device.digest}
+        return structs.replace(found, **own, max_inputs=device.max_inputs), 1
     if device.platform != "cpu":
         found = structs.replace(
             found,

@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import os
+import pickle
 import queue
 import signal
 import threading
@@ -141,6 +142,10 @@ class Processes:
             raise UsageError(
                 f"cannot start JAX on {platform or 'its default platform'}: {lost}"
             ) from None
+        except pickle.PicklingError as error:
+            raise UsageError(
+                "the backend cannot be pickled for the workers. Give its class or its name, or workers=0"
+            ) from error
         settings = pinning.worker_settings(
             found,
             devices,
