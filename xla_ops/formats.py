@@ -277,6 +277,13 @@ def rounded(values: npt.ArrayLike, dtype: DType) -> Array:
     return join(format_of(dtype).round(split(wide)), dtype)
 
 
+@np.errstate(all="ignore")
+def is_signalling(values: Array) -> Array:
+    if not (fmt := FORMATS.get(values.dtype)) or not fmt.has_inf:
+        return np.zeros(values.shape, bool)
+    return np.asarray(np.isnan(values) & (bits(values) >> fmt.precision - 2 & 1 == 0))
+
+
 def identical(a: Array, b: Array) -> Array:
     """Where two real arrays of one dtype hold the same bits, all NaNs counting as one."""
     return (bits(a) == bits(b)) | ((a != a) & (b != b))

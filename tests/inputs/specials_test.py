@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 from absl.testing import absltest, parameterized
 
-from xla_ops import catalog, formats
+from xla_ops import catalog, formats, measure
 from xla_ops.inputs.choices import Sample
 from xla_ops.inputs.spaces import Space
 
@@ -35,6 +35,17 @@ class SpecialsTest(parameterized.TestCase):
             (repr([*pair]) for pair in itertools.product(FOREMOST, repeat=2)),
             {*map(repr, parts.T.tolist())},
         )
+
+    @parameterized.parameters("pow", "jnp.power", lambda x, y: abs(x**y))
+    def test_only_a_signalling_nan_to_the_power_of_zero_may_be_nan(self, like):
+        def faults(pattern, result):
+            x = np.uint32([pattern]).view("f")
+            return measure(lambda x, y: y + result, like=like, inputs=(x, np.zeros_like(x))).faults
+
+        signalling, quiet = 0x7F800001, 0x7FC00000
+        self.assertEmpty(faults(signalling, np.nan))
+        self.assertEmpty(faults(signalling, 1))
+        self.assertIn("nan", faults(quiet, np.nan))
 
 
 if __name__ == "__main__":

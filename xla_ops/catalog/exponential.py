@@ -140,6 +140,7 @@ OPS = (
         Reference(
             fast=lambda x, y: np.where(np.isinf(x) | np.isinf(y), inf, np.hypot(x, y)),
             exact=reals.hypot,
+            may_signal=True,
             range=(0, inf),
         ),
         hard=_right_triangles,
@@ -215,7 +216,7 @@ OPS = (
     ),
     Op(
         ops.pow,
-        Paired(fast=_pow, exact=reals.power),
+        Paired(fast=_pow, exact=reals.power, may_signal=True),
         ("Power",),
         integer=integers.power,
         hard=_powers,

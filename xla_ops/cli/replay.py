@@ -12,9 +12,9 @@ from xla_ops import formats, notation
 from xla_ops.cli.options import CONFIG, PLATFORM, option
 from xla_ops.conformance import config
 from xla_ops.execution.devices import find_device
+from xla_ops.formats import is_signalling
 from xla_ops.vectors import files
 from xla_ops.vectors.replay import Replay, replay
-from xla_ops.vectors.text import is_signalling
 
 _MOST_LINES = 20
 

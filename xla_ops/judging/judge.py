@@ -103,6 +103,9 @@ def judge(
     if reference.limit and (at := as_nan & ~right[0]).any():
         exact_values.put(at, reference.limit([operand[at] for operand in operands], got.dtype))
         right = formats.identical(parts, exact_values.want)
+    if (at := reference.signalled(operands, got)).any():
+        exact_values.put(at, ExactValues.near(parts[:, at], 0.0, fmt))
+        right |= at
     unspecified = _unspecified(reference, operands)
     if not (fmt.has_nan and fmt.signed):
         unspecified = unspecified | exact_values.lacking(fmt)

@@ -77,6 +77,16 @@ class Reference:
     """Which inputs have no right result, since JAX leaves it to the device. It gets them widened."""
     limit: Callable[[Sequence[Array], DType], ExactValues] | None = None
     """For inputs at which it is NaN: the value that it tends to there, or NaN if there is none."""
+    may_signal: bool = False
+    """Whether it gives a number at some quiet NaNs, as pow(NaN, 0) does. At a signalling one
+    IEEE 754 asks for NaN, and C leaves it open, so both are right."""
+
+    @np.errstate(all="ignore")
+    def signalled(self, operands: Sequence[Array], results: Array) -> Array:
+        """Where results are NaN and right, whatever holds for a quiet NaN."""
+        if not self.may_signal or results.dtype.kind == "c":
+            return np.zeros(results.size, bool)
+        return np.any([*map(formats.is_signalling, operands)], axis=0) & (results != results)
 
     def approximate(self, *operands: Array) -> tuple[Array, Any]:
         """The fast form on float64 or complex128 arrays, and a bound on its absolute error."""

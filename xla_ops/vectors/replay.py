@@ -15,11 +15,6 @@ from xla_ops.inputs.choices import CHUNK
 from xla_ops.judging.ulps import Ulps
 from xla_ops.measuring.api import prepare
 from xla_ops.vectors.rows import Rows
-from xla_ops.vectors.text import is_signalling
-
-# These have a number for a result at some quiet NaNs. At a signalling one IEEE 754 asks for NaN,
-# and C leaves it open.
-_MAY_SIGNAL = ("pow", "power", "hypot")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,21 +39,20 @@ def replay(rows: Rows, config: Config, device: Any) -> Replay:
     for start in range(0, rows.lines.size, CHUNK):
         with experiment.target.scope():
             outcomes = caller([operand[start : start + CHUNK] for operand in rows.operands])
-        pieces.append(_judged(outcomes, metric, budget, rows.op.name))
+        pieces.append(_judged(outcomes, metric, budget))
     got, want, error, verdicts, either_sign = (
         np.concatenate(arrays, axis=-1) for arrays in zip(*pieces, strict=True)
     )
     file_wrong = _file_wrong(rows, want, either_sign, budget.max_ulp)
-    file_wrong &= ~_signalled(rows.op.name, rows.operands, rows.expected)
+    for results in (rows.expected, got):
+        file_wrong &= ~metric.reference.signalled(rows.operands, results)
     file_wrong &= rows.has_expected & np.isin(verdicts, ("pass", "known", "fail"))
     return Replay(
         rows=rows, got=got, want=want, error=error, verdicts=verdicts, file_wrong=file_wrong
     )
 
 
-def _judged(
-    outcomes: Sequence[Outcome], metric: Ulps, budget: Budget, name: str
-) -> tuple[Array, ...]:
+def _judged(outcomes: Sequence[Outcome], metric: Ulps, budget: Budget) -> tuple[Array, ...]:
     """Each row is shown with the worst of the results that it has in any place."""
     first, *repeats = outcomes
     number_of = {key: number for number, key in enumerate(_keys(first))} if repeats else {}
@@ -68,8 +62,8 @@ def _judged(
     operands = [operand[numbers] for operand in first.operands]
     results = metric.judge(Outcome(operands, got, numbers, (CHUNK,)), exact=True)
     verdicts = np.select(
-        [results.judged.undecided, results.judged.unspecified, _signalled(name, operands, got)],
-        ["undecided", "unspecified", "pass"],
+        [results.judged.undecided, results.judged.unspecified],
+        ["undecided", "unspecified"],
         budget.verdicts(results),
     )
     order = np.lexsort([-results.judged.error, verdicts == "pass", verdicts != "fail", numbers])
@@ -84,14 +78,6 @@ def _judged(
 def _keys(outcome: Outcome) -> list[tuple[bytes, ...]]:
     patterns = (operand.view(f"V{operand.itemsize}").tolist() for operand in outcome.operands)
     return list(zip(*patterns, strict=True))
-
-
-@np.errstate(all="ignore")
-def _signalled(name: str, operands: Sequence[Array], results: Array) -> Array:
-    """Where NaN is right, whatever the reference says of a quiet one."""
-    if name.rpartition(".")[2] not in _MAY_SIGNAL:
-        return np.zeros(results.size, bool)
-    return np.asarray(np.any([*map(is_signalling, operands)], axis=0) & (results != results))
 
 
 @np.errstate(all="ignore")

@@ -84,16 +84,9 @@ def narrowed(wide: Array, dtype: DType) -> tuple[Array, Array]:
     """Float64 values in a real `dtype`, where a cast would quiet a NaN, and which it holds exactly."""
     values = wide.astype(dtype)
     fits = (values.astype(np.float64) == wide) | np.isnan(wide)
-    if (signals := is_signalling(wide)).any() and formats.FORMATS[dtype].has_inf:
+    if (signals := formats.is_signalling(wide)).any() and formats.FORMATS[dtype].has_inf:
         values[signals] = _signalling(dtype)[np.signbit(wide[signals]).astype(int)]
     return values, fits
-
-
-@np.errstate(all="ignore")
-def is_signalling(values: Array) -> Array:
-    if not (fmt := formats.FORMATS.get(values.dtype)) or not fmt.has_inf:
-        return np.zeros(values.shape, bool)
-    return np.asarray(np.isnan(values) & (formats.bits(values) >> fmt.precision - 2 & 1 == 0))
 
 
 def _signalling(dtype: DType) -> Array:

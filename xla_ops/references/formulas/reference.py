@@ -118,6 +118,7 @@ def formula_reference(root: Node, *, is_derivative: bool = False) -> Reference:
         # Only its runs show where it is.
         smooth=None if where_open else lambda low, _: np.zeros(low.shape, bool),
         partial=is_derivative,
+        may_signal=any(step.op in ("pow", "hypot") for step in graph.in_order(root)),
         unspecified=partial(_holds, where_open) if where_open else None,
         limit=partial(indeterminate.limits, root) if is_plain else None,
     )
