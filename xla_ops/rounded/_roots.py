@@ -101,7 +101,8 @@ def rsqrt(x: Word, dtype: DType) -> Word:
 
 
 def fast_rsqrt(x: Word, nudge: Any) -> Word:
-    value = 1 / jnp.sqrt(float64.value_of(words.clip(size_of(x), 1, INF - 1)))
+    """XLA would turn 1 / sqrt into its own float64 rsqrt, which is slow on some CPUs."""
+    value = jnp.sqrt(1 / float64.value_of(words.clip(size_of(x), 1, INF - 1)))
     return _finished_inverse(float64.nearest_normal(value, nudge), x)
 
 
