@@ -52,12 +52,13 @@ def sample(name, dtype, context):
     return right, operands, right.reference.rounded(operands, right.dtype)
 
 
-def gross_results(want, dtype):
+def gross_results(want, dtype, x):
     """A bool has but one wrong value, so only its region bounds it."""
     if dtype == formats.BOOL:
         return []
     if formats.is_integer(dtype):
-        return [np.where(want == 3, 2, 3).astype(dtype)]
+        # Nor x itself, which is a known result of x**65.
+        return [np.where((want == 3) | ((x == 3) & (want != 2)), 2, 3).astype(dtype)]
     size, fmt = np.nan_to_num(np.abs(want)), formats.format_of(dtype)
     if not fmt.signed:
         return [fmt.round(np.maximum(16 * size, 4))]
@@ -99,7 +100,7 @@ class GrossErrorTest(parameterized.TestCase):
                     inside &= np.abs(operands).max(axis=0) > 1e-9
                 which = np.flatnonzero(inside)[:64]
                 budget = CPU.on(version, "cpu").budget(catalog.ALL[name], dtype, context)
-                for got in gross_results(wide[0, which], right.dtype):
+                for got in gross_results(wide[0, which], right.dtype, operands[0][which]):
                     if (name, context) in ALL_NOISE:
                         got = np.where(want[which] > 0, -fmt.max / 2, fmt.max / 2).astype(got.dtype)
                     outcome = Outcome([o[which] for o in operands], got, which, (1 << 16,))

@@ -87,9 +87,11 @@ class ExactValues:
 
     def binade_in_doubt(self, fmt: FloatFormat) -> Array:
         """The inputs whose exact value is so near a power of two that its ULP could be another."""
-        size = np.abs(self.units)
-        at_edge = (size == 2.0 ** (fmt.precision - 1)) | (size >= 2.0**fmt.precision)
-        return np.asarray((at_edge & (np.abs(self.residue) < self.margin)).any(axis=0))
+        size, distance = np.abs(self.units), np.abs(self.residue)
+        from_above = (size == 2.0 ** (fmt.precision - 1)) & (distance < self.margin)
+        # The power itself has the ULP of the binade above, so it is enough to touch it.
+        from_below = (size >= 2.0**fmt.precision) & (distance <= self.margin) & (self.margin > 0)
+        return np.asarray((from_above | from_below).any(axis=0))
 
     def underflows(self, fmt: FloatFormat) -> Array:
         """The parts with 0 < |exact| < the smallest normal number."""

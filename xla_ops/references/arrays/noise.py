@@ -152,7 +152,8 @@ def noisy(apply: Apply, arithmetic: Arithmetic, noise: Noise, *, every_step: boo
             args = [noise.relative(x, GAIN * cut) for x in args]
             unit *= arithmetic.rounds_sums
         (result,) = apply(step, args)
-        terms, spread = rule.terms(step), max(smallest, arithmetic.underflow)
+        terms = rule.terms(step)
+        spread: Array | float = max(smallest, arithmetic.underflow)
         if every_step and rule.kind == "product":
             unit += arithmetic.accumulator * math.sqrt(terms)
         if every_step and rule.kind == "sum":
