@@ -24,6 +24,7 @@ class JudgeTest(parameterized.TestCase):
         ("add", [1, 1], 2 - 2.0**-23, "f32", 0.5),  # The ULP is the exact value's.
         ("tanh", [1e30], 1 - 2.0**-24, "f32", 1),  # Just below 1, where float64 says 1.
         ("tanh", [1e300], 1 + 2.0**-52, "f64", 2),
+        ("elu", [-inf], -1 + 2.0**-24, "f32", 0.5),  # Exactly -1, which an estimate only touches.
         ("exp", [-1e-30], 1 - 3 * 2.0**-24, "f32", 3),
         ("exp", [1e-30], 1 - 3 * 2.0**-24, "f32", 1.5),
         ("sin", [2.0**-60], 2.0**-60 * (1 + 2.0**-23), "f32", 2),
