@@ -14,7 +14,7 @@ THOROUGH = {
     r"KernelsTest::test_(common|layers)": r"common_(sum|softmax)_",
     r"test_a_sound_kernel_has_no_causes|test_names_the_line": r"_(online|focal_loss)$",
     r"test_a_product_s_error_is_not|test_one_sweep_uses_all|beside_a_kink_is_a_fault": None,
-    r"test_the_source_and_the_amplifier|references/arrays_test.py": r"r0$|[rR]efus",
+    r"test_the_source_and_the_amplifier|references/(arrays|pallas)_test.py": r"r0$|[rR]efus",
     r"test_a_transformer|pallas_attention_test|test_resume_after_kill": None,
     r"deviations_test.py::DraftTest": r"[02]$",
     r"CatalogueSuiteTest|runs_alone|ClusterTest|test_resume_after_ctrl_c": None,

@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 from msgspec import structs
 
-from xla_ops import recording, records, shell, storage
+from xla_ops import record_json, recording, shell, storage
 from xla_ops.errors import UsageError
 from xla_ops.records import Report
 from xla_ops.workers import machine
@@ -63,12 +63,12 @@ class Reporter:
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
         outcome = yield
         if call.when == "teardown" and self._kept.results:
-            outcome.xla_ops = records.to_json(machine.report_of(self._kept), indent=0).decode()
+            outcome.xla_ops = record_json.to_json(machine.report_of(self._kept), indent=0).decode()
         return outcome
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         if self._writes and (text := getattr(report, "xla_ops", None)):
-            self._reports.append(records.from_json(text, Report))
+            self._reports.append(record_json.from_json(text, Report))
         self.pytest_collectreport(report)
 
     def pytest_collectreport(self, report: Any) -> None:
@@ -92,7 +92,7 @@ class Reporter:
         results = recording.concluded(cases, self._failures)
         try:
             report = structs.replace(self._reports[-1], results=results)
-            storage.write(self._path, records.to_json(report))
+            storage.write(self._path, record_json.to_json(report))
             self._outcome = f"wrote {len(results)} case(s) to {self._path}"
         except UsageError as error:
             self._outcome, session.exitstatus = str(error), pytest.ExitCode.USAGE_ERROR

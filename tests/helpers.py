@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 
 import xla_ops
-from xla_ops import catalog, cli, formats, records
+from xla_ops import catalog, cli, formats, record_json
 from xla_ops.conformance.cases import is_quick
 from xla_ops.execution.devices import lack
 
@@ -46,7 +46,7 @@ def scratch(test):
 
 def stored(test, report):
     """The path of a file that holds `report`."""
-    (path := scratch(test) / "stored.json").write_bytes(records.to_json(report))
+    (path := scratch(test) / "stored.json").write_bytes(record_json.to_json(report))
     return path
 
 

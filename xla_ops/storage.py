@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from xla_ops import records
+from xla_ops import record_json, records
 from xla_ops.errors import UsageError
 
 if sys.platform != "win32":
@@ -46,7 +46,7 @@ def read_text(path: Path, limit: int) -> str:
 def read_report(path: Path) -> records.Report:
     text = read_text(path, MAX_REPORT_BYTES)
     with naming(path):
-        return records.report_from_json(text)
+        return record_json.report_from_json(text)
 
 
 def is_stream(path: Path) -> bool:

@@ -13,7 +13,7 @@ from absl.testing import absltest, parameterized
 from jax import lax
 
 from tests.helpers import ROOT, cases, check, lacks, on_cpu, planted, replace_op, run_cli, scratch
-from xla_ops import catalog, formats, ops, records
+from xla_ops import catalog, formats, ops, record_json
 from xla_ops.conformance import config
 from xla_ops.execution import devices
 
@@ -200,7 +200,7 @@ class CommandLineTest(parameterized.TestCase):
             stored["results"][0]["faults"]["nan"]["witness"]["inputs"][0]["bits"], "0xfe01"
         )
         self.assertEqual(
-            records.to_json(records.report_from_json(path.read_bytes())), path.read_bytes()
+            record_json.to_json(record_json.report_from_json(path.read_bytes())), path.read_bytes()
         )
 
     @parameterized.parameters(

@@ -12,6 +12,7 @@ from tests.helpers import check, planted, replace_op, run_cli, scratch
 from xla_ops import catalog, derivative, formats, ops
 from xla_ops.conformance import config, models
 from xla_ops.conformance.cases import Case, experiment_of
+from xla_ops.conformance.deviations import GRADIENTS
 from xla_ops.execution.outcome import Outcome
 from xla_ops.inputs.choices import Sample
 from xla_ops.inputs.spaces import Space
@@ -37,7 +38,7 @@ ALL_NOISE = {
 
 
 def like_in(name, context):
-    return derivative(name, config.GRADIENTS.index(context)) if "grad" in context else name
+    return derivative(name, GRADIENTS.index(context)) if "grad" in context else name
 
 
 @functools.cache

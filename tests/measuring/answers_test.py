@@ -7,7 +7,7 @@ from absl.testing import absltest, parameterized
 
 import xla_ops
 from tests.helpers import planted, run_cli, stepped
-from xla_ops import ops, records, testing
+from xla_ops import ops, record_json, records, testing
 
 
 def between(x, low, high):
@@ -224,8 +224,8 @@ class RegionsTest(parameterized.TestCase):
 
     def test_json_round_trips(self):
         m = xla_ops.measure(self.spoilt, like="neg", dtype="bf16", rtol=0.01, properties=["odd"])
-        again = records.from_json(records.to_json(m), records.Measurement)
-        self.assertEqual((str(again), records.to_json(again)), (str(m), records.to_json(m)))
+        again = record_json.from_json(record_json.to_json(m), records.Measurement)
+        self.assertEqual((str(again), record_json.to_json(again)), (str(m), record_json.to_json(m)))
 
 
 class HistogramTest(absltest.TestCase):

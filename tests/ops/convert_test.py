@@ -11,7 +11,7 @@ from absl.testing import absltest, parameterized
 import xla_ops
 from tests.helpers import assert_identical, check, replace_op, scratch
 from tests.oracle import slow_rounding
-from xla_ops import catalog, formats, ops, records, testing
+from xla_ops import catalog, formats, ops, record_json, testing
 from xla_ops.conformance import cases, config
 from xla_ops.errors import UsageError
 from xla_ops.execution import devices
@@ -109,7 +109,9 @@ class MeasureTest(parameterized.TestCase):
     def test_is_stored_and_plotted(self, dtype):
         found = xla_ops.measure(lambda x: x, like="sqrt", dtype=dtype)
         self.assertGreater(found.max_ulp, 0.5)
-        self.assertEqual(str(records.from_json(records.to_json(found), type(found))), str(found))
+        self.assertEqual(
+            str(record_json.from_json(record_json.to_json(found), type(found))), str(found)
+        )
         found.plot(path := scratch(self) / "plot.png")
         self.assertTrue(path.exists())
 

@@ -27,7 +27,7 @@ from tests.helpers import (
     stored,
     timeless,
 )
-from xla_ops import ops, records, storage
+from xla_ops import ops, record_json, storage
 
 VERSION_1 = ROOT / "tests/data/report-v1.json"
 
@@ -53,7 +53,10 @@ def edited(test, path, value):
 class StoredReportTest(parameterized.TestCase):
     def test_version_1_opens_whole(self):
         report = storage.read_report(VERSION_1)
-        written, original = json.loads(records.to_json(report)), json.loads(VERSION_1.read_text())
+        written, original = (
+            json.loads(record_json.to_json(report)),
+            json.loads(VERSION_1.read_text()),
+        )
         self.assertEqual(restricted(written, original), original | {"format_version": 2})
         self.assertSameElements(
             [result.verdict for result in report.results],

@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 import numpy as np
 
-from xla_ops import formats, notation, records
+from xla_ops import formats, notation, record_json, records
 from xla_ops.cli import options, outputs
 from xla_ops.cli.options import BACKEND, EXPLAIN, PLATFORM, PLOT, option
 from xla_ops.conformance import flushing, reproducers
@@ -119,7 +119,9 @@ def _run(args: argparse.Namespace, entry: Entry) -> int:
     if budget or asked:
         entry.held(findings, problems)
     print(
-        records.to_json(measurement).decode().rstrip() if args.json else printable(str(measurement))
+        record_json.to_json(measurement).decode().rstrip()
+        if args.json
+        else printable(str(measurement))
     )
     if problems:
         print(f"\nFAILED\n{problems}", file=sys.stderr if args.json else sys.stdout)

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 
-from xla_ops import recording, records, shell, storage
+from xla_ops import record_json, recording, shell, storage
 from xla_ops.errors import UsageError
 from xla_ops.records import Report
 from xla_ops.reporting import html, junit
 from xla_ops.workers import machine
 
 _FORMS: dict[str, tuple[str, str, Callable[[Report], bytes]]] = {
-    "report": ("FILE.json", "write the results as JSON", records.to_json),
+    "report": ("FILE.json", "write the results as JSON", record_json.to_json),
     "junit": ("FILE.xml", "write the results as JUnit XML", junit.render),
     "html": ("FILE.html", "write the results as one self-contained page", html.render),
 }

@@ -10,7 +10,8 @@ import numpy as np
 from xla_ops import catalog, formats, precision
 from xla_ops.catalog.record import Op
 from xla_ops.conformance import reductions, rounded
-from xla_ops.conformance.config import GRADIENTS, ROUNDED
+from xla_ops.conformance.config import ROUNDED
+from xla_ops.conformance.deviations import GRADIENTS
 from xla_ops.errors import UsageError, unknown
 from xla_ops.execution import accuracy
 from xla_ops.execution.devices import max_inputs

@@ -1,9 +1,7 @@
 """`measure` and `reference`: from the caller's arguments to an experiment."""
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from numbers import Real
 from typing import Any
 
 import jax
@@ -20,7 +18,6 @@ from xla_ops.execution.elementwise import (
     distinct,
 )
 from xla_ops.execution.foreign import XLA, is_xla
-from xla_ops.formats import DType
 from xla_ops.hosts import Host
 from xla_ops.inputs import search
 from xla_ops.inputs.choices import CHUNK, DEAR_LENGTH, ByScalar, Given, Inputs, Sample, choose
@@ -30,6 +27,7 @@ from xla_ops.judging.grid import Grid
 from xla_ops.judging.ulps import Ulps
 from xla_ops.measuring.experiment import Experiment
 from xla_ops.measuring.mixing import require_elementwise, unless_it_mixes
+from xla_ops.measuring.operands import checked_shape, given_inputs, operand_domains, operand_dtypes
 from xla_ops.measuring.properties import properties_named, with_properties
 from xla_ops.ops import _operands
 from xla_ops.records import Measurement
@@ -39,7 +37,6 @@ from xla_ops.references.derivative import Derivative
 Function = str | Callable[..., Any]
 
 
-MAX_SHAPE = 1 << 24
 MAX_LITERALS = 1 << 10
 MAX_SAMPLE_BY_SCALAR = 1 << 24
 _ON_HOST = ("jit", "sizes", "broadcast")
@@ -193,8 +190,8 @@ def prepare(
     found = find_device("cpu" if isinstance(function, Host) else device, backend)
 
     if isinstance(inputs, tuple | list | np.ndarray | jax.Array):
-        inputs = _given(inputs)
-    dtypes = _signature(fn, like, dtype, inputs)
+        inputs = given_inputs(inputs)
+    dtypes = operand_dtypes(fn, like, dtype, inputs)
     arity, known = len(dtypes), record_of(like, len(dtypes))
     if own and not own.path:
         own.require(dtypes)
@@ -208,7 +205,7 @@ def prepare(
     # One operand is limited only where JAX hangs, and several also where Arb does.
     limited = known if known and (is_own or arity > 1) and not isinstance(inputs, Given) else None
     narrowed = limited.domains(dtypes[-1]) if limited and domain is None else ()
-    domains = _domains(narrowed or domain, arity)
+    domains = operand_domains(narrowed or domain, arity)
     spaces = [Space(*pair) for pair in zip(dtypes, domains, strict=True)]
     target = (OnHost if isinstance(function, Host) else Elementwise)(
         function=replace(function, probing=True) if isinstance(function, Derivative) else function,
@@ -218,7 +215,7 @@ def prepare(
         device=found,
         context=context,
         peers=() if isinstance(device, jax.Device) or backend_of(found) != XLA else _peers(found),
-        shape=_shape(shape, context, arity),
+        shape=checked_shape(shape, context, arity),
     )
     try:
         length = inputs.length if isinstance(inputs, Given) else CHUNK
@@ -274,25 +271,6 @@ def _usual_like(fn: Any, dtype: Any, inputs: Any) -> Any:
     return fn if op and op.path and count > op.arity else own_meaning(fn)
 
 
-def _signature(fn: Any, like: Any, dtype: Any, inputs: Any) -> list[DType]:
-    counts = (
-        isinstance(inputs, Given) and len(inputs.operands),
-        isinstance(dtype, tuple | list) and len(dtype),
-    )
-    needed = arity_of(like) or arity_of(fn) or 1
-    # A formula may have optional operands, which the caller's arguments then speak for.
-    arity = needed if record_of(like, max(needed, *counts)) else max(needed, *counts)
-    if isinstance(inputs, Given) and len(inputs.operands) != arity:
-        raise UsageError(
-            f"give one array or value per operand: {arity}, not {len(inputs.operands)}"
-        )
-    known = record_of(like, arity)
-    if known and dtype is None and not any(counts) and known.path and not known.real:
-        dtype = formats.FLOAT32 if formats.FLOAT32 in known.dtypes else np.int32
-    dtypes = _dtypes(dtype, inputs, arity)
-    return known.operands(dtypes[0]) if known and not any(counts) else dtypes
-
-
 def _one_result(function: Callable[..., Any], output: int) -> Callable[..., Any]:
     def one(*operands: Any) -> Any:
         results = function(*operands)
@@ -333,83 +311,3 @@ def _limit_literals(chosen: Inputs, last: Space) -> None:
             f"the literal context compiles once for each value of the last operand, and takes at "
             f"most {MAX_LITERALS:,}, not {count:,}. Narrow its domain, or use inputs 'auto'"
         )
-
-
-def _shape(shape: Any, context: str, arity: int) -> tuple[int, ...] | None:
-    if shape is None:
-        return None
-    lengths = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
-    if (
-        not all(isinstance(n, int | np.integer) and n > 0 for n in lengths)
-        or math.prod(lengths) > MAX_SHAPE
-    ):
-        raise UsageError(
-            f"shape must be positive whole numbers, for at most {MAX_SHAPE:,} elements; got {shape!r}"
-        )
-    if context in ("vmap", "sizes") or (context in SCALAR_CONTEXTS and arity == 1):
-        raise UsageError(
-            f"the {context} context sets the shapes itself, so it cannot go with `shape`"
-        )
-    return tuple(map(int, lengths))
-
-
-def _given(inputs: Any) -> Given:
-    arrays = [
-        np.asarray(array) for array in (inputs if isinstance(inputs, tuple | list) else [inputs])
-    ]
-    if arrays:
-        _operands.require_broadcast("inputs", arrays)
-    return Given([array.ravel() for array in np.broadcast_arrays(*arrays)])
-
-
-def _dtypes(dtype: Any, inputs: Any, arity: int) -> list[DType]:
-    given = (
-        [formats.dtype_named(array.dtype) for array in inputs.operands]
-        if isinstance(inputs, Given)
-        else None
-    )
-    if dtype is None:
-        return given or [formats.FLOAT32] * arity
-    dtypes = [
-        formats.dtype_named(spec)
-        for spec in (dtype if isinstance(dtype, tuple | list) else [dtype] * arity)
-    ]
-    if len(dtypes) != arity:
-        raise UsageError(f"dtype must be one dtype or one per operand: {arity}, not {len(dtypes)}")
-    if given and given != dtypes:
-        raise UsageTypeError(
-            f"inputs are {', '.join(map(str, given))} but dtype is {', '.join(map(str, dtypes))}; "
-            "given arrays are never cast"
-        )
-    return dtypes
-
-
-def _domains(domain: Any, arity: int) -> list[Domain | None]:
-    if domain is None:
-        return [None] * arity
-    if _is_pair(domain):
-        return [_domain(domain)] * arity
-    if (
-        not isinstance(domain, Sequence)
-        or len(domain) != arity
-        or not all(d is None or _is_pair(d) for d in domain)
-    ):
-        raise UsageError(
-            f"domain must be (low, high), or {arity} such pair(s), one per operand; got {domain!r}"
-        )
-    return [None if pair is None else _domain(pair) for pair in domain]
-
-
-def _is_pair(domain: Any) -> bool:
-    return (
-        isinstance(domain, tuple | list | np.ndarray)
-        and len(domain) == 2
-        and all(isinstance(end, Real) or getattr(end, "shape", None) == () for end in domain)
-    )
-
-
-def _domain(pair: Sequence[Any]) -> Domain:
-    low, high = (int(end) if isinstance(end, int | np.integer) else float(end) for end in pair)
-    if not low <= high:
-        raise UsageError(f"a domain must have low <= high and no NaN, got ({low}, {high})")
-    return low, high

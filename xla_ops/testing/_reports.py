@@ -12,7 +12,7 @@ from typing import Any
 from absl import flags
 from msgspec import structs
 
-from xla_ops import notation, recording, records, shell, storage
+from xla_ops import notation, record_json, recording, shell, storage
 from xla_ops.errors import UsageError
 from xla_ops.workers import machine
 
@@ -74,7 +74,7 @@ def _record(path: Path) -> None:
             with stack:
                 report = machine.report_of(kept)
                 results = recording.concluded(report.results, runner.failures())
-                storage.write(path, records.to_json(structs.replace(report, results=results)))
+                storage.write(path, record_json.to_json(structs.replace(report, results=results)))
         except UsageError as error:
             print(f"xla_ops: {notation.printable(str(error))}", file=sys.stderr, flush=True)
             # Python would keep the exit status of the tests.

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from xla_ops import records, storage
+from xla_ops import record_json, records, storage
 from xla_ops.conformance.cases import Case
 from xla_ops.errors import UsageError
 from xla_ops.records import Environment, Report, Result
@@ -26,9 +26,9 @@ class Journal:
             # What follows the last line end was torn by the interruption.
             lines = storage.read(source, storage.MAX_REPORT_BYTES).split(b"\n")[:-1]
             with storage.naming(source):
-                earlier = records.report_from_json(lines[0] if lines else b"")
-                results = tuple(records.from_json(line, Result) for line in lines[1:])
-                records.require_consistent(results)
+                earlier = record_json.report_from_json(lines[0] if lines else b"")
+                results = tuple(record_json.from_json(line, Result) for line in lines[1:])
+                record_json.require_consistent(results)
         elif self._output.exists() and self._output.suffix.lower() not in (".xml", ".html"):
             source, earlier = self._output, storage.read_report(self._output)
             results = earlier.results
@@ -47,11 +47,13 @@ class Journal:
 
     def start(self, environment: Environment, finished: Iterable[Result]) -> None:
         lines = [Report(environment=environment, results=()), *finished]
-        storage.write(self.path, b"".join(records.to_json(record, indent=0) for record in lines))
+        storage.write(
+            self.path, b"".join(record_json.to_json(record, indent=0) for record in lines)
+        )
 
     def add(self, result: Result) -> None:
         with storage.naming(f"cannot write {self.path}"), self.path.open("ab") as file:
-            file.write(records.to_json(result, indent=0))
+            file.write(record_json.to_json(result, indent=0))
 
     def discard(self) -> None:
         self.path.unlink(missing_ok=True)
