@@ -76,7 +76,8 @@ def _flaw(result: Result) -> str | None:
     if result.verdict == "error":
         return None
     shown = "fail" if any(not f.cause for f in findings) else "known" if findings else "pass"
-    if result.verdict == "skipped":
+    was_refused = result.verdict == "fail" and result.reason
+    if result.verdict == "skipped" or was_refused:
         contradictions = {"it was measured": bool(result.count or findings)}
     elif result.test is not None and result.verdict != "known":
         passes = result.verdict == "pass"

@@ -363,9 +363,9 @@ class Result(Measurement, frozen=True, kw_only=True):
     verdict: Verdict
     findings: tuple[Finding, ...] = ()
     reason: str | None = None
-    """Why the verdict is `error` or `skipped`."""
+    """Why the verdict is `error` or `skipped`, or `fail` for a case that was refused."""
     stale: tuple[str, ...] = ()
-    """Known deviations whose witness no longer fails."""
+    """Known deviations whose witness no longer fails, and listings of it as unsupported."""
     drafts: tuple[str, ...] = ()
     """With `--suggest-config`: the region, the size and the witness of each failure, as TOML."""
     seconds: _Distance | None = None

@@ -91,13 +91,13 @@ class BuiltInDeviationsTest(parameterized.TestCase):
         self.assertEqual(status, 1)
         self.assertIn("wrong side of the cut", " ".join(out.split()))
 
-    def test_a_dtype_that_the_device_lacks_is_skipped_and_proves_nothing(self):
+    def test_a_dtype_that_the_device_lacks_fails(self):
         refusal = RuntimeError("UNIMPLEMENTED: no F8E5M2 here")
         self.addCleanup(devices.lack.cache_clear)
         devices.lack.cache_clear()
         with mock.patch.object(devices, "_reverse", side_effect=refusal):
             report = check("neg", "f8e5m2")
-        self.assertEqual((report.results[0].verdict, report.ok), ("skipped", False))
+        self.assertEqual((report.results[0].verdict, report.ok), ("fail", False))
         self.assertIn("no F8E5M2 here", report.results[0].reason)
 
 

@@ -109,8 +109,8 @@ class OwnBackendTest(parameterized.TestCase):
         words = "--op", "add", "--op", "sqrt", "--op", "floor", "--dtype", "f16", "--report", path
         status, out, _ = run_cli("check", "--backend", EXAMPLE, *words)
         report = storage.read_report(path)
-        self.assertEqual((status, report.environment.backend), (0, EXAMPLE))
-        self.assertEqual([r.verdict for r in report.results], ["pass", "pass", "skipped"])
+        self.assertEqual((status, report.environment.backend), (1, EXAMPLE))
+        self.assertEqual([r.verdict for r in report.results], ["pass", "pass", "fail"])
         self.assertIn("it has no floor", out)
 
     def test_a_sweep_runs_on_it(self):
@@ -147,9 +147,9 @@ class OwnBackendTest(parameterized.TestCase):
 
     @parameterized.parameters(
         *((NameError("typo"), "error"), (SystemExit(0), "error")),
-        *((RuntimeError("no"), "skipped"), (KeyError(), "skipped")),
+        *((RuntimeError("no"), "fail"), (KeyError(), "fail")),
     )
-    def test_only_a_refusal_is_a_skip_and_skips_alone_do_not_pass(self, error, verdict):
+    def test_a_refusal_fails_and_a_broken_backend_is_an_error(self, error, verdict):
         backend = Interpreter()
         backend.compile = absltest.mock.Mock(side_effect=error)
         report = check("neg", "f16", backend=backend)

@@ -130,14 +130,13 @@ class CheckTest(parameterized.TestCase):
         ):
             self.assertEqual(F4 in {c.dtype for c in cases.select("tan", dtypes, depth)}, runs)
 
-    def test_what_the_compiler_refuses_is_skipped(self):
+    def test_what_the_compiler_refuses_fails(self):
         def refused(x):
             return jax.ffi.ffi_call("no_such_kernel", x)(x)
 
         replace_op(self, "neg", refused)
-        self.assertEqual(check("neg", "f16").results[0].verdict, "error")
         (result,) = check("neg", F4).results
-        self.assertEqual(result.verdict, "skipped")
+        self.assertEqual(result.verdict, "fail")
         self.assertRegex(result.reason, "cannot compile it: .*no_such_kernel")
 
     def test_any_other_failure_is_an_error(self):

@@ -16,8 +16,6 @@ from xla_ops.catalog import arithmetic, division, exponential
 from xla_ops.catalog.library import library
 from xla_ops.catalog.record import Domains, Op, both_signs, exponent_limits, lossless, spread
 from xla_ops.formats import (
-    BFLOAT16,
-    FLOAT16,
     FLOATS,
     INTEGERS,
     Array,
@@ -153,7 +151,6 @@ OPS = (
         real=arithmetic.FMA,
         definition=lambda x, y, z: x * y + z,
         hard=arithmetic.fused_sums,
-        optional=(FLOAT16, BFLOAT16),
     ),
     _like(
         "floor_div",

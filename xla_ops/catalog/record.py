@@ -81,8 +81,6 @@ class Op:
     installed: bool = True
     """False if this jax lacks it. It still has its reference, and a check skips it."""
     takes: tuple[DType, ...] = ()
-    optional: tuple[DType, ...] = ()
-    """Those of them that JAX lets a device refuse."""
     definition: Callable[..., Any] | None = None
     """What it means for floats, as a formula in other records. It then needs no `slopes`,
     `breaks` or `enclose`, and `real` only makes it quicker alone."""

@@ -14,8 +14,9 @@ from xla_ops.conformance.config import ROUNDED
 from xla_ops.conformance.deviations import GRADIENTS
 from xla_ops.errors import UsageError, unknown
 from xla_ops.execution import accuracy
-from xla_ops.execution.devices import max_inputs
+from xla_ops.execution.devices import jax_lacks, max_inputs
 from xla_ops.execution.elementwise import CONTEXTS
+from xla_ops.execution.foreign import Foreign
 from xla_ops.execution.target import WholeArrays
 from xla_ops.formats import BFLOAT16, FLOAT32, FLOAT64, DType
 from xla_ops.inputs.matrices import Matrices
@@ -82,14 +83,16 @@ def is_quick(op: Op, dtype: DType) -> bool:
     return dtype == FLOAT32 or op.name in _QUANTISING.get(dtype, ())
 
 
-def absence(case: Case) -> str | None:
-    """Why the installed jax cannot run it, if it cannot."""
+def absence(case: Case, device: Any = None) -> str | None:
+    """Why a case cannot even be put to a device's compiler, if it cannot. That is no refusal."""
     op = catalog.ALL[case.op]
     if not (op.installed or case.rounded):
         return f"the installed jax has no {op.path}"
     for dtype in formats.RARE & {case.dtype, op.result(case.dtype)}:
-        if not hasattr(jax.numpy, dtype.name):
+        if jax_lacks(dtype, device):
             return f"the installed jax has no {dtype}"
+    if case.context == "eager" and isinstance(device, Foreign):
+        return f"{device.name} takes whole programs, so it has no eager context"
     return accuracy.absence(op.name) if case.mode in accuracy.MODES else None
 
 

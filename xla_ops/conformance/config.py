@@ -14,6 +14,7 @@ import msgspec
 
 from xla_ops import catalog, formats, storage
 from xla_ops.catalog.record import Op
+from xla_ops.conformance import unsupported
 from xla_ops.conformance.budget import Budget, checked_bound
 from xla_ops.conformance.deviations import (
     GRADIENTS,
@@ -25,6 +26,7 @@ from xla_ops.conformance.deviations import (
     parse_deviation,
 )
 from xla_ops.conformance.symptoms import Symptom
+from xla_ops.conformance.unsupported import Unsupported, UnsupportedTable
 from xla_ops.errors import UsageError
 from xla_ops.execution import accuracy, processor
 from xla_ops.execution.devices import backend_of
@@ -51,6 +53,7 @@ class _Part(msgspec.Struct, forbid_unknown_fields=True):
     bounds: dict[str, Any] = {}
     gradient_bounds: dict[str, Any] = {}
     deviation: list[DeviationTable] = []
+    unsupported: list[UnsupportedTable] = []
     models: dict[str, str] = {}
 
 
@@ -70,6 +73,7 @@ class Config:
     """By table, op and dtype."""
     flush: frozenset[DType] = frozenset()
     deviations: tuple[Deviation, ...] = ()
+    unsupported: tuple[Unsupported, ...] = ()
     models: Mapping[str, str] = field(default_factory=dict)
 
     def bound(self, op: Op, dtype: DType, context: str = "jit") -> float | None:
@@ -86,11 +90,19 @@ class Config:
         return self.bounds[table, op.name, dtype]
 
     def on(self, jax_version: str, *names: str) -> "Config":
-        """With only the deviations that hold for a version, and for `Deviation.holds_on`'s names."""
+        """With only the entries that hold for a version, and for `Deviation.holds_on`'s names."""
         held = [d for d in self.deviations if d.holds_on(jax_version, *names)]
         if len(names) > 2:
             held = [d.seen_from(names[2]) for d in held]
-        return replace(self, deviations=tuple(held))
+        listed = [entry for entry in self.unsupported if entry.holds_on(jax_version, *names)]
+        return replace(self, deviations=tuple(held), unsupported=tuple(listed))
+
+    def listing(self, op: Op, dtype: DType, context: str = "jit") -> Unsupported | None:
+        """The entry that lists a case as unsupported. One that forbids running it comes first."""
+        if context.startswith(ROUNDED):
+            return None
+        entries = [entry for entry in self.unsupported if entry.covers(op, dtype, context)]
+        return min(entries, key=lambda entry: entry.run, default=None)
 
     def caveat(self, system: str) -> str:
         """Empty unless some deviations were measured on other systems only."""
@@ -169,6 +181,7 @@ def load(source: str | os.PathLike[str], _extended_by: tuple[Path, ...] = ()) ->
             parts[own] = _read(own, _Part)
     parts[path] = file
     bounds, named, deviations = dict(base.bounds), dict(base.models), [*base.deviations]
+    listed = [*base.unsupported]
     for part in parts.values():
         named |= part.models
     for own, part in parts.items():
@@ -180,6 +193,10 @@ def load(source: str | os.PathLike[str], _extended_by: tuple[Path, ...] = ()) ->
             )
             for i, table in enumerate(part.deviation)
         )
+        listed += (
+            unsupported.parse(table, own, f"unsupported[{i}]")
+            for i, table in enumerate(part.unsupported)
+        )
     return Config(
         name=path.stem if built_in else str(path),
         digest=hashlib.blake2b(
@@ -189,6 +206,7 @@ def load(source: str | os.PathLike[str], _extended_by: tuple[Path, ...] = ()) ->
         flush=flush,
         models=named,
         deviations=tuple(deviations),
+        unsupported=tuple(listed),
     )
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from xla_ops import formats, notation
+from xla_ops.conformance import unsupported
 from xla_ops.conformance.budget import Budget
 from xla_ops.formats import Array, DType
 from xla_ops.judging.judge import Results
@@ -75,14 +76,26 @@ def describe(experiment: Experiment, budget: Budget) -> tuple[str, ...]:
 
 
 def config(report: Report, extends: str) -> str:
-    """With a deviation for each failure of a run, for a person to complete."""
+    """With an entry for each failure and refusal of a run, for a person to complete."""
     env = report.environment
     lines = [
-        "# A draft. Each entry says what was seen. Give each its cause: it will not load without.",
+        "# A draft. Each entry says what was seen. A deviation will not load without its cause.",
         f"extends = {json.dumps(extends, ensure_ascii=False)}",
     ]
+    where = (
+        f"device_kinds = [{json.dumps(env.device_kind)}]"
+        if env.backend == "xla"
+        else f"backends = [{json.dumps(env.backend, ensure_ascii=False)}]"
+    )
+    for selectors, reason in unsupported.draft(report.results):
+        lines += [
+            "\n[[unsupported]]",
+            *(f"{key} = {json.dumps(names)}" for key, names in selectors.items()),
+            where,
+            f"reason = {json.dumps(notation.printable(reason), ensure_ascii=False)}",
+        ]
     for result in report.results:
-        if result.verdict == "fail" and not result.drafts:
+        if result.verdict == "fail" and not (result.drafts or unsupported.is_refused(result)):
             lines.append(
                 f"\n# {result.id} fails. It can have no deviations; set bounds.{result.op} instead."
             )
@@ -92,9 +105,7 @@ def config(report: Report, extends: str) -> str:
                 f'ops = ["{result.op}"]',
                 f'dtypes = ["{result.dtype}"]',
                 f'contexts = ["{result.context}"]',
-                f"device_kinds = [{json.dumps(env.device_kind)}]"
-                if env.backend == "xla"
-                else f"backends = [{json.dumps(env.backend)}]",
+                where,
                 f'jax = "=={env.jax}"',
                 keys,
                 'cause = ""',

@@ -7,12 +7,13 @@ from typing import Any
 
 from msgspec import structs
 
-from xla_ops import catalog, formats, notation, shell
+from xla_ops import catalog, notation, shell
 from xla_ops.catalog.layouts import Layout
 from xla_ops.conformance import array_drafts, drafts, reproducers
 from xla_ops.conformance.budget import Budget
 from xla_ops.conformance.cases import Case, Function, absence, experiment_of, inputs_of
 from xla_ops.conformance.config import Config
+from xla_ops.conformance.unsupported import Unsupported
 from xla_ops.execution import accuracy
 from xla_ops.execution.devices import find_device, lack, refusal
 from xla_ops.execution.foreign import XLA, Refused, name_of
@@ -40,48 +41,63 @@ class Job:
         return structs.replace(result, seconds=round(time.perf_counter() - start, 3))
 
     def _judged(self) -> Result:
-        case, op, device = (
-            self.case,
-            catalog.ALL[self.case.op],
-            find_device(self.platform, self.backend),
-        )
+        case, op = self.case, catalog.ALL[self.case.op]
+        device = find_device(self.platform, self.backend)
+        listed = self.config.listing(op, case.dtype, case.variant)
         try:
-            if reason := absence(case):
+            if reason := absence(case, device):
                 return self.result("skipped", reason=reason)
+            if listed and not listed.run:
+                return self.result("skipped", reason=f"unsupported, and not run: {listed.reason}")
             if reason := lack(device, case.dtype) or lack(device, op.result(case.dtype)):
-                return self.result("skipped", reason=reason)
-            budget = self.config.budget(op, case.dtype, case.variant)
-            experiment = experiment_of(case, self.implementation or op.function, device, self.seed)
-            measurement, findings = budget.hold(replace(experiment, digests=True))
-            if measurement.undecided:
-                reason = f"the right result is undecided at {measurement.undecided:,} inputs"
-                return self.result("error", measurement, reason=reason)
-            failed = any(finding.cause is None for finding in findings)
-            drafting = self.drafting and failed and not op.whole
-            describe = drafts.describe if op.elementwise else array_drafts.describe
-            return self.result(
-                "fail" if failed else "known" if findings else "pass",
-                measurement,
-                findings=reproducers.attached(
-                    findings, experiment, budget, self._writer(experiment)
-                ),
-                stale=tuple(_stale(experiment, budget)),
-                drafts=describe(experiment, budget) if drafting else (),
-            )
+                return self._refused(reason, listed)
+            result = self._measured(device)
         except Refused as refused:
             if device.has_run.is_set():
                 # A skip would hide what the other programs gave.
                 return self.result("error", reason=f"only some of its programs ran. {refused}")
-            return self.result("skipped", reason=str(refused))
+            return self._refused(str(refused), listed)
         except Exception as error:
-            # A backend may hold a rare dtype and yet lack some ops in it, or lack an accuracy.
-            optional = {case.dtype, op.result(case.dtype)} & {*formats.RARE, *op.optional}
-            if op.elementwise and not case.rounded and (case.mode or optional):
+            # XLA has no error of its own for a refusal, so the op is compiled once more, alone.
+            if op.elementwise and not case.rounded:
                 function = self.implementation or op.function
                 function = accuracy.in_mode(op.name, case.mode) if case.mode else function
                 if reason := refusal(device, function, op.operands(case.dtype)):
-                    return self.result("skipped", reason=reason)
+                    return self._refused(reason, listed)
             return self.result("error", reason=f"{type(error).__name__}: {error}")
+        if not listed:
+            return result
+        note = f"It now compiles, though the config lists it as unsupported: {listed.reason}"
+        return structs.replace(result, stale=(*result.stale, note))
+
+    def _refused(self, reason: str, listed: Unsupported | None) -> Result:
+        if listed:
+            return self.result("skipped", reason=f"unsupported: {listed.reason}\n{reason}")
+        advice = (
+            "No config can list a rounded op as unsupported."
+            if self.case.rounded
+            else "The config does not list it as unsupported; --suggest-config drafts the entry."
+        )
+        return self.result("fail", reason=f"{reason}\n{advice}")
+
+    def _measured(self, device: Any) -> Result:
+        case, op = self.case, catalog.ALL[self.case.op]
+        budget = self.config.budget(op, case.dtype, case.variant)
+        experiment = experiment_of(case, self.implementation or op.function, device, self.seed)
+        measurement, findings = budget.hold(replace(experiment, digests=True))
+        if measurement.undecided:
+            reason = f"the right result is undecided at {measurement.undecided:,} inputs"
+            return self.result("error", measurement, reason=reason)
+        failed = any(finding.cause is None for finding in findings)
+        drafting = self.drafting and failed and not op.whole
+        describe = drafts.describe if op.elementwise else array_drafts.describe
+        return self.result(
+            "fail" if failed else "known" if findings else "pass",
+            measurement,
+            findings=reproducers.attached(findings, experiment, budget, self._writer(experiment)),
+            stale=tuple(_stale(experiment, budget)),
+            drafts=describe(experiment, budget) if drafting else (),
+        )
 
     def result(self, verdict: Verdict, measured: Measurement | None = None, **more: Any) -> Result:
         case = self.case

@@ -15,11 +15,10 @@ from xla_ops.errors import UsageError, UsageTypeError
 from xla_ops.execution.foreign import XLA, Foreign, Refused, find_backend, is_built_in, is_xla
 from xla_ops.formats import Array, DType
 
-# XLA's words for a dtype that a backend lacks. The last two are those of one that is only half there.
-_REFUSALS = (
-    *("unimplemented", "unsupported", "not supported"),
-    *("unknown numpy dtype", "invalid xla primitivetype"),
-)
+# XLA's words for a dtype that a device lacks.
+_REFUSALS = ("unimplemented", "unsupported", "not supported")
+# jaxlib's words for a dtype that `jax.numpy` names, but that it can pass to or from no device yet.
+_UNKNOWN_TO_JAXLIB = ("unknown numpy dtype", "invalid xla primitivetype")
 # The places in its own sources and in a program that XLA's messages name.
 _PLACES = re.compile(r"\(\S+\.cc:\d+\) |<unknown>:0: error: loc\(.*?\): ")
 
@@ -88,9 +87,24 @@ def x64_for(*dtypes: DType) -> AbstractContextManager[Any]:
 
 
 @cache
+def jax_lacks(dtype: DType, device: Any = None) -> bool:
+    """Whether the installed jax has no such dtype, or has only its name and no arrays of it."""
+    if dtype not in formats.RARE:
+        return False
+    if not hasattr(jax.numpy, dtype.name):
+        return True
+    if isinstance(device, jax.Device):
+        try:
+            np.asarray(_reverse(jax.device_put(np.array([0, 1], dtype), device)))
+        except RuntimeError as error:
+            return any(words in str(error).lower() for words in _UNKNOWN_TO_JAXLIB)
+    return False
+
+
+@cache
 def lack(device: Any, dtype: DType) -> str | None:
     """Why a device cannot hold and move values of a dtype, if it cannot."""
-    if dtype in formats.RARE and not hasattr(jax.numpy, dtype.name):
+    if jax_lacks(dtype, device):
         return f"the installed jax has no {dtype}"
     if isinstance(device, Foreign):
         # It refuses each program for itself.

@@ -119,8 +119,8 @@ class View:
         }
         meanings = {
             "known": " over the bound or faulty, for a cause that the config states; see --strict",
-            "skipped": " that the device, the backend or this jax lacks, in these dtypes",
-            "stale": " with a known deviation whose witness no longer fails",
+            "skipped": " that the config lists as unsupported or this jax lacks, in these dtypes",
+            "stale": " with a deviation whose witness no longer fails, or listed as unsupported in vain",
             "not judged": " in part, where JAX promises no result",
         }
         for kind, holds in kinds.items():

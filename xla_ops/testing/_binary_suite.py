@@ -15,7 +15,7 @@ from xla_ops.catalog.record import Op
 from xla_ops.conformance import config
 from xla_ops.conformance.budget import checked_bound
 from xla_ops.errors import UsageError
-from xla_ops.execution.devices import find_device, lack, x64_for
+from xla_ops.execution.devices import find_device, jax_lacks, lack, x64_for
 from xla_ops.execution.outcome import Outcome
 from xla_ops.formats import Array, DType
 from xla_ops.judging.ulps import Ulps
@@ -79,8 +79,10 @@ def binary_suite(
         lists = op.listed(dtype) if values is None else [_array(some, dtype) for some in values]
 
         def test(self: absltest.TestCase) -> None:
-            if reason := lack(find_device(None), dtype):
-                self.skipTest(reason)
+            if reason := lack(device := find_device(None), dtype):
+                if jax_lacks(dtype, device) or config.for_device(device).listing(op, dtype):
+                    self.skipTest(reason)
+                self.fail(reason)
             with x64_for(dtype, op.result(dtype)):
                 if case.startswith("incompatible"):
                     _assert_refuses(self, function, lists, _SHAPES[case], is_op=own is not None)
