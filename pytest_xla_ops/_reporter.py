@@ -18,7 +18,7 @@ from xla_ops.workers import machine
 class Reporter:
     def __init__(self, config: pytest.Config, path: Path):
         self._path, self._config = path, config
-        self._writes = not (hasattr(config, "workerinput") or config.getoption("collectonly"))
+        self._writes = not hasattr(config, "workerinput")
         self._test: str | None = None
         self._variant = self._outcome = ""
         self._reports: list[Report] = []
@@ -27,7 +27,7 @@ class Reporter:
         config.add_cleanup(stack.close)
         if self._writes:
             try:
-                stack.enter_context(storage.cleared(path))
+                stack.enter_context(storage.renewing(path))
             except UsageError as error:
                 raise pytest.UsageError(f"--xla-ops-report: {error}") from None
         self._kept = stack.enter_context(recording.into(recording.Recording(self._origin)))
@@ -80,6 +80,16 @@ class Reporter:
             # It is being run again.
             self._failures.pop(self._name(report.nodeid), None)
 
+    def pytest_keyboard_interrupt(self) -> None:
+        """Also called for `pytest.exit`, which can choose any exit status."""
+        self._failures["pytest"] = storage.UNFINISHED
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, error: object) -> None:
+        """A worker of xdist that crashes takes the cases of its running test with it."""
+        if error:
+            self._failures["pytest"] = storage.UNFINISHED
+
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         if not self._writes:
             return
@@ -87,13 +97,12 @@ class Reporter:
         if self._kept.results or not self._reports:
             self._reports.append(machine.report_of(self._kept))
         if exitstatus not in (0, 1, pytest.ExitCode.NO_TESTS_COLLECTED):
-            self._failures["pytest"] = "the run did not finish"
+            self._failures["pytest"] = storage.UNFINISHED
         cases = (result for report in self._reports for result in report.results)
         results = recording.concluded(cases, self._failures)
         try:
             report = structs.replace(self._reports[-1], results=results)
-            storage.write(self._path, record_json.to_json(report))
-            self._outcome = f"wrote {len(results)} case(s) to {self._path}"
+            self._outcome = storage.write_report(self._path, report)
         except UsageError as error:
             self._outcome, session.exitstatus = str(error), pytest.ExitCode.USAGE_ERROR
 

@@ -1,8 +1,11 @@
 """Error against input, as a picture."""
 
+import io
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
@@ -10,6 +13,7 @@ import numpy as np
 from xla_ops import formats, notation
 from xla_ops.error_grid import Axis, ErrorGrid, FaultKind
 from xla_ops.errors import UsageError
+from xla_ops.file_kinds import FileKind
 from xla_ops.formats import Array
 
 FAULT_COLOURS = ("#8c8c8c", "#d62728", "#ff7f0e", "#9467bd", "#000000", "#e377c2")
@@ -20,6 +24,57 @@ TOP = 1e9
 _TICK_SIZES = [
     10.0**power for power in (0, 2, -2, 1, -1, 38, 300, 4, -4, 20, -20, 100, -100, 10, -10, 3, -3)
 ]
+# A saved plot is recognised by its size, so a change to these must keep the old ones known.
+_WIDTH, _DPI = 8, 110
+_HEIGHTS = {"curve": 4.2, "map": 6.6, "scores": 4.8}
+_POINTS_PER_INCH = 72
+# How matplotlib states the size of an SVG, a PDF and a PostScript file, in points.
+_VECTOR_SIZE = re.compile(
+    rb'(?:viewBox="|/MediaBox \[ |%%HiResBoundingBox: )[0.]+ [0.]+ ([\d.]+) ([\d.]+)'
+)
+_QUANTITIES = re.compile(rb"error in ULPs|share of the allowance|score; red is over")
+
+
+def _is_our_plot(data: bytes) -> bool:
+    """Whether a picture has exactly the size and resolution that we draw at.
+
+    Not every format can name its author, and the plots of earlier releases do not.
+    """
+    from PIL import Image  # Matplotlib depends on it.
+
+    if (match := _VECTOR_SIZE.search(data)) and b"matplotlib.org" in data:
+        # Of these formats, only SVG keeps the labels as text that can be searched.
+        if match[0].startswith(b"viewBox") and not _QUANTITIES.search(data):
+            return False
+        size = [float(points) / _POINTS_PER_INCH for points in match.groups()]
+    else:
+        try:
+            with Image.open(io.BytesIO(data)) as image:
+                image.load()
+                if round(image.info.get("dpi", [_DPI])[0]) != _DPI:
+                    return False
+                if image.format == "PNG" and "Matplotlib" not in image.info.get("Software", ""):
+                    return False
+                size = [pixels / _DPI for pixels in image.size]
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+            return False
+    return any(np.allclose(size, (_WIDTH, height)) for height in _HEIGHTS.values())
+
+
+PLOT = FileKind("a plot from xla_ops", _is_our_plot)
+
+
+def _save(figure: Any, path: str | os.PathLike[str]) -> None:
+    import matplotlib
+
+    if isinstance(path, str | os.PathLike):
+        if not os.path.splitext(path)[1].strip("."):
+            # Matplotlib would add this suffix itself, and so write to a file that was not checked.
+            path = f"{os.fspath(path).rstrip('.')}.{matplotlib.rcParams['savefig.format']}"
+        PLOT.require_replaceable(Path(path))
+    # A user's style must not crop the picture to another size.
+    with matplotlib.rc_context({"savefig.bbox": "standard"}):
+        figure.savefig(path, dpi=_DPI)
 
 
 def require_matplotlib() -> Any:
@@ -53,7 +108,8 @@ class Plot:
     def draw(self, title: str, path: str | os.PathLike[str] | None) -> Any:
         profile = self.grid
         figure = require_matplotlib().Figure(
-            figsize=(8, 4.2 if len(profile.axes) == 1 else 6.6), layout="constrained"
+            figsize=(_WIDTH, _HEIGHTS["curve" if len(profile.axes) == 1 else "map"]),
+            layout="constrained",
         )
         axes = figure.subplots()
         errors, faults = profile.grids()
@@ -70,7 +126,7 @@ class Plot:
         if axes.get_legend_handles_labels()[0]:
             figure.legend(loc="outside lower center", ncols=4, frameon=False)
         if path is not None:
-            figure.savefig(path, dpi=110)
+            _save(figure, path)
         return figure
 
     def _worst_position(self) -> list[float]:
@@ -189,7 +245,7 @@ def draw_scores(
     scores: Array, limit: float, title: str, path: str | os.PathLike[str] | None
 ) -> Any:
     """A map of an array's scores, with all axes but the last as rows. A pixel shows its largest."""
-    figure = require_matplotlib().Figure(figsize=(8, 4.8), layout="constrained")
+    figure = require_matplotlib().Figure(figsize=(_WIDTH, _HEIGHTS["scores"]), layout="constrained")
     from matplotlib import colormaps, colors
 
     table = shown = np.minimum(scores.reshape(-1, scores.shape[-1] if scores.ndim else 1), TOP)
@@ -209,5 +265,5 @@ def draw_scores(
     axes.locator_params(integer=True, min_n_ticks=1)
     axes.set_title(notation.printable(title), parse_math=False)
     if path is not None:
-        figure.savefig(path, dpi=110)
+        _save(figure, path)
     return figure

@@ -71,6 +71,26 @@ class T(absltest.TestCase):
 if __name__ == "__main__":
     absltest.main()
 """
+ENDINGS = """
+import os
+import xla_ops
+from absl.testing import absltest
+from xla_ops import testing
+
+class T(absltest.TestCase):
+    def test_fine(self):
+        xla_ops.measure("neg", inputs=9)
+
+    def test_interrupted(self):
+        xla_ops.measure("neg", inputs=9)
+        raise KeyboardInterrupt
+
+    def test_killed(self):
+        os.kill(os.getpid(), 9)
+
+if __name__ == "__main__":
+    absltest.main()
+"""
 
 
 def in_shell(command, folder, **settings):
@@ -130,6 +150,48 @@ class ProjectTest(absltest.TestCase):
         status, out, _ = run_cli("diff", self.folder / "1.json", self.folder / "2.json")
         self.assertEqual(status, 1)
         self.assertIn("absent", out)
+
+    def test_a_forgotten_name_replaces_no_test(self):
+        for runner in ("pytest", "pytest -n 1", "python kernels_test.py"):
+            ran = in_shell(f"{runner} --xla-ops-report kernels.py kernels_test.py", self.folder)
+            self.assertNotEqual(ran.returncode, 0)
+            self.assertIn("it exists and is not a report", ran.stderr)
+            self.assertEqual((self.folder / "kernels.py").read_text(), KERNELS.format(scale=1))
+
+    def test_the_old_report_outlasts_any_number_of_failed_runs(self):
+        (self.folder / "ends_test.py").write_text(ENDINGS)
+        (self.folder / "broken.py").write_text("from xla_ops import testing\nimport absent")
+        (self.folder / "aborts").mkdir()
+        (self.folder / "aborts/conftest.py").write_text("import os\nos._exit(9)")
+        report, old = (
+            self.folder / "r.json",
+            stored(self, recorded(lambda: xla_ops.measure("neg", inputs=9))),
+        )
+        for command in (
+            "pytest ends_tset.py",
+            "pytest ends_test.py -k nothing",
+            "pytest --mistyped",
+            "pytest aborts",
+            "pytest ends_test.py -k killed",
+            "pytest ends_test.py -k 'killed or fine' -n 1",
+            "pytest ends_test.py -k interrupted",
+            "python ends_test.py T.test_absent",
+            "python ends_test.py T.test_interrupted",
+            "python broken.py",
+        ):
+            with self.subTest(command):
+                # What an interrupted run wrote stays, for the next run to meet.
+                if not report.exists():
+                    storage.aside(report).unlink(missing_ok=True)
+                    report.write_bytes(old.read_bytes())
+                in_shell(f"{command} --xla-ops-report r.json", self.folder)
+                self.assertEqual(storage.aside(report).read_bytes(), old.read_bytes())
+                status, _, err = run_cli("diff", old, report)
+                self.assertNotEqual(status, 0)
+                self.assertIn(f"kept as {storage.aside(report)}", err)
+        in_shell("pytest ends_test.py -k fine --xla-ops-report r.json", self.folder)
+        in_shell("pytest --help --xla-ops-report r.json", self.folder)
+        self.assertEqual([*self.folder.glob("*r.json*")], [report])
 
     def test_the_plugin_imports_no_jax_unless_it_is_used(self):
         (self.folder / "plain_test.py").write_text(

@@ -156,11 +156,11 @@ class StoredReportTest(parameterized.TestCase):
         self.assertIn("FAILED: 8 cases", out)
 
     def test_a_write_that_fails_leaves_the_earlier_file(self):
-        (path := scratch(self) / "r.json").write_text("earlier")
+        (path := scratch(self) / "r.json").write_text(earlier := VERSION_1.read_text())
         with mock.patch.object(os, "fsync", side_effect=OSError(28, "No space left")):
             status, _, err = run_cli("show", VERSION_1, "--report", path)
         self.assertEqual(
-            (status, path.read_text(), os.listdir(path.parent)), (2, "earlier", ["r.json"])
+            (status, path.read_text(), os.listdir(path.parent)), (2, earlier, ["r.json"])
         )
         self.assertIn("No space left", err)
 

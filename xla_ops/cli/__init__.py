@@ -10,6 +10,7 @@ from contextlib import suppress
 from importlib import metadata
 from typing import TextIO
 
+from xla_ops import storage
 from xla_ops.cli import check, compare, diff, listing, measure, merge, probe, replay, show
 from xla_ops.errors import UsageError
 from xla_ops.notation import printable
@@ -77,7 +78,13 @@ def _run(argv: Sequence[str] | None) -> int:
         f" {word}" if _NEGATIVE_NUMBER.match(word) else word
         for word in (sys.argv[1:] if argv is None else argv)
     ]
-    args = parser.parse_args(words)
+    try:
+        args = parser.parse_args(words)
+    except SystemExit as stop:
+        # A mistyped option must not leave the old report to pass for this run's.
+        if stop.code and words and words[0] in ("check", "measure", "compare", "merge"):
+            storage.set_aside_early(words, "--report")
+        raise
     args.words = [word.strip() for word in words]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

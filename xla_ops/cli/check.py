@@ -13,12 +13,15 @@ from xla_ops.cli.options import BACKEND, CONFIG, PLATFORM, VERBOSE, option
 from xla_ops.conformance import config, drafts, rehearsal
 from xla_ops.conformance.cases import DEPTHS, select
 from xla_ops.errors import UsageError
+from xla_ops.file_kinds import FileKind, has_content, is_stream
 from xla_ops.notation import printable
 from xla_ops.records import Report
 from xla_ops.reporting import terminal
 from xla_ops.workers.journal import Journal
 from xla_ops.workers.run import TIMEOUT_SECONDS, Options, start
 
+# Users complete a draft by hand, so not even an earlier draft may be replaced.
+_DRAFT = FileKind("empty, as the file for --suggest-config must be", lambda _: False)
 _ONLY_IN_A_RUN = (
     *("report", "junit", "html", "suggest-config", "resume", "shard", "scheduler"),
     *("platform", "backend", "config", "strict"),
@@ -72,15 +75,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.lower_for:
-        return _lower(args)
-    keep = [args.config and Path(args.config), args.suggest_config]
-    with outputs.claimed(args, keep=keep) as paths:
-        return _run(args, paths)
+    can_resume = args.resume and args.report and has_content(args.report)
+    earlier = storage.read_report(args.report) if can_resume else None
+    with outputs.claimed(args, inputs=[Path(args.config)] if args.config else []) as paths:
+        return _lower(args) if args.lower_for else _run(args, paths, earlier)
 
 
-def _run(args: argparse.Namespace, paths: list[Path]) -> int:
-    journal = next((Journal(path) for path in paths if not storage.is_stream(path)), None)
+def _run(args: argparse.Namespace, paths: list[Path], earlier: Report | None) -> int:
+    journal = next((Journal(path) for path in paths if not is_stream(path)), None)
     if journal and journal.path.resolve() in map(Path.resolve, paths):
         raise UsageError(f"cannot write {journal.path}: it is the journal of another output")
     if args.resume and not journal:
@@ -88,9 +90,7 @@ def _run(args: argparse.Namespace, paths: list[Path]) -> int:
             "--resume needs the --report, --junit or --html file of the interrupted run"
         )
     if args.suggest_config:
-        storage.require_writable(args.suggest_config)
-        if args.suggest_config.is_file():
-            raise UsageError(f"{args.suggest_config} exists; --suggest-config writes a new file")
+        storage.require_writable(args.suggest_config, _DRAFT)
     same = ("depth", "config", "platform", "strict", "seed", "workers", "timeout", "scheduler")
     given = {name: getattr(args, name) for name in same}
     given |= {"backend": args.backend, "rounded": args.rounded}
@@ -101,7 +101,9 @@ def _run(args: argparse.Namespace, paths: list[Path]) -> int:
             cases = [job.case for job in started.jobs]
             started.finished = {
                 key: result
-                for key, result in journal.recover(started.blank.environment, cases).items()
+                for key, result in journal.recover(
+                    started.blank.environment, cases, earlier
+                ).items()
                 if result.drafts or result.verdict != "fail" or not options.drafting
             }
             print(f"resuming with {len(started.finished)} finished case(s)", file=sys.stderr)
@@ -149,7 +151,7 @@ def _shard(text: str | None) -> tuple[int, int] | None:
         text = f"{os.environ.get('TEST_SHARD_INDEX', '')}/{os.environ['TEST_TOTAL_SHARDS']}"
         if status := os.environ.get("TEST_SHARD_STATUS_FILE"):
             # This tells Bazel that sharding is understood.
-            storage.write(Path(status), b"")
+            Path(status).touch()
     if text is None:
         return None
     if not (match := re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", text)):
@@ -160,4 +162,4 @@ def _shard(text: str | None) -> tuple[int, int] | None:
 def _suggest(report: Report, path: Path) -> None:
     used = report.environment.config
     extends = used if used in config.BUILT_IN else os.path.relpath(used, path.parent)
-    storage.write(path, drafts.config(report, extends).encode())
+    storage.write(path, drafts.config(report, extends).encode(), _DRAFT)

@@ -1,12 +1,14 @@
 """Compare two reports, across versions, devices or flags. Exits 1 if any case is worse."""
 
 import argparse
+import sys
 from pathlib import Path
 
 from xla_ops import storage
 from xla_ops.cli import outputs
 from xla_ops.cli.options import option
 from xla_ops.errors import UsageError
+from xla_ops.notation import printable
 from xla_ops.reporting import diff, html
 
 
@@ -20,12 +22,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     old, new = storage.read_report(args.old), storage.read_report(args.new)
+    for path, report in ((args.old, old), (args.new, new)):
+        if not storage.is_complete(report) and storage.aside(path).exists():
+            print(f"xla-ops: {printable(storage.missing_run(path))}", file=sys.stderr)
     changes = diff.compare(old, new)
     if not any((change.old and change.new) or change.status == "worse" for change in changes):
         raise UsageError(f"{args.old} and {args.new} have no case in common")
-    with outputs.claimed(args, keep=[args.old, args.new]) as paths:
+    with outputs.claimed(args, inputs=[args.old, args.new]) as paths:
         for path in paths:
-            storage.write(path, html.render_diff(old, new, changes))
+            storage.write(path, html.render_diff(old, new, changes), outputs.PAGE)
     print(diff.describe(old, new, changes))
     failing = {"worse", *("gone", "new") * args.same_cases}
     if args.same_bits:

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    with outputs.claimed(args, keep=args.sources):
+    with outputs.claimed(args, inputs=args.sources):
         report = merge([(str(path), storage.read_report(path)) for path in args.sources])
         outputs.write(args, report)
     terminal.View(len(report.results), verbose=args.verbose).whole(report)

@@ -33,7 +33,7 @@ def plot_path(name: str | None) -> Path | None:
     plots.require_matplotlib()
     if (path := Path(name)).suffix.lower() not in (".png", ".svg", ".pdf"):
         raise UsageError(f"a plot's file must end in .png, .svg or .pdf, unlike {path}")
-    storage.require_writable(path)
+    storage.require_writable(path, plots.PLOT)
     return path
 
 

@@ -2,20 +2,35 @@
 
 import argparse
 import os
-from collections.abc import Callable, Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 
-from xla_ops import record_json, recording, shell, storage
+from xla_ops import recording, shell, storage
 from xla_ops.errors import UsageError
+from xla_ops.file_kinds import FileKind
 from xla_ops.records import Report
 from xla_ops.reporting import html, junit
 from xla_ops.workers import machine
 
-_FORMS: dict[str, tuple[str, str, Callable[[Report], bytes]]] = {
-    "report": ("FILE.json", "write the results as JSON", record_json.to_json),
-    "junit": ("FILE.xml", "write the results as JUnit XML", junit.render),
-    "html": ("FILE.html", "write the results as one self-contained page", html.render),
+
+def _is_our_junit(data: bytes) -> bool:
+    start = rb'<\?xml[^>]*>\s*<testsuites name="xla_ops"[^>]*>\s*<testsuite [^>]*>\s*<properties>'
+    return bool(re.match(start, data)) and data.rstrip().endswith(b"</testsuites>")
+
+
+def _is_our_page(data: bytes) -> bool:
+    start = rb'<!doctype html>.{0,500}<link rel="icon" href="data:,">\s*<title>xla_ops: '
+    return bool(re.match(start, data, re.DOTALL)) and data.rstrip().endswith(b"</html>")
+
+
+JUNIT = FileKind("a whole JUnit file from xla_ops", _is_our_junit)
+PAGE = FileKind("a whole page from xla_ops", _is_our_page)
+_FORMS = {
+    "report": ("FILE.json", "write the results as JSON", storage.REPORT),
+    "junit": ("FILE.xml", "write the results as JUnit XML", JUNIT),
+    "html": ("FILE.html", "write the results as one self-contained page", PAGE),
 }
 
 
@@ -28,27 +43,48 @@ def add_arguments(parser: argparse.ArgumentParser, *, runs: bool = False) -> Non
 
 
 @contextmanager
-def claimed(args: argparse.Namespace, *, keep: Iterable[Path | None] = ()) -> Iterator[list[Path]]:
+def claimed(
+    args: argparse.Namespace, *, inputs: Iterable[Path] = (), new_results: bool = True
+) -> Iterator[list[Path]]:
     """The outputs asked for, which no other run may write meanwhile.
 
-    Each must be writable, and none may replace another or one to `keep`.
+    Each must be writable, and none may replace another, an input, or a file of another kind.
+    If the command makes `new_results`, the old report is set aside until they are written.
     """
-    paths = [path for name in _FORMS if (path := getattr(args, name, None))]
-    taken = {path.resolve() for path in keep if path}
+    taken = {path.resolve() for path in inputs}
+
+    def take(path: Path) -> None:
+        if path.resolve() in taken:
+            raise UsageError(f"cannot write {path}: it is also an input, or another output")
+        taken.add(path.resolve())
+
+    paths = []
     with ExitStack() as claims:
-        for path in paths:
-            storage.require_writable(path)
-            if path.resolve() in taken:
-                raise UsageError(f"cannot write {path}: it is also an input, or another output")
-            taken.add(path.resolve())
-            claims.enter_context(storage.claim(path))
+        # The report comes first, so that it is set aside even if another output is refused.
+        for name, (_, _, kind) in _FORMS.items():
+            if path := getattr(args, name, None):
+                take(path)
+                if name == "report":
+                    take(storage.aside(path))
+                if name == "report" and new_results:
+                    claims.enter_context(storage.renewing(path))
+                else:
+                    storage.require_writable(path, kind)
+                    claims.enter_context(storage.claim(path))
+                paths.append(path)
+        for name in ("plot", "suggest_config"):
+            if path := getattr(args, name, None):
+                take(Path(path))
         yield paths
 
 
 def write(args: argparse.Namespace, report: Report) -> None:
-    for name, (_, _, render) in _FORMS.items():
-        if path := getattr(args, name):
-            storage.write(path, render(report))
+    if args.report:
+        storage.write_report(args.report, report)
+    if args.junit:
+        storage.write(args.junit, junit.render(report), JUNIT)
+    if args.html:
+        storage.write(args.html, html.render(report), PAGE)
 
 
 def command(args: argparse.Namespace) -> str:
@@ -66,7 +102,7 @@ def command(args: argparse.Namespace) -> str:
 def recorded(args: argparse.Namespace) -> Iterator[recording.Entry]:
     """The one case of a command, which is written to the outputs unless the call is wrong."""
     kept = recording.Recording(lambda: (f"xla-ops {args.command}", command(args)))
-    with claimed(args, keep=[args.plot and Path(args.plot)]) as paths:
+    with claimed(args) as paths:
         with (
             recording.into(kept) if paths else nullcontext(),
             recording.entry(args.function) as entry,

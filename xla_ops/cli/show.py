@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     report = storage.read_report(args.source)
-    with outputs.claimed(args, keep=[args.source]) as paths:
+    with outputs.claimed(args, inputs=[args.source], new_results=False) as paths:
         outputs.write(args, report)
     if args.verbose or not paths:
         terminal.View(len(report.results), verbose=args.verbose).whole(report)

@@ -12,7 +12,7 @@ from typing import Any
 from absl import flags
 from msgspec import structs
 
-from xla_ops import notation, record_json, recording, shell, storage
+from xla_ops import notation, recording, shell, storage
 from xla_ops.errors import UsageError
 from xla_ops.workers import machine
 
@@ -65,16 +65,23 @@ class _ReportFlag(flags.Flag):  # type: ignore[misc]
 
 def _record(path: Path) -> None:
     stack, runner = ExitStack(), _Absltest()
-    stack.enter_context(storage.cleared(path))
+    stack.enter_context(storage.renewing(path))
     kept = stack.enter_context(recording.into(recording.Recording(runner.origin)))
 
     @atexit.register
     def write() -> None:
         try:
             with stack:
-                report = machine.report_of(kept)
-                results = recording.concluded(report.results, runner.failures())
-                storage.write(path, record_json.to_json(structs.replace(report, results=results)))
+                report, failures = machine.report_of(kept), runner.failures()
+                # Python sets this when an exception, such as that of Ctrl-C, ends the program.
+                if hasattr(sys, "last_value"):
+                    failures["absltest"] = storage.UNFINISHED
+                report = structs.replace(
+                    report, results=recording.concluded(report.results, failures)
+                )
+                outcome = storage.write_report(path, report)
+                if not storage.is_complete(report):
+                    print(f"xla_ops: {notation.printable(outcome)}", file=sys.stderr)
         except UsageError as error:
             print(f"xla_ops: {notation.printable(str(error))}", file=sys.stderr, flush=True)
             # Python would keep the exit status of the tests.
@@ -89,3 +96,6 @@ if "xla-ops-report" not in flags.FLAGS:
         )
     )
     flags.DEFINE_alias("xla_ops_report", "xla-ops-report")
+    # Flags are parsed only once the test file has been imported, which may fail.
+    if "pytest_xla_ops" not in sys.modules:
+        storage.set_aside_early(sys.argv[1:], "--xla-ops-report", "--xla_ops_report")

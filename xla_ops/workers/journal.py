@@ -6,32 +6,39 @@ from pathlib import Path
 from xla_ops import record_json, records, storage
 from xla_ops.conformance.cases import Case
 from xla_ops.errors import UsageError
+from xla_ops.file_kinds import FileKind, has_content
 from xla_ops.records import Environment, Report, Result
+
+JOURNAL = FileKind(
+    "the journal of a check",
+    lambda data: not record_json.report_from_json(data.partition(b"\n")[0]).results,
+)
 
 
 class Journal:
     """A file of JSON lines beside an output: a report without results, and then a result a line."""
 
     def __init__(self, output: Path):
-        self._output = output
         self.path = output.with_name(f"{output.name}.partial")
+        storage.require_writable(self.path, JOURNAL)
 
-    def recover(self, environment: Environment, cases: Iterable[Case]) -> dict[str, Result]:
-        """Those of `cases` that an earlier run finished: from the journal, or else from its report.
+    def recover(
+        self, environment: Environment, cases: Iterable[Case], report: Report | None
+    ) -> dict[str, Result]:
+        """Those of `cases` that an earlier run finished: from the journal, or else from its `report`.
 
         An `error` is not finished, since a crash or a timeout may not happen again.
         """
-        if self.path.exists():
-            source = self.path
+        if has_content(self.path):
+            source = str(self.path)
             # What follows the last line end was torn by the interruption.
-            lines = storage.read(source, storage.MAX_REPORT_BYTES).split(b"\n")[:-1]
+            lines = storage.read(self.path, storage.MAX_REPORT_BYTES).split(b"\n")[:-1]
             with storage.naming(source):
                 earlier = record_json.report_from_json(lines[0] if lines else b"")
                 results = tuple(record_json.from_json(line, Result) for line in lines[1:])
                 record_json.require_consistent(results)
-        elif self._output.exists() and self._output.suffix.lower() not in (".xml", ".html"):
-            source, earlier = self._output, storage.read_report(self._output)
-            results = earlier.results
+        elif report:
+            source, earlier, results = "the earlier report", report, report.results
         else:
             return {}
         if differing := records.differences(earlier.environment, environment):
@@ -47,9 +54,8 @@ class Journal:
 
     def start(self, environment: Environment, finished: Iterable[Result]) -> None:
         lines = [Report(environment=environment, results=()), *finished]
-        storage.write(
-            self.path, b"".join(record_json.to_json(record, indent=0) for record in lines)
-        )
+        data = b"".join(record_json.to_json(record, indent=0) for record in lines)
+        storage.write(self.path, data, JOURNAL)
 
     def add(self, result: Result) -> None:
         with storage.naming(f"cannot write {self.path}"), self.path.open("ab") as file:
