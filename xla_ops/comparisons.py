@@ -99,7 +99,7 @@ class Comparison:
             lines.append(
                 f"  {self.undefined:,} more elements have no value or no derivative, and were not judged"
             )
-        return notation.printable("\n".join(lines))
+        return "\n".join(map(notation.one_line, lines))
 
     __repr__ = __str__
 

@@ -9,6 +9,10 @@ USE_COMPARE = "For a function of whole arrays, use `compare`"
 class UsageError(ValueError):
     """A mistake in an argument or a file. The command line prints it and exits 2."""
 
+    def __str__(self) -> str:
+        # Messages quote names, paths and other errors, none of which may start a line of its own.
+        return super().__str__().replace("\n", "\n  ")
+
 
 class UsageTypeError(UsageError, TypeError):
     """A mistake in the type or dtype of an argument."""

@@ -71,7 +71,8 @@ class Explanation:
     notes: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        head = notation.printable("\n".join([f"{self.name}: {self.summary}", *self.notes]))
+        name = notation.one_line(self.name)
+        head = notation.printable("\n".join([f"{name}: {self.summary}", *self.notes]))
         return "\n\n".join([head, *map(str, self.causes)])
 
     __repr__ = __str__

@@ -139,3 +139,8 @@ def path(file: str) -> str:
 def printable(text: str) -> str:
     """`text` with its control characters spelled out, so that a terminal only shows them."""
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def one_line(text: str) -> str:
+    """`printable`, with newlines spelled out too, so that a name cannot start a line of its own."""
+    return printable(text).replace("\n", "\\n")

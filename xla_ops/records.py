@@ -1,6 +1,7 @@
 """What was measured and what it means, as plain data."""
 
 import os
+import zlib
 from collections.abc import Iterator
 from datetime import datetime
 from itertools import groupby
@@ -12,6 +13,7 @@ import numpy as np
 from xla_ops import notation, plots
 from xla_ops.error_grid import ErrorGrid, FaultKind
 from xla_ops.errors import UsageError
+from xla_ops.formats import Array
 
 FORMAT_VERSION = 2
 MAX_OPERANDS = 16
@@ -107,6 +109,8 @@ class Region(msgspec.Struct, frozen=True, kw_only=True):
     """The bound in ULPs that it exceeds."""
     margin: _Distance | None = None
     """Under a tolerance, the witness's share of the allowance in place of that."""
+    reach: tuple[np.generic, np.generic] | None = None
+    """For a sample of one real operand, how far another sample might find the region to extend."""
 
     def __post_init__(self) -> None:
         if not len(self.lows) == len(self.highs) == len(self.witness.inputs):
@@ -192,6 +196,33 @@ class Property(msgspec.Struct, frozen=True, kw_only=True):
         return f"broken at {self.count:,} of {self.tried:,} inputs, first at {inputs}: got {got} {against}"
 
 
+class FixedInputs(msgspec.Struct, frozen=True, kw_only=True):
+    """What a run found before its search, on the inputs that do not depend on the function.
+
+    Two runs with the same `digest` can be compared input by input, wherever their searches led.
+    """
+
+    MAX_MARKS: ClassVar[int] = 1 << 17
+    # A mark has a bit for each kind of fault, as in an `ErrorGrid`, and then these two.
+    OVER_4_ULP: ClassVar[int] = 1 << 6
+    OVER_16_ULP: ClassVar[int] = 1 << 7
+
+    digest: str
+    worst: Witness | None
+    packed_marks: bytes
+    """A byte for each of the first `MAX_MARKS` inputs, compressed with zlib."""
+
+    def __post_init__(self) -> None:
+        try:
+            self.marks()
+        except zlib.error as error:
+            raise ValueError(f"the marks are damaged: {error}") from None
+
+    def marks(self) -> Array:
+        unpacked = zlib.decompressobj().decompress(self.packed_marks, self.MAX_MARKS)
+        return np.frombuffer(unpacked.ljust(self.MAX_MARKS, b"\0"), np.uint8)
+
+
 class Measurement(msgspec.Struct, frozen=True, kw_only=True):
     """How far a function is from the exact one over the inputs that were judged."""
 
@@ -219,6 +250,7 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True):
     inputs_digest: str | None = None
     outputs_digest: str | None = None
     """Changes with any bit of any result, all NaNs counting as one. Only a report has digests."""
+    fixed_inputs: FixedInputs | None = None
     profile: ErrorGrid | None = None
     """Of the errors in ULPs, or if there is a `margin` of the shares of the allowance."""
     max_abs: _Distance | None = None
@@ -273,7 +305,7 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True):
         context = "" if self.context == "jit" else f", {self.context}"
         gives = f" to {self.result_dtype}" if self.result_dtype else ""
         on = f", on {self.backend}" * (self.backend != "xla")
-        lines = [f"{self.op}, {self.dtype}{gives}{context}{on}: {coverage}"]
+        lines = [notation.one_line(f"{self.op}, {self.dtype}{gives}{context}{on}: {coverage}")]
         lines += self._errors()
         for kind, fault in self.faults.items():
             lines.append(f"  {kind:<9}  {fault.count:,}, first {fault.witness}")
@@ -290,7 +322,7 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True):
         lines += self._places()
         lines += [f"  {name:<9}  {found.describe(name)}" for name, found in self.properties.items()]
         if self.note:
-            lines.append(f"  note       {self.note}")
+            lines.append(f"  note       {notation.one_line(self.note)}")
         return "\n".join(lines)
 
     def _errors(self) -> Iterator[str]:
@@ -337,7 +369,7 @@ def coverage(measurement: Measurement) -> str:
 
 def label(measurement: Measurement) -> str:
     """The op, with its context unless that is the usual one."""
-    return (
+    return notation.one_line(
         measurement.op
         if measurement.context == "jit"
         else f"{measurement.op} {measurement.context}"

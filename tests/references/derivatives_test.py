@@ -26,6 +26,16 @@ def sinc(x):
     return jnp.where(x == 0, 1, jnp.sin(x) / x)
 
 
+class Float64Test(parameterized.TestCase):
+    @parameterized.parameters("jit", "eager", "vmap")
+    def test_a_flushed_slope_is_measured_with_x64_off(self, context):
+        slope = derivative(lambda x: jnp.where(x < 0, 0, x))
+        inputs = (np.array([-1.0, -5e-324, 5e-324, 1.0]),)
+        found = xla_ops.measure(slope, like=slope, inputs=inputs, context=context)
+        self.assertEqual((found.dtype, found.count, found.max_ulp), ("float64", 4, 0))
+        self.assertContainsSubset(found.faults, ["flushed"])
+
+
 class BothSidesTest(parameterized.TestCase):
     def assert_slope(self, like, point, want):
         for dtype in (np.float32, np.float64):

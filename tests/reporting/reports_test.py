@@ -216,7 +216,9 @@ class DiffTest(parameterized.TestCase):
         good, bad = self.report(ops.exp), self.report(planted(ops.exp, 1, value))
         status, out, _ = run_cli("diff", good, bad)
         self.assertEqual(status, 1)
-        self.assertRegex(out, rf"WORSE \(1\)\n  exp float16\n +{message}")
+        self.assertRegex(
+            out, rf"WORSE \(1\)\n  exp float16\n +verdict pass -> fail\n.*\n +{message}"
+        )
         status, out, _ = run_cli("diff", bad, good)
         self.assertEqual(status, 0)
         self.assertIn("BETTER (1)", out)

@@ -165,7 +165,9 @@ class _Runner:
 
     def run(self, operands: Sequence[Array]) -> list[Outcome]:
         """Each input's first result, and then every other result that it has in any place."""
-        with jax.default_device(holder(self._target.device)), np.errstate(over="ignore"):
+        target = self._target
+        # The judge calls again after a run has ended, and 64-bit operands must not be narrowed then.
+        with target.scope(), jax.default_device(holder(target.device)), np.errstate(over="ignore"):
             runs = list(self._calls(operands))
         inputs, got, places = (np.concatenate([run[i] for run in runs]) for i in range(3))
         sizes = np.repeat(

@@ -36,6 +36,8 @@ class Focus:
     """Whether a zone's worst error exceeds one of these is exact, with no slack."""
     allowance: Allowance = field(default_factory=Allowance)
     leaders: bool = False
+    marks: bool = False
+    """Whether each input's faults are kept, for `FixedInputs`."""
     detailed: bool = False
     """Whether peaks, regions and a histogram are wanted."""
     survey: Survey | None = None

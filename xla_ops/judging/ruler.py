@@ -58,6 +58,17 @@ class Ruler:
         rows = enumerate(self.ranks(operands))
         return np.stack([np.bincount(self.cell(*row), minlength=self.cells) for row in rows])
 
+    def reach(self, low: int, high: int, tried: Array, count: float) -> Array:
+        """The ranks on the first axis with `count` tried inputs between them and `low` and `high`."""
+        first, last = self.cell(0, np.array([low, high]))
+        before = np.append(0, np.cumsum(tried))
+        start = int(np.searchsorted(before, before[first] - count, "right")) - 1
+        stop = int(np.searchsorted(before, before[last + 1] + count))
+        offsets = [
+            min(max(cell, 0) << self._shifts[0], self._lengths[0] - 1) for cell in (start, stop)
+        ]
+        return (np.array(offsets, np.uint64) + self._firsts[0]).view(np.int64)
+
     def evenly(self, count: int) -> Array:
         """`tried`, for all `count` inputs that there are."""
         return np.outer(

@@ -19,6 +19,8 @@ from xla_ops.judging.witnesses import witness_at
 from xla_ops.records import Histogram, Region, RegionKind
 
 _EDGES = (0.5, 1.0, 2.0, 4.0, 16.0, 256.0, 65536.0)
+# A region surely ends before a stretch that would have held this many more of its failures.
+_REACH = 32
 _FIELDS = {
     "abs": ("max_abs", "worst_abs"),
     "rel": ("max_rel", "worst_rel"),
@@ -98,7 +100,7 @@ class Survey:
             value = self.allowance.peaks(Distances.of(results))[name][0]
             fields |= {figure: float(np.clip(value, 0, LARGEST)), witness: witness_at(results, 0)}
         regions = [
-            self._region(kind, spots, box, confirm(spots.worst(box, context)))
+            self._region(kind, spots, box, confirm(spots.worst(box, context)), details)
             for kind, spots in details.regions()
             for box in range(len(spots))
         ]
@@ -112,7 +114,9 @@ class Survey:
             fields["correctly_rounded"] = bins[0] / total
         return fields
 
-    def _region(self, kind: RegionKind, spots: Spots, box: int, worst: Results) -> Region | None:
+    def _region(
+        self, kind: RegionKind, spots: Spots, box: int, worst: Results, details: Details
+    ) -> Region | None:
         distant, tolerant = kind == "ulp", self.allowance.tolerant
         if distant and worst.judged.error[0] <= self.bound:
             return None
@@ -125,7 +129,17 @@ class Survey:
             margin=float(self.allowance.share(Distances.of(worst))[0])
             if distant and tolerant
             else None,
+            reach=self._reach(spots, box, details),
         )
+
+    def _reach(self, spots: Spots, box: int, details: Details) -> tuple[Any, Any] | None:
+        if self.everything or self.ruler.axes > 1 or not np.ndim(details.tried):
+            return None
+        (tried,), low, high = np.asarray(details.tried), spots.low[0, box], spots.high[0, box]
+        first, last = self.ruler.cell(0, np.array([low, high]))
+        spacing = max(tried[first : last + 1].sum() / spots.count[box], 1)
+        ranks = self.ruler.reach(low, high, tried, _REACH * spacing)
+        return self.ruler.operands(ranks[:1])[0], self.ruler.operands(ranks[1:])[0]
 
 
 def _histogram(results: Results) -> Array:

@@ -10,7 +10,7 @@ from xla_ops.error_grid import FaultKind
 from xla_ops.formats import Array
 from xla_ops.judging.details import Details
 from xla_ops.judging.grid import Cells
-from xla_ops.records import Fault, Property, Unspecified, Witness
+from xla_ops.records import Fault, FixedInputs, Property, Unspecified, Witness
 
 NO_DISTANCE = -1.0
 _LEADERS = 24
@@ -76,6 +76,9 @@ class Tally:
     leaders: Leaders | None = None
     details: Details | None = None
     properties: Mapping[str, Property] = field(default_factory=dict)
+    marks: bytes = b""
+    """A byte for each input, as `FixedInputs` describes them."""
+    fixed_inputs: FixedInputs | None = None
     digests: tuple[str, str] | None = None
     """Of a whole run's inputs and outputs. A sum has none."""
 
@@ -94,6 +97,8 @@ class Tally:
             leaders=both(self.leaders, other.leaders),
             details=both(self.details, other.details),
             properties=_merged(self.properties, other.properties),
+            marks=self.marks + other.marks,
+            fixed_inputs=self.fixed_inputs or other.fixed_inputs,
         )
 
     def __mul__(self, weight: int) -> "Tally":

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, get_args
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from xla_ops.judging.regions import quantities
 from xla_ops.judging.tally import NO_DISTANCE, Leaders, Tally, Zone
 from xla_ops.judging.witnesses import witness_at
 from xla_ops.oracle.reference import Reference
-from xla_ops.records import Unit, Unspecified, Witness
+from xla_ops.records import FixedInputs, Unit, Unspecified, Witness
 
 # The judge's float64 temporaries for this many inputs stay in cache.
 _PIECE = 1 << 14
@@ -68,6 +68,7 @@ class Ulps:
             cells=self.grid.cells(results.operands, severity, judged.faults),
             leaders=Leaders.among(errors, results.operands) if (errors > 0).any() else None,
             details=focus.survey.details(results, negligible, severity) if focus.survey else None,
+            marks=_marks(results, negligible) if focus.marks and fresh else b"",
         )
 
     def _worst(
@@ -121,6 +122,14 @@ def _zones(results: Results, focus: Focus, negligible: Array) -> Iterator[tuple[
     keys[negligible] = NEGLIGIBLE
     for zone in np.unique(keys).tolist() if keys.min() < keys.max() else [int(keys[0])]:
         yield zone, keys == zone
+
+
+def _marks(results: Results, negligible: Array) -> bytes:
+    errors = np.where(negligible, 0, results.judged.error)
+    marks = (errors > 4) * FixedInputs.OVER_4_ULP | (errors > 16) * FixedInputs.OVER_16_ULP
+    for kind, mask in results.judged.faults.items():
+        marks[mask] |= 1 << get_args(FaultKind).index(kind)
+    return marks.astype(np.uint8).tobytes()
 
 
 def _seen(results: Results) -> Unspecified:

@@ -1,5 +1,6 @@
 """Runs an experiment by the quickest path that is sound for it."""
 
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -22,7 +23,7 @@ from xla_ops.judging.survey import Survey
 from xla_ops.judging.tally import Tally
 from xla_ops.judging.ulps import Ulps
 from xla_ops.measuring import progress
-from xla_ops.records import Measurement
+from xla_ops.records import FixedInputs, Measurement
 from xla_ops.sweep.run import Sweep
 
 _SAMPLED = "correctly rounded results enter max abs, max rel and a margin only through a sample"
@@ -92,8 +93,15 @@ class Experiment:
             return found
 
         for operands in self.inputs.chunks():
-            tally += tally_of(operands, focus.after(tally))
+            has_room = len(tally.marks) < FixedInputs.MAX_MARKS
+            tally += tally_of(
+                operands, replace(focus.after(tally), marks=self.digests and has_room)
+            )
             advance(operands[0].size)
+        if tally.marks:
+            packed = zlib.compress(tally.marks[: FixedInputs.MAX_MARKS].rstrip(b"\0"))
+            fixed = FixedInputs(digest=str(inputs), worst=tally.total.worst, packed_marks=packed)
+            tally = replace(tally, fixed_inputs=fixed)
         for nearby in self.search.rounds() if self.search else ():
             if tally.leaders and (operands := nearby(tally.leaders.operands))[0].size:
                 tally += tally_of(operands, focus.after(tally))
@@ -130,6 +138,7 @@ class Experiment:
             faults=total.faults,
             inputs_digest=digests[0],
             outputs_digest=digests[1],
+            fixed_inputs=tally.fixed_inputs,
             profile=ErrorGrid.of(cells.axes, cells.errors, cells.faults) if cells else None,
             **more,
         )

@@ -15,6 +15,7 @@ from xla_ops.execution.target import Target
 from xla_ops.inputs.choices import Everything, Inputs, Sample
 from xla_ops.judging.metric import Metric
 from xla_ops.judging.ulps import Ulps
+from xla_ops.notation import one_line
 from xla_ops.sweep import blocks
 from xla_ops.sweep.chunks import BLOCK
 
@@ -56,7 +57,7 @@ def announce_if_long(target: Target, inputs: Inputs, metric: Metric, *, on_devic
     if seconds > _LONG_SECONDS:
         length = f"{seconds / 3600:.1f} hours" if seconds > 5400 else f"{seconds / 60:.0f} min"
         print(
-            f"{target.name}: about {length}, since the host must judge some {on_host:.2g} inputs",
+            f"{one_line(target.name)}: about {length}, since the host must judge some {on_host:.2g} inputs",
             file=sys.stderr,
             flush=True,
         )
@@ -70,5 +71,5 @@ def bar(name: str, count: int) -> Iterator[Callable[[int], None]]:
         yield lambda _: None
         return
     with progress.Progress(console=console, transient=True, refresh_per_second=4) as shown:
-        task = shown.add_task(f"{escape(name)}: {count:,} inputs", total=count)
+        task = shown.add_task(f"{escape(one_line(name))}: {count:,} inputs", total=count)
         yield lambda done: shown.advance(task, done)

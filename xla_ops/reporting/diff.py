@@ -1,17 +1,16 @@
 """What changed between two reports."""
 
-import math
 import textwrap
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-from xla_ops import notation
-from xla_ops.notation import printable
-from xla_ops.records import UNITS, Report, Result, differences
+from xla_ops.notation import one_line, printable
+from xla_ops.records import Report, Result, differences
 from xla_ops.reporting import text
+from xla_ops.reporting.shortfalls import Shortfall, shortfalls
 
 STATUSES = ("worse", "better", "changed in bits", "new", "gone", "same")
+_FAILING = ("fail", "error")
 
 
 @dataclass(frozen=True)
@@ -39,19 +38,33 @@ class Change:
         )
 
     @property
+    def newly_failing(self) -> bool:
+        failed_before = self.old is not None and self.old.verdict in _FAILING
+        return self.new is not None and self.new.verdict in _FAILING and not failed_before
+
+    @property
     def growth(self) -> float:
         return (self.new.max_ulp + 0.5) / (self.old.max_ulp + 0.5) if self.old and self.new else 1.0
 
 
 def compare(old: Report, new: Report) -> list[Change]:
-    """A change for each case, the worse first."""
+    """A change for each case, the worse first, and of those the newly failing."""
     before, after = _by_name(old), _by_name(new)
     same_config = old.environment.config_digest == new.environment.config_digest
-    changes = [_change(before.get(key), after.get(key), same_config) for key in after | before]
-    return sorted(
-        changes,
-        key=lambda c: (STATUSES.index(c.status), c.growth if c.status == "better" else -c.growth),
+    same_seed = all(
+        getattr(old.environment, name) == getattr(new.environment, name)
+        for name in ("seed", "depth")
     )
+    changes = (
+        _change(before.get(key), after.get(key), same_config, same_seed) for key in after | before
+    )
+    return sorted(changes, key=_urgency)
+
+
+def _urgency(change: Change) -> tuple[int, bool, bool, float]:
+    same_verdict = change.old is not None and change.old.verdict == change.result.verdict
+    size = change.growth if change.status == "better" else -change.growth
+    return STATUSES.index(change.status), not change.newly_failing, same_verdict, size
 
 
 def _by_name(report: Report) -> dict[str, Result]:
@@ -63,21 +76,78 @@ def _by_name(report: Report) -> dict[str, Result]:
     }
 
 
-def _change(old: Result | None, new: Result | None, same_config: bool) -> Change:
-    if old is None and new and new.test and new.verdict in ("fail", "error"):
+def _change(old: Result | None, new: Result | None, same_config: bool, same_seed: bool) -> Change:
+    if old is None and new and new.test and new.verdict in _FAILING:
         # It may well be an old case, under another function's name or dtype.
-        return Change("worse", old, new, (f"new, and {new.verdict}: {new.reason or new.failure}",))
+        return Change("worse", old, new, (_reason(f"new, and {new.verdict}", *_evidence(new)),))
     if old is None or new is None:
         return Change("new" if old is None else "gone", old, new)
-    if not _measured(old) or not _measured(new):
-        gain = _standing(new) - _standing(old)
-        note = f"{old.verdict} -> {new.verdict}: {new.reason or new.failure or old.reason or old.failure}"
-        return Change("worse" if gain < 0 else "better" if gain else "same", old, new, (note,))
-    losses = _losses(old, new, same_config, "{} -> {}")
-    gains = _losses(new, old, same_config, "{1} -> {0}")
-    unchanged = "same" if _same_bits(old, new) else "changed in bits"
-    status = "worse" if losses else "better" if gains else unchanged
-    return Change(status, old, new, (*losses, *gains))
+    losses, gains = [], []
+    # Figures that differ for the same bits tell of the harness, and not of the device.
+    if _measured(old) and _measured(new) and not _same_bits(old, new):
+        losses = [_as_loss(each) for each in shortfalls(old, new, same_seed)]
+        gains = [_as_gain(each) for each in shortfalls(new, old, same_seed)]
+    status = _by_verdict(old, new, same_config)
+    other_bound = _measured(old) and _measured(new) and old.allowance != new.allowance
+    if status == "better" and other_bound and losses:
+        # A bound that was loosened must not hide what it was loosened for.
+        status = None
+    verdict = []
+    if status or old.verdict != new.verdict:
+        headline = f"verdict {old.verdict} -> {new.verdict}"
+        if other_bound:
+            headline += ", under another bound"
+        elif not (status or same_config or new.test):
+            headline += ", under another config"
+        verdict = [_reason(headline, *_evidence(new))]
+    if status == "worse" or (losses and not status):
+        return Change("worse", old, new, (*verdict, *losses))
+    if status == "better" or gains:
+        return Change("better", old, new, (*verdict, *gains))
+    same = _same_bits(old, new) or not _measured(new)
+    return Change("same" if same else "changed in bits", old, new, tuple(verdict))
+
+
+def _by_verdict(old: Result, new: Result, same_config: bool) -> str | None:
+    """The status that the two verdicts decide, or None if they leave it to the figures."""
+    if old.verdict == new.verdict:
+        if _measured(old) == _measured(new):
+            return None
+        return "better" if _measured(new) else "worse"
+    if old.verdict == "skipped":
+        return "worse" if new.verdict in _FAILING else "better"
+    if old.verdict == "error":
+        return "better"
+    if new.verdict in ("skipped", "error") or not _measured(new):
+        return "worse"
+    if "measured" in (old.verdict, new.verdict):
+        return "worse" if new.verdict == "fail" else None
+    if not (same_config or new.test or not _measured(old)):
+        return None
+    order = ("pass", "known", "fail")
+    return "worse" if order.index(new.verdict) > order.index(old.verdict) else "better"
+
+
+def _evidence(result: Result) -> list[object]:
+    """Why a result has its verdict. Empty if it passes."""
+    findings = [f for f in result.findings if result.verdict == "known" or not f.cause]
+    if result.reason or not findings:
+        return [result.reason or result.failure]
+    return [f"{text.headline(finding)}, {finding.witness}" for finding in findings]
+
+
+def _as_loss(found: Shortfall) -> str:
+    return _reason(f"{found.what} {found.good} -> {found.bad}", found.witness)
+
+
+def _as_gain(found: Shortfall) -> str:
+    before = found.witness and f"before, {found.witness}"
+    return _reason(f"{found.what} {found.bad} -> {found.good}", before)
+
+
+def _reason(headline: str, *details: object) -> str:
+    indented = (textwrap.indent(printable(str(detail)), "  ") for detail in details if detail)
+    return "\n".join([one_line(headline), *indented])
 
 
 def _measured(result: Result) -> bool:
@@ -88,69 +158,6 @@ def _measured(result: Result) -> bool:
 def _same_bits(a: Result, b: Result) -> bool:
     digests = (a.inputs_digest, a.outputs_digest)
     return all(digests) and digests == (b.inputs_digest, b.outputs_digest)
-
-
-def _standing(result: Result) -> int:
-    """A measured case ranks above a skipped one, and that above one that broke."""
-    return 2 if _measured(result) else int(result.verdict == "skipped")
-
-
-def _losses(good: Result, bad: Result, same_config: bool, arrow: str) -> list[str]:
-    """Each way in which `bad` is worse than `good`."""
-    # Figures that differ for the same bits tell of the harness, and not of the device.
-    losses = [] if _same_bits(good, bad) else _larger_figures(good, bad, arrow)
-    # A large known error can hide a new one from the maximum, but not from the verdict.
-    order = ("pass", "known", "fail", "error")
-    comparable = same_config or bad.verdict == "error" or bad.test is not None
-    comparable &= {good.verdict, bad.verdict} <= {*order}
-    if comparable and not losses and order.index(bad.verdict) > order.index(good.verdict):
-        evidence = [f.witness for f in bad.findings if bad.verdict == "known" or not f.cause]
-        why = bad.reason or (not evidence and bad.failure)
-        lines = [f"verdict {arrow.format(good.verdict, bad.verdict)}", why, *evidence]
-        losses.append("\n  ".join(str(line) for line in lines if line))
-    return losses
-
-
-def _larger_figures(good: Result, bad: Result, arrow: str) -> list[str]:
-    losses = []
-    # Each maximum may fall short of the true one by this much. A comparison's is judged by family.
-    if bad.max_ulp > good.max_ulp + max(0.01, good.max_ulp / 1000) and bad.mean_score is None:
-        sizes = arrow.format(notation.ulps(good.max_ulp), notation.ulps(bad.max_ulp))
-        losses.append(f"max error {sizes} {UNITS[bad.unit]}\n  {bad.worst}")
-    losses = losses or [*_larger_details(good, bad, arrow)][:1]
-    for name, found in bad.properties.items():
-        if found.count and name in good.properties and not good.properties[name].count:
-            losses.append(f"{name} {arrow.format('holds', 'is broken')}\n  {found.describe(name)}")
-    for kind, fault in bad.faults.items():
-        count = good.faults[kind].count if kind in good.faults else 0
-        if fault.count > count and (not count or good.inputs_digest == bad.inputs_digest):
-            losses.append(
-                f"{kind} faults {arrow.format(f'{count:,}', f'{fault.count:,}')}\n  {fault.witness}"
-            )
-    return losses
-
-
-def _larger_details(good: Result, bad: Result, arrow: str) -> Iterator[str]:
-    """The largest error in ULPs may come from a tail, and hide a change in all the rest."""
-    # Each peak may fall short of the true one by 1%, and a search's by more.
-    slack = 1.03 if good.inputs_digest == bad.inputs_digest else 1.25
-    peaks = [("max abs", good.max_abs, bad.max_abs, bad.worst_abs)]
-    if good.allowance == bad.allowance:
-        peaks.insert(0, ("margin", good.margin, bad.margin, bad.worst_margin))
-    for name, before, after, witness in peaks:
-        if before is not None and after is not None and after > slack * before:
-            yield f"{name} {arrow.format(f'{before:.3g}', f'{after:.3g}')}\n  {witness}"
-    shares = good.correctly_rounded or 0, bad.correctly_rounded or 0
-    if good.inputs_digest == bad.inputs_digest and bad.histogram and shares[1] < shares[0] - 0.001:
-        yield f"correctly rounded {arrow.format(*(f'{share:.2%}' for share in shares))}"
-    if good.mean_score is not None and bad.mean_score is not None:
-        means = good.mean_score, bad.mean_score
-        if means[1] > means[0] * (1.05 + 5 / math.sqrt(max(bad.count, 1))) + 0.001:
-            yield f"mean score {arrow.format(*(f'{mean:.3g}' for mean in means))}"
-    for family, after in bad.scores.items():
-        # The largest of many rounding errors moves this much when only their order changes.
-        if after > 1.5 * (before := good.scores.get(family, math.inf)) + 0.25:
-            yield f"score on {family} inputs {arrow.format(*map(notation.ulps, (before, after)))}"
 
 
 def totals(changes: list[Change]) -> str:
@@ -172,7 +179,7 @@ def describe(old: Report, new: Report, changes: list[Change]) -> str:
             continue
         lines.append(f"\n{status.upper()} ({len(group)})")
         names = [text.name(c.result) + " (other inputs)" * c.other_inputs for c in group]
-        if status not in ("worse", "better") and not any(c.result.test for c in group):
+        if not any(change.reasons or change.result.test for change in group):
             lines.append(
                 textwrap.fill(
                     ", ".join(names),

@@ -13,7 +13,7 @@ from msgspec import structs
 
 from xla_ops import formats, plots
 from xla_ops.error_grid import Axis, FaultKind
-from xla_ops.notation import printable
+from xla_ops.notation import one_line, printable
 from xla_ops.records import Report, Result, coverage, differences, label
 from xla_ops.reporting import diff, text
 
@@ -99,7 +99,7 @@ def _page(
 def _case(result: Result, status: str, sides: Sequence[dict[str, Any] | None]) -> dict[str, Any]:
     names = {"op": result.op, "label": label(result), "dtype": result.dtype}
     names |= {"context": result.context, "test": result.test or ""}
-    return {k: printable(v) for k, v in names.items()} | {
+    return {k: one_line(v) for k, v in names.items()} | {
         "id": result.id,
         "status": status,
         "sides": sides,

@@ -11,7 +11,7 @@ from rich import progress
 from rich.console import Console
 from rich.text import Text
 
-from xla_ops.notation import printable
+from xla_ops.notation import one_line, printable
 from xla_ops.records import UNITS, Report, Result, coverage, label
 from xla_ops.reporting import text
 
@@ -83,7 +83,7 @@ class View:
     def _row(self, result: Result) -> None:
         if result.test != self._test:
             self._test = result.test
-            self._print((printable(result.test or "the catalogue"), "bold"))
+            self._print((one_line(result.test or "the catalogue"), "bold"))
         cells = _ROW.format(
             "  " * bool(result.test) + label(result),
             result.dtype,
@@ -95,7 +95,7 @@ class View:
             " ".join(result.faults), max(text.WIDTH - len(cells) - 9, 2), placeholder=" +"
         )
         gap = " " * max(8 - len(result.verdict), 1) if faults else ""
-        self._print(printable(cells), (result.verdict, _STYLES[result.verdict]), gap + faults)
+        self._print(one_line(cells), (result.verdict, _STYLES[result.verdict]), gap + faults)
 
     def footer(self, report: Report) -> None:
         for result in report.results:
@@ -128,16 +128,14 @@ class View:
                 count = f"{len(some)} case{'s' * (len(some) > 1)}{meanings.get(kind, '')}"
                 self._print((f"{kind:<11}", _STYLES.get(kind, "bold")), count)
                 self._print(
-                    printable(
-                        _listed(r.test or (r.dtype if kind == "skipped" else r.op) for r in some)
-                    )
+                    _listed(r.test or (r.dtype if kind == "skipped" else r.op) for r in some)
                 )
         self._print("\n--verbose lists each case.")
 
     def _notes(self, report: Report) -> None:
         for result in report.results:
             if result.unspecified:
-                seen = printable(f"NOT JUDGED {text.name(result)}: {result.unspecified}")
+                seen = one_line(f"NOT JUDGED {text.name(result)}: {result.unspecified}")
                 self._print(textwrap.fill(seen, text.WIDTH, subsequent_indent="  "))
         for result in report.results:
             for stale in result.stale:
@@ -149,9 +147,7 @@ class View:
         for unit in dict.fromkeys(r.unit for r in report.results if r.unit != "ulp"):
             some = (r for r in report.results if r.unit == unit)
             names = ", ".join(dict.fromkeys("comparisons" if r.summary else r.op for r in some))
-            self._print(
-                textwrap.fill(printable(f"For {names}, x means {UNITS[unit]}."), text.WIDTH)
-            )
+            self._print(textwrap.fill(one_line(f"For {names}, x means {UNITS[unit]}."), text.WIDTH))
         if any(result.margin is not None for result in report.results):
             self._print("Under a tolerance, x is the share of it that is used.")
         if not report.strict and any(result.verdict == "known" for result in report.results):
@@ -164,7 +160,7 @@ def _listed(names: Iterable[str]) -> str:
     """In at most three lines, the most frequent first."""
     ranked, indent = ", ".join(name for name, _ in Counter(names).most_common()), " " * 11
     return textwrap.fill(
-        ranked,
+        one_line(ranked),
         text.WIDTH,
         initial_indent=indent,
         subsequent_indent=indent,

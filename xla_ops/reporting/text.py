@@ -29,7 +29,7 @@ def name(result: Result) -> str:
     gives, number = result.result_dtype, re.search(r"#\d+$", result.id)
     where = f"on {result.backend}" * (result.backend != "xla")
     parts = label(result), result.dtype, gives and f"to {gives}", where, number and number[0]
-    return f"{result.test}: {' '.join(filter(None, parts))}".removesuffix(": ")
+    return notation.one_line(f"{result.test}: {' '.join(filter(None, parts))}".removesuffix(": "))
 
 
 def error(result: Result) -> str:
@@ -64,7 +64,7 @@ def setting(report: Report) -> str:
         lines.append(
             f"It is slow, so it takes at most {env.max_inputs:,} inputs, and small arrays."
         )
-    return "\n".join(filter(None, lines))
+    return "\n".join(notation.one_line(line) for line in lines if line)
 
 
 def headline(finding: Finding) -> str:
