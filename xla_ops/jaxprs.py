@@ -173,6 +173,20 @@ def is_kernel(eqn: core.JaxprEqn) -> bool:
     return eqn.primitive.name in _KERNELS
 
 
+def kernel_names(eqn: core.JaxprEqn) -> tuple[str, ...]:
+    """The name that a kernel was given, its function's and its primitive's. Others have none."""
+    if not is_kernel(eqn):
+        return ()
+    functions = [jaxpr.debug_info.func_name for jaxpr in inner(eqn)]
+    return tuple(filter(None, [eqn.params.get("name"), *functions, eqn.primitive.name]))
+
+
+def parameters(eqn: core.JaxprEqn, jaxpr: Any) -> list[Any]:
+    """The variables of one of `inner(eqn)` that it is passed. Some scopes pass only constants."""
+    closes_over = eqn.primitive.name in ("run_scoped", "core_map")
+    return [*jaxpr.constvars, *jaxpr.invars] if closes_over else [*jaxpr.invars]
+
+
 def only_nests(eqn: core.JaxprEqn) -> bool:
     """Whether an equation is known to compute nothing beyond its inner jaxprs."""
     return eqn.primitive.name in _CALLS or eqn.primitive.name in _CONTROL

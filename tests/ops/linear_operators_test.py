@@ -1,7 +1,6 @@
 """Products and solves with structured matrices, at the tolerances of TensorFlow's tests."""
 
 import unittest
-import warnings
 
 import jax
 import jax.numpy as jnp
@@ -169,9 +168,7 @@ class UnderTf32Test(parameterized.TestCase):
             for name in unittest.defaultTestLoader.getTestCaseNames(Emulated)
             if name.endswith("float32")
         ]
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "emulate cannot round")
-            result = unittest.TestSuite(map(Emulated, names)).run(unittest.TestResult())
+        result = unittest.TestSuite(map(Emulated, names)).run(unittest.TestResult())
         self.assertEqual((len(result.failures), result.errors), (len(names), []))
         self.assertIn("elements differ", result.failures[0][1])
 

@@ -1,5 +1,3 @@
-import warnings
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -177,19 +175,24 @@ def with_custom_vmap(a):
 
 class UnreachedTest(parameterized.TestCase):
     @parameterized.parameters(
-        (jnp.linalg.cholesky, "cholesky"),
-        (lambda a: jnp.linalg.solve(a, a), "lu"),
-        (lambda a: (a * 1j) @ (a * 1j), "complex dot"),
-        (lambda a: lax.ragged_dot(a, a[None], jnp.array([8])), "ragged_dot"),
-        (lambda a: jnp.dot(a, a, precision="BF16_BF16_F32"), "BF16_BF16_F32"),
-        (with_custom_vmap, "custom_vmap"),
-        (pallas_dot, "Pallas"),
+        (lambda a: (a * 1j) @ (a * 1j), "complex dot", "dot_general"),
+        (lambda a: lax.ragged_dot(a, a[None], jnp.array([8])), "ragged_dot", "ragged_dot_general"),
+        (lambda a: jnp.dot(a, a, precision="BF16_BF16_F32"), "BF16_BF16_F32", "dot_general"),
+        (with_custom_vmap, "custom_vmap", "custom_vmap_call"),
+        (pallas_dot, "Pallas", "kernel"),
+        (pallas_dot, "Pallas", "pallas_call"),
     )
-    def test_is_named_in_a_warning(self, fn, name):
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
+    def test_raises_unless_accepted(self, fn, what, name):
+        with self.assertRaisesRegex(ValueError, rf"emulate_test.py:\d+: .*{what}"):
             jax.eval_shape(emulate(fn), A)
-        self.assertIn(name, " ".join(str(warning.message) for warning in caught))
+        jax.eval_shape(emulate(fn, accept=[name]), A)
+
+    def test_a_backward_pass_is_held_to_the_same(self):
+        same = jax.custom_vjp(lambda a: a)
+        same.defvjp(lambda a: (a, None), lambda _, g: (pallas_dot(g),))
+        with self.assertRaisesRegex(ValueError, "Pallas"):
+            jax.grad(lambda a: emulate(same)(a).sum())(A)
+        self.assertEqual(jax.grad(lambda a: emulate(same, accept="kernel")(a).sum())(A)[0, 0], 8)
 
     def test_forward_mode_works_inside_and_raises_outside(self):
         self.assertTrue(

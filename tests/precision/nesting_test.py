@@ -5,7 +5,6 @@ import importlib
 import inspect
 import sys
 import tempfile
-import warnings
 from pathlib import Path
 from unittest import mock
 
@@ -62,7 +61,8 @@ def sharded(fn):
 
 
 def exported(fn, a=A):
-    return jax.export.export(jax.jit(fn))(a).call
+    unchecked = [jax.export.DisabledSafetyCheck.custom_call("my_gemm")]
+    return jax.export.export(jax.jit(fn), disabled_checks=unchecked)(a).call
 
 
 def in_a_solve(fn):
@@ -98,14 +98,7 @@ def ordinary(a):
     return jax.nn.softmax(a) + jnp.searchsorted(a[0], a) + jax.scipy.special.erf(a)
 
 
-class QuietTest(parameterized.TestCase):
-    def setUp(self):
-        super().setUp()
-        self.enter_context(warnings.catch_warnings())
-        warnings.simplefilter("error", UserWarning)
-
-
-class NestingTest(QuietTest):
+class NestingTest(parameterized.TestCase):
     @parameterized.product(name=list(NESTS), flags=[False, True])
     def test_a_product_is_found_and_rounded(self, name, flags):
         with hijax(flags):
@@ -144,13 +137,13 @@ class NestingTest(QuietTest):
         self.assertIsNone(jaxprs.body(loop))
         self.assertLen(jaxprs.inner(loop), 1)
 
-    def test_ordinary_code_raises_no_warning(self):
+    def test_ordinary_code_is_no_false_alarm(self):
         for fn in (ordinary, exported(ordinary)):
             self.assertEmpty(precision.audit(fn, A))
             self.assertEqual(jax.eval_shape(precision.emulate(fn), A).shape, A.shape)
 
 
-class RequestTest(QuietTest):
+class RequestTest(parameterized.TestCase):
     @parameterized.parameters(
         (None, True),
         ("tensorfloat32", True),
@@ -180,7 +173,7 @@ class RequestTest(QuietTest):
         with precision.scope("highest"):
             with self.assertRaisesRegex(AssertionError, "convolution"):
                 testing.assert_full_precision(call, A)
-            with self.assertWarnsRegex(UserWarning, "call_exported"):
+            with self.assertRaisesRegex(ValueError, "call_exported"):
                 precision.emulate(call)(A)
 
     @precision.scope("highest")
@@ -190,7 +183,7 @@ class RequestTest(QuietTest):
 
         a = np.ones((1, 8, 32), np.float32)
         self.assertRaisesRegex(AssertionError, "scaled dot", testing.assert_full_precision, fn, a)
-        self.assertWarnsRegex(UserWarning, "scaled", jax.eval_shape, precision.emulate(fn), a)
+        self.assertRaisesRegex(ValueError, "scaled", jax.eval_shape, precision.emulate(fn), a)
 
     @precision.scope("highest")
     def test_float64_operands_and_a_narrow_result_can_be_reduced(self):
@@ -216,28 +209,57 @@ mystery_p = core.Primitive("mystery")
 mystery_p.def_abstract_eval(lambda x: x)
 
 
-class HiddenTest(QuietTest):
+def foreign(a):
+    return jax.ffi.ffi_call("my_gemm", jax.ShapeDtypeStruct(a.shape, a.dtype))(a)
+
+
+class HiddenTest(parameterized.TestCase):
     @parameterized.parameters(
-        (jnp.linalg.cholesky, "cholesky"),
         (jax.jit(lambda a: mystery_p.bind(a)), "mystery"),
-        (
-            lambda a: jax.ffi.ffi_call("my_gemm", jax.ShapeDtypeStruct(a.shape, a.dtype))(a),
-            "my_gemm",
-        ),
+        (foreign, "my_gemm"),
         (lambda a: jax.pure_callback(dot, a, a), "pure_callback"),
         (lambda a: sparse.BCOO.fromdense(a, nse=8) @ a, "bcoo_dot_general"),
-        (lambda a: exported(jnp.linalg.cholesky)(a), "potrf|cholesky"),
+        (lambda a: exported(foreign)(a), "my_gemm"),
     )
-    def test_is_named_in_a_warning(self, fn, name):
-        for call in (precision.audit, testing.assert_full_precision):
-            with precision.scope("highest"), self.assertWarnsRegex(UserWarning, name) as caught:
-                call(fn, A)
-            self.assertEqual(caught.filename, __file__)
-        self.assertWarnsRegex(UserWarning, name, jax.eval_shape, precision.emulate(fn), A)
+    @precision.scope("highest")
+    def test_fails_with_its_line_unless_accepted(self, fn, name):
+        def emulate(fn, a, **options):
+            return jax.eval_shape(precision.emulate(fn, **options), a)
 
-    def test_float64_lapack_hides_no_float32(self):
-        with jax.enable_x64(True):
-            self.assertEmpty(precision.audit(jnp.linalg.cholesky, np.float64(A)))
+        for call, error in (
+            (precision.audit, ValueError),
+            (testing.assert_full_precision, AssertionError),
+            (emulate, ValueError),
+        ):
+            with self.assertRaisesRegex(error, rf"nesting_test.py:\d+: {name}\n.*accept="):
+                call(fn, A, accept=["another"])
+            call(fn, A, accept=name)
+
+    def test_the_line_is_the_calls_own(self):
+        line = inspect.getsourcelines(foreign)[1] + 1
+        for call in (precision.audit, lambda fn, a: precision.emulate(fn)(a)):
+            self.assertRaisesRegex(ValueError, f":{line}: my_gemm", call, jax.jit(foreign), A)
+
+    def test_accepting_excuses_no_product_that_can_be_seen(self):
+        with self.assertRaisesRegex(AssertionError, "1 of 1"):
+            testing.assert_full_precision(lambda a: dot(foreign(a)), A, accept="ffi_call")
+
+    @parameterized.parameters(True, None, ([lax.dot_general_p],))
+    def test_accept_takes_only_names(self, accept):
+        self.assertRaisesRegex(TypeError, "names", precision.emulate, dot, accept=accept)
+
+    @parameterized.parameters("cpu", "cuda", "tpu")
+    def test_linear_algebra_is_known(self, platform):
+        def fn(a):
+            found = [getattr(jnp.linalg, name)(a) for name in ("cholesky", "qr", "inv", "slogdet")]
+            if platform != "tpu":
+                found += [jnp.linalg.eigh(a), jnp.linalg.svd(a), jnp.linalg.lstsq(a, a)]
+            banded = lax.linalg.tridiagonal_solve(a[0], a[1], a[2], a)
+            return found, banded, jnp.linalg.solve(a, a), jnp.fft.fft(a)
+
+        for each in (fn, jax.export.export(jax.jit(fn), platforms=[platform])(A).call):
+            testing.assert_full_precision(each, A)
+            jax.eval_shape(precision.emulate(each), A)
 
 
 class OriginTest(absltest.TestCase):

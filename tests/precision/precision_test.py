@@ -121,7 +121,7 @@ def model(x, careless):
     x = lax.scan(lambda c, _: (ops.matmul(c, x), None), x, None, length=2)[0]
     if careless:
         x = jnp.dot(x, x, precision="default")
-    return jnp.convolve(x[0], x[1]), x.astype(jnp.bfloat16) @ x.astype(jnp.bfloat16)
+    return jnp.convolve(x[0], x[1]), jnp.ones(8, jnp.bfloat16) @ jnp.ones(8, jnp.bfloat16)
 
 
 class AuditTest(absltest.TestCase):

@@ -1,15 +1,17 @@
 """Lists the matrix products of a function, and the precision that each asks for."""
 
 import linecache
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from xla_ops import jaxprs
-from xla_ops.precision._products import find
+from xla_ops.errors import UsageError
+from xla_ops.precision._flow import Flow
 from xla_ops.precision._request import Request
 from xla_ops.precision._tracing import of_arrays
+from xla_ops.precision._unseen import accepted_names, complaint
+from xla_ops.precision._values import Value
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,12 +23,14 @@ class Product:
     precision: str
     """A mode or an algorithm's name; two of them if the operands differ."""
     reduced: bool
-    """Whether a device may compute it below float32, though an operand is at least that wide."""
+    """Whether float32 operands may lose bits, in it or on their way, or its sum may be a fast one."""
     source: str
     """`file:line` in the user's code."""
     code: str
     library: str = ""
     """`file:line` in an installed package, such as Flax, if the user's line went through one."""
+    cause: str = ""
+    """Why it is reduced, if a cast of an operand or fast accumulation is to blame."""
 
 
 class Audit(tuple[Product, ...]):
@@ -42,6 +46,8 @@ class Audit(tuple[Product, ...]):
             )
             source = f"{product.source}  {product.code}".strip()
             source += f"  (through {product.library})" if product.library else ""
+            if product.cause:
+                source += f"  ({product.cause})"
             rows.append(
                 (
                     product.kind,
@@ -57,41 +63,56 @@ class Audit(tuple[Product, ...]):
     __repr__ = __str__
 
 
-def audit(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Audit:
+def audit(
+    fn: Callable[..., Any], *args: Any, accept: Iterable[str] | str = (), **kwargs: Any
+) -> Audit:
     """Every dot and convolution of `fn(*args, **kwargs)`, which is traced but not run.
 
     A `jax.ShapeDtypeStruct` can stand for an array. For the backward pass, audit `jax.grad(fn)`.
-    What may hide a product, such as LAPACK, FFI or an unknown primitive, is named in a warning.
+
+    Raises:
+      ValueError: If `fn` holds code that may hide a product, such as a callback, an FFI call or an
+        unknown primitive, and `accept` does not name its primitive, its target or its kernel.
     """
-    return audit_call(fn, args, kwargs)
+    products, unseen = audit_call(fn, args, kwargs, accept)
+    if unseen:
+        raise UsageError(unseen)
+    return products
 
 
-def audit_call(fn: Callable[..., Any], args: Any, kwargs: Any) -> Audit:
-    """`audit`, for a public function to call: the warning points at that function's caller."""
+def audit_call(
+    fn: Callable[..., Any], args: Any, kwargs: Any, accept: Iterable[str] | str
+) -> tuple[Audit, str]:
+    """The products that can be seen, and a message if code that was not accepted may hide more."""
+    accepted = accepted_names(accept)
     flat, arrays = of_arrays(fn, args, kwargs)
-    products, hidden = [], []
-    for eqn, origin in jaxprs.walk(jaxprs.trace(flat, *arrays)[0]):
-        for found in find(eqn):
-            if isinstance(found, Request):
-                products.append(_product(found, origin))
-            else:
-                hidden.append(f"{found} ({origin.user or origin.library or 'unknown'})")
-    if hidden:
-        warnings.warn(
-            f"the audit cannot see inside: {', '.join(dict.fromkeys(hidden))}. Products there may run below float32",
-            stacklevel=3,
-        )
-    return Audit(products)
+    flow = Flow(jaxprs.trace(flat, *arrays)[0])
+    headline = "the audit cannot see inside these, and products there may run below float32"
+    products = Audit(_product(*found) for found in flow.products)
+    return products, complaint(headline, flow.unseen, accepted)
 
 
-def _product(request: Request, origin: jaxprs.Origin) -> Product:
-    line = origin.user or origin.library
+def _cause(request: Request, operands: Sequence[Value]) -> str:
+    factors = operands[: len(request.dtypes)]
+    for factor in factors:
+        if loss := factor.loss():
+            return f"an operand is {loss}"
+    # At default precision XLA lets a GPU's float8 unit keep the whole sum, in 13 fraction bits.
+    is_default = set(request.precisions) == {"default"}
+    if request.fast_accumulation or (is_default and all(f.is_float8() for f in factors)):
+        return "float8 with fast accumulation"
+    return ""
+
+
+def _product(request: Request, operands: Sequence[Value], origin: jaxprs.Origin) -> Product:
+    line, cause = origin.user or origin.library, _cause(request, operands)
     return Product(
         kind=request.kind,
         dtypes=request.dtypes,
         shapes=request.shapes,
         precision=", ".join(dict.fromkeys(request.precisions)),
-        reduced=request.reduced,
+        reduced=request.reduced or bool(cause),
+        cause=cause,
         source=str(line or "unknown"),
         code=linecache.getline(*line).strip() if line else "",
         library=str(origin.library) if origin.user and origin.library else "",

@@ -1,8 +1,7 @@
 """Runs a function as hardware that rounds the operands of its products would."""
 
 import functools
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,26 +13,32 @@ from jax.extend import core
 
 from xla_ops import jaxprs
 from xla_ops.errors import UsageError
-from xla_ops.precision._primitives import LINEAR_ALGEBRA
 from xla_ops.precision._products import find
 from xla_ops.precision._request import Request
 from xla_ops.precision._rounding import ROUNDINGS, SIGNIFICAND_BITS, round_p
-from xla_ops.precision._setting import MODES, tensor_float_32_execution_enabled
+from xla_ops.precision._setting import MODES
 from xla_ops.precision._tracing import of_arrays
+from xla_ops.precision._unseen import Unseen, accepted_names, complaint
 
 
 def emulate(
-    fn: Callable[..., Any], format: str = "tensorfloat32", rounding: str = "nearest_even"
+    fn: Callable[..., Any],
+    format: str = "tensorfloat32",
+    rounding: str = "nearest_even",
+    *,
+    accept: Iterable[str] | str = (),
 ) -> Callable[..., Any]:
     """`fn` with the float32 operands of its dots and convolutions rounded, on any backend.
 
-    A product that asks for "highest" is left alone. Gradients are emulated too. What cannot be
-    reached is named in a warning, and a forward-mode derivative taken outside raises.
+    A product that asks for "highest" is left alone. Gradients are emulated too, but a forward-mode
+    derivative taken outside raises. A call raises `ValueError` if it holds a product that cannot be
+    reached, as in a Pallas kernel, or code that may hide one.
 
     Args:
       fn: Any function that can be jitted. Arguments that are not arrays are static.
       format: "tensorfloat32" or "bfloat16".
       rounding: "nearest_even", "nearest_away" or "toward_zero".
+      accept: Names of primitives, custom-call targets or kernels that may run as they are.
     """
     for what, name, known in (
         ("format", format, SIGNIFICAND_BITS),
@@ -42,15 +47,23 @@ def emulate(
         if str(name).lower() not in known:
             raise UsageError(f"unknown {what} {name!r}; choose from {', '.join(known)}")
     params = {"bits": SIGNIFICAND_BITS[format.lower()], "rounding": rounding.lower()}
+    accepted = accepted_names(accept)
 
     @functools.wraps(fn, updated=())
     def emulated(*args: Any, **kwargs: Any) -> Any:
-        return _call(params, fn, *args, **kwargs)
+        return _call(params, accepted, fn, *args, **kwargs)
 
     return emulated
 
 
-def _call(params: dict[str, Any], fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _call(
+    params: dict[str, Any],
+    accepted: frozenset[str],
+    fn: Callable[..., Any],
+    /,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
     flat, arrays = of_arrays(fn, args, kwargs)
     # Not `jaxprs.trace`, whose result has lost some custom derivatives.
     closed, shapes = jax.make_jaxpr(flat, return_shape=True)(*arrays)
@@ -61,12 +74,10 @@ def _call(params: dict[str, Any], fn: Callable[..., Any], /, *args: Any, **kwarg
         return jaxprs.evaluate(closed.jaxpr, values[:count], values[count:])
 
     expanded, rewriter = jaxprs.trace(original, inputs)[0], _Rewriter(params)
-    rewritten = rewriter.jaxpr(expanded.jaxpr)
-    if rewriter.unreached:
-        names = ", ".join(sorted(rewriter.unreached))
-        warnings.warn(
-            f"emulate cannot round operands inside: {names}. They run as they are", stacklevel=3
-        )
+    rewritten = rewriter.jaxpr(expanded.jaxpr, jaxprs.here())
+    headline = "emulate cannot round the operands of products in these"
+    if message := complaint(headline, rewriter.unreached, accepted):
+        raise UsageError(message)
 
     # Differentiating the rewritten jaxpr would leave cotangents and custom rules unrounded. So the
     # original is differentiated, and both passes are emulated in their turn.
@@ -80,11 +91,15 @@ def _call(params: dict[str, Any], fn: Callable[..., Any], /, *args: Any, **kwarg
             )
 
         live = [primal.value if primal.perturbed else None for primal in primals]
-        return _call(params, linearize, live, [primal.value for primal in primals])
+        return _call(params, accepted, linearize, live, [primal.value for primal in primals])
 
     def backward(pull_back: Any, cotangents: list[Any]) -> Any:
         return _call(
-            params, lambda f, values: f(values), pull_back, [*map(_instantiated, cotangents)]
+            params,
+            accepted,
+            lambda f, values: f(values),
+            pull_back,
+            [*map(_instantiated, cotangents)],
         )
 
     run = jax.custom_vjp(lambda values: jaxprs.evaluate(rewritten, expanded.consts, values))
@@ -102,39 +117,46 @@ def _instantiated(cotangent: Any) -> Any:
 @dataclass
 class _Rewriter:
     params: dict[str, Any]
-    unreached: set[str] = field(default_factory=set)
+    unreached: list[Unseen] = field(default_factory=list)
 
-    def jaxpr(self, jaxpr: Any) -> Any:
-        return jaxpr.replace(eqns=[new for eqn in jaxpr.eqns for new in self._equation(eqn)])
+    def jaxpr(self, jaxpr: Any, outer: jaxprs.Origin) -> Any:
+        rewritten = (self._equation(eqn, jaxprs.origin(eqn, outer)) for eqn in jaxpr.eqns)
+        return jaxpr.replace(eqns=[new for eqns in rewritten for new in eqns])
 
-    def _equation(self, eqn: core.JaxprEqn) -> list[core.JaxprEqn]:
+    def _equation(self, eqn: core.JaxprEqn, origin: jaxprs.Origin) -> list[core.JaxprEqn]:
         name = eqn.primitive.name
-        if jaxprs.is_kernel(eqn):
+        if names := jaxprs.kernel_names(eqn):
             # Our primitive has no lowering in a kernel.
             inside = (e for jaxpr in jaxprs.inner(eqn) for e, _ in jaxprs.walk(jaxpr))
-            if any(isinstance(found, str) or found.cut for e in inside for found in find(e)):
-                self.unreached.add("a Pallas kernel")
+            for found in (found for e in inside for found in find(e)):
+                what = f"the Pallas kernel {names[0]} ({name})"
+                if isinstance(found, str):
+                    self.unreached.append(Unseen(f"{found} in {what}", (*names, found), origin))
+                elif found.cut:
+                    self.unreached.append(Unseen(what, names, origin))
             return [eqn]
         if name == "custom_vmap_call":
-            self.unreached.add("the rule of a custom_vmap")
+            self.unreached.append(Unseen("the rule of a custom_vmap", (name,), origin))
         for found in find(eqn):
             if isinstance(found, str):
-                if name not in LINEAR_ALGEBRA or tensor_float_32_execution_enabled():
-                    self.unreached.add(found)
+                self.unreached.append(Unseen(found, (found, name), origin))
             elif name in ("dot_general", "conv_general_dilated"):
-                return self._product(eqn, found)
+                return self._product(eqn, found, origin)
             elif found.cut:
-                self.unreached.add(name)
-        return [jaxprs.map_inner(eqn, self.jaxpr)]
+                self.unreached.append(Unseen(name, (name,), origin))
+        return [jaxprs.map_inner(eqn, functools.partial(self.jaxpr, outer=origin))]
 
-    def _product(self, eqn: core.JaxprEqn, request: Request) -> list[core.JaxprEqn]:
-        roundings, operands = [], list(eqn.invars)
+    def _product(
+        self, eqn: core.JaxprEqn, request: Request, origin: jaxprs.Origin
+    ) -> list[core.JaxprEqn]:
+        roundings, operands, names = [], list(eqn.invars), (eqn.primitive.name,)
         for index in request.cut:
             operand, asked = operands[index], request.precisions[index]
             if asked not in MODES:
-                self.unreached.add(f"a {request.kind} that asks for {asked}")
+                what = f"a {request.kind} that asks for {asked}"
+                self.unreached.append(Unseen(what, names, origin))
             elif request.dtypes[index] == "complex64":
-                self.unreached.add(f"a complex {request.kind}")
+                self.unreached.append(Unseen(f"a complex {request.kind}", names, origin))
             else:
                 operands[index] = rounded = core.Var(operand.aval)
                 roundings.append(

@@ -1,4 +1,4 @@
-"""Which of JAX's primitives multiply matrices. One that is not listed is warned of."""
+"""Which of JAX's primitives multiply matrices. One that is not listed may hide a product."""
 
 PRODUCTS = {
     "dot_general": "dot",
@@ -15,7 +15,7 @@ def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-# These run in LAPACK or its like, in the dtype of their operands.
+# These run in LAPACK or its like, in the dtype of their operands, whatever the mode.
 LINEAR_ALGEBRA = _names("""
     cholesky cholesky_update eig eigh geqp3 geqrf hessenberg householder_product lu ormqr qr schur
     svd symmetric_product triangular_solve tridiagonal tridiagonal_solve

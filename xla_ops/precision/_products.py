@@ -11,7 +11,7 @@ from jax.extend import core
 from xla_ops import jaxprs
 from xla_ops.precision import _stablehlo
 from xla_ops.precision._primitives import LINEAR_ALGEBRA, NO_PRODUCT, PRODUCTS
-from xla_ops.precision._request import MODE_OF, SCALED, SINGLE, Request, algorithm_named
+from xla_ops.precision._request import MODE_OF, SCALED, Request, algorithm_named
 
 
 def find(eqn: core.JaxprEqn) -> Iterator[Request | str]:
@@ -20,21 +20,23 @@ def find(eqn: core.JaxprEqn) -> Iterator[Request | str]:
     if name in PRODUCTS:
         yield _request(eqn)
     elif name == "call_exported":
-        yield from _stablehlo.find(eqn.params["exported"])
+        module = _stablehlo.Module(eqn.params["exported"])
+        yield from (request for request, _ in module.products)
+        yield from module.unseen
     elif _may_hide_one(eqn):
-        yield f"{name} {eqn.params['target_name']}" if name == "ffi_call" else name
+        yield eqn.params["target_name"] if name == "ffi_call" else name
 
 
 def _may_hide_one(eqn: core.JaxprEqn) -> bool:
     name = eqn.primitive.name
-    # No mode changes the product of `rounded`.
-    if name in NO_PRODUCT or name.startswith(jaxprs.ROUNDED) or jaxprs.only_nests(eqn):
+    if name in NO_PRODUCT or jaxprs.only_nests(eqn):
+        return False
+    # No mode changes the products in these.
+    if name in LINEAR_ALGEBRA or name.startswith(jaxprs.ROUNDED):
         return False
     if name in ("io_callback", "pure_callback") and not eqn.outvars:
         return False
     dtypes = [getattr(v.aval, "dtype", None) for v in (*eqn.invars, *eqn.outvars)]
-    if name in LINEAR_ALGEBRA:
-        return any(str(dtype) in SINGLE for dtype in dtypes)
     return any(dtype is None or jnp.issubdtype(dtype, jnp.inexact) for dtype in dtypes)
 
 
@@ -44,16 +46,19 @@ def _request(eqn: core.JaxprEqn) -> Request:
         kind = "scaled dot"
     avals: list[Any] = [operand.aval for operand in eqn.invars]
     result: Any = eqn.outvars[0].aval
+    asked = eqn.params.get("precision")
     if kind == "scaled dot":
         precisions = (SCALED,) * len(avals)
     else:
-        avals, precisions = avals[:2], _precisions(eqn.params["precision"], kind)
+        avals, precisions = avals[:2], _precisions(asked, kind)
     return Request(
         kind=kind,
         dtypes=tuple(str(aval.dtype) for aval in avals),
         shapes=tuple(aval.shape for aval in avals),
         precisions=precisions,
         result=str(result.dtype),
+        fast_accumulation=precisions[0].endswith("FAST_ACCUM")
+        or getattr(asked, "allow_imprecise_accumulation", False),
     )
 
 

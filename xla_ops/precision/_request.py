@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from jax import lax
 
 from xla_ops.precision._setting import FULL, MODES
+from xla_ops.precision._values import WIDE
 
 SINGLE = ("float32", "complex64")
 _DOUBLE = ("float64", "complex128")
@@ -23,6 +24,8 @@ class Request:
     precisions: tuple[str, ...]
     """A mode or an algorithm's name for each operand."""
     result: str
+    fast_accumulation: bool = False
+    """Whether its algorithm lets the matrix unit keep the whole sum, in fewer bits than float32."""
 
     @property
     def cut(self) -> list[int]:
@@ -35,7 +38,7 @@ class Request:
 
     @property
     def reduced(self) -> bool:
-        wide = {*SINGLE, *_DOUBLE}
+        wide = set(WIDE)
         return bool(self.cut) or (self.result not in wide and not wide.isdisjoint(self.dtypes))
 
 

@@ -1,0 +1,36 @@
+"""Code that may hide a matrix product, and the names by which a caller accepts it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from xla_ops import jaxprs
+from xla_ops.errors import UsageTypeError
+
+
+@dataclass(frozen=True)
+class Unseen:
+    what: str
+    names: tuple[str, ...]
+    """Any one of these accepts it. The narrowest comes first."""
+    origin: jaxprs.Origin
+
+
+def accepted_names(accept: Iterable[str] | str) -> frozenset[str]:
+    several = isinstance(accept, Iterable) and not isinstance(accept, str)
+    names = [*accept] if several else [accept]
+    if not all(isinstance(name, str) for name in names):
+        raise UsageTypeError(
+            f"accept takes names of primitives, custom-call targets or kernels, got {accept!r}"
+        )
+    return frozenset(map(str, names))
+
+
+def complaint(headline: str, unseen: Iterable[Unseen], accepted: frozenset[str]) -> str:
+    """Lists what was not accepted, each with its line. It is empty if all was."""
+    left = [part for part in unseen if accepted.isdisjoint(part.names)]
+    if not left:
+        return ""
+    lines = (f"  {p.origin.user or p.origin.library or 'unknown line'}: {p.what}" for p in left)
+    names = sorted({*accepted, *(part.names[0] for part in left)})
+    advice = f"If you have checked them another way, pass accept={names}"
+    return "\n".join([f"{headline}:", *dict.fromkeys(lines), advice])

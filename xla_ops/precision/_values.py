@@ -1,0 +1,93 @@
+"""Where the operands of a product come from, which tells whether they lost bits on the way.
+
+Values form a graph. A loop is a cycle in it, and a product's result starts afresh, so that a cast is
+held against the first product that it reaches and no later one.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+WIDE = ("float32", "complex64", "float64", "complex128")
+# XLA looks through these for float8 operands, and then multiplies in float8. The names are those of
+# JAX's primitives and of StableHLO's operations.
+_DEQUANTIZING = {
+    *("convert_element_type", "convert", "mul", "multiply", "div", "divide"),
+    *("transpose", "reshape", "squeeze", "broadcast_in_dim", "slice", "dynamic_slice", "copy"),
+}
+
+
+@dataclass(eq=False)
+class Value:
+    """An array of a traced program. With no more than a dtype, it stands for its sources."""
+
+    dtype: str
+    sources: list["Value"] = field(default_factory=list)
+    brings_float32: bool = False
+    """Whether data of float32's precision or more enters the program here."""
+    rounding: str = ""
+    """If it is rounded below float32 here, how and on which line."""
+    same_data: bool = True
+    """Whether it is its sources, at most cast, moved or scaled."""
+
+    @classmethod
+    def fresh(cls, dtype: str) -> Self:
+        """An argument, a constant array, or the result of a product."""
+        return cls(dtype, brings_float32=dtype in WIDE)
+
+    @classmethod
+    def computed(
+        cls, op: str, dtype: str, operands: Sequence["Value"], line: str, *, rounds: bool = False
+    ) -> Self:
+        """The result of any other operation. `rounds` says that it drops bits but keeps the dtype."""
+        if not _is_float(dtype):
+            return cls(dtype)
+        floats = [operand for operand in operands if _is_float(operand.dtype)]
+        if not floats:
+            # Random numbers are made from integers. A mask that is cast has no bits to lose.
+            return cls(dtype) if op.startswith("convert") else cls.fresh(dtype)
+        rounding = ""
+        if rounds:
+            rounding = f"rounded by {op} at {line}"
+        elif dtype not in WIDE and any(operand.dtype in WIDE for operand in floats):
+            rounding = f"cast to {dtype} at {line}"
+        return cls(dtype, floats, rounding=rounding, same_data=op in _DEQUANTIZING)
+
+    def loss(self) -> str:
+        """The rounding by which float32 data lost bits on its way here, if there is one."""
+        pending, seen = [(self, "")], set()
+        while pending:
+            value, rounding = pending.pop()
+            if rounding and value.brings_float32:
+                return rounding
+            if (key := (value, bool(rounding))) not in seen:
+                seen.add(key)
+                pending += [(source, value.rounding or rounding) for source in value.sources]
+        return ""
+
+    def is_float8(self) -> bool:
+        """Whether it is float8, or was before it was widened and scaled."""
+        pending, seen = [self], set()
+        while pending:
+            value = pending.pop()
+            if value.dtype.startswith("float8"):
+                return True
+            if value.same_data and value not in seen:
+                seen.add(value)
+                pending += value.sources
+        return False
+
+
+def feed(targets: Sequence[Value], sources: Sequence[Value]) -> None:
+    """Passes values by position, as into a call or around a loop. Any left over are not passed."""
+    for target, source in zip(targets, sources, strict=False):
+        target.sources.append(source)
+
+
+def drops_bits(exponent_bits: int, mantissa_bits: int) -> bool:
+    """Whether `reduce_precision` to these keeps less than float32 does."""
+    return exponent_bits < 8 or mantissa_bits < 23
+
+
+def _is_float(dtype: str) -> bool:
+    return dtype.startswith(("float", "bfloat", "complex"))
