@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import warnings
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +10,7 @@ from absl.testing import absltest, parameterized
 from jax.experimental import pallas as pl
 
 import xla_ops
-from tests.helpers import check, on_cpu, replace_op, run_cli, scratch
+from tests.helpers import check, replace_op, run_cli, scratch
 from xla_ops import derivative, testing
 from xla_ops.measuring.api import prepare
 
@@ -136,39 +135,6 @@ class NoDerivativeTest(parameterized.TestCase):
             testing.assert_accurate(
                 lambda x: x * 0 + 7, like=derivative("log"), domain=(-2, -1), max_ulp=0.5
             )
-
-
-def flushing(x):
-    return jnp.where(abs(x) < jnp.finfo(x.dtype).tiny, x * 0, x)
-
-
-@absltest.skipUnless(on_cpu(), "which formats are flushed depends on the device")
-class OwnFlushingTest(parameterized.TestCase):
-    @parameterized.parameters(
-        (flushing, {"dtype": "f16"}, 1),
-        (flushing, {"dtype": "f8e5m2"}, 1),
-        (
-            lambda x: flushing(x).astype("float32"),
-            {"dtype": "f16", "like": "convert_to_float32"},
-            1,
-        ),
-        (flushing, {"dtype": "bf16"}, 0),
-        (flushing, {"dtype": "f16", "allow": ("flushed",)}, 0),
-        (flushing, {"dtype": "f16", "atol": 1e-4}, 0),
-        (flushing, {"dtype": "f16", "max_ulp": 1024}, 0),
-        ("acos", {"dtype": "f16", "like": "acos", "max_ulp": 2}, 0),
-    )
-    def test_passes_with_a_warning(self, fn, arguments, count):
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            testing.assert_accurate(fn, **{"like": lambda x: x * 1.0, "max_ulp": 0.5} | arguments)
-        self.assertLen([w for w in caught if "flushes subnormals itself" in str(w.message)], count)
-
-    def test_the_command_line_warns_too(self):
-        replace_op(self, "neg", lambda x: -flushing(x))
-        status, _, err = run_cli("measure", "neg", "--dtype", "f16", "--max-ulp", 0)
-        self.assertEqual(status, 0)
-        self.assertIn("2,046 results pass only because", err)
 
 
 class LimitsTest(parameterized.TestCase):

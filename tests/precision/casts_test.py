@@ -50,6 +50,7 @@ LOSSY = {
     "second step of a while": lambda a: lax.while_loop(
         lambda c: c[1][0, 0] < 9, lambda c: (rounded(c[0]), square(c[0])), (a, a)
     ),
+    "pixels": lambda a: square((a.astype(jnp.uint8).astype(F32) / 255).astype(BF16)),
     "a branch": lambda a: square(lax.cond(a[0, 0] > 0, rounded, jnp.sin, a)),
 }
 SOUND = {
@@ -96,7 +97,7 @@ class CastTest(parameterized.TestCase):
     def test_bfloat16_from_the_start_is_no_fault(self):
         def fn(a):
             a = jnp.where(a > 0, jax.nn.softmax(0.1 * a @ a), 0.3)
-            return (a - a.mean()).astype(F32).astype(BF16) @ a
+            return ((a - a.mean()) / a.std()).astype(F32).astype(BF16) @ a
 
         testing.assert_full_precision(fn, A.astype(BF16))
         testing.assert_full_precision(exported(fn, A.astype(BF16)), A.astype(BF16))

@@ -106,5 +106,46 @@ class CompareTest(testing.TestCase):
         self.assertRaisesRegex(ValueError, "dtype", self.assertAllEqual, value, value)
 
 
+class SmallValuesTest(testing.TestCase):
+    @parameterized.parameters(
+        (np.full(1024, 2.0**-10, jnp.bfloat16),),
+        (np.float32([1e-7, 0, -1e-9]),),
+        (np.complex64([1e-7j, 0]),),
+        (np.float64([1e-300]),),
+        (np.float16([2.0**-24]),),
+        (np.array([2.0**-5], E4M3),),
+    )
+    def test_zeros_are_not_close(self, want):
+        self.assertRaises(AssertionError, self.assertAllClose, np.zeros_like(want), want)
+        self.assertAllClose(want, want)
+
+    def test_infinity_and_nan_set_no_scale(self):
+        got, want = np.float32([0, INF, NAN]), np.float32([1e-7, INF, NAN])
+        self.assertRaises(AssertionError, self.assertAllClose, got, want)
+
+    def test_a_python_float_sets_the_scale_before_it_is_rounded(self):
+        self.assertAllClose(np.float16(0), 1e-10)
+        self.assertRaises(AssertionError, self.assertAllClose, np.float16(5e-4), 1e-10)
+
+    @parameterized.parameters(
+        (np.float32([1e-7, 0]), 0),
+        (np.float32([1e-7, INF]), [0, INF]),
+        (np.float32([0, 1]), np.float32([1e-7, 1])),
+        (np.float32([1e-3, 1e-10]), np.float32([1e-3, 0])),
+        (np.float16([21 * 2.0**-24]), np.float16([20 * 2.0**-24])),
+    )
+    def test_rounding_errors_still_pass(self, got, want):
+        self.assertAllClose(got, want)
+
+    def test_an_explicit_atol_stays_even_if_it_equals_the_default(self):
+        class Stated(testing.TestCase):
+            atol = {"float32": 1e-6}
+
+        got, want = np.float32([0]), np.float32([1e-7])
+        self.assertAllClose(got, want, atol=1e-6)
+        Stated().assertAllClose(got, want)
+        self.assertRaises(AssertionError, Stated().assertAllClose, np.float16([0]), 1e-4)
+
+
 if __name__ == "__main__":
     absltest.main()

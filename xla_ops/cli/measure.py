@@ -58,7 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--max-ulp N", "exit 1 on a larger error, or on a fault that is not allowed", type=float)
     add(
         "--allow KIND",
-        "a kind of fault that passes, or none (default: flushed)",
+        "a kind of fault that passes, or none (default: flushed, where the device flushes)",
         action="append",
     )
     add("--atol A", "an error up to A + R * |exact| passes", type=float, default=0.0)
@@ -109,9 +109,9 @@ def _run(args: argparse.Namespace, entry: Entry) -> int:
     measurement, findings = (
         _held(args, experiment, budget) if budget else (experiment.measure(), [])
     )
-    measurement = with_properties(
-        unless_it_mixes(measurement, experiment.target), experiment, asked
-    )
+    unless_it_mixes(measurement, experiment.target)
+    any_flushing = bool(args.allow and budget and "flushed" in budget.faults)
+    measurement = with_properties(measurement, experiment, asked, any_flushing=any_flushing)
     problems = printable(
         text.problems(measurement, findings) if budget else "\n".join(text.broken(measurement))
     )
@@ -139,13 +139,9 @@ def _run(args: argparse.Namespace, entry: Entry) -> int:
 def _held(
     args: argparse.Namespace, experiment: Experiment, budget: Budget
 ) -> tuple[records.Measurement, list[records.Finding]]:
-    if args.allow:
-        measurement, findings = budget.hold(experiment)
-    else:
-        measurement, findings, warning = flushing.hold_by_default(budget, experiment)
-        if warning:
-            advice = "Add `--allow none` to fail on it, or `--allow flushed` to accept it"
-            print(printable(f"warning: {warning}. {advice}"), file=sys.stderr)
+    if not args.allow:
+        budget = flushing.as_measured(budget, experiment.target, experiment.metric)
+    measurement, findings = budget.hold(experiment)
     target = [args.function, *(word for dtype in args.dtype or () for word in ("--dtype", dtype))]
     for name in ("like", "derivative", "platform", "backend"):
         if (value := getattr(args, name)) is not None:

@@ -1,53 +1,57 @@
-"""`flushed` is allowed by default, for devices that flush. A function may do it on its own."""
+"""The default budget, which excuses only the flushing that the device is measured to do."""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from xla_ops import formats
 from xla_ops.conformance.budget import Budget
-from xla_ops.execution.devices import flushes
+from xla_ops.execution.target import Target
 from xla_ops.formats import Array
+from xla_ops.judging.flushing import Flushing
 from xla_ops.judging.judge import Results
-from xla_ops.judging.metric import NEGLIGIBLE, Section
+from xla_ops.judging.metric import Focus, Metric, Section
 from xla_ops.judging.regions import EVERYWHERE
-from xla_ops.measuring.experiment import Experiment
-from xla_ops.oracle.reference import subnormal
-from xla_ops.records import Finding, Measurement
+from xla_ops.judging.tally import Tally
+from xla_ops.judging.ulps import Ulps
+from xla_ops.oracle.reference import Reference
+from xla_ops.records import Finding, Unit
 
 
-def hold_by_default(
-    budget: Budget, experiment: Experiment
-) -> tuple[Measurement, list[Finding], str]:
-    """`budget.hold`, and a warning if it excused flushing that cannot be the device's."""
-    target = experiment.target
-    floats = [d for d in (*target.dtypes, target.result_dtype) if formats.is_inexact(d)]
-    flushing = {dtype for dtype in floats if flushes(target.device, dtype)}
-    if flushing.issuperset(floats):
-        return *budget.hold(experiment), ""
+def as_measured(budget: Budget, target: Target, metric: Metric) -> Budget:
+    """`budget`, with `flushed` allowed just where the target's device explains it."""
+    budget = replace(budget, faults=budget.faults | {"flushed"})
+    flushing = Flushing.of(target)
+    if not flushing.keeps_any or not isinstance(metric, Ulps):
+        return budget
+    return _Measured(**vars(budget), flushing=flushing, reference=metric.reference)
 
-    def own(results: Results, _: Array) -> Array:
-        judged, got = results.judged, results.outcome.got
-        picked = judged.faults.get("flushed", np.zeros(got.size, bool)).copy()
-        if picked.any() and judged.exact_values:
-            picked &= judged.gap(got).max(axis=0) > budget.max_ulp * judged.exact_values.ulp.max(
-                axis=0
-            )
-            if got.dtype in flushing:
-                picked &= ~judged.exact_values.underflows(formats.format_of(got.dtype)).any(axis=0)
-        for operand in results.operands:
-            if operand.dtype in flushing:
-                picked &= ~subnormal(operand).any(axis=0)
-        return picked
 
-    tally = experiment.run(budget.focus(Section(EVERYWHERE, own)))
-    measurement, findings = budget.review(experiment, tally)
-    picked = [zone for key, zone in tally.zones.items() if key not in (0, NEGLIGIBLE)]
-    if not picked:
-        return measurement, findings, ""
-    fault = picked[0].faults["flushed"]
-    kept = " and ".join(dict.fromkeys(d.name for d in floats if d not in flushing))
-    return (
-        measurement,
-        findings,
-        f"{target.name} flushes subnormals itself, since this device keeps those of {kept}: "
-        f"{fault.count:,} results pass only because `flushed` is allowed by default, first {fault.witness}",
-    )
+@dataclass(frozen=True, kw_only=True)
+class _Measured(Budget):
+    """It tallies the function's own flushing in a section after those of its exemptions."""
+
+    flushing: Flushing
+    reference: Reference
+
+    def focus(self, *more: Section) -> Focus:
+        return super().focus(Section(EVERYWHERE, self._unexcused), *more)
+
+    def findings(self, tally: Tally, unit: Unit = "ulp") -> list[Finding]:
+        bit = 1 << len(self.exemptions)
+        own = Tally(zones={key: zone for key, zone in tally.zones.items() if key & bit})
+        strict = Budget(max_ulp=self.max_ulp, exemptions=self.exemptions)
+        flushed = [found for found in strict.findings(own, unit) if found.kind == "flushed"]
+        return [*super().findings(tally, unit), *flushed]
+
+    @np.errstate(all="ignore")
+    def _unexcused(self, results: Results, _: Array) -> Array:
+        own, judged = self.flushing.own(self.reference, results), results.judged
+        if not own.any() or not judged.exact_values or self.max_ulp <= 0.5:
+            return own
+        # A zero beside the smallest subnormal may be no more than a rounding error. A zero of the
+        # wrong sign, a NaN and an infinity never are.
+        got = results.outcome.got
+        gap, ulp = judged.gap(got).max(axis=0), judged.exact_values.ulp.max(axis=0)
+        differs = (formats.split(got) != judged.want).any(axis=0)
+        return own & ~(differs & np.isfinite(gap) & (gap <= self.max_ulp * ulp))

@@ -170,13 +170,26 @@ def _reverse(values: jax.Array) -> jax.Array:
     return values[::-1]
 
 
-@cache
 def flushes(device: Any, dtype: DType) -> bool:
     """Whether a multiplication on a device reads or writes a subnormal of `dtype` as zero."""
+    return flushes_operands(device, dtype) or flushes_results(device, dtype)
+
+
+def flushes_operands(device: Any, dtype: DType) -> bool:
+    return _product_vanishes(device, dtype, 0.5, 2)
+
+
+def flushes_results(device: Any, dtype: DType) -> bool:
+    return _product_vanishes(device, dtype, 1, 0.5)
+
+
+@cache
+def _product_vanishes(device: Any, dtype: DType, share: float, factor: float) -> bool:
+    """Whether `share` of the smallest normal number, multiplied by `factor`, gives zero."""
     fmt = formats.format_of(dtype)
     if fmt.smallest == fmt.tiny:
         return False
-    operands = [fmt.round(np.resize(pair, 64)) for pair in ([fmt.tiny / 2, fmt.tiny], [2, 0.5])]
+    operands = [fmt.round(np.full(64, value)) for value in (share * fmt.tiny, factor)]
     try:
         with x64_for(dtype):
             products = jit_on(device, jax.lax.mul)(*placed(operands, device))

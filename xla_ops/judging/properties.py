@@ -9,6 +9,7 @@ import numpy as np
 from xla_ops import formats
 from xla_ops.execution.outcome import Outcome
 from xla_ops.formats import Array
+from xla_ops.judging.flushing import Flushing
 from xla_ops.judging.judge import Rerun
 from xla_ops.judging.metric import Focus
 from xla_ops.judging.tally import Tally
@@ -90,10 +91,15 @@ class Exactness(_Counting):
     """Where the true value is finite and representable, the result is that value or is flushed."""
 
     ulps: Ulps
+    flushing: Flushing | None
+    """If given, only the device's flushing is excused."""
 
     def _of(self, outcome: Outcome) -> dict[str, Property]:
-        judged, got = self.ulps.judge(outcome).judged, formats.split(outcome.got)
+        results = self.ulps.judge(outcome)
+        judged, got = results.judged, formats.split(outcome.got)
         tried = ~(judged.undecided | judged.unspecified | judged.faults.get("flushed", False))
+        if self.flushing:
+            tried |= self.flushing.own(self.ulps.reference, results)
         broken, want = (got != judged.want).any(axis=0), judged.want
         if values := judged.exact_values:
             near = np.isfinite(want) & (np.abs(values.residue) <= values.margin)

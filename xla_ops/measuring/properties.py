@@ -14,6 +14,7 @@ from xla_ops.execution.elementwise import SCALAR_CONTEXTS, OnHost, distinct
 from xla_ops.formats import Array, DType
 from xla_ops.inputs.choices import CHUNK, Given, Inputs, Operands
 from xla_ops.inputs.spaces import Space
+from xla_ops.judging.flushing import Flushing
 from xla_ops.judging.judge import Rerun
 from xla_ops.judging.metric import Focus, Metric
 from xla_ops.judging.properties import Exactness, SameBits, Steps, Symmetry
@@ -46,12 +47,18 @@ def properties_named(names: Iterable[str] | str, experiment: Experiment) -> list
 
 
 def with_properties(
-    measurement: Measurement, experiment: Experiment, names: Sequence[str]
+    measurement: Measurement,
+    experiment: Experiment,
+    names: Sequence[str],
+    *,
+    any_flushing: bool = False,
 ) -> Measurement:
-    return structs.replace(measurement, properties={n: _tried(n, experiment) for n in names})
+    """`any_flushing` says that the caller allows `flushed`, even where the device does not flush."""
+    tried = {name: _tried(name, experiment, any_flushing) for name in names}
+    return structs.replace(measurement, properties=tried)
 
 
-def _tried(name: str, experiment: Experiment) -> Property:
+def _tried(name: str, experiment: Experiment, any_flushing: bool) -> Property:
     ulps, inputs = experiment.metric, experiment.inputs
     assert isinstance(ulps, Ulps)
     if name == "monotonic":
@@ -63,7 +70,8 @@ def _tried(name: str, experiment: Experiment) -> Property:
         is_sample = not (inputs.exhaustive or isinstance(inputs, Given))
         grows = is_sample and experiment.target.context not in SCALAR_CONTEXTS
         runs = _with_round_numbers(inputs, ulps.grid.spaces) if grows else [inputs]
-        return _counted(experiment, runs, lambda: Exactness(ulps))[name]
+        flushing = None if any_flushing else Flushing.of(experiment.target)
+        return _counted(experiment, runs, lambda: Exactness(ulps, flushing))[name]
     if name == "eager":
         jitted = replace(experiment, target=replace(experiment.target, context="jit"))
         return _counted(jitted, [inputs], lambda: SameBits(name, _rerun(experiment, "eager")))[name]

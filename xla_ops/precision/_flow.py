@@ -76,7 +76,11 @@ class Flow:
                 # The equation may write its other operands there.
                 reference.sources += [other for other in operands if other.dtype == reference.dtype]
         rounds = name == "reduce_precision" and drops_bits(**eqn.params)
-        return [Value.computed(name, dtype, operands, line, rounds=rounds) for dtype in dtypes]
+        is_scalar = not any(getattr(var.aval, "shape", ()) for var in eqn.outvars)
+        return [
+            Value.computed(name, dtype, operands, line, rounds=rounds, is_scalar=is_scalar)
+            for dtype in dtypes
+        ]
 
 
 def _connect(

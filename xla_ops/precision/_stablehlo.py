@@ -89,7 +89,11 @@ class Module:
         rounds = name == "reduce_precision" and drops_bits(
             attributes["exponent_bits"].value, attributes["mantissa_bits"].value
         )
-        return [Value.computed(name, d, operands, self._line, rounds=rounds) for d in dtypes]
+        is_scalar = not any(getattr(result.type, "shape", ()) for result in op.results)
+        return [
+            Value.computed(name, dtype, operands, self._line, rounds=rounds, is_scalar=is_scalar)
+            for dtype in dtypes
+        ]
 
 
 def _unseen_name(op: Any) -> str | None:

@@ -37,15 +37,24 @@ class Value:
 
     @classmethod
     def computed(
-        cls, op: str, dtype: str, operands: Sequence["Value"], line: str, *, rounds: bool = False
+        cls,
+        op: str,
+        dtype: str,
+        operands: Sequence["Value"],
+        line: str,
+        *,
+        rounds: bool,
+        is_scalar: bool,
     ) -> Self:
         """The result of any other operation. `rounds` says that it drops bits but keeps the dtype."""
         if not _is_float(dtype):
             return cls(dtype)
         floats = [operand for operand in operands if _is_float(operand.dtype)]
         if not floats:
-            # Random numbers are made from integers. A mask that is cast has no bits to lose.
-            return cls(dtype) if op.startswith("convert") else cls.fresh(dtype)
+            # Pixels and random numbers are made from integers. A mask or a count has no bits to lose.
+            is_mask = any(operand.dtype == "bool" for operand in operands)
+            is_data = not op.startswith("convert") or not (is_mask or is_scalar)
+            return cls.fresh(dtype) if is_data else cls(dtype)
         rounding = ""
         if rounds:
             rounding = f"rounded by {op} at {line}"

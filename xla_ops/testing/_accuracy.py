@@ -1,6 +1,5 @@
 """The assertion on a function's accuracy."""
 
-import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -38,20 +37,21 @@ def assert_accurate(
 
     The bound has no slack, and 0.5 means correctly rounded. A result within `atol + rtol * |exact|`
     of the exact value passes, and is still reported; with such a tolerance `max_ulp` is optional.
-    It also fails if one of `properties` is broken. If the default `allow` excuses flushing that the
-    device does not do, that is a warning. Other arguments are `measure`'s.
+    It also fails if one of `properties` is broken. By default `flushed` is allowed only where the
+    device's own arithmetic flushes; spell out `allow=("flushed",)` to allow it everywhere. Other
+    arguments are `measure`'s.
     """
     __tracebackhide__ = True
     budget = plain_budget(Allowance.checked(max_ulp, atol, rtol), allow)
     with recording.entry(fn) as entry:
         experiment = replace(prepare(fn, **measure_arguments), digests=entry.wanted)
         asked = properties_named(properties, experiment)
+        any_flushing = allow is not _BY_DEFAULT and "flushed" in budget.faults
         if allow is _BY_DEFAULT:
-            measurement, findings, warning = flushing.hold_by_default(budget, experiment)
-        else:
-            (measurement, findings), warning = budget.hold(experiment), ""
+            budget = flushing.as_measured(budget, experiment.target, experiment.metric)
+        measurement, findings = budget.hold(experiment)
         unless_it_mixes(measurement, experiment.target)
-        measurement = with_properties(measurement, experiment, asked)
+        measurement = with_properties(measurement, experiment, asked, any_flushing=any_flushing)
         write = reproducers.as_arguments(experiment)
         shown = reproducers.attached(findings, experiment, budget, write)
         entry.measured(measurement, experiment.target.device)
@@ -60,7 +60,4 @@ def assert_accurate(
             why = shown and postscript(lambda: of_witness(experiment, shown[0].witness, brief=True))
             entry.add(explanation=why.strip() if why else None)
             raise AssertionError(f"{problems}\n\n{measurement}{why or ''}")
-    if warning:
-        advice = 'Pass allow=() to fail on it, or allow=("flushed",) to accept it'
-        warnings.warn(f"{warning}. {advice}", stacklevel=2)
     return measurement

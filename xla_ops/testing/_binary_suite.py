@@ -12,10 +12,11 @@ from absl.testing import absltest
 
 from xla_ops import catalog, formats
 from xla_ops.catalog.record import Op
-from xla_ops.conformance import config
+from xla_ops.conformance import config, flushing
 from xla_ops.conformance.budget import checked_bound
 from xla_ops.errors import UsageError
 from xla_ops.execution.devices import find_device, jax_lacks, lack, x64_for
+from xla_ops.execution.elementwise import Elementwise
 from xla_ops.execution.outcome import Outcome
 from xla_ops.formats import Array, DType
 from xla_ops.judging.ulps import Ulps
@@ -126,9 +127,18 @@ def _assert_right(
 ) -> None:
     dtype, shape = lists[0].dtype, np.broadcast_shapes(*shapes)
     context = "broadcast" if math.prod(shapes[1]) < math.prod(shape) else "jit"
-    budget = config.for_device(find_device(None)).budget(op, dtype, context)
+    device, metric = find_device(None), Ulps(op.reference([dtype]))
+    budget = config.for_device(device).budget(op, dtype, context)
     if bound is not None or not is_op:
         budget = replace(budget, max_ulp=budget.max_ulp if bound is None else bound, exemptions=())
+    target = Elementwise(
+        function=function,
+        name=op.name,
+        dtypes=(dtype, dtype),
+        result_dtype=op.result(dtype),
+        device=device,
+    )
+    budget = flushing.as_measured(budget, target, metric)
 
     # The smaller operand's list turns, so that every value is the scalar once and meets the others.
     turning = int(math.prod(shapes[1]) <= math.prod(shapes[0]))
@@ -140,7 +150,7 @@ def _assert_right(
         rows.append([np.broadcast_to(array, shape).ravel() for array in (*operands, got)])
     *operands, got = map(np.concatenate, zip(*rows, strict=True))
     outcome = Outcome(operands, got, np.arange(got.size), shape)
-    tally = Ulps(op.reference([dtype])).tally(outcome, budget.focus())
+    tally = metric.tally(outcome, budget.focus())
     if failures := [
         text.describe(finding) for finding in budget.findings(tally) if not finding.cause
     ]:

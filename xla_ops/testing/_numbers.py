@@ -24,6 +24,13 @@ def arrays(got: Any, want: Any) -> tuple[Array, Array, DType]:
     )
 
 
+def largest(given: Any) -> float:
+    """The largest finite magnitude of a real or imaginary part, or 0 if there is none."""
+    values = wide(_read(given)[0])
+    sizes = np.abs([values.real, values.imag])
+    return float(sizes[np.isfinite(sizes)].max(initial=0))
+
+
 def wide(values: Array) -> Array:
     """The nearest finite float64 to each integer. Floats and complex numbers keep their values."""
     if values.dtype == object:

@@ -12,8 +12,13 @@ from xla_ops.formats import DType
 from xla_ops.precision._setting import OPTION, mode_named
 from xla_ops.testing import _compare, _numbers
 
+
+class _Default(float):
+    """Tells a default tolerance from the same number spelled out."""
+
+
 _DEFAULT_TOLERANCES = {
-    formats.dtype_named(name): tolerance
+    formats.dtype_named(name): _Default(tolerance)
     for name, tolerance in {
         "f8e4m3fn": 0.125,
         "f8e5m2": 0.25,
@@ -33,6 +38,19 @@ def _by_dtype(tolerances: Mapping[Any, float]) -> dict[DType, float]:
             f'atol and rtol map dtypes to numbers, as in {{"float32": 1e-4}}; got {tolerances!r}'
         )
     return {formats.dtype_named(name): value for name, value in tolerances.items()}
+
+
+def _shrunk(atol: float, size: float, dtype: DType) -> float:
+    """A default `atol`, which suits values near 1, for values of at most `size`.
+
+    Left as it is, it would take zeros for any array of small values.
+    """
+    if not 0 < size < 1:
+        return atol
+    # Subnormals are a fixed step apart. One step is allowed, unless that would reach zero, and
+    # half a step always is, since rounding needs it.
+    step = formats.format_of(dtype).smallest
+    return max(atol * size, step / 2, min(step, size / 2))
 
 
 class TestCase(parameterized.TestCase):  # type: ignore[misc]
@@ -92,13 +110,18 @@ class TestCase(parameterized.TestCase):  # type: ignore[misc]
     ) -> None:
         """Fails unless |got - want| <= atol + rtol * |want| throughout. NaN matches NaN.
 
-        The default tolerances are those of the less precise dtype, and zero for integers. Only a Python
-        float is rounded first, to the other side's dtype, and never to infinity or NaN.
+        The default tolerances are those of the less precise dtype, and zero for integers. If all of
+        `want` is below 1 and not all zero, the default `atol` is multiplied by its largest value. One
+        that the call or the class gives stays as it is. Only a Python float is rounded first, to the
+        other side's dtype, and never to infinity or NaN.
         """
         __tracebackhide__ = True
+        size = _numbers.largest(want)
         got, want, dtype = _numbers.arrays(got, want)
         if atol is None:
             atol = _by_dtype(type(self).atol | self.atol).get(dtype, 0)
+            if isinstance(atol, _Default):
+                atol = _shrunk(atol, size, dtype)
         if rtol is None:
             rtol = _by_dtype(type(self).rtol | self.rtol).get(dtype, 0)
         if difference := _compare.difference(got, want, dtype, atol, rtol):
