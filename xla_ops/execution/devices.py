@@ -14,6 +14,7 @@ from xla_ops import formats
 from xla_ops.errors import UsageError, UsageTypeError
 from xla_ops.execution.foreign import XLA, Foreign, Refused, find_backend, is_built_in, is_xla
 from xla_ops.formats import Array, DType
+from xla_ops.ops._operands import ABORTING_DTYPES
 
 # XLA's words for a dtype that a device lacks.
 _REFUSALS = ("unimplemented", "unsupported", "not supported")
@@ -88,10 +89,10 @@ def x64_for(*dtypes: DType) -> AbstractContextManager[Any]:
 
 @cache
 def jax_lacks(dtype: DType, device: Any = None) -> bool:
-    """Whether the installed jax has no such dtype, or has only its name and no arrays of it."""
+    """Whether the installed jax has no such dtype, or names it but cannot work with its arrays."""
     if dtype not in formats.RARE:
         return False
-    if not hasattr(jax.numpy, dtype.name):
+    if not hasattr(jax.numpy, dtype.name) or dtype in ABORTING_DTYPES:
         return True
     if isinstance(device, jax.Device):
         try:

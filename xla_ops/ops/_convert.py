@@ -12,7 +12,7 @@ from jax import lax
 
 from xla_ops import formats
 from xla_ops.formats import DType
-from xla_ops.ops._operands import Operand, checked, compiled, require_x64
+from xla_ops.ops._operands import ABORTING_DTYPES, Operand, checked, compiled, require_x64
 
 CONVERTIBLE = (*formats.FORMATS, *formats.ALL_INTEGERS)
 
@@ -48,12 +48,23 @@ def finite_range(dtype: DType) -> tuple[float, float]:
 def _converter(target: DType, saturate: bool) -> Callable[..., jax.Array]:
     if saturate:
         return compiled(f"saturate_to_{target}", lambda x: _saturated(x, target))
-    return compiled(f"convert_to_{target}", lambda x: lax.convert_element_type(x, target))
+    return compiled(f"convert_to_{target}", lambda x: _cast(x, target))
+
+
+def _cast(x: jax.Array, target: DType) -> jax.Array:
+    if target in ABORTING_DTYPES:
+        # If x is a constant, XLA must not fold the cast into one of the target dtype.
+        x = lax.optimization_barrier(x)
+    return lax.convert_element_type(x, target)
 
 
 def _saturated(x: jax.Array, target: DType) -> jax.Array:
     """The ends are put in after the cast, since the operand's dtype may not hold them."""
     low, high = finite_range(target)
+    if target in ABORTING_DTYPES:
+        # Float32 holds the ends of these small formats, and every integer between them.
+        wide = x.astype(np.float64 if x.dtype == formats.FLOAT64 else np.float32)
+        return _cast(jnp.clip(wide, low, high), target)
     if formats.is_integer(x.dtype):
         least, most = formats.integer_range(x.dtype)
         below = x < np.asarray(max(math.ceil(low), least), x.dtype)

@@ -6,8 +6,10 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
+import jaxlib
 import numpy as np
 from jax import lax
+from packaging.specifiers import SpecifierSet
 
 from xla_ops import formats
 from xla_ops.formats import DType
@@ -20,6 +22,15 @@ Function = TypeVar("Function", bound=Callable[..., jax.Array])
 DTYPES: dict[Callable[..., Any], tuple[DType, ...]] = {}
 # In a jaxpr an op is a call of this prefix followed by its name.
 JIT_PREFIX = "xla_ops."
+
+# Some versions of XLA cannot read a 6-bit float, and abort the process at a constant of one, even
+# at a constant that they fold themselves. Trying it is no way to find out, so the version decides.
+ABORTING_DTYPES = frozenset(
+    dtype
+    for dtype in formats.FORMATS
+    if formats.width(dtype) == 6
+    and SpecifierSet(">=0.11,<0.12.2").contains(jaxlib.__version__, prereleases=True)
+)
 
 _SCALAR_KINDS = {bool: "b", int: "i", float: "f", complex: "c"}
 
@@ -60,6 +71,10 @@ def checked(name: str, operands: Sequence[Any], supported: Sequence[DType]) -> l
     """The operands of a call on the device, in one dtype and known to broadcast."""
     dtype = common_dtype(name, operands, supported)
     require_x64(name, dtype)
+    if dtype in ABORTING_DTYPES:
+        raise TypeError(
+            f"{name}: jaxlib {jaxlib.__version__} cannot compute with {dtype}. Use a newer jax"
+        )
     require_broadcast(name, operands)
     return [in_dtype(name, operand, dtype) for operand in operands]
 
