@@ -16,6 +16,7 @@ jobs:
       matrix:
         include:
           - { python: "3.11", jax: "jax==0.10.2" }
+          - { python: "3.12", jax: "jax==0.11.2", only_check: true }
           - { python: "3.12", jax: "jax" }
     env:
       JAX: ${{ matrix.jax }}
@@ -27,10 +28,12 @@ jobs:
       - run: make lint
         if: matrix.python == '3.11'
       - run: make test-all
+        if: ${{ !matrix.only_check }}
       - run: make lower
+        if: ${{ !matrix.only_check }}
       - run: make check ARGS="--report report.json --junit report.xml --html report.html"
       - uses: actions/upload-artifact@v4
         if: always()
         with:
-          name: report-python-${{ matrix.python }}
+          name: report-${{ matrix.jax }}
           path: report.*
