@@ -1,6 +1,7 @@
 """Errors that mean the call or a file is wrong, as opposed to a result."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 USE_COMPARE = "For a function of whole arrays, use `compare`"
@@ -11,7 +12,7 @@ class UsageError(ValueError):
 
     def __str__(self) -> str:
         # Messages quote names, paths and other errors, none of which may start a line of its own.
-        return super().__str__().replace("\n", "\n  ")
+        return re.sub(r"\n(?!  )", "\n  ", super().__str__())
 
 
 class UsageTypeError(UsageError, TypeError):
