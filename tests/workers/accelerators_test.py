@@ -1,7 +1,11 @@
 """What a GPU, a TPU or another host needs, tried on stand-ins."""
 
 import dataclasses
+import fnmatch
 import os
+import re
+import tomllib
+from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
@@ -18,10 +22,10 @@ from xla_ops.conformance import config
 from xla_ops.execution import accuracy, devices, processor
 from xla_ops.execution.probe import probe_accuracy
 from xla_ops.records import differences
-from xla_ops.workers import machine, pinning
+from xla_ops.workers import machine, pinning, pools
 
 HERE = machine.describe("cpu")[0]
-_VISIBLE = ("CUDA", "HIP", "ROCR", "TPU")
+_VISIBLE = ("CUDA", "HIP", "ROCR", "TPU", "JAX_CUDA", "JAX_ROCM")
 
 
 def accelerator(platform, runtime=""):
@@ -51,6 +55,44 @@ class PinningTest(parameterized.TestCase):
         settings = self.settings(accelerator("tpu"), 4, TPU_VISIBLE_CHIPS="2,3")
         self.assertEqual([s["TPU_VISIBLE_CHIPS"] for s in settings], ["2", "3"])
 
+    def set_flag(self, flag, value):
+        self.addCleanup(jax.config.update, flag, jax.config.values[flag])
+        jax.config.update(flag, value)
+
+    @parameterized.parameters(
+        ("cuda", "3,1", {}, "1 3"),
+        ("cuda", "1,2", {"CUDA_VISIBLE_DEVICES": "5,GPU-ab,7"}, "GPU-ab 7"),
+        ("cuda", "all", {"JAX_CUDA_VISIBLE_DEVICES": "2,3"}, "2 3"),
+        ("cuda", "0,1", {"JAX_CUDA_VISIBLE_DEVICES": "2,3"}, "0 1"),
+        ("cuda", "all", {"JAX_ROCM_VISIBLE_DEVICES": "2,3"}, "0 1"),
+        ("rocm", "0,2", {"HIP_VISIBLE_DEVICES": "4,5,6"}, "4 6"),
+    )
+    def test_jax_s_flag_chooses_among_the_visible_gpus(self, make, chosen, variables, names):
+        self.set_flag(f"jax_{make}_visible_devices", chosen)
+        settings = self.settings(accelerator("gpu", make), 2, **variables)
+        self.assertEqual([s["CUDA_VISIBLE_DEVICES"] for s in settings], names.split())
+        self.assertEqual({s[f"JAX_{make.upper()}_VISIBLE_DEVICES"] for s in settings}, {"all"})
+
+    def test_the_first_worker_has_jax_s_flag(self):
+        self.set_flag("jax_rocm_visible_devices", "2,3")
+        worker = pools.Worker(pinning.inherited_settings("cpu"))
+        self.addCleanup(worker.close)
+        self.assertEqual(worker.call(lambda: jax.config.values["jax_rocm_visible_devices"]), "2,3")
+
+    @parameterized.parameters(("0x0076", 2, 8), ("0x0027", 1, 8), ("0x0063", 1, 4))
+    def test_a_chip_is_its_first_pci_function(self, tpu, functions, devices):
+        tree = {f"0{chip}.{k}": ("0x1ae0", tpu) for chip in range(4) for k in range(functions)}
+        # Google's network card, and another vendor's device with a TPU's id.
+        tree |= {"08.0": ("0x1ae0", "0x0042"), "09.0": ("0x8086", tpu)}
+        root = scratch(self)
+        for address, ids in tree.items():
+            (folder := root / f"0000:00:{address}").mkdir()
+            for name, value in zip(("vendor", "device"), ids, strict=True):
+                (folder / name).write_text(f"{value}\n")
+        with mock.patch.object(pinning, "_PCI_DEVICES", root):
+            settings = self.settings(accelerator("tpu"), devices)
+        self.assertEqual([s["TPU_VISIBLE_CHIPS"] for s in settings], ["0", "1", "2", "3"])
+
     def test_a_cpu_check_starts_no_accelerator(self):
         def seen(x):
             assert os.environ["JAX_PLATFORMS"] == "cpu"
@@ -69,6 +111,15 @@ class PinningTest(parameterized.TestCase):
         replace_op(self, "abs", lambda x: abs(x) + int(os.environ.get("POISONED", 0)))
         report = xla_ops.check(["neg", "abs"], "i8", workers=1)
         self.assertEqual([result.verdict for result in report.results], ["error", "pass"])
+
+
+class DeviceKindTest(absltest.TestCase):
+    def test_each_tpu_pattern_matches_a_kind_that_jax_knows(self):
+        source = "".join(p.read_text() for p in Path(jax.__file__).parent.rglob("tpu_info.py"))
+        kinds = re.findall(r'"(TPU ?v?\d[^"]*)"', source)
+        deviations = tomllib.loads((Path(__file__).parents[2] / "configs/tpu.toml").read_text())
+        for pattern in {p for each in deviations["deviation"] for p in each["device_kinds"]}:
+            self.assertNotEmpty(fnmatch.filter(kinds, pattern), pattern)
 
 
 class Float64Test(parameterized.TestCase):

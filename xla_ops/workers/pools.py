@@ -54,6 +54,7 @@ class Lost(Exception):
 def _start_worker(parent: int) -> None:
     # Ctrl-C reaches the whole process group, and must not pass for a crash of the case.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    pinning.apply_device_flags()
 
     def exit_with_parent() -> None:
         # On Windows getppid never changes, and in a virtual environment it is a launcher's.
