@@ -1,3 +1,4 @@
+import itertools
 from dataclasses import replace
 from fractions import Fraction
 from unittest import mock
@@ -12,7 +13,7 @@ import xla_ops
 from tests.helpers import assert_identical, check, on_cpu, replace_op, run_cli
 from xla_ops import formats, ops, precision
 from xla_ops.conformance.cases import Case, experiment_of
-from xla_ops.judging.forward_bound import ForwardBound
+from xla_ops.judging.forward_bound import ForwardBound, forward_bound
 from xla_ops.oracle import products
 from xla_ops.precision._rounding import round_significand
 
@@ -108,6 +109,61 @@ class CheckTest(parameterized.TestCase):
 
     def test_one_nan_fails(self):
         self.assertEqual(self.verdicts(lambda a, b: (a @ b).at[1].set(np.nan)), ["fail"] * 3)
+
+
+def truncated(x, bits):
+    fraction, exponent = np.frexp(x)
+    return np.ldexp(np.trunc(np.ldexp(fraction, bits)), exponent - bits)
+
+
+def in_passes(a, b, passes, split, accumulate):
+    """a @ b from products of bfloat16 parts, in one accumulator that takes the largest first."""
+
+    def parts(x):
+        first = split(x)
+        second = split(x - first)
+        return first, second, split(x - first - second)
+
+    left, right, total = parts(formats.widen(a)), parts(formats.widen(b)), 0.0
+    for i, j in [(0, 0), (0, 1), (1, 0), (1, 1), (0, 2), (2, 0)][:passes]:
+        for column, row in zip(left[i].T, right[j], strict=True):
+            total = accumulate(total + np.outer(column, row))
+    return total.astype(a.dtype)
+
+
+class TpuPassesTest(parameterized.TestCase):
+    def worst(self, dtype, mode, passes):
+        """The largest fraction of the bound, over both ways to split and both ways to add."""
+        rng, ulp = np.random.default_rng(0), float(np.finfo(dtype).eps)
+        splits = (lambda x: truncated(x, 8)), (lambda x: x.astype(jnp.bfloat16).astype(float))
+        sums = (lambda x: truncated(x, 24)), (lambda x: x.astype(np.float32).astype(float))
+        errors = []
+        for terms in (1, 2, 32):
+            # The later parts are largest just below a bfloat16 that is a little above 1.
+            shape = (2, 128, terms)
+            steps = rng.integers(1, 9, shape) * 2.0**-7 - rng.integers(1, 8, shape) * ulp
+            steps -= rng.integers(8, size=shape) * 2.0**-15
+            a, b = (1 + steps).astype(dtype)
+            bound = forward_bound(a, b.T, mode, "tpu")
+            for split, accumulate in itertools.product(splits, sums):
+                got = in_passes(a, b.T, passes, split, accumulate)
+                errors.append((products.distance(a, b.T, got) / bound).max())
+        return max(errors)
+
+    @parameterized.product(
+        [
+            {"mode": "default", "passes": 1},
+            {"mode": "tensorfloat32", "passes": 3},
+            {"mode": "highest", "passes": 6},
+        ],
+        dtype=[np.float32, np.float16],
+    )
+    def test_the_bound_holds_and_is_not_slack(self, dtype, mode, passes):
+        self.assertBetween(self.worst(dtype, mode, passes), 0.4, 1)
+
+    @parameterized.parameters(("tensorfloat32", 2), ("highest", 5))
+    def test_a_missing_pass_fails(self, mode, passes):
+        self.assertGreater(self.worst(np.float32, mode, passes), 1)
 
 
 if __name__ == "__main__":

@@ -19,13 +19,24 @@ from xla_ops.oracle import products
 from xla_ops.records import Unit, Witness
 
 # The fewest significand bits that a platform documents for an operand narrower than float64. Any
-# other mode or platform, the CPU among them, is held to float32. A TPU's three passes drop up to
-# 2^-15 of each operand and a cross term of 2^-14, which is the 2 * 2^-14 of a cut to 15 bits.
+# other mode or platform, the CPU among them, is held to float32. A TPU's three passes lose as
+# much as a cut to 15 bits: see `_TPU_PASSES`.
 _OPERAND_BITS = {
     ("gpu", "default"): 11,
     ("gpu", "tensorfloat32"): 11,
     ("tpu", "default"): 8,
     ("tpu", "tensorfloat32"): 15,
+}
+# A TPU splits an operand x into bfloat16 parts x1 + x2 + x3, and multiplies some pairs of parts. A
+# truncating split is the worst: |x2 + x3| < 2^-7 |x| and |x3| < 2^-15 |x|. A float16 has no x3. For
+# each mode and significand width, this has the number of passes and the share of |a b| they drop.
+_TPU_PASSES = {
+    # Three passes keep a1 b1 + a1 b2 + a2 b1, and drop a2 b2 + a3 b + (a1 + a2) b3.
+    ("tensorfloat32", 24): (3, 2.0**-14 + 2 * 2.0**-15),
+    ("tensorfloat32", 11): (3, 2.0**-14),
+    # Six passes also keep a2 b2 + a1 b3 + a3 b1, and drop a2 b3 + a3 (b2 + b3).
+    ("highest", 24): (6, 2 * 2.0**-7 * 2.0**-15),
+    ("highest", 11): (4, 0.0),
 }
 
 
@@ -36,12 +47,15 @@ def operand_bits(platform: str, mode: str) -> int:
 def forward_bound(a: Array, b: Array, mode: str, platform: str) -> Array:
     """The error that each element of a @ b may have, as a multiple of |a| |b|."""
     bits, kept = formats.format_of(a.dtype).precision, operand_bits(platform, mode)
-    cut = 2.0 ** (1 - kept) if kept < bits < 53 else 0.0
+    passes, dropped = 1, 2 * 2.0 ** (1 - kept) if kept < bits < 53 else 0.0
+    if platform == "tpu":
+        passes, dropped = _TPU_PASSES.get((mode, bits), (passes, dropped))
     left, right = (np.abs(formats.widen(matrix)) for matrix in (a, b))
     terms = np.sign(left) @ np.sign(right) * (2 if a.dtype.kind == "c" else 1)
     # Sums are kept in float32 at least. Each step may lose a whole ULP, since some hardware truncates.
-    summation = (terms + 2) * 2.0 ** (1 - max(bits, 24))
-    return (2 * cut + summation + 2.0**-bits) * (left @ right)
+    # The passes may share one accumulator, so each of their products is a step.
+    summation = (passes * terms + 2) * 2.0 ** (1 - max(bits, 24))
+    return (dropped + summation + 2.0**-bits) * (left @ right)
 
 
 @dataclass(frozen=True)
