@@ -27,7 +27,17 @@ mesh = jax.make_mesh((4,), ("d",), (AxisType.Explicit,), devices=jax.devices("cp
 rows = jax.device_put(x, NamedSharding(mesh, P("d")))
 want, scaled = np.asarray(slope(w, x)), np.asarray(rounded.mul(x, w[0]))
 assert np.array_equal(rounded.mul(rows, w[0]), scaled)
+wide = np.tile(np.float32([2.0**60, 1, 2.0**-24, 2.0**-90, -(2.0**60), 0, 0, 0]), (8, 1))
+ones, above_tie = np.ones((8, 8), "f"), np.full((8, 8), 1 + 2.0**-23)
+auto = jax.make_mesh((4,), ("d",), (AxisType.Auto,), devices=jax.devices("cpu"))
+for spec in (P("d"), P(None, "d")):
+    product = jax.jit(rounded.matmul)(jax.device_put(wide, NamedSharding(auto, spec)), ones)
+    assert np.array_equal(product, above_tie)
 with jax.set_mesh(mesh):
+    shards = jax.device_put(wide, NamedSharding(mesh, P("d")))
+    by_rows = jax.shard_map(rounded.matmul, in_specs=(P("d"), P()), out_specs=P("d"))
+    for multiply in (rounded.matmul, by_rows):
+        assert np.array_equal(jax.jit(multiply)(shards, ones), above_tie)
     assert np.array_equal(slope(w, rows), want)
     each = jax.shard_map(rounded.mul, in_specs=(P("d"), P()), out_specs=P("d"))
     assert np.array_equal(jax.jit(each)(rows, w[0]), scaled)
@@ -135,15 +145,6 @@ class ShapesTest(parameterized.TestCase):
     def test_products_broadcast(self, left, right):
         a, b = np.rint(9 * normal(*left)), np.rint(9 * normal(*right))
         assert_identical(rounded.matmul(a, b), a @ b + 0)
-
-    def test_a_product_is_within_its_stated_bound(self):
-        a, b = normal(9, 50) * np.exp2(10 * normal(9, 1, 50)[:, 0]), normal(50, 7)
-        left, right = abs(a).astype(float), abs(b).astype(float)
-        cut = np.outer(left.max(1), right.sum(0)) + np.outer(left.sum(1), right.max(0))
-        got = np.asarray(rounded.matmul(a, b))
-        np.testing.assert_array_less(
-            abs(got - a.astype(float) @ b), abs(np.spacing(got)) / 2 + 2.0**-37 * cut
-        )
 
 
 class GradientTest(parameterized.TestCase):

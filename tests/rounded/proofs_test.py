@@ -45,7 +45,7 @@ class ProofTest(parameterized.TestCase):
         fast = jax.jit(getattr(rounded, name), compiler_options={"xla_cpu_enable_fast_math": True})
         assert_identical(fast(x), xla_ops.reference(name, x))
 
-    @parameterized.product(backend=["stablehlo", "iree"], name=["log1p", "pow", "mean"])
+    @parameterized.product(backend=["stablehlo", "iree"], name=["log1p", "pow", "mean", "matmul"])
     def test_on_other_backends(self, backend, name):
         if backend == "iree" and not importlib.util.find_spec("iree"):
             self.skipTest("IREE is not installed")
@@ -113,6 +113,7 @@ class MisroundedTest(parameterized.TestCase):
         ("softmax", jax.nn.softmax),
         ("logsumexp", lambda x: jax.nn.logsumexp(x, -1)),
         ("matmul", jnp.matmul),
+        ("matmul", lambda a, b: rounded.matmul(jnp.where(abs(a) == 2.0**20, 0, a), b)),
     )
     def test_another_method_on_arrays(self, name, function):
         self.assertEqual(self.verdicts(name, function), {"fail"})

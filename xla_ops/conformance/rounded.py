@@ -117,12 +117,13 @@ _DEFINITIONS: dict[str, Callable[..., Array]] = {
     "mean": partial(reproducible.total, mean=True),
     "softmax": _softmax,
     "logsumexp": _logsumexp,
-    "matmul": partial(reproducible.cut_product, bits=_products.KEPT_BITS),
+    "matmul": reproducible.product,
 }
 
 
 def on_arrays(op: str, fn: Callable[..., Any], dtype: DType, device: Any, seed: int) -> Experiment:
-    held = "held to its definition, which is not correctly rounded" * (op not in ("sum", "mean"))
+    stepwise = op in ("softmax", "logsumexp")
+    held = "held to its definition, which is not correctly rounded" if stepwise else ""
     return Experiment(
         target=WholeArrays(function=fn, name=op, dtypes=[dtype], result_dtype=dtype, device=device),
         inputs=Terms(dtype, seed, 2 if op == "matmul" else 1, max_inputs(device)),

@@ -31,10 +31,24 @@ class Terms(Inputs):
             if not self.most or rows.size <= self.most:
                 for _ in range(8 if length < 1000 and not self.most else 1):
                     yield [self._rows(length, rng), self._rows(length, rng).T][: self.arity]
-        for length in _TIED_LENGTHS if self.arity == 1 else ():
+        for length in _TIED_LENGTHS:
             rows = self._broken_ties(length)
             if not self.most or rows.size <= self.most:
-                yield [rng.permuted(rows, axis=1)]
+                yield [rng.permuted(rows, axis=1), self._scales(length)][: self.arity]
+        if self.arity == 2:
+            yield self._balanced(rng)
+
+    def _scales(self, length: int) -> Array:
+        """Columns that keep a row's tie, at three sizes of the result."""
+        fmt = formats.format_of(self.dtype)
+        return fmt.round(np.tile([1, -(2.0**-fmt.emax), fmt.smallest], (length, 1)))
+
+    def _balanced(self, rng: np.random.Generator) -> Operands:
+        """Rows and columns that span the whole range, though all their products are near 1."""
+        fmt = formats.format_of(self.dtype)
+        powers = rng.integers(-fmt.emax, fmt.emax, 24)
+        a, b = (np.ldexp(rng.uniform(-1, 1, (8, 24)), side * powers) for side in (1, -1))
+        return [fmt.round(a), fmt.round(b.T)]
 
     def _broken_ties(self, length: int) -> Array:
         """Sums and means that would be ties, but for one term of each smaller power of two."""

@@ -1,4 +1,4 @@
-"""The exact sum, mean and cut product that `xla_ops.rounded` rounds, in unbounded integers.
+"""The exact sum, mean and product that `xla_ops.rounded` rounds, in unbounded integers.
 
 Each is given in float64 and rounded to odd, so that it can be rounded again.
 """
@@ -37,13 +37,8 @@ def total(rows: Array, *, mean: bool = False) -> Array:
 
 
 @np.errstate(all="ignore")
-def cut_product(a: Array, b: Array, bits: int) -> Array:
-    """Of two matrices whose rows and columns keep so many bits below their largest element."""
-
-    def cut(matrix: Array, axis: int) -> Array:
-        unit = np.ldexp(1.0, np.frexp(np.abs(matrix).max(axis, keepdims=True))[1] - bits)
-        return np.trunc(matrix / unit) * unit
-
+def product(a: Array, b: Array) -> Array:
+    """Of two matrices whose terms cannot overflow float64. An exact zero is +0."""
     a, b = formats.widen(a), formats.widen(b)
     plain = np.einsum("ij,jk", a, b)
-    return np.where(np.isfinite(plain), _product(cut(a, 1), cut(b, 0)), plain)
+    return np.where(np.isfinite(plain), _product(a, b), plain)

@@ -1,6 +1,6 @@
 """Ops that give the same bits on every backend, in float32, bfloat16 and float16.
 
-All but `softmax`, `logsumexp` and `matmul` are correctly rounded: to nearest, ties to even, with
+All but `softmax` and `logsumexp` are correctly rounded: to nearest, ties to even, with
 subnormals kept and with IEEE 754's special values. Operands broadcast and must have one dtype.
 """
 

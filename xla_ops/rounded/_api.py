@@ -13,7 +13,7 @@ from xla_ops.formats import FLOAT32
 from xla_ops.ops._matmul import require_multipliable
 from xla_ops.ops._operands import Operand, common_dtype, in_dtype, require_broadcast
 from xla_ops.ops._reductions import Axes
-from xla_ops.rounded import _derivatives, _products, _softmax, _sums  # noqa: F401
+from xla_ops.rounded import _derivatives, _softmax, _sums  # noqa: F401
 from xla_ops.rounded import _primitives as primitives
 from xla_ops.rounded._floats import DTYPES
 
@@ -191,18 +191,12 @@ def logsumexp(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> ja
 
 
 def matmul(a: Operand, b: Operand, /) -> jax.Array:
-    """The matrix product, batched and broadcast as in `np.matmul`. Reproducible, but not correctly
-    rounded: an element depends on its row of a and its column of b alone.
+    """The exact matrix product, rounded once. It is batched and broadcast as in `np.matmul`.
 
-    Each row and column is cut to 38 bits, counted from its largest element, so one that is 2^38
-    times smaller counts as zero. The product of those is exact, and is rounded once.
+    An element that is exactly zero is +0.
     """
     a, b = _checked("matmul", a, b)
     require_multipliable("rounded.matmul", a, b)
-    if a.shape[-1] > _products.MAX_TERMS:
-        raise ValueError(
-            f"rounded.matmul takes at most {_products.MAX_TERMS:,} terms, got shape {a.shape}"
-        )
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
 
     def labelled(x: Any, own: list[Any]) -> tuple[Any, list[Any]]:

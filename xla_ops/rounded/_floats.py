@@ -99,6 +99,11 @@ def packed(value: Real, dtype: DType) -> Word:
     return minimum((unsigned(clip(field, 1, 255) - 1) << 23) + whole, INF)
 
 
+def signed_pattern(size: Real, negative: Mask, dtype: DType) -> Word:
+    """As `packed`, with a sign. An exact zero is +0."""
+    return where(size.fraction[0] == 0, 0, packed(size, dtype) | where(negative, TOP, 0))
+
+
 def widened(bits: Word, dtype: DType) -> Word:
     """From the pattern of a `dtype`, in a uint32, to that of a float32."""
     if dtype != FLOAT16:

@@ -26,13 +26,24 @@ def carried(limbs: Limbs) -> Limbs:
 
 
 def deposit(limbs: Limbs, value: Any, place: int) -> None:
-    """Adds value * 2^place, for a signed integer of any width. It takes up to three terms' room."""
+    """Adds value * 2^place, for an int32. It takes up to two terms' room."""
     index, count = divmod(place, BITS)
-    pieces = [value << count & DIGIT, value >> (BITS - count)]
-    if value.dtype.itemsize > 4:
-        pieces[1:] = pieces[1] & DIGIT, pieces[1] >> BITS
-    for offset, piece in enumerate(pieces):
-        limbs[index + offset] += piece.astype(np.int32)
+    limbs[index] += value << count & DIGIT
+    limbs[index + 1] += value >> (BITS - count)
+
+
+def position(place: Any) -> tuple[Any, Any]:
+    """`divmod(place, BITS)` without a division, for places below 512."""
+    index = place * 171 >> 12
+    return index, place - BITS * index
+
+
+def placed(digits: Limbs, index: Any, length: int) -> Limbs:
+    """So many limbs, which are zero but for these digits from `index` up."""
+    limbs: Limbs = [0] * length
+    for offset, digit in enumerate(digits):
+        limbs = [where(index == k - offset, digit, limb) for k, limb in enumerate(limbs)]
+    return limbs
 
 
 def total_of(limbs: Limbs, exponent: Any) -> tuple[Real, Mask]:

@@ -6,6 +6,7 @@ counterpart in `lax` and ends in that one's name, so that formulas and `explain`
 """
 
 import functools
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -21,6 +22,7 @@ from xla_ops.formats import FLOAT32, DType
 from xla_ops.jaxprs import ROUNDED
 from xla_ops.rounded import _products, _sums
 from xla_ops.rounded._elementwise import IN_INTEGERS, bits_of, computed
+from xla_ops.rounded._enclosures import MAX_TERMS
 
 _NO_MESH = AbstractMesh((), ())
 Labels = Sequence[Hashable]
@@ -254,6 +256,9 @@ def contract(a: Any, left: Labels, b: Any, right: Labels, result: Labels) -> Any
     summed, batch = (
         [name for name in shared if (name in result) == kept] for kept in (False, True)
     )
+    # A gradient sums over other axes than the product does, so the limit is held here.
+    if (terms := math.prod(a.shape[left.index(name)] for name in summed)) > MAX_TERMS:
+        raise ValueError(f"rounded.matmul takes at most {MAX_TERMS:,} terms, got {terms:,}")
     numbers = tuple(
         tuple(tuple(map(own.index, names)) for own in (left, right)) for names in (summed, batch)
     )

@@ -1,4 +1,4 @@
-"""Exact sums and means. Each term is an integer multiple of the smallest subnormal."""
+"""Exact sums and means. Each term is an integer multiple of the smallest that there can be."""
 
 import math
 from collections.abc import Sequence
@@ -10,13 +10,26 @@ import numpy as np
 from jax import lax
 
 from xla_ops import formats
+from xla_ops.formats import DType
 from xla_ops.rounded import _limbs as limbs
 from xla_ops.rounded import _words as words
 from xla_ops.rounded._elementwise import bits_of, float_of, pattern_of
-from xla_ops.rounded._floats import INF, NAN, Real, is_nan, packed, real, widened
+from xla_ops.rounded._floats import (
+    INF,
+    NAN,
+    Real,
+    is_nan,
+    is_negative,
+    packed,
+    real,
+    signed_pattern,
+    significand,
+    size_of,
+    widened,
+)
 from xla_ops.rounded._limbs import BITS, DIGIT, TERMS, Limbs
 from xla_ops.rounded._roots import corrected
-from xla_ops.rounded._words import TOP, Word, signed, unsigned, where
+from xla_ops.rounded._words import TOP, ZERO, Word, signed, unsigned, where
 
 MAX_TERMS = 1 << 31
 
@@ -37,12 +50,34 @@ def _terms(bits: Word, fmt: formats.FloatFormat) -> Limbs:
     place = words.maximum(size >> stored, 1) - 1
     whole = size - (place << stored)
     whole = where(bits >> sign != 0, -whole, whole)
-    # A quotient by 24, without a division.
-    index = place * 171 >> 12
-    count = place - BITS * index
-    low, high = whole << count & DIGIT, whole >> (BITS - count)
-    last = (fmt.emax - fmt.emin + 1) // BITS
-    return [where(index == k, low, where(index == k - 1, high, 0)) for k in range(last + 2)]
+    index, count = limbs.position(place)
+    digits = [whole << count & DIGIT, whole >> (BITS - count)]
+    return limbs.placed(digits, index, (fmt.emax - fmt.emin + 1) // BITS + 2)
+
+
+def _of_groups(total: Limbs, exponent: int) -> tuple[Real, Any]:
+    """As `limbs.total_of`, for the sum along the last axis."""
+    # Room for the carries of `MAX_TERMS` terms.
+    total = [*total, *[jnp.zeros_like(total[0])] * 2]
+    while total[0].shape[-1] > 1:
+        total = [*_grouped(jnp.stack(limbs.carried(total)), 0).sum(-1, np.int32)]
+    return limbs.total_of([limb[..., 0] for limb in total], exponent)
+
+
+def of_products(a: Word, b: Word, dtype: DType) -> Word:
+    """The exact sum of a * b along the last axis, rounded once, for finite float32 patterns."""
+    a, b = _grouped(a, 0), _grouped(b, 0)
+    (left, left_field), (right, right_field) = significand(size_of(a)), significand(size_of(b))
+    # A product has 48 bits, at one of 507 places from 2^-298 up. So it lies in three of 24 limbs.
+    index, count = limbs.position(left_field + right_field - 2)
+    top, middle, low = words.moved_left([ZERO, *words.product([left], [right], 2)], count)
+    sizes = map(signed, [low & DIGIT, (middle << 8 | low >> 24) & DIGIT, top << 16 | middle >> 16])
+    digits = [where(is_negative(a ^ b), -size, size) for size in sizes]
+    terms = limbs.placed(digits, signed(index), 24)
+    total = lax.reduce(
+        terms, [np.int32(0)] * len(terms), lambda x, y: [*map(lax.add, x, y)], (a.ndim - 1,)
+    )
+    return signed_pattern(*_of_groups(total, -298), dtype)
 
 
 def _total(rows: jax.Array) -> tuple[Real, Any, Word, Word]:
@@ -58,11 +93,7 @@ def _total(rows: jax.Array) -> tuple[Real, Any, Word, Word]:
     with_sign, without, *total = lax.reduce(
         (signed(leading), leading, *terms), start, combined, (bits.ndim - 1,)
     )
-    # Room for the carries of `MAX_TERMS` terms.
-    total = [*total, *[jnp.zeros_like(total[0])] * 2]
-    while total[0].shape[-1] > 1:
-        total = [*_grouped(jnp.stack(limbs.carried(total)), 0).sum(-1, np.int32)]
-    value, negative = limbs.total_of([limb[..., 0] for limb in total], fmt.emin - fmt.precision + 1)
+    value, negative = _of_groups(total, fmt.emin - fmt.precision + 1)
     extremes = (
         unsigned(each.max(-1)) >> (32 - 8 * rows.dtype.itemsize) for each in (with_sign, without)
     )
