@@ -1,5 +1,6 @@
 """`rounded.matmul` against Python's fractions, and which elements it has to sum exactly."""
 
+import importlib.util
 from fractions import Fraction
 from functools import partial
 
@@ -9,6 +10,8 @@ from absl.testing import absltest, parameterized
 
 from tests.helpers import assert_identical, on_cpu
 from xla_ops import formats, rounded
+from xla_ops.execution.devices import find_device
+from xla_ops.formats import FLOAT32
 from xla_ops.rounded import _enclosures, _products
 from xla_ops.rounded._elementwise import pattern_of
 from xla_ops.rounded._floats import DTYPES
@@ -78,10 +81,18 @@ class ExactnessTest(parameterized.TestCase):
             self.skipTest("the flag is the CPU's")
         fast = jax.jit(rounded.matmul, compiler_options={"xla_cpu_enable_fast_math": True})
         for left, right in hard_operands(
-            formats.format_of(formats.FLOAT32), np.random.default_rng(1)
+            formats.format_of(FLOAT32), np.random.default_rng(1)
         ):
             a, b = F32(left), F32(right.T)
             assert_identical(fast(a, b), exact_product(a, b))
+
+    @parameterized.parameters("stablehlo", "iree")
+    def test_on_other_backends(self, backend):
+        if backend == "iree" and not importlib.util.find_spec("iree"):
+            self.skipTest("IREE is not installed")
+        *_, (left, right) = hard_operands(formats.format_of(FLOAT32), np.random.default_rng(2))
+        a, b = F32(left), F32(right[:8].T)
+        assert_identical(find_device(None, backend).jit(rounded.matmul)(a, b), exact_product(a, b))
 
     def test_special_values_and_the_edges_of_the_range(self):
         top, tiny = np.finfo(F32).max, 2.0**-149

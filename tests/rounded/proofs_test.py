@@ -45,7 +45,7 @@ class ProofTest(parameterized.TestCase):
         fast = jax.jit(getattr(rounded, name), compiler_options={"xla_cpu_enable_fast_math": True})
         assert_identical(fast(x), xla_ops.reference(name, x))
 
-    @parameterized.product(backend=["stablehlo", "iree"], name=["log1p", "pow", "mean", "matmul"])
+    @parameterized.product(backend=["stablehlo", "iree"], name=["log1p", "pow", "mean"])
     def test_on_other_backends(self, backend, name):
         if backend == "iree" and not importlib.util.find_spec("iree"):
             self.skipTest("IREE is not installed")

@@ -31,23 +31,24 @@ class Terms(Inputs):
             if not self.most or rows.size <= self.most:
                 for _ in range(8 if length < 1000 and not self.most else 1):
                     yield [self._rows(length, rng), self._rows(length, rng).T][: self.arity]
-        for length in _TIED_LENGTHS:
+                if self.arity == 2:
+                    yield self._balanced(rows.shape, rng)
+        # Only a mean has other ties at other lengths.
+        for length in _TIED_LENGTHS if self.arity == 1 else _TIED_LENGTHS[:1]:
             rows = self._broken_ties(length)
             if not self.most or rows.size <= self.most:
                 yield [rng.permuted(rows, axis=1), self._scales(length)][: self.arity]
-        if self.arity == 2:
-            yield self._balanced(rng)
 
     def _scales(self, length: int) -> Array:
-        """Columns that keep a row's tie, at three sizes of the result."""
+        """Columns that keep a row's tie, with a huge result and with one near -1."""
         fmt = formats.format_of(self.dtype)
-        return fmt.round(np.tile([1, -(2.0**-fmt.emax), fmt.smallest], (length, 1)))
+        return fmt.round(np.tile([1, -(2.0**-fmt.emax)], (length, 1)))
 
-    def _balanced(self, rng: np.random.Generator) -> Operands:
+    def _balanced(self, shape: tuple[int, ...], rng: np.random.Generator) -> Operands:
         """Rows and columns that span the whole range, though all their products are near 1."""
         fmt = formats.format_of(self.dtype)
-        powers = rng.integers(-fmt.emax, fmt.emax, 24)
-        a, b = (np.ldexp(rng.uniform(-1, 1, (8, 24)), side * powers) for side in (1, -1))
+        powers = rng.integers(-fmt.emax, fmt.emax, shape[1])
+        a, b = (np.ldexp(rng.uniform(-1, 1, shape), side * powers) for side in (1, -1))
         return [fmt.round(a), fmt.round(b.T)]
 
     def _broken_ties(self, length: int) -> Array:

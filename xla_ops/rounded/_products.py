@@ -21,7 +21,7 @@ from xla_ops.rounded import _sums
 from xla_ops.rounded._elementwise import float_of, pattern_of
 from xla_ops.rounded._enclosures import Estimate, dot
 from xla_ops.rounded._floats import INF, NAN, is_negative, size_of
-from xla_ops.rounded._words import TOP, Mask, Word, where
+from xla_ops.rounded._words import TOP, Mask, Word, signed, unsigned, where
 
 # A step of the exact sums takes about so many terms, which bounds its memory.
 _TERMS_PER_STEP = 1 << 16
@@ -58,6 +58,8 @@ def _settled(estimate: Estimate, a: Word, b: Word, dtype: DType) -> Word:
     count, find = _finder(estimate.in_doubt)
     _, rows, columns = shape = estimate.result.shape
     width = max(min(_TERMS_PER_STEP // a.shape[2], math.prod(shape) // _EXACT_COST), 1)
+    # IREE cannot compile a loop that holds unsigned integers.
+    a, b = signed(a), signed(b)
 
     def step(state: tuple[Any, Word]) -> tuple[Any, Word]:
         done, result = state
@@ -65,10 +67,11 @@ def _settled(estimate: Estimate, a: Word, b: Word, dtype: DType) -> Word:
         index = find(jnp.minimum(done + lax.iota(count.dtype, width), count - 1))
         batch, row, column = index // (rows * columns), index // columns % rows, index % columns
         factors = a.at[batch, row].get(mode="clip"), b.at[batch, :, column].get(mode="clip")
-        return done + width, result.at[index].set(_sums.of_products(*factors, dtype), mode="clip")
+        exact = _sums.of_products(unsigned(factors[0]), unsigned(factors[1]), dtype)
+        return done + width, result.at[index].set(signed(exact), mode="clip")
 
-    start = jnp.zeros_like(count), estimate.result.ravel()
-    return lax.while_loop(lambda state: state[0] < count, step, start)[1].reshape(shape)
+    start = jnp.zeros_like(count), signed(estimate.result).ravel()
+    return unsigned(lax.while_loop(lambda state: state[0] < count, step, start)[1]).reshape(shape)
 
 
 def _with_infinities(result: Word, a: Word, b: Word) -> Word:
