@@ -80,9 +80,7 @@ class ExactnessTest(parameterized.TestCase):
         if not on_cpu():
             self.skipTest("the flag is the CPU's")
         fast = jax.jit(rounded.matmul, compiler_options={"xla_cpu_enable_fast_math": True})
-        for left, right in hard_operands(
-            formats.format_of(FLOAT32), np.random.default_rng(1)
-        ):
+        for left, right in hard_operands(formats.format_of(FLOAT32), np.random.default_rng(1)):
             a, b = F32(left), F32(right.T)
             assert_identical(fast(a, b), exact_product(a, b))
 
