@@ -22,11 +22,12 @@ from xla_ops.execution import accuracy, processor
 from xla_ops.execution.elementwise import CONTEXTS
 from xla_ops.formats import DType
 from xla_ops.judging.regions import OF_LAYOUTS, OPERANDS, Ends, Region, part_names
+from xla_ops.precision._setting import MODES
 from xla_ops.storage import naming
 
 # The contexts of a check that judge the derivative in each operand.
 GRADIENTS = tuple(f"grad_{name}" for name in OPERANDS)
-_OF_VALUES = (*CONTEXTS, *accuracy.MODES)
+_OF_VALUES = (*CONTEXTS, *accuracy.MODES, *MODES)
 
 _GROUPS = {
     "default": formats.DTYPES,
@@ -159,7 +160,7 @@ def parse_deviation(
 ) -> Deviation:
     with naming(path, f"{key}.ops"):
         listed = (op for name in table.ops for op in _excused_ops(name))
-        ops = [op if op.formula else catalog.find(op.name) for op in listed]
+        ops = [op if op.formula or op.whole else catalog.find(op.name) for op in listed]
         if not ops:
             raise UsageError("name at least one op")
         if len({op.elementwise for op in ops}) > 1:
@@ -204,7 +205,7 @@ def parse_deviation(
                 "say how bad it is, with max_ulp, max_abs, max_rel, values, a model or faults"
             )
     with naming(path, f"{key}.witness"):
-        needed = table.witness or not table.published
+        needed = table.witness or not (table.published or ops[0].whole)
         witness = _witness(table.witness, ops[0], dtypes[0]) if needed else ()
     with naming(path, f"{key}.cause"):
         if not table.cause.strip() and not table.published:
@@ -234,6 +235,8 @@ def _witness(texts: Sequence[str], op: Op, dtype: DType) -> tuple[Any, ...]:
         if len(texts) != op.arity:
             raise UsageError(f"give one value for each of {op.name}'s {op.arity} operand(s)")
         return tuple(map(notation.parse, texts, op.operands(dtype)))
+    if op.whole:
+        raise UsageError(f"{op.name} has no layouts to name, so its entries take no witness")
     found = tuple(layout for layout in op.layouts if [str(layout)] == texts)
     if not found:
         raise UsageError(f'give one layout as a failure names it, such as "{op.layouts[0]}"')

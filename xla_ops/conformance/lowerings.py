@@ -6,11 +6,14 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from jax import lax
 
 from xla_ops import formats
 from xla_ops.catalog.layouts import Layout
 from xla_ops.formats import Array
+from xla_ops.judging.forward_bound import Product
 from xla_ops.judging.noise import Scored
+from xla_ops.oracle.products import as_matrices
 
 
 class Lowering(NamedTuple):
@@ -31,6 +34,28 @@ def _in_order(layout: Layout, got: Array, x: Array, ids: Array | None = None) ->
     sums, kept = np.zeros_like(got), (ids >= 0) & (ids < len(got))
     np.add.at(sums, ids[kept], x[kept])
     return _same(got, sums)
+
+
+def _matmul_in_order(layout: Layout, got: Array, a: Array, b: Array) -> Array:
+    a, b = as_matrices(a, b)
+    total = np.zeros((), got.dtype)
+    for k in range(layout.length):
+        total = total + a[..., :, k, None] * b[..., None, k, :]
+    return _same(got, total.reshape(got.shape))
+
+
+def _conv_in_order(layout: Layout, got: Array, x: Array, kernel: Array) -> Array:
+    """Place after place of the window, and in each place channel after channel."""
+    window, stride = kernel.shape[2:], layout.options.get("stride", 1)
+    padding = layout.options.get("padding", "valid").upper()
+    pads = lax.padtype_to_pads(x.shape[2:], window, [stride] * len(window), padding)
+    x = np.pad(x, [(0, 0), (0, 0), *pads])
+    total = np.zeros_like(got)
+    for *place, channel in np.ndindex(*window, kernel.shape[1]):
+        reach = zip(place, got.shape[2:], strict=True)
+        seen = x[:, channel, None, *(slice(at, at + stride * n, stride) for at, n in reach)]
+        total += seen * kernel[:, channel, *place].reshape(-1, *[1] * len(window))
+    return _same(got, total)
 
 
 def _scan(x: Array, block: int) -> Array:
@@ -55,6 +80,8 @@ def _loses_nan(identity: float, layout: Layout, got: Array, x: Array) -> Array:
 
 LOWERINGS = {
     "in_order": Lowering(("sum", "cumsum", "segment_sum"), _in_order),
+    "matmul_in_order": Lowering(("matmul",), _matmul_in_order),
+    "conv_in_order": Lowering(("conv",), _conv_in_order),
     "in_blocks_of_16": Lowering(("cumsum",), partial(_in_blocks, 16)),
     "max_loses_nan": Lowering(("reduce_max",), partial(_loses_nan, -np.inf)),
     "min_loses_nan": Lowering(("reduce_min",), partial(_loses_nan, np.inf)),
@@ -69,7 +96,7 @@ class ArraySymptom:
     lowerings: Sequence[str] = ()
 
     @np.errstate(all="ignore")
-    def shown_by(self, scored: Scored) -> Array:
+    def shown_by(self, scored: Scored | Product) -> Array:
         """For each result, flat."""
         outcome = scored.outcome
         got, shown = outcome.got.reshape(outcome.shape), np.zeros(outcome.got.size, bool)

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from xla_ops import formats
+from xla_ops.catalog.layouts import Layout
 from xla_ops.error_grid import FaultKind
 from xla_ops.execution.outcome import Outcome
 from xla_ops.formats import Array
@@ -59,6 +60,25 @@ def forward_bound(a: Array, b: Array, mode: str, platform: str) -> Array:
 
 
 @dataclass(frozen=True)
+class Product:
+    """What a section's `picks` gets."""
+
+    outcome: Outcome
+
+    @property
+    def layout(self) -> Layout:
+        a, b = self.outcome.operands
+        return Layout((a.shape, b.shape), {}, axis=a.ndim - 1, length=a.shape[-1])
+
+    @property
+    def quantities(self) -> dict[str, Array]:
+        """What a region can speak of, for each result."""
+        want = formats.split(np.matmul(*map(formats.widen, self.outcome.operands)).ravel())
+        facts = self.layout.quantities.items()
+        return {"want": want} | {name: np.full(want.shape, value) for name, value in facts}
+
+
+@dataclass(frozen=True)
 class ForwardBound:
     platform: str
     mode: str
@@ -84,11 +104,24 @@ class ForwardBound:
         masks: dict[FaultKind, Array] = {"nan": nan, "inf": np.isinf(wide) & ~nan}
         errors = products.distance(a, b, got) / forward_bound(a, b, self.mode, self.platform)
         errors = np.where(np.isfinite(wide), errors, NO_DISTANCE)
-        error = min(float(errors.max()), sys.float_info.max)
-        zone = Zone(
-            error,
-            witness(errors, error),
-            counts={kind: int(mask.sum()) for kind, mask in masks.items()},
-            firsts={kind: witness(mask) for kind, mask in masks.items() if mask.any()},
-        )
-        return Tally(count=got.size, zones={0: zone})
+        product = Product(outcome)
+        keys = np.zeros(got.shape, np.int64)
+        for index, section in enumerate(focus.sections):
+            inside = section.region.contains(product.quantities)
+            if section.picks and inside.any():
+                inside = section.picks(product, inside)
+            keys |= inside.reshape(got.shape).astype(np.int64) << index
+
+        def zone(inside: Array) -> Zone:
+            own = np.where(inside, errors, NO_DISTANCE)
+            error = min(float(own.max()), sys.float_info.max)
+            faults = {kind: mask & inside for kind, mask in masks.items()}
+            return Zone(
+                error,
+                witness(own, error),
+                counts={kind: int(mask.sum()) for kind, mask in faults.items()},
+                firsts={kind: witness(mask) for kind, mask in faults.items() if mask.any()},
+            )
+
+        zones = {key: zone(keys == key) for key in np.unique(keys).tolist()}
+        return Tally(count=got.size, zones=zones)
