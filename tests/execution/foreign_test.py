@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import platform
 import sys
 import threading
 import time
@@ -13,7 +14,7 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 import xla_ops
-from tests.helpers import ROOT, assert_identical, check, lacks, run_cli, scratch
+from tests.helpers import ROOT, assert_identical, check, lacks, replace_op, run_cli, scratch
 from xla_ops import formats, recording, storage, testing
 from xla_ops.backends.interpreter import Interpreter
 from xla_ops.errors import UsageError
@@ -95,6 +96,16 @@ class IreeTest(absltest.TestCase):
         self.assertEqual([r.verdict for r in report.results], ["pass", "skipped"])
         self.assertEqual(report.environment.backend, "iree")
         self.assertRegex(report.environment.backend_version, r"^\d+\.\d+")
+
+    @needs_iree
+    @absltest.skipUnless(platform.machine() == "x86_64", "its config was measured there")
+    def test_its_config_describes_its_faults_and_no_others(self):
+        report = check(["sin", "segment_sum"], ["f16", "f64"], backend="iree")
+        verdicts = [(r.verdict, r.stale) for r in report.results]
+        self.assertEqual(verdicts, [("known", ()), ("skipped", ()), ("skipped", ())])
+        self.assertFalse(check("sin", "f16", backend="iree", strict=True).ok)
+        replace_op(self, "sin", lambda x: jnp.sin(x) * 1.01)
+        self.assertFalse(check("sin", "f16", backend="iree").ok)
 
     @needs_iree
     def test_a_refusal_has_its_compiler_s_words(self):
