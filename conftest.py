@@ -8,6 +8,8 @@ THOROUGH = {
     r"CatalogueTest::test_conforms": r"_(neg|sqrt)$",
     r"WrongOnPurposeTest": r"_(add_int32|exp_\w+|less_float32|logical_and_bool)$",
     r"GrossErrorTest::test_fails_in_the_region": r"_\d?\d_\w+_jit$",
+    r"SmallFaultTest::test_is_not_hidden": r"_(gammainc|polygamma)_jit$",
+    r"SmallFaultTest::test_is_told": r"size[04]$",
     r"GrossErrorTest::test_fails_at_the_layout": r"_(reduce_max_float32|cumsum_bfloat16)$",
     r"reductions_test.py::SpoiledTest": r"_(sum_float32|argmax_int32)$",
     r"reductions_test.py::ArrayDraftTest": r"0$",

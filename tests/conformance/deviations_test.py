@@ -1,6 +1,5 @@
 """A known deviation excuses its own fault, and no other."""
 
-import functools
 import re
 
 import jax
@@ -8,18 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from absl.testing import absltest, parameterized
 
+from tests.conformance.samples import like_in, sample
 from tests.helpers import check, planted, replace_op, run_cli, scratch
-from xla_ops import catalog, derivative, formats, ops
+from xla_ops import catalog, formats, ops
 from xla_ops.conformance import config, models
 from xla_ops.conformance.cases import Case, experiment_of
-from xla_ops.conformance.deviations import GRADIENTS
 from xla_ops.execution.outcome import Outcome
-from xla_ops.inputs.choices import Sample
-from xla_ops.inputs.spaces import Space
 from xla_ops.judging.regions import quantities
 from xla_ops.judging.ulps import Ulps
 from xla_ops.measuring.api import prepare
-from xla_ops.references.answers import answer
 
 CPU = config.load("cpu")
 VERSIONS = ("0.10.2", "0.12.2")
@@ -35,22 +31,6 @@ ALL_NOISE = {
     ("rel_entr", "jit"),
     ("kl_div", "jit"),
 }
-
-
-def like_in(name, context):
-    return derivative(name, GRADIENTS.index(context)) if "grad" in context else name
-
-
-@functools.cache
-def sample(name, dtype, context):
-    """The meaning, and special, hard and random inputs with their right results."""
-    op = catalog.ALL[name]
-    right = answer(like_in(name, context), op.operands(dtype))
-    domains = (op.arity > 1 and op.domains(dtype)) or [None] * op.arity
-    spaces = [*map(Space, op.operands(dtype), domains)]
-    plan = Sample(spaces, 400, right.hard, 0, grows=dtype.itemsize < 8 and not op.sample)
-    operands = next(plan.chunks())
-    return right, operands, right.reference.rounded(operands, right.dtype)
 
 
 def gross_results(want, dtype, x):
@@ -183,6 +163,7 @@ class SymptomTest(parameterized.TestCase):
         ("max_rel = 0.34", -2, -1.9, "fail"),
         ("max_abs = 9\nmax_ulp = 512", -2, -1.99, "fail"),
         ('max_abs = "x / 3"', -4, -4.01, "fail"),
+        ('max_abs = "where(got == round(got), 2, 0)"', -1, -2.5, "fail"),
         ('max_abs = 1\nfaults = ["nan"]', np.nan, np.inf, "fail"),
         ("values = [nan, 7]", np.nan, -7, "fail"),
         ('values = ["0x1.cp+2", 0.0]', 7, -0.0, "fail"),

@@ -283,8 +283,8 @@ def _symptom(
     dtypes = dict.fromkeys(OPERANDS[: min(op.arity for op in ops)], dtype) | {"want": result}
     names = [part for quantity in dtypes.items() for part in part_names(*quantity)]
 
-    def model(text: str, parts: int) -> models.Model:
-        if len((parsed := models.parse(text, names, named)).parts) != parts:
+    def model(text: str, parts: int, *more_names: str) -> models.Model:
+        if len((parsed := models.parse(text, [*names, *more_names], named)).parts) != parts:
             raise UsageError(
                 "the result must be " + ("one value" if parts == 1 else "a pair: real, imag")
             )
@@ -295,7 +295,9 @@ def _symptom(
         with naming(f"{key}.{name}"):
             if not isinstance(limit, str) and not 0 < limit < math.inf:
                 raise UsageError(f"it must be a positive, finite number or a formula, got {limit}")
-            limits[name] = model(limit, 1) if isinstance(limit, str) else limit
+            # A limit may look at the result, to tell rounding noise from other errors of its size.
+            got = part_names("got", result)
+            limits[name] = model(limit, 1, *got) if isinstance(limit, str) else limit
     with naming(f"{key}.values"):
         values = tuple(notation.parse(str(value), result) for value in table.values)
     with naming(f"{key}.model_dtype"):

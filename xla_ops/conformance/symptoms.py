@@ -37,7 +37,7 @@ class Symptom:
             listed |= formats.identical(parts, formats.split(np.array([value]))).all(axis=0)
         if not self.models:
             return listed
-        values = quantities(operands, judged.want)
+        values = quantities(operands, judged.want) | {"got": parts}
         if formats.is_integer(got.dtype):
             return listed | np.any(
                 [m.wrapped(values, got.dtype) == got for m in self.models], axis=0
@@ -60,7 +60,8 @@ class Symptom:
         """Which results are within the limits of the exact value."""
         if self.models or not self.limits:
             return np.zeros(got.size, bool)
-        values, fmt = quantities(operands, judged.want), formats.format_of(got.dtype)
+        values = quantities(operands, judged.want) | {"got": formats.split(got)}
+        fmt = formats.format_of(got.dtype)
         size = np.where(np.isfinite(judged.want), np.abs(judged.want), 0).max(axis=0)
         gap = judged.gap(got).max(axis=0)
         return np.isfinite(gap) & (gap <= self._reach(values, size, fmt))
