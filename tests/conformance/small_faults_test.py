@@ -53,6 +53,8 @@ HIDES_NAN = {
     ("jnp.power", "float32", "grad_y"),
     # The models do not say at which zeros and infinities Annex G's result is recovered.
     *((op, "complex64", "jit") for op in ("div", "real_div")),
+    # The region is a box around the inputs that a rounded step can take past the largest number.
+    *(("hypot", dtype, "jit") for dtype in ("float8_e4m3fn", "float8_e4m3fnuz")),
     # One entry covers many ops at the smallest number, which these do not always turn into NaN.
     *((op, "float8_e8m0fnu", "jit") for op in ("add", "maximum", "pow", "atan2")),
     *_BETA_SLOPES,
