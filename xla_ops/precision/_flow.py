@@ -11,7 +11,7 @@ from xla_ops.precision import _stablehlo
 from xla_ops.precision._products import find
 from xla_ops.precision._request import Request
 from xla_ops.precision._unseen import Unseen
-from xla_ops.precision._values import Value, drops_bits, feed
+from xla_ops.precision._values import SIDE_BY_SIDE, Value, drops_bits, feed
 
 
 class Flow:
@@ -51,6 +51,8 @@ class Flow:
         name, dtypes = eqn.primitive.name, [_dtype(var.aval) for var in eqn.outvars]
         line = str(origin.user or origin.library or "an unknown line")
         kernels = (*jaxprs.kernel_names(eqn), *kernels)
+        if name in SIDE_BY_SIDE:
+            return [operand.moved() for operand in operands]
         if name == "call_exported":
             module = _stablehlo.Module(eqn.params["exported"], operands, line)
             self.products += [(request, values, origin) for request, values in module.products]

@@ -9,7 +9,7 @@ from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
 
 from xla_ops.precision._request import MODE_OF, SCALED, Request, algorithm_named
-from xla_ops.precision._values import Value, drops_bits, feed
+from xla_ops.precision._values import SIDE_BY_SIDE, Value, drops_bits, feed
 
 _PRODUCTS = {
     "stablehlo.dot": "dot",
@@ -67,6 +67,8 @@ class Module:
     def _operation(self, op: Any, values: dict[Any, Value]) -> list[Value]:
         name, attributes = op.name.partition(".")[2], op.attributes
         operands, dtypes = [values[v] for v in op.operands], [*map(_dtype, op.results)]
+        if name in SIDE_BY_SIDE:
+            return [operand.moved() for operand in operands]
         is_scaled = name == "composite" and "scaled_dot" in attributes["name"].value
         if kind := "scaled dot" if is_scaled else _PRODUCTS.get(op.name):
             self.products.append((_request(op, kind), operands))

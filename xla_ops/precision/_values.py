@@ -15,6 +15,8 @@ _DEQUANTIZING = {
     *("convert_element_type", "convert", "mul", "multiply", "div", "divide"),
     *("transpose", "reshape", "squeeze", "broadcast_in_dim", "slice", "dynamic_slice", "copy"),
 }
+# These take several arrays, and each result holds the values of the operand in its place only.
+SIDE_BY_SIDE = ("optimization_barrier", "sort", "device_put")
 
 
 @dataclass(eq=False)
@@ -47,8 +49,12 @@ class Value:
         is_scalar: bool,
     ) -> Self:
         """The result of any other operation. `rounds` says that it drops bits but keeps the dtype."""
+        if op.startswith("bitcast") and not all(_is_float(each.dtype) for each in operands):
+            # The integers may be new data, or floats that were packed.
+            return cls(dtype, [*operands], brings_float32=dtype in WIDE, same_data=False)
         if not _is_float(dtype):
-            return cls(dtype)
+            bits = [each for each in operands if op.startswith("bitcast") or "int" in each.dtype]
+            return cls(dtype, bits if "int" in dtype else [], same_data=False)
         floats = [operand for operand in operands if _is_float(operand.dtype)]
         if not floats:
             # Pixels and random numbers are made from integers. A mask or a count has no bits to lose.
@@ -61,6 +67,10 @@ class Value:
         elif dtype not in WIDE and any(operand.dtype in WIDE for operand in floats):
             rounding = f"cast to {dtype} at {line}"
         return cls(dtype, floats, rounding=rounding, same_data=op in _DEQUANTIZING)
+
+    def moved(self) -> "Value":
+        """The same numbers, after an operation that XLA does not look through for float8."""
+        return Value(self.dtype, [self], same_data=False)
 
     def loss(self) -> str:
         """The rounding by which float32 data lost bits on its way here, if there is one."""
