@@ -39,8 +39,8 @@ def section(reports: Sequence[Report]) -> str:
         page["BACKENDS"],
         page["paragraph"](
             f"""From `xla-ops check --backend NAME` with jax {settings[0].jax} on {settings[0].cpu_model},
-            for the {len(shared):,} cases of all these runs. XLA's own faults are `known`, since its config describes them.
-            No config excuses those of the others, which [Other backends](backends.md) lists."""
+            for the {len(shared):,} cases of all these runs. A backend's faults are `known` where its config describes
+            them, and [Other backends](backends.md) lists their kinds."""
         ),
         page["table"](["cases", *names], [[v, *(f"{c[v]:,}" for c in counts)] for v in VERDICTS]),
         page["paragraph"](

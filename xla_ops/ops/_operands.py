@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
-import jaxlib
+import jaxlib.version
 import numpy as np
 from jax import lax
 from packaging.specifiers import SpecifierSet
@@ -29,7 +29,7 @@ ABORTING_DTYPES = frozenset(
     dtype
     for dtype in formats.FORMATS
     if formats.width(dtype) == 6
-    and SpecifierSet(">=0.11,<0.12.2").contains(jaxlib.__version__, prereleases=True)
+    and SpecifierSet(">=0.11,<0.12.2").contains(jaxlib.version.__version__, prereleases=True)
 )
 
 _SCALAR_KINDS = {bool: "b", int: "i", float: "f", complex: "c"}
@@ -73,7 +73,7 @@ def checked(name: str, operands: Sequence[Any], supported: Sequence[DType]) -> l
     require_x64(name, dtype)
     if dtype in ABORTING_DTYPES:
         raise TypeError(
-            f"{name}: jaxlib {jaxlib.__version__} cannot compute with {dtype}. Use a newer jax"
+            f"{name}: jaxlib {jaxlib.version.__version__} cannot compute with {dtype}. Use a newer jax"
         )
     require_broadcast(name, operands)
     return [in_dtype(name, operand, dtype) for operand in operands]

@@ -69,7 +69,7 @@ class Pair:
         bits = sum(_BITS[each] for each in excuses)
         count = 0
         if marks := self._marks:
-            count = np.count_nonzero((marks[1] & _BITS[kind] > 0) & (marks[0] & bits == 0))
+            count = int(np.count_nonzero((marks[1] & _BITS[kind] > 0) & (marks[0] & bits == 0)))
         cells = self._new_fault_cells(kind, bits)
         if count or self._is_covered or cells is not None:
             if place := next(self._outside(kind, excuses), None) or self._in_words(cells):
@@ -93,7 +93,7 @@ class Pair:
         if marks := self._marks:
             before, after = marks
             was_small = before & FixedInputs.OVER_4_ULP == 0
-            count = np.count_nonzero(was_small & (after & FixedInputs.OVER_16_ULP > 0))
+            count = int(np.count_nonzero(was_small & (after & FixedInputs.OVER_16_ULP > 0)))
             # Amid large errors some results are accurate by luck, but more still are in between.
             if count <= np.count_nonzero(~was_small & (before & FixedInputs.OVER_16_ULP == 0)):
                 count = 0

@@ -128,7 +128,7 @@ def contracted(a: jax.Array, b: jax.Array, numbers: Any, *, fast: bool) -> jax.A
         sizes = [math.prod(x.shape[axis] for axis in group) for group in groups]
         return x.transpose([*itertools.chain(*groups)]).reshape(sizes)
 
-    stacks = arranged(a, a_batch, rows, a_summed), arranged(b, b_batch, b_summed, columns)
+    left, right = arranged(a, a_batch, rows, a_summed), arranged(b, b_batch, b_summed, columns)
     with jax.enable_x64(True):
-        result = _stacked(*map(pattern_of, stacks), a.dtype, fast=fast)
+        result = _stacked(pattern_of(left), pattern_of(right), a.dtype, fast=fast)
     return float_of(result, a.dtype).reshape(shape)
