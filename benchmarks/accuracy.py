@@ -9,10 +9,12 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from xla_ops import catalog, formats, storage
+from xla_ops import catalog
 from xla_ops.conformance.cases import is_central
 from xla_ops.errors import UsageError
-from xla_ops.records import Report, Result
+from xla_ops.numbers import formats
+from xla_ops.records import storage
+from xla_ops.records.measurements import Report, Result
 
 PUBLISHED = Path(__file__).with_name("published.toml")
 FAULTS = "## Known faults, the worst first"

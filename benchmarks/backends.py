@@ -7,8 +7,9 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from xla_ops import catalog, storage
-from xla_ops.records import Report, Result
+from xla_ops import catalog
+from xla_ops.records import storage
+from xla_ops.records.measurements import Report, Result
 
 page = runpy.run_path(str(Path(__file__).with_name("accuracy.py")))
 SECTION = re.compile(rf"{page['BACKENDS']}\n.*?(?=^## )", re.DOTALL | re.MULTILINE)

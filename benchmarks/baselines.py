@@ -12,9 +12,9 @@ import ml_dtypes
 import numpy as np
 from scipy import special
 
-from xla_ops.execution.devices import x64_for
-from xla_ops.measuring.api import prepare
-from xla_ops.sweep import chunks, device
+from xla_ops.engine.measure import prepare
+from xla_ops.engine.sweep import chunks, device
+from xla_ops.engine.targets.devices import x64_for
 
 CHUNK = 1 << 16
 # Odd strides, so that the chunks fall at all places within a binade.

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from xla_ops import formats, notation, storage
-from xla_ops.records import Finding, Report, Result
+from xla_ops.numbers import formats, notation
+from xla_ops.records import storage
+from xla_ops.records.measurements import Finding, Report, Result
 
 HEADING = "## Known faults, the worst first"
 SECTION = re.compile(rf"{HEADING}\n.*?(?=^## )", re.DOTALL | re.MULTILINE)

@@ -20,10 +20,11 @@ from targets import HEADLINE, verdict
 import xla_ops
 from tests import kernels
 from tests.kernels import common, planted, transformer
-from xla_ops import catalog, formats, testing
+from xla_ops import catalog, testing
 from xla_ops.conformance import config
-from xla_ops.measuring.api import prepare
-from xla_ops.workers import machine
+from xla_ops.conformance.workers import machine
+from xla_ops.engine.measure import prepare
+from xla_ops.numbers import formats
 
 CIRCULAR = ("sin", "cos", "tan")
 COLUMNS = f"{'':<24}{'ours s':>7}{'(a) s':>7}{'(b) s':>7}{'(c) s':>7}{'a/ours':>7}{'b/ours':>7}{'ours/c':>7}"

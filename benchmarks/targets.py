@@ -18,7 +18,8 @@ from baselines import Work, timed
 
 import xla_ops
 from tests import textbook
-from xla_ops import catalog, formats, testing
+from xla_ops import catalog, testing
+from xla_ops.numbers import formats
 
 HEADLINE = ("exp", "log", "tanh", "erf")
 RELEASE = "248915c"

@@ -12,7 +12,7 @@ _LISTINGS = (
     *("collectonly", "help", "version", "markers"),
     *("showfixtures", "show_fixtures_per_test", "cacheshow", "setupplan"),
 )
-_SET_ASIDE = "import sys, xla_ops.storage as s; s.set_aside_early(sys.argv[1:], '--report')"
+_SET_ASIDE = "import sys, xla_ops.records.storage as s; s.set_aside_early(sys.argv[1:], '--report')"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -9,10 +9,11 @@ from typing import Any
 import pytest
 from msgspec import structs
 
-from xla_ops import record_json, recording, shell, storage
+from xla_ops.conformance.workers import machine
+from xla_ops.engine import recording
 from xla_ops.errors import UsageError
-from xla_ops.records import Report
-from xla_ops.workers import machine
+from xla_ops.records import serialization, shell, storage
+from xla_ops.records.measurements import Report
 
 
 class Reporter:
@@ -63,12 +64,14 @@ class Reporter:
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
         outcome = yield
         if call.when == "teardown" and self._kept.results:
-            outcome.xla_ops = record_json.to_json(machine.report_of(self._kept), indent=0).decode()
+            outcome.xla_ops = serialization.to_json(
+                machine.report_of(self._kept), indent=0
+            ).decode()
         return outcome
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         if self._writes and (text := getattr(report, "xla_ops", None)):
-            self._reports.append(record_json.from_json(text, Report))
+            self._reports.append(serialization.from_json(text, Report))
         self.pytest_collectreport(report)
 
     def pytest_collectreport(self, report: Any) -> None:

@@ -14,9 +14,11 @@ import numpy as np
 from jax import lax
 
 import xla_ops
-from xla_ops import catalog, cli, formats, record_json
+from xla_ops import catalog, cli
 from xla_ops.conformance.cases import is_quick
-from xla_ops.execution.devices import lack
+from xla_ops.engine.targets.devices import lack
+from xla_ops.numbers import formats
+from xla_ops.records import serialization
 
 ROOT = pathlib.Path(__file__).parent.parent
 
@@ -46,7 +48,7 @@ def scratch(test):
 
 def stored(test, report):
     """The path of a file that holds `report`."""
-    (path := scratch(test) / "stored.json").write_bytes(record_json.to_json(report))
+    (path := scratch(test) / "stored.json").write_bytes(serialization.to_json(report))
     return path
 
 

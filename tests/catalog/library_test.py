@@ -11,11 +11,12 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 from tests.helpers import assert_identical, run_cli
-from xla_ops import catalog, derivative, formats, measure, reference
+from xla_ops import catalog, derivative, measure, reference
 from xla_ops.catalog import activations, entropies, numpy_functions, spellings
+from xla_ops.engine.inputs.choices import Sample
+from xla_ops.engine.inputs.spaces import Space
 from xla_ops.errors import UsageError
-from xla_ops.inputs.choices import Sample
-from xla_ops.inputs.spaces import Space
+from xla_ops.numbers import formats
 
 
 def softplus(x):

@@ -9,10 +9,10 @@ from absl.testing import absltest
 
 import xla_ops
 from tests.helpers import check, run_cli, scratch
-from xla_ops import catalog, formats, ops
+from xla_ops import catalog, ops
 from xla_ops.catalog.record import Op, smooth
+from xla_ops.numbers import balls, enclosures, formats, reals
 from xla_ops.ops._operands import op
-from xla_ops.oracle import balls, enclosures, reals
 
 
 @op(formats.FLOAT16, formats.FLOAT64, formats.FLOAT32)

@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 
 import xla_ops
 from tests.helpers import ROOT, replace_op, run_cli, scratch
-from xla_ops import plots, storage
 from xla_ops.errors import UsageError
+from xla_ops.records import plots, storage
 
 SAMPLE = ROOT / "tests/data/report-v1.json"
 CHECK = ("check", "--op", "neg", "--dtype", "i8")

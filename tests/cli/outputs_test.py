@@ -9,8 +9,9 @@ from unittest import mock
 from absl.testing import absltest, parameterized
 
 from tests.helpers import ROOT, replace_op, run_cli, scratch
-from xla_ops import ops, storage
-from xla_ops.workers.journal import Journal
+from xla_ops import ops
+from xla_ops.conformance.workers.journal import Journal
+from xla_ops.records import storage
 
 SAMPLE = ROOT / "tests/data/report-v1.json"
 CHECK = ("check", "--op", "neg", "--op", "abs", "--dtype", "i8")

@@ -10,8 +10,9 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 from tests.helpers import check, planted, replace_op, run_cli, scratch
-from xla_ops import catalog, formats, ops
+from xla_ops import catalog, ops
 from xla_ops.conformance import config
+from xla_ops.numbers import formats
 
 
 class BuiltInTest(parameterized.TestCase):

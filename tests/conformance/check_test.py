@@ -13,9 +13,11 @@ from absl.testing import absltest, parameterized
 from jax import lax
 
 from tests.helpers import ROOT, cases, check, lacks, on_cpu, planted, replace_op, run_cli, scratch
-from xla_ops import catalog, formats, ops, record_json
+from xla_ops import catalog, ops
 from xla_ops.conformance import config
-from xla_ops.execution import devices
+from xla_ops.engine.targets import devices
+from xla_ops.numbers import formats
+from xla_ops.records import serialization
 
 
 def first_of_each_kind(op):
@@ -200,7 +202,8 @@ class CommandLineTest(parameterized.TestCase):
             stored["results"][0]["faults"]["nan"]["witness"]["inputs"][0]["bits"], "0xfe01"
         )
         self.assertEqual(
-            record_json.to_json(record_json.report_from_json(path.read_bytes())), path.read_bytes()
+            serialization.to_json(serialization.report_from_json(path.read_bytes())),
+            path.read_bytes(),
         )
 
     @parameterized.parameters(

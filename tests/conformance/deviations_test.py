@@ -9,13 +9,14 @@ from absl.testing import absltest, parameterized
 
 from tests.conformance.samples import like_in, sample
 from tests.helpers import check, planted, replace_op, run_cli, scratch
-from xla_ops import catalog, formats, ops
+from xla_ops import catalog, ops
 from xla_ops.conformance import config, models
 from xla_ops.conformance.cases import Case, experiment_of
-from xla_ops.execution.outcome import Outcome
-from xla_ops.judging.regions import quantities
-from xla_ops.judging.ulps import Ulps
-from xla_ops.measuring.api import prepare
+from xla_ops.engine.measure import prepare
+from xla_ops.engine.metrics.regions import quantities
+from xla_ops.engine.metrics.ulps import Ulps
+from xla_ops.engine.targets.outcome import Outcome
+from xla_ops.numbers import formats
 
 CPU = config.load("cpu")
 VERSIONS = ("0.10.2", "0.12.2")

@@ -10,9 +10,10 @@ from absl.testing import absltest, parameterized
 from jax import lax
 
 from tests.helpers import check, on_cpu, replace_op, run_cli, scratch
-from xla_ops import catalog, formats, ops
+from xla_ops import catalog, ops
 from xla_ops.conformance import config
 from xla_ops.conformance.cases import Case, experiment_of, select
+from xla_ops.numbers import formats
 
 REDUCTIONS = [op for op in catalog.ALL.values() if op.formula]
 INT32 = np.dtype(np.int32)

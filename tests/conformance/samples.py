@@ -4,9 +4,9 @@ import functools
 
 from xla_ops import catalog, derivative
 from xla_ops.conformance.deviations import GRADIENTS
-from xla_ops.inputs.choices import Sample
-from xla_ops.inputs.spaces import Space
-from xla_ops.references.answers import answer
+from xla_ops.engine.inputs.choices import Sample
+from xla_ops.engine.inputs.spaces import Space
+from xla_ops.engine.references.answers import answer
 
 
 def like_in(name, context):

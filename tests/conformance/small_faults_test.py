@@ -8,14 +8,15 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 from tests.conformance.samples import sample
-from xla_ops import catalog, formats
+from xla_ops import catalog
 from xla_ops.conformance import config
 from xla_ops.conformance.cases import Case, absence, experiment_of
 from xla_ops.conformance.deviations import GRADIENTS
-from xla_ops.execution.outcome import Outcome
-from xla_ops.judging.regions import quantities
-from xla_ops.judging.ulps import Ulps
-from xla_ops.references.derivative import Derivative
+from xla_ops.engine.metrics.regions import quantities
+from xla_ops.engine.metrics.ulps import Ulps
+from xla_ops.engine.references.derivative import Derivative
+from xla_ops.engine.targets.outcome import Outcome
+from xla_ops.numbers import formats
 
 HERE = config.for_device(jax.devices("cpu")[0])
 SMALL_ERROR = 1e-3

@@ -6,10 +6,12 @@ import unittest
 from absl.testing import absltest, parameterized
 
 from tests.helpers import check, run_cli, scratch
-from xla_ops import catalog, formats, storage, testing
+from xla_ops import catalog, testing
 from xla_ops.backends.interpreter import Interpreter
 from xla_ops.conformance import config
 from xla_ops.errors import UsageError
+from xla_ops.numbers import formats
+from xla_ops.records import storage
 
 
 class Picky(Interpreter):

@@ -9,8 +9,9 @@ from absl.testing import absltest, parameterized
 
 import xla_ops
 from tests.helpers import assert_identical
-from xla_ops import formats, ops
+from xla_ops import ops
 from xla_ops.catalog import lists
+from xla_ops.numbers import formats
 from xla_ops.testing import binary_suite
 
 FLOATS = ["f16", "f32", "f64"]

@@ -10,13 +10,15 @@ from absl.testing import absltest, parameterized
 
 import xla_ops
 from tests.helpers import assert_identical, check, replace_op, scratch
-from tests.oracle import slow_rounding
-from xla_ops import catalog, formats, ops, record_json, testing
+from tests.numbers import slow_rounding
+from xla_ops import catalog, ops, testing
 from xla_ops.conformance import cases, config
+from xla_ops.engine.inputs.spaces import Space
+from xla_ops.engine.metrics.judge import judge
+from xla_ops.engine.targets import devices
 from xla_ops.errors import UsageError
-from xla_ops.execution import devices
-from xla_ops.inputs.spaces import Space
-from xla_ops.judging.judge import judge
+from xla_ops.numbers import formats
+from xla_ops.records import serialization
 
 F4, INT4, E8M0 = map(formats.dtype_named, ("f4e2m1fn", "i4", "f8e8m0fnu"))
 EDGES = np.float32([math.nan, math.inf, -math.inf, 1e9, -1e9, 2.5, 3.5, -0.75])
@@ -110,7 +112,7 @@ class MeasureTest(parameterized.TestCase):
         found = xla_ops.measure(lambda x: x, like="sqrt", dtype=dtype)
         self.assertGreater(found.max_ulp, 0.5)
         self.assertEqual(
-            str(record_json.from_json(record_json.to_json(found), type(found))), str(found)
+            str(serialization.from_json(serialization.to_json(found), type(found))), str(found)
         )
         found.plot(path := scratch(self) / "plot.png")
         self.assertTrue(path.exists())

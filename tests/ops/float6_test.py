@@ -9,7 +9,8 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 from tests.helpers import assert_identical, check
-from xla_ops import formats, ops
+from xla_ops import ops
+from xla_ops.numbers import formats
 from xla_ops.ops._operands import ABORTING_DTYPES
 
 NAMES = ("float6_e2m3fn", "float6_e3m2fn")

@@ -6,7 +6,8 @@ from absl.testing import absltest, parameterized
 
 import xla_ops
 from tests.helpers import assert_identical, check
-from xla_ops import formats, ops
+from xla_ops import ops
+from xla_ops.numbers import formats
 
 
 def table(dtype):

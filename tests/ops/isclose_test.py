@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from absl.testing import absltest, parameterized
 
-from xla_ops import formats, ops
-from xla_ops.execution.devices import x64_for
+from xla_ops import ops
+from xla_ops.engine.targets.devices import x64_for
+from xla_ops.numbers import formats
 
 T, F, NAN, INF = True, False, np.nan, np.inf
 DTYPES = [(f"_{dtype}", dtype) for dtype in (*formats.FLOATS, *formats.COMPLEXES)]

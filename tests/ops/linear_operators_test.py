@@ -9,7 +9,8 @@ import scipy.linalg
 from absl.testing import absltest, parameterized
 from jax.scipy import linalg
 
-from xla_ops import formats, ops, precision, testing
+from xla_ops import ops, precision, testing
+from xla_ops.numbers import formats
 
 each_dtype = parameterized.named_parameters(
     (f"_{name}", np.dtype(name)) for name in ("float32", "float64", "complex64", "complex128")

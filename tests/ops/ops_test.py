@@ -5,7 +5,8 @@ from absl.testing import absltest, parameterized
 
 import xla_ops
 from tests.helpers import assert_identical, cases, lacks
-from xla_ops import catalog, formats, ops
+from xla_ops import catalog, ops
+from xla_ops.numbers import formats
 
 FLOAT32_OPS = cases(
     lambda op, dtype: dtype == formats.FLOAT32 and not (op.path or lacks(op.result(dtype)))

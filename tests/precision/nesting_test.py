@@ -18,7 +18,8 @@ from jax.experimental import sparse
 from jax.extend import core
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from xla_ops import jaxprs, precision, testing
+from xla_ops import precision, testing
+from xla_ops.program import jaxprs
 
 A, ONES = np.full((8, 8), 1 + 2.0**-20, np.float32), np.ones((8, 8), np.float32)
 FLAGS = ("jax_remat3", "jax_scan3", "jax_custom_vjp3", "jax_custom_jvp3")

@@ -12,7 +12,7 @@ from jax import lax
 
 from tests.helpers import on_cpu, run_cli
 from xla_ops import ops, precision, testing
-from xla_ops.execution.probe import probe_matmul
+from xla_ops.engine.targets.probe import probe_matmul
 
 A, ONES = np.full((8, 8), 1 + 2.0**-20, np.float32), np.ones((8, 8), np.float32)
 

@@ -10,9 +10,11 @@ from msgspec import structs
 from playwright.sync_api import sync_playwright
 
 from tests.helpers import ROOT, check, run_cli, scratch, stored
-from xla_ops import recording, storage, testing
-from xla_ops.records import Shard
-from xla_ops.workers import machine
+from xla_ops import testing
+from xla_ops.conformance.workers import machine
+from xla_ops.engine import recording
+from xla_ops.records import storage
+from xla_ops.records.measurements import Shard
 
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 MARKUP = "</pre></script><img src=x onerror='document.title=1'>"

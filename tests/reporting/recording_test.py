@@ -15,8 +15,10 @@ from msgspec import structs
 
 import xla_ops
 from tests.helpers import ROOT, check, run_cli, scratch, stored
-from xla_ops import recording, records, storage, testing
-from xla_ops.workers import machine
+from xla_ops import testing
+from xla_ops.conformance.workers import machine
+from xla_ops.engine import recording
+from xla_ops.records import measurements, storage
 
 KERNELS = """
 import jax
@@ -309,7 +311,7 @@ class RecordingTest(parameterized.TestCase):
     def test_a_stored_report_diffs_against_a_new_one(self, version):
         path = ROOT / f"tests/data/report-v{version}.json"
         new = stored(self, storage.read_report(path))
-        self.assertIn(f'"format_version": {records.FORMAT_VERSION}', new.read_text())
+        self.assertIn(f'"format_version": {measurements.FORMAT_VERSION}', new.read_text())
         self.assertIn("0 worse, 0 better", run_cli("diff", path, new)[1])
 
 

@@ -27,7 +27,8 @@ from tests.helpers import (
     stored,
     timeless,
 )
-from xla_ops import ops, record_json, storage
+from xla_ops import ops
+from xla_ops.records import serialization, storage
 
 VERSION_1 = ROOT / "tests/data/report-v1.json"
 
@@ -54,7 +55,7 @@ class StoredReportTest(parameterized.TestCase):
     def test_version_1_opens_whole(self):
         report = storage.read_report(VERSION_1)
         written, original = (
-            json.loads(record_json.to_json(report)),
+            json.loads(serialization.to_json(report)),
             json.loads(VERSION_1.read_text()),
         )
         self.assertEqual(restricted(written, original), original | {"format_version": 2})

@@ -9,9 +9,10 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 from tests.helpers import assert_identical, on_cpu
-from xla_ops import formats, rounded
-from xla_ops.execution.devices import find_device
-from xla_ops.formats import FLOAT32
+from xla_ops import rounded
+from xla_ops.engine.targets.devices import find_device
+from xla_ops.numbers import formats
+from xla_ops.numbers.formats import FLOAT32
 from xla_ops.rounded import _enclosures, _products
 from xla_ops.rounded._elementwise import pattern_of
 from xla_ops.rounded._floats import DTYPES

@@ -10,8 +10,9 @@ from absl.testing import absltest, parameterized
 
 import xla_ops
 from tests.helpers import assert_identical, check, on_cpu, run_cli, stepped
-from xla_ops import formats, rounded
+from xla_ops import rounded
 from xla_ops.conformance import rounded as cases
+from xla_ops.numbers import formats
 from xla_ops.rounded import _power, _tables
 from xla_ops.rounded._elementwise import UNARY, computed
 

@@ -6,7 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from absl.testing import absltest, parameterized
 
-from xla_ops import formats, testing
+from xla_ops import testing
+from xla_ops.numbers import formats
 
 INF, NAN, E4M3 = np.inf, np.nan, jnp.float8_e4m3fn
 

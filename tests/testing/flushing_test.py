@@ -10,7 +10,7 @@ from absl.testing import absltest, parameterized
 import xla_ops
 from tests.helpers import on_cpu, replace_op, run_cli
 from xla_ops import testing
-from xla_ops.judging import flushing
+from xla_ops.engine.metrics import flushing
 
 F16, F32 = np.float16, np.float32
 

@@ -3,7 +3,8 @@ import unittest
 import numpy as np
 from absl.testing import absltest, parameterized
 
-from xla_ops import formats, precision, testing
+from xla_ops import precision, testing
+from xla_ops.numbers import formats
 
 
 class IsolationTest(absltest.TestCase):

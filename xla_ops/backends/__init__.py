@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from xla_ops.formats import Array
+from xla_ops.numbers.formats import Array
 
 
 class Backend(Protocol):

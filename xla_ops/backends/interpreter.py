@@ -9,8 +9,8 @@ from jax.interpreters import mlir
 from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir.dialects import func, stablehlo
 
-from xla_ops import formats
-from xla_ops.formats import Array, DType
+from xla_ops.numbers import formats
+from xla_ops.numbers.formats import Array, DType
 
 _OWN = ("stablehlo.", "func.", "builtin.")
 # The interpreter aborts the process at an op that it lacks.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from xla_ops.errors import UsageError
-from xla_ops.formats import Array
+from xla_ops.numbers.formats import Array
 
 _FLAGS = (
     "--iree-hal-target-device=local",

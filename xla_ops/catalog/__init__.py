@@ -7,6 +7,7 @@ from xla_ops.catalog import (
     arithmetic,
     arrays,
     bitwise,
+    complex_functions,
     conversion,
     division,
     entropies,
@@ -16,7 +17,6 @@ from xla_ops.catalog import (
     named_functions,
     numpy_functions,
     parametric,
-    planar,
     predicates,
     reductions,
     special,
@@ -28,7 +28,7 @@ from xla_ops.errors import UsageError, unknown
 
 _FAMILIES = (
     *(arithmetic, division, predicates, bitwise, exponential, trigonometric, special),
-    *(planar, conversion, arrays, reductions),
+    *(complex_functions, conversion, arrays, reductions),
     *(numpy_functions, activations, entropies, named_functions, parametric, hypergeometric),
 )
 ALL: dict[str, Op] = {op.name: op for family in _FAMILIES for op in family.OPS}

@@ -11,7 +11,7 @@ from xla_ops import ops
 from xla_ops.catalog.exponential import growth_limits
 from xla_ops.catalog.library import library
 from xla_ops.catalog.record import Op, both_signs
-from xla_ops.formats import Array, FloatFormat
+from xla_ops.numbers.formats import Array, FloatFormat
 
 _TAILS = growth_limits(np.log(2))
 

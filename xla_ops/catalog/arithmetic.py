@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from flint import arb
 
-from xla_ops import formats, ops
-from xla_ops.catalog import planar
+from xla_ops import ops
+from xla_ops.catalog import complex_functions
 from xla_ops.catalog.record import (
     Op,
     at_integers,
@@ -19,12 +19,12 @@ from xla_ops.catalog.record import (
     real_part,
     spread,
 )
-from xla_ops.formats import Array, FloatFormat
-from xla_ops.oracle import intervals, reals
-from xla_ops.oracle.enclosures import STEPS, directly
-from xla_ops.oracle.reals import Real
-from xla_ops.oracle.reference import Reference
-from xla_ops.oracle.steps import in_steps
+from xla_ops.numbers import formats, intervals, reals
+from xla_ops.numbers.enclosures import STEPS, directly
+from xla_ops.numbers.formats import Array, FloatFormat
+from xla_ops.numbers.reals import Real
+from xla_ops.numbers.reference import Reference
+from xla_ops.numbers.steps import in_steps
 
 
 def add_to_odd(x: Array, y: Array) -> Array:
@@ -141,9 +141,9 @@ OPS = (
         integer=abs,
         breaks=(at_zero,),
         picks=True,
-        complex=planar.ABS,
+        complex=complex_functions.ABS,
         result=real_part,
-        hard_complex=planar.extremes,
+        hard_complex=complex_functions.extremes,
         enclose=directly(intervals.absolute),
     ),
     Op(
@@ -151,7 +151,7 @@ OPS = (
         lossless(np.negative, reals.neg),
         ("Negate",),
         integer=np.negative,
-        complex=planar.NEG,
+        complex=complex_functions.NEG,
         slopes=(lambda x: -1.0,),
         enclose=directly(intervals.neg),
     ),
@@ -182,7 +182,7 @@ OPS = (
         ADD,
         ("AddV2",),
         integer=np.add,
-        complex=planar.by_parts(ADD),
+        complex=complex_functions.by_parts(ADD),
         hard=_sums,
         slopes=(lambda x, y: 1.0, lambda x, y: 1.0),
         enclose=directly(intervals.add),
@@ -193,7 +193,7 @@ OPS = (
         SUB,
         ("Subtract",),
         integer=np.subtract,
-        complex=planar.by_parts(SUB),
+        complex=complex_functions.by_parts(SUB),
         hard=_sums,
         slopes=(lambda x, y: 1.0, lambda x, y: -1.0),
         enclose=directly(lambda a, b: intervals.add(a, intervals.neg(b))),
@@ -203,9 +203,9 @@ OPS = (
         MUL,
         ("Multiply",),
         integer=np.multiply,
-        complex=planar.MUL,
+        complex=complex_functions.MUL,
         hard=_products,
-        hard_complex=planar.cancelling,
+        hard_complex=complex_functions.cancelling,
         slopes=(lambda x, y: y, lambda x, y: x),
         enclose=directly(intervals.mul),
     ),

@@ -2,9 +2,9 @@
 
 from xla_ops import ops
 from xla_ops.catalog.record import Op
-from xla_ops.formats import Array
+from xla_ops.numbers import products
+from xla_ops.numbers.formats import Array
 from xla_ops.ops._matmul import matmul_dtype
-from xla_ops.oracle import products
 
 
 def _product(a: Array, b: Array) -> Array:

@@ -5,7 +5,7 @@ import operator
 from xla_ops import ops
 from xla_ops.catalog import lists
 from xla_ops.catalog.record import Op
-from xla_ops.oracle import integers
+from xla_ops.numbers import integers
 
 OPS = (
     Op(ops.bitwise_and, aliases=("And",), integer=operator.and_),

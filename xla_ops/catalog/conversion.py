@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from xla_ops import formats, ops
+from xla_ops import ops
 from xla_ops.catalog.record import Op, both_signs, spread
-from xla_ops.formats import FLOAT64, FORMATS, Array, DType, FloatFormat, widen
+from xla_ops.numbers import formats, reals
+from xla_ops.numbers.formats import FLOAT64, FORMATS, Array, DType, FloatFormat, widen
+from xla_ops.numbers.reals import Real
+from xla_ops.numbers.reference import Reference
 from xla_ops.ops._convert import CONVERTIBLE, finite_range
-from xla_ops.oracle import reals
-from xla_ops.oracle.reals import Real
-from xla_ops.oracle.reference import Reference
 
 
 def _ties(target: FloatFormat, rng: np.random.Generator) -> list[Array]:

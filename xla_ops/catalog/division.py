@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from xla_ops import ops
-from xla_ops.catalog import lists, planar
+from xla_ops.catalog import complex_functions, lists
 from xla_ops.catalog.arithmetic import FLOOR, add_to_odd, quotients
 from xla_ops.catalog.record import Op, lossless, spread
-from xla_ops.formats import Array, FloatFormat
-from xla_ops.oracle import integers, intervals, reals
-from xla_ops.oracle.enclosures import directly
-from xla_ops.oracle.reference import Reference
-from xla_ops.oracle.steps import in_steps
+from xla_ops.numbers import integers, intervals, reals
+from xla_ops.numbers.enclosures import directly
+from xla_ops.numbers.formats import Array, FloatFormat
+from xla_ops.numbers.reference import Reference
+from xla_ops.numbers.steps import in_steps
 
 DIV = Reference(fast=np.divide, exact=reals.div, error=None, native=np.divide)
 _QUOTIENT_RULE = (lambda x, y: 1 / y, lambda x, y: -x / y**2)
@@ -47,9 +47,9 @@ def _multiples(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
 
 _quotient = partial(
     Op,
-    complex=planar.DIV,
+    complex=complex_functions.DIV,
     hard=_multiples,
-    hard_complex=planar.cancelling,
+    hard_complex=complex_functions.cancelling,
     slopes=_QUOTIENT_RULE,
     breaks=(_by_zero, _by_zero),
     poles=True,

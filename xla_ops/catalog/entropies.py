@@ -10,7 +10,7 @@ import numpy as np
 from xla_ops import ops
 from xla_ops.catalog.library import library
 from xla_ops.catalog.record import spread
-from xla_ops.formats import Array, FloatFormat
+from xla_ops.numbers.formats import Array, FloatFormat
 
 
 def _times(log: Callable[[Any], Any]) -> Callable[[Any, Any], Any]:

@@ -9,7 +9,7 @@ import numpy as np
 from flint import arb
 
 from xla_ops import ops
-from xla_ops.catalog import lists, planar
+from xla_ops.catalog import complex_functions, lists
 from xla_ops.catalog.record import (
     HardInputs,
     Op,
@@ -20,10 +20,10 @@ from xla_ops.catalog.record import (
     smooth,
     spread,
 )
-from xla_ops.formats import Array, FloatFormat
-from xla_ops.oracle import integers, reals
-from xla_ops.oracle.enclosures import DECAY, ODD, Curve, always, away_from, one_side, power
-from xla_ops.oracle.reference import Paired, Reference, beside, short_of
+from xla_ops.numbers import integers, reals
+from xla_ops.numbers.enclosures import DECAY, ODD, Curve, always, away_from, one_side, power
+from xla_ops.numbers.formats import Array, FloatFormat
+from xla_ops.numbers.reference import Paired, Reference, beside, short_of
 
 
 def clamped(x: Array, limit: float) -> Array:
@@ -121,8 +121,8 @@ OPS = (
             native=np.sqrt,
             monotonic=True,
         ),
-        complex=planar.SQRT,
-        hard_complex=planar.extremes,
+        complex=complex_functions.SQRT,
+        hard_complex=complex_functions.extremes,
         slopes=(lambda x: ops.rsqrt(x) / 2,),
     ),
     _pole_at_zero(
@@ -151,9 +151,9 @@ OPS = (
         ops.exp,
         _exponential(np.exp, arb.exp),
         ("Exponential",),
-        complex=planar.EXP,
+        complex=complex_functions.EXP,
         hard=_LN2,
-        hard_complex=planar.near_overflow,
+        hard_complex=complex_functions.near_overflow,
         slopes=(ops.exp,),
         enclose=DECAY,
     ),
@@ -179,8 +179,8 @@ OPS = (
     _pole_at_zero(
         ops.log,
         _logarithm(np.log, arb.log),
-        complex=planar.LOG,
-        hard_complex=planar.extremes,
+        complex=complex_functions.LOG,
+        hard_complex=complex_functions.extremes,
         slopes=(lambda x: 1 / x,),
     ),
     Op(

@@ -10,9 +10,9 @@ from xla_ops import ops
 from xla_ops.catalog.library import library, step
 from xla_ops.catalog.parametric import SAMPLE, at_poles, joined, nudges
 from xla_ops.catalog.record import Domains
-from xla_ops.formats import Array, FloatFormat
-from xla_ops.oracle import hypergeometric
-from xla_ops.oracle.reference import Reference
+from xla_ops.numbers.formats import Array, FloatFormat
+from xla_ops.numbers.functions import hypergeometric
+from xla_ops.numbers.reference import Reference
 
 _hyp1f1 = step("hyp1f1")
 _hyp2f1 = step("hyp2f1")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from xla_ops.catalog.record import Op
-from xla_ops.formats import FLOATS, DType
+from xla_ops.numbers.formats import FLOATS, DType
 from xla_ops.ops._operands import compiled
 
 _SHORT = {"jnp": "jax.numpy", "lax": "jax.lax"}

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from xla_ops import formats
-from xla_ops.formats import Array, DType
+from xla_ops.numbers import formats
+from xla_ops.numbers.formats import Array, DType
 
 Pair = tuple[Array, Array]
 

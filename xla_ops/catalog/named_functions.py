@@ -20,9 +20,8 @@ from xla_ops.catalog.record import (
     everywhere,
     smooth,
 )
-from xla_ops.formats import FLOAT32, FLOAT64, Array
-from xla_ops.oracle import gaussian, integrals, reals
-from xla_ops.oracle.enclosures import (
+from xla_ops.numbers import reals
+from xla_ops.numbers.enclosures import (
     DECAY,
     Curve,
     always,
@@ -31,9 +30,11 @@ from xla_ops.oracle.enclosures import (
     own_scale,
     unit_scale,
 )
-from xla_ops.oracle.intervals import Interval
-from xla_ops.oracle.reals import Real
-from xla_ops.oracle.reference import Reference
+from xla_ops.numbers.formats import FLOAT32, FLOAT64, Array
+from xla_ops.numbers.functions import gaussian, integrals
+from xla_ops.numbers.intervals import Interval
+from xla_ops.numbers.reals import Real
+from xla_ops.numbers.reference import Reference
 
 _MODULE = "jax.scipy.special"
 # Older versions run exp1's continued fraction for every positive element of an array. It takes

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from xla_ops.catalog.record import HardInputs, both_signs, exponent_limits
-from xla_ops.formats import Array, FloatFormat
+from xla_ops.numbers.formats import Array, FloatFormat
 
 
 def around(*places: float, limits: HardInputs | None = None) -> HardInputs:

@@ -15,18 +15,11 @@ from xla_ops import ops
 from xla_ops.catalog import arithmetic, division, exponential
 from xla_ops.catalog.library import library
 from xla_ops.catalog.record import Domains, Op, both_signs, exponent_limits, lossless, spread
-from xla_ops.formats import (
-    FLOATS,
-    INTEGERS,
-    Array,
-    DType,
-    FloatFormat,
-    integer_range,
-)
-from xla_ops.oracle import reals
-from xla_ops.oracle.exact_values import ExactValues
-from xla_ops.oracle.reals import Real
-from xla_ops.oracle.reference import Reference, beside
+from xla_ops.numbers import reals
+from xla_ops.numbers.exact_values import ExactValues
+from xla_ops.numbers.formats import FLOATS, INTEGERS, Array, DType, FloatFormat, integer_range
+from xla_ops.numbers.reals import Real
+from xla_ops.numbers.reference import Reference, beside
 
 _OWN = {op.name: op for op in (*division.OPS, *exponential.OPS, *arithmetic.OPS)}
 _NUMBERS = (*FLOATS, *INTEGERS)

@@ -14,9 +14,9 @@ from scipy import special
 from xla_ops import ops
 from xla_ops.catalog.library import library, step
 from xla_ops.catalog.record import Domains, at_integers, exponent_limits
-from xla_ops.formats import Array, FloatFormat
-from xla_ops.oracle import beta, incomplete
-from xla_ops.oracle.reference import FAST_ERROR, Reference
+from xla_ops.numbers.formats import Array, FloatFormat
+from xla_ops.numbers.functions import beta, incomplete
+from xla_ops.numbers.reference import FAST_ERROR, Reference
 
 SAMPLE = 2048
 # JAX takes the exponential of terms as large as a log(a), which cancel. Beyond these shapes no bit

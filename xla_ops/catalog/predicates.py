@@ -11,11 +11,11 @@ import numpy as np
 
 from xla_ops import ops
 from xla_ops.catalog.record import Op, at_ties, boolean, lossless, spread
-from xla_ops.formats import Array, FloatFormat
+from xla_ops.numbers import intervals, reals
+from xla_ops.numbers.enclosures import directly
+from xla_ops.numbers.formats import Array, FloatFormat
+from xla_ops.numbers.reference import Reference
 from xla_ops.ops._isclose import ATOL, RTOL
-from xla_ops.oracle import intervals, reals
-from xla_ops.oracle.enclosures import directly
-from xla_ops.oracle.reference import Reference
 
 
 def _comparison(

@@ -12,12 +12,12 @@ from xla_ops import ops
 from xla_ops.catalog import lists
 from xla_ops.catalog.layouts import Layout
 from xla_ops.errors import UsageTypeError
-from xla_ops.formats import BOOL, FORMATS, Array, DType, FloatFormat, format_of, is_integer
+from xla_ops.numbers.enclosures import Enclosure, at_points
+from xla_ops.numbers.formats import BOOL, FORMATS, Array, DType, FloatFormat, format_of, is_integer
+from xla_ops.numbers.integers import wrapping
+from xla_ops.numbers.reference import Reference
 from xla_ops.ops._operands import DTYPES
-from xla_ops.oracle.enclosures import Enclosure, at_points
-from xla_ops.oracle.integers import wrapping
-from xla_ops.oracle.reference import Reference
-from xla_ops.records import Unit
+from xla_ops.records.measurements import Unit
 
 # Float64 inputs, one array per operand, where implementations tend to go wrong. The sampler rounds
 # them to the format and adds their neighbours.

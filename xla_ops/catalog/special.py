@@ -18,10 +18,11 @@ from xla_ops.catalog.record import (
     smooth,
 )
 from xla_ops.catalog.trigonometric import ODD_WITHIN_ONE, near_one, saturation
-from xla_ops.formats import Array, FloatFormat
-from xla_ops.oracle import gamma, reals
-from xla_ops.oracle.enclosures import DECAY, ODD, Curve, away_from
-from xla_ops.oracle.reference import Reference, beside, cancelling_error, library_error, short_of
+from xla_ops.numbers import reals
+from xla_ops.numbers.enclosures import DECAY, ODD, Curve, away_from
+from xla_ops.numbers.formats import Array, FloatFormat
+from xla_ops.numbers.functions import gamma
+from xla_ops.numbers.reference import Reference, beside, cancelling_error, library_error, short_of
 
 _LEVELS_OFF = saturation(special.erfcinv)
 

@@ -8,13 +8,12 @@ import numpy as np
 from flint import arb
 
 from xla_ops import ops
-from xla_ops.catalog import planar
+from xla_ops.catalog import complex_functions
 from xla_ops.catalog.arithmetic import quotients
 from xla_ops.catalog.exponential import clamped, growth_limits
 from xla_ops.catalog.record import HardInputs, Op, at_unit_size, both_signs, smooth
-from xla_ops.formats import Array, FloatFormat
-from xla_ops.oracle import reals, strides
-from xla_ops.oracle.enclosures import (
+from xla_ops.numbers import reals, strides
+from xla_ops.numbers.enclosures import (
     ODD,
     Curve,
     always,
@@ -24,8 +23,9 @@ from xla_ops.oracle.enclosures import (
     own_scale,
     unit_scale,
 )
-from xla_ops.oracle.intervals import SLOW
-from xla_ops.oracle.reference import Reference, beside, short_of
+from xla_ops.numbers.formats import Array, FloatFormat
+from xla_ops.numbers.intervals import SLOW
+from xla_ops.numbers.reference import Reference, beside, short_of
 
 
 def _within_a_period(low: Array, high: Array) -> Array:
@@ -71,8 +71,8 @@ OPS = (
         _wave(fast=np.sin, exact=reals.analytic(arb.sin), in_strides=strides.sin),
         ("Sine",),
         hard=_quarter_turns,
-        complex=planar.SIN,
-        hard_complex=planar.turned(planar.periods),
+        complex=complex_functions.SIN,
+        hard_complex=complex_functions.turned(complex_functions.periods),
         slopes=(ops.cos,),
         enclose=Curve(no_turn(np.cos), unit_scale),
     ),
@@ -81,8 +81,8 @@ OPS = (
         _wave(fast=_cos, exact=reals.analytic(arb.cos), in_strides=strides.cos),
         ("Cosine",),
         hard=_quarter_turns,
-        complex=planar.COS,
-        hard_complex=planar.turned(planar.periods),
+        complex=complex_functions.COS,
+        hard_complex=complex_functions.turned(complex_functions.periods),
         slopes=(lambda x: -ops.sin(x),),
         enclose=Curve(no_turn(np.sin), unit_scale),
     ),
@@ -95,8 +95,8 @@ OPS = (
             in_strides=strides.tan,
         ),
         hard=_quarter_turns,
-        complex=planar.TAN,
-        hard_complex=planar.turned(planar.periods),
+        complex=complex_functions.TAN,
+        hard_complex=complex_functions.turned(complex_functions.periods),
         slopes=(lambda x: 1 + ops.tan(x) ** 2,),
         enclose=Curve(no_turn(np.cos), lambda a: a.width <= SLOW * np.abs(np.cos(a.low))),
     ),
@@ -104,8 +104,8 @@ OPS = (
         ops.asin,
         smooth(np.arcsin, reals.analytic(arb.asin, domain=(-1, 1)), -pi / 2, pi / 2),
         aliases=("Arcsin",),
-        complex=planar.ASIN,
-        hard_complex=planar.cuts,
+        complex=complex_functions.ASIN,
+        hard_complex=complex_functions.cuts,
         slopes=(lambda x: ops.rsqrt((1 - x) * (1 + x)),),
         enclose=ODD_WITHIN_ONE,
     ),
@@ -113,8 +113,8 @@ OPS = (
         ops.acos,
         smooth(np.arccos, reals.analytic(arb.acos, domain=(-1, 1)), 0, pi),
         aliases=("Arccos",),
-        complex=planar.ACOS,
-        hard_complex=planar.cuts,
+        complex=complex_functions.ACOS,
+        hard_complex=complex_functions.cuts,
         slopes=(lambda x: -ops.rsqrt((1 - x) * (1 + x)),),
         enclose=_FROM_ONE,
     ),
@@ -123,8 +123,8 @@ OPS = (
         smooth(np.arctan, lambda x: reals.atan2(x, arb(1)), -pi / 2, pi / 2),
         aliases=("Arctan",),
         hard=near_one,
-        complex=planar.ATAN,
-        hard_complex=planar.turned(planar.cuts),
+        complex=complex_functions.ATAN,
+        hard_complex=complex_functions.turned(complex_functions.cuts),
         slopes=(lambda x: 1 / (1 + x**2),),
         enclose=Curve(always, own_scale, "at_zero"),
     ),
@@ -140,8 +140,8 @@ OPS = (
         ops.sinh,
         smooth(lambda x: np.sinh(clamped(x, 600)), reals.analytic(arb.sinh, limits=(-inf, inf))),
         hard=growth_limits(np.log(2)),
-        complex=planar.SINH,
-        hard_complex=planar.periods,
+        complex=complex_functions.SINH,
+        hard_complex=complex_functions.periods,
         slopes=(ops.cosh,),
         enclose=ODD,
     ),
@@ -153,8 +153,8 @@ OPS = (
             1,
         ),
         hard=growth_limits(np.log(2)),
-        complex=planar.COSH,
-        hard_complex=planar.periods,
+        complex=complex_functions.COSH,
+        hard_complex=complex_functions.periods,
         slopes=(ops.sinh,),
         enclose=Curve(one_side, unit_scale),
     ),
@@ -167,8 +167,8 @@ OPS = (
             1,
         ),
         hard=saturation(lambda gap: np.log(2 / gap) / 2),
-        complex=planar.TANH,
-        hard_complex=planar.periods,
+        complex=complex_functions.TANH,
+        hard_complex=complex_functions.periods,
         slopes=(lambda x: 4 * ops.logistic(2 * x) * ops.logistic(-2 * x),),
         enclose=ODD,
     ),
@@ -177,8 +177,8 @@ OPS = (
         smooth(np.arcsinh, reals.analytic(arb.asinh, limits=(-inf, inf))),
         aliases=("Arcsinh",),
         hard=near_one,
-        complex=planar.ASINH,
-        hard_complex=planar.turned(planar.cuts),
+        complex=complex_functions.ASINH,
+        hard_complex=complex_functions.turned(complex_functions.cuts),
         slopes=(lambda x: ops.rsqrt(x**2 + 1),),
         enclose=Curve(always, own_scale, "at_zero"),
     ),
@@ -186,8 +186,8 @@ OPS = (
         ops.acosh,
         smooth(np.arccosh, reals.analytic(arb.acosh, limits=(np.nan, inf), domain=(1, inf)), 0),
         aliases=("Arccosh",),
-        complex=planar.ACOSH,
-        hard_complex=planar.cuts,
+        complex=complex_functions.ACOSH,
+        hard_complex=complex_functions.cuts,
         slopes=(lambda x: ops.rsqrt((x - 1) * (x + 1)),),
         enclose=_FROM_ONE,
     ),
@@ -195,8 +195,8 @@ OPS = (
         ops.atanh,
         smooth(np.arctanh, reals.analytic(arb.atanh, domain=(-1, 1), poles={-1: -inf, 1: inf})),
         aliases=("Arctanh",),
-        complex=planar.ATANH,
-        hard_complex=planar.cuts,
+        complex=complex_functions.ATANH,
+        hard_complex=complex_functions.cuts,
         slopes=(lambda x: 1 / ((1 - x) * (1 + x)),),
         poles=True,
         enclose=ODD_WITHIN_ONE,

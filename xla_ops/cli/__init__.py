@@ -10,10 +10,10 @@ from contextlib import suppress
 from importlib import metadata
 from typing import TextIO
 
-from xla_ops import storage
 from xla_ops.cli import check, compare, diff, listing, measure, merge, probe, replay, show
 from xla_ops.errors import UsageError
-from xla_ops.notation import printable
+from xla_ops.numbers.notation import printable
+from xla_ops.records import storage
 
 _COMMANDS = {
     "check": check,

@@ -7,18 +7,18 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from xla_ops import storage
 from xla_ops.cli import outputs
 from xla_ops.cli.options import BACKEND, CONFIG, PLATFORM, VERBOSE, option
-from xla_ops.conformance import config, drafts, rehearsal
+from xla_ops.conformance import config, cross_lowering, drafts
 from xla_ops.conformance.cases import DEPTHS, select
+from xla_ops.conformance.workers.journal import Journal
+from xla_ops.conformance.workers.run import TIMEOUT_SECONDS, Options, start
 from xla_ops.errors import UsageError
-from xla_ops.file_kinds import FileKind, has_content, is_stream
-from xla_ops.notation import printable
-from xla_ops.records import Report
+from xla_ops.numbers.notation import printable
+from xla_ops.records import storage
+from xla_ops.records.file_kinds import FileKind, has_content, is_stream
+from xla_ops.records.measurements import Report
 from xla_ops.reporting import terminal
-from xla_ops.workers.journal import Journal
-from xla_ops.workers.run import TIMEOUT_SECONDS, Options, start
 
 # Users complete a draft by hand, so not even an earlier draft may be replaced.
 _DRAFT = FileKind("empty, as the file for --suggest-config must be", lambda _: False)
@@ -46,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--lower-for gpu|tpu",
         "only lower each program for that platform, which need not be there; may be repeated",
-        choices=rehearsal.PLATFORMS,
+        choices=cross_lowering.PLATFORMS,
         type=str.lower,
         action="append",
     )
@@ -133,7 +133,11 @@ def _lower(args: argparse.Namespace) -> int:
         if any(word.partition("=")[0] == f"--{name}" for word in args.words):
             raise UsageError(f"--lower-for runs nothing, so it takes no --{name}")
     platforms = [*dict.fromkeys(args.lower_for)]
-    found = [*rehearsal.rehearse(select(args.op, args.dtype, args.depth, args.rounded), platforms)]
+    found = [
+        *cross_lowering.cross_lower(
+            select(args.op, args.dtype, args.depth, args.rounded), platforms
+        )
+    ]
     for each in found:
         if each.error or args.verbose:
             what = f"ERROR {each.error}" if each.error else each.skipped or "lowered"

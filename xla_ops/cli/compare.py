@@ -9,14 +9,15 @@ from typing import Any
 
 import jax
 
-from xla_ops import catalog, formats, notation
+from xla_ops import catalog
 from xla_ops.cli import options, outputs
 from xla_ops.cli.options import BACKEND, EXPLAIN, PLATFORM, PLOT, option
+from xla_ops.engine.compare import compare
+from xla_ops.engine.loading import load_function
+from xla_ops.engine.recording import Entry
 from xla_ops.errors import UsageError
 from xla_ops.explaining.api import of_comparison
-from xla_ops.loading import load_function
-from xla_ops.measuring.compare import compare
-from xla_ops.recording import Entry
+from xla_ops.numbers import formats, notation
 
 _ARRAY = re.compile(r"\s*(\w+)\s*[\[(]([\d\s,x]*)[\])]\s*", re.IGNORECASE)
 

@@ -4,11 +4,11 @@ import argparse
 import sys
 from pathlib import Path
 
-from xla_ops import storage
 from xla_ops.cli import outputs
 from xla_ops.cli.options import option
 from xla_ops.errors import UsageError
-from xla_ops.notation import printable
+from xla_ops.numbers.notation import printable
+from xla_ops.records import storage
 from xla_ops.reporting import diff, html
 
 

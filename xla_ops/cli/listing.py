@@ -6,11 +6,12 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 
-from xla_ops import catalog, formats
+from xla_ops import catalog
 from xla_ops.catalog.record import Op
 from xla_ops.conformance import config
 from xla_ops.errors import UsageError
-from xla_ops.formats import DType
+from xla_ops.numbers import formats
+from xla_ops.numbers.formats import DType
 from xla_ops.reporting.text import WIDTH
 
 _GROUPS = {

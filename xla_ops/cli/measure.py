@@ -8,25 +8,26 @@ from typing import Any, get_args
 
 import numpy as np
 
-from xla_ops import formats, notation, record_json, records
 from xla_ops.cli import options, outputs
 from xla_ops.cli.options import BACKEND, EXPLAIN, PLATFORM, PLOT, option
 from xla_ops.conformance import flushing, reproducers
 from xla_ops.conformance.budget import Budget, plain_budget
+from xla_ops.engine.experiment import Experiment
+from xla_ops.engine.inputs.choices import CHUNK, Given
+from xla_ops.engine.loading import load_function
+from xla_ops.engine.measure import prepare
+from xla_ops.engine.metrics.allowance import Allowance
+from xla_ops.engine.mixing import unless_it_mixes
+from xla_ops.engine.properties import properties_named, with_properties
+from xla_ops.engine.recording import Entry
+from xla_ops.engine.references.derivative import derivative
+from xla_ops.engine.targets.elementwise import CONTEXTS
 from xla_ops.errors import UsageError
-from xla_ops.execution.elementwise import CONTEXTS
 from xla_ops.explaining.api import of_witness
-from xla_ops.formats import DType
-from xla_ops.inputs.choices import CHUNK, Given
-from xla_ops.judging.allowance import Allowance
-from xla_ops.loading import load_function
-from xla_ops.measuring.api import prepare
-from xla_ops.measuring.experiment import Experiment
-from xla_ops.measuring.mixing import unless_it_mixes
-from xla_ops.measuring.properties import properties_named, with_properties
-from xla_ops.notation import printable
-from xla_ops.recording import Entry
-from xla_ops.references.derivative import derivative
+from xla_ops.numbers import formats, notation
+from xla_ops.numbers.formats import DType
+from xla_ops.numbers.notation import printable
+from xla_ops.records import measurements, serialization
 from xla_ops.reporting import text
 
 
@@ -65,7 +66,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--rtol R", "see --atol; either can stand in for --max-ulp", type=float, default=0.0)
     add(
         "--property P",
-        f"exit 1 unless the function has it: {', '.join(get_args(records.PropertyName))}",
+        f"exit 1 unless the function has it: {', '.join(get_args(measurements.PropertyName))}",
         action="append",
     )
     add(*PLOT)
@@ -119,7 +120,7 @@ def _run(args: argparse.Namespace, entry: Entry) -> int:
     if budget or asked:
         entry.held(findings, problems)
     print(
-        record_json.to_json(measurement).decode().rstrip()
+        serialization.to_json(measurement).decode().rstrip()
         if args.json
         else printable(str(measurement))
     )
@@ -138,7 +139,7 @@ def _run(args: argparse.Namespace, entry: Entry) -> int:
 
 def _held(
     args: argparse.Namespace, experiment: Experiment, budget: Budget
-) -> tuple[records.Measurement, list[records.Finding]]:
+) -> tuple[measurements.Measurement, list[measurements.Finding]]:
     if not args.allow:
         budget = flushing.as_measured(budget, experiment.target, experiment.metric)
     measurement, findings = budget.hold(experiment)

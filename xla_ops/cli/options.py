@@ -6,8 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from xla_ops import plots, storage
 from xla_ops.errors import UsageError
+from xla_ops.records import plots, storage
 
 PLATFORM = "--platform P", "cpu, gpu, tpu or another JAX backend (default: JAX's default)"
 BACKEND = "--backend B", "xla (the default), stablehlo, iree, module:object or file.py:object"

@@ -7,12 +7,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 
-from xla_ops import recording, shell, storage
+from xla_ops.conformance.workers import machine
+from xla_ops.engine import recording
 from xla_ops.errors import UsageError
-from xla_ops.file_kinds import FileKind
-from xla_ops.records import Report
+from xla_ops.records import shell, storage
+from xla_ops.records.file_kinds import FileKind
+from xla_ops.records.measurements import Report
 from xla_ops.reporting import html, junit
-from xla_ops.workers import machine
 
 
 def _is_our_junit(data: bytes) -> bool:

@@ -2,9 +2,9 @@
 
 import argparse
 
-from xla_ops import record_json
 from xla_ops.cli.options import PLATFORM, option
-from xla_ops.execution.probe import probe
+from xla_ops.engine.targets.probe import probe
+from xla_ops.records import serialization
 from xla_ops.reporting.probe import describe
 
 
@@ -15,5 +15,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     found = probe(args.platform)
-    print(record_json.to_json(found).decode().rstrip() if args.json else describe(found))
+    print(serialization.to_json(found).decode().rstrip() if args.json else describe(found))
     return 0

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from xla_ops import formats, notation
 from xla_ops.cli.options import CONFIG, PLATFORM, option
 from xla_ops.conformance import config
-from xla_ops.execution.devices import find_device
-from xla_ops.formats import is_signalling
-from xla_ops.vectors import files
-from xla_ops.vectors.replay import Replay, replay
+from xla_ops.conformance.vectors import files
+from xla_ops.conformance.vectors.replay import VectorResults, replay
+from xla_ops.engine.targets.devices import find_device
+from xla_ops.numbers import formats, notation
+from xla_ops.numbers.formats import is_signalling
 
 _MOST_LINES = 20
 
@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
     return status
 
 
-def _show(found: Replay) -> bool:
+def _show(found: VectorResults) -> bool:
     """Prints it, and says whether anything is amiss."""
     rows = found.rows
     wrong, known, undecided, unspecified = (
@@ -71,7 +71,7 @@ def _show(found: Replay) -> bool:
     return bool((wrong | undecided | found.file_wrong).any())
 
 
-def _lines(found: Replay, mask: formats.Array) -> Iterator[str]:
+def _lines(found: VectorResults, mask: formats.Array) -> Iterator[str]:
     rows, indices = found.rows, np.flatnonzero(mask)
     for index in indices[:_MOST_LINES]:
         values = {"device": found.got[index]}

@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
-from xla_ops import storage
 from xla_ops.cli import outputs
 from xla_ops.cli.options import VERBOSE, option
+from xla_ops.records import storage
 from xla_ops.reporting import terminal
 
 

@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xla_ops import notation
 from xla_ops.catalog.layouts import Layout
 from xla_ops.conformance.budget import Budget
 from xla_ops.conformance.drafts import FEW, outward
 from xla_ops.conformance.lowerings import LOWERINGS, ArraySymptom
-from xla_ops.formats import Array
-from xla_ops.judging.metric import Section
-from xla_ops.judging.noise import Scored
-from xla_ops.judging.regions import EVERYWHERE, OF_LAYOUTS
-from xla_ops.measuring.experiment import Experiment
+from xla_ops.engine.experiment import Experiment
+from xla_ops.engine.metrics.metric import Section
+from xla_ops.engine.metrics.noise import Scored
+from xla_ops.engine.metrics.regions import EVERYWHERE, OF_LAYOUTS
+from xla_ops.numbers import notation
+from xla_ops.numbers.formats import Array
 
 
 class _Seen(NamedTuple):

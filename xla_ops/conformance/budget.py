@@ -11,18 +11,17 @@ from msgspec import structs
 
 from xla_ops.conformance.lowerings import ArraySymptom
 from xla_ops.conformance.symptoms import Symptom
-from xla_ops.error_grid import FaultKind
+from xla_ops.engine.experiment import Experiment
+from xla_ops.engine.metrics.allowance import Allowance
+from xla_ops.engine.metrics.judge import Judgement, Results
+from xla_ops.engine.metrics.metric import NEGLIGIBLE, Focus, Section
+from xla_ops.engine.metrics.noise import Scored
+from xla_ops.engine.metrics.regions import InputRegion, quantities
+from xla_ops.engine.metrics.tally import Tally, Zone
 from xla_ops.errors import UsageTypeError, unknown
-from xla_ops.formats import Array
-from xla_ops.judging.allowance import Allowance
-from xla_ops.judging.allowance import checked_bound as checked_bound
-from xla_ops.judging.judge import Judgement, Results
-from xla_ops.judging.metric import NEGLIGIBLE, Focus, Section
-from xla_ops.judging.noise import Scored
-from xla_ops.judging.regions import Region, quantities
-from xla_ops.judging.tally import Tally, Zone
-from xla_ops.measuring.experiment import Experiment
-from xla_ops.records import Finding, Measurement, Unit
+from xla_ops.numbers.formats import Array
+from xla_ops.records.error_grid import FaultKind
+from xla_ops.records.measurements import Finding, Measurement, Unit
 
 _ALL_FAULTS = frozenset(get_args(FaultKind))
 
@@ -31,7 +30,7 @@ _ALL_FAULTS = frozenset(get_args(FaultKind))
 class Exemption:
     """What a known deviation allows inside its region."""
 
-    region: Region
+    region: InputRegion
     max_ulp: float
     faults: frozenset[str]
     cause: str

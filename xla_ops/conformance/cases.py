@@ -7,24 +7,25 @@ from typing import Any
 import jax
 import numpy as np
 
-from xla_ops import catalog, formats, precision
+from xla_ops import catalog, precision
 from xla_ops.catalog.record import Op
 from xla_ops.conformance import reductions, rounded
 from xla_ops.conformance.config import ROUNDED
 from xla_ops.conformance.deviations import GRADIENTS
+from xla_ops.engine.experiment import Experiment
+from xla_ops.engine.inputs.matrices import Matrices
+from xla_ops.engine.measure import prepare
+from xla_ops.engine.metrics.forward_bound import ForwardBound
+from xla_ops.engine.references.derivative import Derivative, derivative
+from xla_ops.engine.targets import accuracy
+from xla_ops.engine.targets.devices import jax_lacks, max_inputs
+from xla_ops.engine.targets.elementwise import CONTEXTS
+from xla_ops.engine.targets.foreign import Foreign
+from xla_ops.engine.targets.target import ArrayFunction
 from xla_ops.errors import UsageError, unknown
-from xla_ops.execution import accuracy
-from xla_ops.execution.devices import jax_lacks, max_inputs
-from xla_ops.execution.elementwise import CONTEXTS
-from xla_ops.execution.foreign import Foreign
-from xla_ops.execution.target import WholeArrays
-from xla_ops.formats import BFLOAT16, FLOAT32, FLOAT64, DType
-from xla_ops.inputs.matrices import Matrices
-from xla_ops.judging.forward_bound import ForwardBound
-from xla_ops.measuring.api import prepare
-from xla_ops.measuring.experiment import Experiment
+from xla_ops.numbers import formats
+from xla_ops.numbers.formats import BFLOAT16, FLOAT32, FLOAT64, DType
 from xla_ops.precision._setting import MODES
-from xla_ops.references.derivative import Derivative, derivative
 from xla_ops.rounded._floats import DTYPES as ROUNDED_DTYPES
 
 DEPTHS = ("quick", "full")
@@ -156,7 +157,7 @@ def _product(case: Case, fn: Function, device: Any, seed: int) -> Experiment:
         return (jax.vmap(fn) if a.ndim == 3 else fn)(a, b)
 
     return Experiment(
-        target=WholeArrays(
+        target=ArrayFunction(
             function=product,
             name=case.op,
             dtypes=[case.dtype],

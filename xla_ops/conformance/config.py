@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 import jax
 import msgspec
 
-from xla_ops import catalog, formats, storage
+from xla_ops import catalog
 from xla_ops.catalog.record import Op
 from xla_ops.conformance import unsupported
-from xla_ops.conformance.budget import Budget, checked_bound
+from xla_ops.conformance.budget import Budget
 from xla_ops.conformance.deviations import (
     GRADIENTS,
     Deviation,
@@ -27,12 +27,15 @@ from xla_ops.conformance.deviations import (
 )
 from xla_ops.conformance.symptoms import Symptom
 from xla_ops.conformance.unsupported import Unsupported, UnsupportedTable
+from xla_ops.engine.metrics.allowance import checked_bound
+from xla_ops.engine.targets import accuracy, processor
+from xla_ops.engine.targets.devices import backend_of
+from xla_ops.engine.targets.foreign import XLA
 from xla_ops.errors import UsageError
-from xla_ops.execution import accuracy, processor
-from xla_ops.execution.devices import backend_of
-from xla_ops.execution.foreign import XLA
-from xla_ops.formats import DType
-from xla_ops.storage import naming
+from xla_ops.numbers import formats
+from xla_ops.numbers.formats import DType
+from xla_ops.records import storage
+from xla_ops.records.storage import naming
 
 MAX_BYTES = 1 << 20
 # A zone's key has one bit for each.

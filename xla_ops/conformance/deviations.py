@@ -11,19 +11,21 @@ import msgspec
 import numpy as np
 from packaging.specifiers import SpecifierSet
 
-from xla_ops import catalog, formats, notation
+from xla_ops import catalog
 from xla_ops.catalog.record import Op
 from xla_ops.conformance import models
-from xla_ops.conformance.budget import Exemption, checked_bound, fault_kinds
+from xla_ops.conformance.budget import Exemption, fault_kinds
 from xla_ops.conformance.lowerings import LOWERINGS, ArraySymptom
 from xla_ops.conformance.symptoms import LIMITS, Symptom
+from xla_ops.engine.metrics.allowance import checked_bound
+from xla_ops.engine.metrics.regions import OF_LAYOUTS, OPERANDS, Ends, InputRegion, part_names
+from xla_ops.engine.targets import accuracy, processor
+from xla_ops.engine.targets.elementwise import CONTEXTS
 from xla_ops.errors import UsageError, unknown
-from xla_ops.execution import accuracy, processor
-from xla_ops.execution.elementwise import CONTEXTS
-from xla_ops.formats import DType
-from xla_ops.judging.regions import OF_LAYOUTS, OPERANDS, Ends, Region, part_names
+from xla_ops.numbers import formats, notation
+from xla_ops.numbers.formats import DType
 from xla_ops.precision._setting import MODES
-from xla_ops.storage import naming
+from xla_ops.records.storage import naming
 
 # The contexts of a check that judge the derivative in each operand.
 GRADIENTS = tuple(f"grad_{name}" for name in OPERANDS)
@@ -177,7 +179,7 @@ def parse_deviation(
     with naming(path, f"{key}.region"):
         boxes = table.region if isinstance(table.region, list) else [table.region]
         regions = {
-            dtype: Region.parse([_box(box, dtype) for box in boxes], dtype) for dtype in dtypes
+            dtype: InputRegion.parse([_box(box, dtype) for box in boxes], dtype) for dtype in dtypes
         }
         names = (*(OPERANDS[: min(op.arity for op in ops)] if elementwise else OF_LAYOUTS), "want")
         for condition in regions[dtypes[0]].conditions():

@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from xla_ops import formats, notation
 from xla_ops.conformance import unsupported
 from xla_ops.conformance.budget import Budget
-from xla_ops.formats import Array, DType
-from xla_ops.judging.judge import Results
-from xla_ops.judging.metric import Section
-from xla_ops.judging.regions import EVERYWHERE, OPERANDS, part_names, quantities
-from xla_ops.measuring.experiment import Experiment
-from xla_ops.records import Report
+from xla_ops.engine.experiment import Experiment
+from xla_ops.engine.metrics.judge import Results
+from xla_ops.engine.metrics.metric import Section
+from xla_ops.engine.metrics.regions import EVERYWHERE, OPERANDS, part_names, quantities
+from xla_ops.numbers import formats, notation
+from xla_ops.numbers.formats import Array, DType
+from xla_ops.records.measurements import Report
 
 _MAX_BOXES = 6
 FEW = 4

@@ -4,18 +4,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from xla_ops import formats
 from xla_ops.conformance.budget import Budget
-from xla_ops.execution.target import Target
-from xla_ops.formats import Array
-from xla_ops.judging.flushing import Flushing
-from xla_ops.judging.judge import Results
-from xla_ops.judging.metric import Focus, Metric, Section
-from xla_ops.judging.regions import EVERYWHERE
-from xla_ops.judging.tally import Tally
-from xla_ops.judging.ulps import Ulps
-from xla_ops.oracle.reference import Reference
-from xla_ops.records import Finding, Unit
+from xla_ops.engine.metrics.flushing import Flushing
+from xla_ops.engine.metrics.judge import Results
+from xla_ops.engine.metrics.metric import Focus, Metric, Section
+from xla_ops.engine.metrics.regions import EVERYWHERE
+from xla_ops.engine.metrics.tally import Tally
+from xla_ops.engine.metrics.ulps import Ulps
+from xla_ops.engine.targets.target import Target
+from xla_ops.numbers import formats
+from xla_ops.numbers.formats import Array
+from xla_ops.numbers.reference import Reference
+from xla_ops.records.measurements import Finding, Unit
 
 
 def as_measured(budget: Budget, target: Target, metric: Metric) -> Budget:

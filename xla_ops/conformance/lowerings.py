@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from jax import lax
 
-from xla_ops import formats
 from xla_ops.catalog.layouts import Layout
-from xla_ops.formats import Array
-from xla_ops.judging.forward_bound import Product
-from xla_ops.judging.noise import Scored
-from xla_ops.oracle.products import as_matrices
+from xla_ops.engine.metrics.forward_bound import Product
+from xla_ops.engine.metrics.noise import Scored
+from xla_ops.numbers import formats
+from xla_ops.numbers.formats import Array
+from xla_ops.numbers.products import as_matrices
 
 
 class Lowering(NamedTuple):

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from xla_ops import catalog, formats
+from xla_ops import catalog
 from xla_ops.catalog.arithmetic import FMA
 from xla_ops.catalog.record import lossless
+from xla_ops.engine.metrics.regions import OPERANDS
 from xla_ops.errors import UsageError, unknown
-from xla_ops.formats import Array, DType, FloatFormat
-from xla_ops.judging.regions import OPERANDS
-from xla_ops.oracle import reals
-from xla_ops.oracle.reference import Reference
+from xla_ops.numbers import formats, reals
+from xla_ops.numbers.formats import Array, DType, FloatFormat
+from xla_ops.numbers.reference import Reference
 
 MAX_STEPS = 2000
 

@@ -8,23 +8,23 @@ from typing import Any, ClassVar
 import jax
 import numpy as np
 
-from xla_ops import formats
 from xla_ops.catalog.layouts import Layout
 from xla_ops.catalog.record import Op
-from xla_ops.execution.devices import max_inputs
-from xla_ops.execution.outcome import Outcome
-from xla_ops.execution.target import Caller, Target
-from xla_ops.formats import DType
-from xla_ops.inputs.choices import Inputs
-from xla_ops.inputs.families import Drawn
-from xla_ops.inputs.rows import rows
-from xla_ops.judging.metric import Focus, Metric
-from xla_ops.judging.noise import Noise
-from xla_ops.judging.tally import Tally
-from xla_ops.measuring import arguments
-from xla_ops.measuring.arrays import Setup
-from xla_ops.measuring.experiment import Experiment
-from xla_ops.records import Unit
+from xla_ops.engine import arguments
+from xla_ops.engine.array_experiment import Setup
+from xla_ops.engine.experiment import Experiment
+from xla_ops.engine.inputs.choices import Inputs
+from xla_ops.engine.inputs.families import Drawn
+from xla_ops.engine.inputs.rows import rows
+from xla_ops.engine.metrics.metric import Focus, Metric
+from xla_ops.engine.metrics.noise import Noise
+from xla_ops.engine.metrics.tally import Tally
+from xla_ops.engine.targets.devices import max_inputs
+from xla_ops.engine.targets.outcome import Outcome
+from xla_ops.engine.targets.target import Caller, Target
+from xla_ops.numbers import formats
+from xla_ops.numbers.formats import DType
+from xla_ops.records.measurements import Unit
 
 
 class _Laid(Drawn):

@@ -6,13 +6,14 @@ from dataclasses import replace
 import numpy as np
 from msgspec import structs
 
-from xla_ops import formats, notation, shell
 from xla_ops.conformance.budget import Budget
-from xla_ops.execution.elementwise import SCALAR_CONTEXTS
-from xla_ops.inputs.choices import CHUNK
-from xla_ops.judging.allowance import Allowance
-from xla_ops.measuring.experiment import Experiment
-from xla_ops.records import Finding, Witness
+from xla_ops.engine.experiment import Experiment
+from xla_ops.engine.inputs.choices import CHUNK
+from xla_ops.engine.metrics.allowance import Allowance
+from xla_ops.engine.targets.elementwise import SCALAR_CONTEXTS
+from xla_ops.numbers import formats, notation
+from xla_ops.records import shell
+from xla_ops.records.measurements import Finding, Witness
 
 # From a finding's own budget, and its witness if that fails without the other inputs.
 Writer = Callable[[Budget, Witness | None], str]

@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from xla_ops import formats, rounded
+from xla_ops import rounded
 from xla_ops.catalog.record import Op
 from xla_ops.conformance import reductions
 from xla_ops.conformance.config import ROUNDED
+from xla_ops.engine.experiment import Experiment
+from xla_ops.engine.inputs.choices import Sample
+from xla_ops.engine.inputs.terms import Terms
+from xla_ops.engine.measure import reference
+from xla_ops.engine.metrics.definition import Definition
+from xla_ops.engine.targets.devices import max_inputs
+from xla_ops.engine.targets.target import ArrayFunction
 from xla_ops.errors import UsageError
-from xla_ops.execution.devices import max_inputs
-from xla_ops.execution.target import WholeArrays
-from xla_ops.formats import FLOAT32, Array, DType, FloatFormat
-from xla_ops.inputs.choices import Sample
-from xla_ops.inputs.terms import Terms
-from xla_ops.judging.definition import Definition
-from xla_ops.measuring.api import reference
-from xla_ops.measuring.experiment import Experiment
-from xla_ops.oracle import reproducible
+from xla_ops.numbers import formats, reproducible
+from xla_ops.numbers.formats import FLOAT32, Array, DType, FloatFormat
 from xla_ops.rounded import _elementwise, _products, _tables
 from xla_ops.rounded._floats import DTYPES
 
@@ -125,7 +125,9 @@ def on_arrays(op: str, fn: Callable[..., Any], dtype: DType, device: Any, seed: 
     stepwise = op in ("softmax", "logsumexp")
     held = "held to its definition, which is not correctly rounded" if stepwise else ""
     return Experiment(
-        target=WholeArrays(function=fn, name=op, dtypes=[dtype], result_dtype=dtype, device=device),
+        target=ArrayFunction(
+            function=fn, name=op, dtypes=[dtype], result_dtype=dtype, device=device
+        ),
         inputs=Terms(dtype, seed, 2 if op == "matmul" else 1, max_inputs(device)),
         metric=Definition(_DEFINITIONS[op]),
         note="; ".join(filter(None, [held, reductions.fewer(device)])),

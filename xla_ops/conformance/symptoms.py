@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from xla_ops import formats
 from xla_ops.conformance.models import Model
-from xla_ops.formats import Array, DType, FloatFormat
-from xla_ops.judging.judge import Judgement
-from xla_ops.judging.regions import quantities
+from xla_ops.engine.metrics.judge import Judgement
+from xla_ops.engine.metrics.regions import quantities
+from xla_ops.numbers import formats
+from xla_ops.numbers.formats import Array, DType, FloatFormat
 
 LIMITS = ("max_ulp", "max_abs", "max_rel")
 

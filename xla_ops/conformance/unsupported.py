@@ -8,16 +8,17 @@ from pathlib import Path
 import msgspec
 from packaging.specifiers import SpecifierSet
 
-from xla_ops import catalog, formats
+from xla_ops import catalog
 from xla_ops.catalog.record import Op
 from xla_ops.conformance.deviations import GRADIENTS, dtypes_named, matches
+from xla_ops.engine.targets import accuracy, processor
+from xla_ops.engine.targets.elementwise import CONTEXTS
 from xla_ops.errors import UsageError, unknown
-from xla_ops.execution import accuracy, processor
-from xla_ops.execution.elementwise import CONTEXTS
-from xla_ops.formats import DType
+from xla_ops.numbers import formats
+from xla_ops.numbers.formats import DType
 from xla_ops.precision._setting import MODES
-from xla_ops.records import Result
-from xla_ops.storage import naming
+from xla_ops.records.measurements import Result
+from xla_ops.records.storage import naming
 
 _CONTEXTS = (*CONTEXTS, *accuracy.MODES, *GRADIENTS, *MODES)
 

@@ -7,18 +7,20 @@ from typing import Any
 
 from msgspec import structs
 
-from xla_ops import catalog, notation, shell
+from xla_ops import catalog
 from xla_ops.catalog.layouts import Layout
 from xla_ops.conformance import array_drafts, drafts, reproducers
 from xla_ops.conformance.budget import Budget
 from xla_ops.conformance.cases import Case, Function, absence, experiment_of, inputs_of
 from xla_ops.conformance.config import Config
 from xla_ops.conformance.unsupported import Unsupported
-from xla_ops.execution import accuracy
-from xla_ops.execution.devices import find_device, lack, refusal
-from xla_ops.execution.foreign import XLA, Refused, name_of
-from xla_ops.measuring.experiment import Experiment
-from xla_ops.records import Measurement, Result, Verdict
+from xla_ops.engine.experiment import Experiment
+from xla_ops.engine.targets import accuracy
+from xla_ops.engine.targets.devices import find_device, lack, refusal
+from xla_ops.engine.targets.foreign import XLA, Refused, name_of
+from xla_ops.numbers import notation
+from xla_ops.records import shell
+from xla_ops.records.measurements import Measurement, Result, Verdict
 
 
 @dataclass(frozen=True)

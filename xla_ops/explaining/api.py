@@ -7,21 +7,21 @@ from typing import Any
 import jax
 import numpy as np
 
-from xla_ops import formats
+from xla_ops.engine import arguments as parsing
+from xla_ops.engine.arguments import Arguments
+from xla_ops.engine.array_experiment import Mismatch, Setup, setup_of
+from xla_ops.engine.experiment import Experiment
+from xla_ops.engine.metrics.noise import Noise
+from xla_ops.engine.metrics.scores import LIMIT, Scorer, Scores
+from xla_ops.engine.targets.foreign import Foreign
+from xla_ops.engine.targets.outcome import Outcome
 from xla_ops.errors import UsageError
-from xla_ops.execution.foreign import Foreign
-from xla_ops.execution.outcome import Outcome
 from xla_ops.explaining.causes import MAX_WORK, explained, require_work, with_whole_steps
-from xla_ops.explaining.symptom import Failure, Symptom, worst_of
-from xla_ops.explanations import Explanation
-from xla_ops.formats import Array
-from xla_ops.judging.noise import Noise
-from xla_ops.judging.scores import LIMIT, Scorer, Scores
-from xla_ops.measuring import arguments as parsing
-from xla_ops.measuring.arguments import Arguments
-from xla_ops.measuring.arrays import Mismatch, Setup, setup_of
-from xla_ops.measuring.experiment import Experiment
-from xla_ops.records import Witness
+from xla_ops.explaining.symptom import Discrepancy, Failure, worst_of
+from xla_ops.numbers import formats
+from xla_ops.numbers.formats import Array
+from xla_ops.records.explanations import Explanation
+from xla_ops.records.measurements import Witness
 
 # A failing test waits for its explanation only if the function is no more work than this.
 _BRIEF_WORK = 1 << 25
@@ -66,11 +66,14 @@ def _explain(setup: Setup, arguments: Arguments, max_work: int) -> Explanation:
     return Explanation(name=setup.name, summary=symptom.summary, notes=notes)
 
 
-def _symptom(setup: Setup, arguments: Arguments, max_work: int) -> tuple[Symptom, bool]:
+def _symptom(setup: Setup, arguments: Arguments, max_work: int) -> tuple[Discrepancy, bool]:
     """What fails under `jit`, or else what fails without it; and whether it is the latter."""
     experiment, names = setup.experiment(arguments)
     assert isinstance(experiment.metric, Noise)
-    target, scorer = experiment.target, replace(experiment.metric.scorer, plain_from=1.5 * LIMIT)
+    target, scorer = (
+        experiment.target,
+        replace(experiment.metric.scorer, stop_sampling_above=1.5 * LIMIT),
+    )
     operands = next(iter(experiment.inputs.chunks()))
     require_work(scorer.gradient or scorer.formula, max_work)
     for context in ("jit", "eager"):
@@ -79,7 +82,7 @@ def _symptom(setup: Setup, arguments: Arguments, max_work: int) -> tuple[Symptom
             failures, summary = _failures(scorer, outcomes, names)
         if failures:
             break
-    symptom = Symptom(
+    symptom = Discrepancy(
         function=target.function,
         name=setup.name,
         operands=operands,
@@ -162,7 +165,7 @@ def of_witness(experiment: Experiment, witness: Witness, brief: bool = False) ->
     shape = target.shape or (max(witness.size or 0, 64),)
     got, want = (np.full(1, value) for value in (witness.got, witness.want))
     failures, _ = worst_of([("", got, formats.widen(want).astype(float), np.ones(1))])
-    symptom = Symptom(
+    symptom = Discrepancy(
         function=lambda *operands: [target.function(*operands)],
         name=target.name,
         operands=[np.full(shape, value) for value in witness.inputs],

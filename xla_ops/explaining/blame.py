@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from xla_ops import jaxprs
+from xla_ops.catalog.primitives.scalar import rule_of
 from xla_ops.explaining.replay import Event, Replay, relative_error
-from xla_ops.explaining.symptom import Symptom
-from xla_ops.formats import Array
-from xla_ops.references.arrays.program import Step, is_float
-from xla_ops.references.arrays.rules import rule_of
+from xla_ops.explaining.symptom import Discrepancy
+from xla_ops.numbers.formats import Array
+from xla_ops.program import jaxprs
+from xla_ops.program.program import Equation, is_float
 
 _MOST_CAUSES = 5
 _LEAST_SHARE = 0.03
@@ -21,7 +21,7 @@ _LEAST_SHARE = 0.03
 _MAGNIFIES = 6
 _SAMPLE = 1 << 11
 
-Steps = tuple[Step, ...]
+Steps = tuple[Equation, ...]
 Effect = Callable[[Steps], float]
 
 
@@ -35,14 +35,14 @@ class Blame:
     """Which of how many steps of the same name at its line it is."""
 
 
-def by_line(steps: Sequence[Step]) -> list[Steps]:
+def by_line(steps: Sequence[Equation]) -> list[Steps]:
     lines = defaultdict(list)
     for step in steps:
         lines[step.origin.user or step.origin.library or jaxprs.in_jax(step.eqn)].append(step)
     return [*map(tuple, lines.values())]
 
 
-def roundings(replay: Replay, symptom: Symptom) -> list[Blame]:
+def roundings(replay: Replay, symptom: Discrepancy) -> list[Blame]:
     """`symptom` must want what the exact replay gives."""
     everything = frozenset(replay.events)
 
@@ -97,7 +97,7 @@ def _largest(lines: Sequence[Steps], effect: Effect) -> dict[Steps, float]:
     return found
 
 
-def _chief(steps: Steps, effect: Effect) -> Step:
+def _chief(steps: Steps, effect: Effect) -> Equation:
     while len(steps) > 1:
         steps = max(steps[: len(steps) // 2], steps[len(steps) // 2 :], key=effect)
     return steps[0]
@@ -107,12 +107,12 @@ def _sample(x: Any) -> Array:
     return x.flat[:: x.size // _SAMPLE | 1]
 
 
-def _amplifier(replay: Replay, only: Step | None, source: Step) -> Event | None:
+def _amplifier(replay: Replay, only: Equation | None, source: Equation) -> Event | None:
     """The step whose result is furthest off, for how far off its operands are."""
-    exact: dict[tuple[Step, int], list[Array]] = {}
+    exact: dict[tuple[Equation, int], list[Array]] = {}
     best: list[tuple[float, Event]] = []
 
-    def keep(step: Step, run: int, args: list[Any], results: list[Any]) -> list[Any]:
+    def keep(step: Equation, run: int, args: list[Any], results: list[Any]) -> list[Any]:
         if (
             rule_of(step).kind not in ("exact", "cast")
             and is_float(step.result.dtype)
@@ -121,7 +121,7 @@ def _amplifier(replay: Replay, only: Step | None, source: Step) -> Event | None:
             exact[step, run] = [_sample(x) for x in (results[0], *args)]
         return results
 
-    def watch(step: Step, run: int, args: list[Any], results: list[Any]) -> list[Any]:
+    def watch(step: Equation, run: int, args: list[Any], results: list[Any]) -> list[Any]:
         if step is source or (step, run) not in exact:
             return results
         pairs = zip((results[0], *args), exact[step, run], strict=True)
@@ -144,13 +144,13 @@ def _amplifier(replay: Replay, only: Step | None, source: Step) -> Event | None:
     return best[0][1] if best else None
 
 
-def births(replay: Replay, symptom: Symptom) -> tuple[list[Blame], bool]:
+def births(replay: Replay, symptom: Discrepancy) -> tuple[list[Blame], bool]:
     """Where NaNs and infinities arise even in exact arithmetic. One counts only if a number in its
     place mends the result. Also whether the first is then multiplied by zero."""
-    events: dict[Step, Event] = {}
-    times_zero: list[Step] = []
+    events: dict[Equation, Event] = {}
+    times_zero: list[Equation] = []
 
-    def born(step: Step, args: list[Any], results: list[Any]) -> Array:
+    def born(step: Equation, args: list[Any], results: list[Any]) -> Array:
         if len(results) > 1 or not is_float(step.result.dtype) or step.name in ("select_n", "pad"):
             return np.asarray(False)
         (result,), floats = (
@@ -166,7 +166,7 @@ def births(replay: Replay, symptom: Symptom) -> tuple[list[Blame], bool]:
             had_any = had_any | (~np.isfinite(x) if elementwise else ~np.isfinite(x).all())
         return (np.isnan(result) & ~had_nan) | (np.isinf(result) & ~had_any)
 
-    def note(step: Step, run: int, args: list[Any], results: list[Any]) -> list[Any]:
+    def note(step: Equation, run: int, args: list[Any], results: list[Any]) -> list[Any]:
         if step not in events and (new := born(step, args, results)).any():
             events[step] = Event.at(int(new.argmax()), step, args, results[0], results[0])
         if (
@@ -177,7 +177,7 @@ def births(replay: Replay, symptom: Symptom) -> tuple[list[Blame], bool]:
         return results
 
     def mended(steps: Steps) -> float:
-        def mend(step: Step, run: int, args: list[Any], results: list[Any]) -> list[Any]:
+        def mend(step: Equation, run: int, args: list[Any], results: list[Any]) -> list[Any]:
             return (
                 [np.where(born(step, args, results), 1, results[0])] if step in steps else results
             )

@@ -7,16 +7,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from xla_ops import formats, jaxprs, notation
+from xla_ops.engine.references import array_formula as formulas
+from xla_ops.engine.references.array_formula import ArrayFormula
+from xla_ops.engine.targets.devices import x64_for
 from xla_ops.errors import UsageError
-from xla_ops.execution.devices import x64_for
 from xla_ops.explaining import blame, compiled, diagnosis
 from xla_ops.explaining.replay import Replay, relative_error
-from xla_ops.explaining.symptom import Symptom
-from xla_ops.explanations import Cause, Explanation
-from xla_ops.references.arrays import formula as formulas
-from xla_ops.references.arrays.formula import Formula
-from xla_ops.references.arrays.program import Refusal, Step, is_literal
+from xla_ops.explaining.symptom import Discrepancy
+from xla_ops.numbers import formats, notation
+from xla_ops.program import jaxprs
+from xla_ops.program.program import Equation, Refusal, is_literal
+from xla_ops.records.explanations import Cause, Explanation
 
 # The error of each step is kept, at four bytes for each element.
 MAX_WORK = 1 << 29
@@ -41,11 +42,11 @@ def with_whole_steps(attempt: Callable[[frozenset[str]], Any]) -> tuple[Any, tup
             whole |= {refusal.whole}
 
 
-def explained(symptom: Symptom, max_work: int = MAX_WORK) -> Explanation:
+def explained(symptom: Discrepancy, max_work: int = MAX_WORK) -> Explanation:
     specs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in symptom.operands]
 
     def replayed(whole: frozenset[str]) -> Replay:
-        formula = Formula(closed, whole)
+        formula = ArrayFormula(closed, whole)
         require_work(formula, max_work)
         worst = max(symptom.failures, key=lambda failure: failure.weights[0])
         return Replay(formula.program, symptom.operands, (worst.output, int(worst.places[0])))
@@ -59,7 +60,7 @@ def explained(symptom: Symptom, max_work: int = MAX_WORK) -> Explanation:
     return Explanation(name=symptom.name, summary=symptom.summary, causes=causes, notes=notes)
 
 
-def require_work(formula: Formula, limit: int) -> None:
+def require_work(formula: ArrayFormula, limit: int) -> None:
     if formula.work > limit:
         raise UsageError(
             f"the function is about {formula.work:.1e} steps on single values, and an explanation "
@@ -68,7 +69,7 @@ def require_work(formula: Formula, limit: int) -> None:
 
 
 def _causes(
-    symptom: Symptom, closed: Any, replay: Replay, specs: list[Any], *, sees_all: bool
+    symptom: Discrepancy, closed: Any, replay: Replay, specs: list[Any], *, sees_all: bool
 ) -> tuple[list[Cause], str]:
     if np.isfinite(symptom.got).all() and (symptom.got == symptom.want).all():
         return [], "Only the sign of a zero differs, which is not traced."
@@ -104,7 +105,7 @@ def _causes(
     return [cause], ""
 
 
-def _constant(symptom: Symptom, specs: list[Any], replay: Replay) -> list[Cause]:
+def _constant(symptom: Discrepancy, specs: list[Any], replay: Replay) -> list[Cause]:
     """A number in the source is rounded when it is traced, so no step shows its error."""
     dtypes = {spec.dtype for spec in specs} & {formats.FLOAT16, formats.BFLOAT16}
     if not dtypes or any(step.is_whole for step in replay.runs):
@@ -112,7 +113,7 @@ def _constant(symptom: Symptom, specs: list[Any], replay: Replay) -> list[Cause]
     wide = formulas.over_the_reals(symptom.function, specs, symptom.name)[0]
     if [aval.dtype for aval in wide.in_avals] == [spec.dtype for spec in specs]:
         return []
-    if symptom.part(Replay.exactly(Formula(wide).program, symptom.operands)) > 0.25:
+    if symptom.part(Replay.exactly(ArrayFormula(wide).program, symptom.operands)) > 0.25:
         return []
     dtype, found = dtypes.pop(), []
     for eqn, origin in jaxprs.walk(wide):
@@ -123,7 +124,7 @@ def _constant(symptom: Symptom, specs: list[Any], replay: Replay) -> list[Cause]
                 rounded = formats.rounded(np.asarray(value, float), dtype)[()]
                 error = float(relative_error(float(rounded), float(value)))
                 text = f"the constant {notation.decimal(value)} is {notation.decimal(rounded)} in {dtype}"
-                found.append((error, rounded, diagnosis.place(Step(eqn, origin, []), text)))
+                found.append((error, rounded, diagnosis.place(Equation(eqn, origin, []), text)))
     error, kept, where = max(found, key=lambda item: item[0], default=(0, 0, {}))
     if not error:
         return []

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from xla_ops import jaxprs
-from xla_ops.explaining.symptom import Symptom
-from xla_ops.references.arrays.program import Step, is_literal
+from xla_ops.explaining.symptom import Discrepancy
+from xla_ops.program import jaxprs
+from xla_ops.program.program import Equation, is_literal
 
 
 class _Node(NamedTuple):
-    step: Step
+    step: Equation
     operands: list[int]
     results: list[int]
 
@@ -48,7 +48,7 @@ class _Flat:
                 results = self._add(body, taken, origin)
             else:
                 results = [self._new() for _ in eqn.outvars]
-                self.nodes.append(_Node(Step(eqn, origin, []), taken, results))
+                self.nodes.append(_Node(Equation(eqn, origin, []), taken, results))
             numbers |= zip(eqn.outvars, results, strict=True)
         return [*map(read, closed.jaxpr.outvars)]
 
@@ -73,7 +73,7 @@ class _Flat:
         return [values[number] for number in self.results]
 
 
-def first_to_differ(closed: Any, symptom: Symptom) -> Step | None:
+def first_to_differ(closed: Any, symptom: Discrepancy) -> Equation | None:
     """The step with which a compiled start of the function first shows the error."""
     flat = _Flat(closed, symptom.operands)
     sound, spoilt = 0, len(flat.nodes)

@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from xla_ops import formats, jaxprs, notation, rounded
+from xla_ops import rounded
+from xla_ops.catalog.primitives.scalar import rule_of
 from xla_ops.explaining.blame import Blame
 from xla_ops.explaining.replay import Event, Replay
-from xla_ops.explanations import Cause, Kind, Place
+from xla_ops.numbers import formats, notation
 from xla_ops.precision._rounding import round_p
-from xla_ops.references.arrays.program import Step, is_float
-from xla_ops.references.arrays.rules import rule_of
+from xla_ops.program import jaxprs
+from xla_ops.program.program import Equation, is_float
+from xla_ops.records.explanations import Cause, Kind, Place
 from xla_ops.rounded._floats import DTYPES as ROUNDED_DTYPES
 
 _PRODUCTS = ("dot_general", "conv_general_dilated")
@@ -24,7 +26,7 @@ _SHIFT = "subtract the maximum first, or call softplus, sigmoid or logsumexp, wh
 _INACCURATE = 5
 
 
-def place(step: Step, text: str, repeats: tuple[int, int] = (1, 1)) -> dict[str, Any]:
+def place(step: Equation, text: str, repeats: tuple[int, int] = (1, 1)) -> dict[str, Any]:
     user, library = step.origin.user, step.origin.library or jaxprs.in_jax(step.eqn)
     file, line = user or library or ("a function of JAX's own", 0)
     through = []
@@ -153,13 +155,13 @@ def _kind(blame: Blame, replay: Replay) -> tuple[Kind, str]:
     return ("narrow cast", _WIDEN) if narrow else ("rounding", "")
 
 
-def _accurate_form(step: Step) -> str:
+def _accurate_form(step: Equation) -> str:
     if step.name in rounded.__all__ and step.result.dtype in ROUNDED_DTYPES:
         return f"call xla_ops.rounded.{step.name}, which is correctly rounded on every backend"
     return "`xla-ops measure` shows where this backend's is accurate"
 
 
-def _before(step: Step, replay: Replay) -> list[Step]:
+def _before(step: Equation, replay: Replay) -> list[Equation]:
     """The arithmetic that runs before it."""
     earlier = itertools.takewhile(lambda other: other is not step, replay.runs)
     return [other for other in earlier if rule_of(other).kind not in ("exact", "cast")]

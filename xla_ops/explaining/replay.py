@@ -7,29 +7,29 @@ from typing import Any
 
 import numpy as np
 
-from xla_ops.formats import Array
-from xla_ops.references.arrays import moves
-from xla_ops.references.arrays.program import Program, Step, is_float
-from xla_ops.references.arrays.rules import exactly, on_device, rule_of, widened
+from xla_ops.catalog.primitives import movement
+from xla_ops.catalog.primitives.scalar import exactly, on_device, rule_of, widened
+from xla_ops.numbers.formats import Array
+from xla_ops.program.program import Equation, Program, is_float
 
 # The errors of larger arrays are kept in float32.
 _SMALL = 1 << 12
 # Sees a step, how often it has run before, its operands and its results. It may change those.
-Watcher = Callable[[Step, int, list[Any], list[Any]], list[Any]]
+Watcher = Callable[[Equation, int, list[Any], list[Any]], list[Any]]
 
 
 @dataclass(frozen=True)
 class Event:
     """One element of one run of a step."""
 
-    step: Step
+    step: Equation
     operands: tuple[Any, ...]
     """Empty unless the step is elementwise."""
     got: Any
     exact: Any
 
     @classmethod
-    def at(cls, index: int, step: Step, args: list[Any], got: Array, exact: Array) -> "Event":
+    def at(cls, index: int, step: Equation, args: list[Any], got: Array, exact: Array) -> "Event":
         elementwise = rule_of(step).kind not in ("sum", "product") and all(
             x.ndim in (0, got.ndim)
             and all(n in (1, m) for n, m in zip(x.shape, got.shape, strict=False))
@@ -55,7 +55,7 @@ def relative_error(got: Any, exact: Any) -> Array:
 class _Error:
     """What one run of a step got wrong, in a form that carries over to nearby operands."""
 
-    def __init__(self, step: Step, got: Array, exact: Array, errors: Array):
+    def __init__(self, step: Equation, got: Array, exact: Array, errors: Array):
         self._adds = rule_of(step).kind in ("addition", "sum")
         whole = (errors >= (2 if self._adds else 1)) | ((errors > 0) & (got.dtype.kind != "f"))
         self._places = np.flatnonzero(whole)
@@ -86,10 +86,10 @@ class Replay:
     def __init__(self, program: Program, operands: Sequence[Any], focus: tuple[int, int]):
         """`focus` is an output and a flat index in it. Events are taken from there if they can be."""
         self.program, self._operands, self._focus = program, operands, focus
-        self._errors: dict[Step, dict[int, _Error]] = defaultdict(dict)
-        self.events: dict[Step, Event] = {}
+        self._errors: dict[Equation, dict[int, _Error]] = defaultdict(dict)
+        self.events: dict[Equation, Event] = {}
         """The worst of each step that made an error."""
-        self.runs: Counter[Step] = Counter()
+        self.runs: Counter[Equation] = Counter()
         self._wide: Any = np.float64
         flags: set[str] = set()
         self.exact = self.run(on_flag=flags.add)
@@ -105,9 +105,14 @@ class Replay:
     def exactly(program: Program, operands: Sequence[Any]) -> list[Array]:
         return program.run([*map(widened, operands)], exactly, widened)
 
-    def _record(self, step: Step, run: int, args: list[Any], results: list[Any]) -> list[Any]:
+    def _record(self, step: Equation, run: int, args: list[Any], results: list[Any]) -> list[Any]:
         self.runs[step] += 1
-        if step.is_whole or step.name in moves.RULES or len(results) > 1 or not _has_floats(step):
+        if (
+            step.is_whole
+            or step.name in movement.RULES
+            or len(results) > 1
+            or not _has_floats(step)
+        ):
             return results
         exact, got = results[0], widened(on_device(step, *args), self._wide)
         if (errors := relative_error(got, exact)).any():
@@ -121,8 +126,10 @@ class Replay:
             self.events[step] = max(event, self.events.get(step, event), key=lambda e: e.size)
         return [got]
 
-    def with_errors_of(self, steps: Container[Step], watcher: Watcher | None = None) -> list[Array]:
-        def spoil(step: Step, run: int, args: list[Any], results: list[Any]) -> list[Any]:
+    def with_errors_of(
+        self, steps: Container[Equation], watcher: Watcher | None = None
+    ) -> list[Array]:
+        def spoil(step: Equation, run: int, args: list[Any], results: list[Any]) -> list[Any]:
             if step in steps and (error := self._errors[step].get(run)):
                 results = [error.added_to(results[0])]
             return watcher(step, run, args, results) if watcher else results
@@ -132,12 +139,12 @@ class Replay:
     def run(
         self, watcher: Watcher | None = None, on_flag: Callable[[str], None] = lambda _: None
     ) -> list[Array]:
-        runs: Counter[Step] = Counter()
+        runs: Counter[Equation] = Counter()
 
         def lift(value: Any) -> Any:
             return widened(value, self._wide)
 
-        def watched(step: Step, args: list[Any]) -> list[Any]:
+        def watched(step: Equation, args: list[Any]) -> list[Any]:
             results = exactly(step, args)
             runs[step] += 1
             return watcher(step, runs[step] - 1, args, results) if watcher else results
@@ -146,5 +153,5 @@ class Replay:
             return [*map(np.asarray, self.program.run([*map(lift, self._operands)], watched, lift))]
 
 
-def _has_floats(step: Step) -> bool:
+def _has_floats(step: Equation) -> bool:
     return any(is_float(v.aval.dtype) for v in (*step.eqn.invars, *step.eqn.outvars))

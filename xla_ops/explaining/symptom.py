@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from xla_ops import formats, notation
-from xla_ops.formats import Array
+from xla_ops.numbers import formats, notation
+from xla_ops.numbers.formats import Array
 
 # Of one output, the worst so many elements are followed.
 _FOLLOWED = 4096
@@ -25,7 +25,7 @@ class Failure:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Symptom:
+class Discrepancy:
     function: Callable[..., list[Any]]
     """From arrays to a list of them."""
     name: str
@@ -61,7 +61,7 @@ class Symptom:
         parts = np.nan_to_num(np.minimum(abs(values - base) / size, 1), nan=1)
         return self.mean(np.where(values == base, 0, parts))
 
-    def wanting(self, results: Sequence[Any]) -> "Symptom":
+    def wanting(self, results: Sequence[Any]) -> "Discrepancy":
         failures = [
             replace(f, want=np.asarray(results[f.output]).flat[f.places]) for f in self.failures
         ]

@@ -3,7 +3,7 @@
 import jax
 from jax import lax
 
-from xla_ops.formats import ALL_INTEGERS, BOOL
+from xla_ops.numbers.formats import ALL_INTEGERS, BOOL
 from xla_ops.ops import _integer
 from xla_ops.ops._operands import Operand, op
 

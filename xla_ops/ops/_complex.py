@@ -3,7 +3,7 @@
 import jax
 from jax import lax
 
-from xla_ops.formats import COMPLEXES, FLOAT32, FLOAT64
+from xla_ops.numbers.formats import COMPLEXES, FLOAT32, FLOAT64
 from xla_ops.ops._operands import Operand, op
 
 

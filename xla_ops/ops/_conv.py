@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from xla_ops.formats import FLOATS
+from xla_ops.numbers.formats import FLOATS
 from xla_ops.ops._operands import DTYPES, Operand, common_dtype, compiled, require_x64
 
 

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from xla_ops import formats
-from xla_ops.formats import DType
+from xla_ops.numbers import formats
+from xla_ops.numbers.formats import DType
 from xla_ops.ops._operands import ABORTING_DTYPES, Operand, checked, compiled, require_x64
 
 CONVERTIBLE = (*formats.FORMATS, *formats.ALL_INTEGERS)

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from xla_ops.formats import INT4S, integer_range, width
+from xla_ops.numbers.formats import INT4S, integer_range, width
 
 
 def _is_signed(x: jax.Array) -> bool:

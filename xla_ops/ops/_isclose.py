@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xla_ops.formats import COMPLEXES, FLOATS
+from xla_ops.numbers.formats import COMPLEXES, FLOATS
 from xla_ops.ops._operands import DTYPES, Operand, checked, compiled
 
 RTOL, ATOL = 1e-5, 1e-8

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from xla_ops.formats import COMPLEXES, FLOATS, DType
+from xla_ops.numbers.formats import COMPLEXES, FLOATS, DType
 from xla_ops.ops._operands import DTYPES, Operand, common_dtype, compiled, in_dtype, require_x64
 from xla_ops.precision._setting import mode_named
 

@@ -11,8 +11,8 @@ import numpy as np
 from jax import lax
 from packaging.specifiers import SpecifierSet
 
-from xla_ops import formats
-from xla_ops.formats import DType
+from xla_ops.numbers import formats
+from xla_ops.numbers.formats import DType
 
 # An array or a Python scalar to the caller, and a JAX array inside the op.
 Operand: TypeAlias = Any

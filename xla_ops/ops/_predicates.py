@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from xla_ops.formats import ALL_INTEGERS, BOOL, COMPLEXES, FLOAT8S, FLOATS
+from xla_ops.numbers.formats import ALL_INTEGERS, BOOL, COMPLEXES, FLOAT8S, FLOATS
 from xla_ops.ops._operands import Operand, op
 
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from xla_ops.formats import FLOATS, INTEGERS, DType
+from xla_ops.numbers.formats import FLOATS, INTEGERS, DType
 from xla_ops.ops._operands import DTYPES, Function, Operand, checked, compiled
 
 Axes: TypeAlias = int | Sequence[int] | None

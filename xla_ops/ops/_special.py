@@ -6,7 +6,7 @@ import jax
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
-from xla_ops.formats import FLOATS
+from xla_ops.numbers.formats import FLOATS
 from xla_ops.ops._operands import Operand, op
 
 

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from xla_ops import jaxprs
 from xla_ops.errors import UsageError
 from xla_ops.precision._flow import Flow
 from xla_ops.precision._request import Request
 from xla_ops.precision._tracing import of_arrays
 from xla_ops.precision._unseen import accepted_names, complaint
 from xla_ops.precision._values import Value
+from xla_ops.program import jaxprs
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,7 +11,6 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from jax.extend import core
 
-from xla_ops import jaxprs
 from xla_ops.errors import UsageError
 from xla_ops.precision._products import find
 from xla_ops.precision._request import Request
@@ -19,6 +18,7 @@ from xla_ops.precision._rounding import ROUNDINGS, SIGNIFICAND_BITS, round_p
 from xla_ops.precision._setting import MODES
 from xla_ops.precision._tracing import of_arrays
 from xla_ops.precision._unseen import Unseen, accepted_names, complaint
+from xla_ops.program import jaxprs
 
 
 def emulate(

@@ -6,12 +6,12 @@ from typing import Any
 from jax.extend import core
 from jax.ref import AbstractRef
 
-from xla_ops import jaxprs
 from xla_ops.precision import _stablehlo
 from xla_ops.precision._products import find
 from xla_ops.precision._request import Request
 from xla_ops.precision._unseen import Unseen
 from xla_ops.precision._values import SIDE_BY_SIDE, Value, drops_bits, feed
+from xla_ops.program import jaxprs
 
 
 class Flow:

@@ -8,10 +8,10 @@ import numpy as np
 from jax import lax
 from jax.extend import core
 
-from xla_ops import jaxprs
 from xla_ops.precision import _stablehlo
 from xla_ops.precision._primitives import LINEAR_ALGEBRA, NO_PRODUCT, PRODUCTS
 from xla_ops.precision._request import MODE_OF, SCALED, Request, algorithm_named
+from xla_ops.program import jaxprs
 
 
 def find(eqn: core.JaxprEqn) -> Iterator[Request | str]:

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from xla_ops import jaxprs
 from xla_ops.errors import UsageTypeError
+from xla_ops.program import jaxprs
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import textwrap
 from collections import Counter
 from dataclasses import dataclass
 
-from xla_ops.notation import one_line, printable
-from xla_ops.records import Report, Result, differences
+from xla_ops.numbers.notation import one_line, printable
+from xla_ops.records.measurements import Report, Result, differences
 from xla_ops.reporting import text
 from xla_ops.reporting.shortfalls import Shortfall, shortfalls
 

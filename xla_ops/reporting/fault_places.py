@@ -12,10 +12,10 @@ from typing import Any, get_args
 
 import numpy as np
 
-from xla_ops import formats, notation
-from xla_ops.error_grid import Axis, FaultKind
-from xla_ops.formats import Array
-from xla_ops.records import FixedInputs, Region, RegionKind, Result, Witness
+from xla_ops.numbers import formats, notation
+from xla_ops.numbers.formats import Array
+from xla_ops.records.error_grid import Axis, FaultKind
+from xla_ops.records.measurements import FixedInputs, Region, RegionKind, Result, Witness
 
 _BITS = {kind: 1 << index for index, kind in enumerate(get_args(FaultKind))}
 # Repairing a NaN often lays bare the device's own flushing. These are no loss in a graver fault's place.

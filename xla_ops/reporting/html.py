@@ -11,10 +11,11 @@ import jinja2
 import numpy as np
 from msgspec import structs
 
-from xla_ops import formats, plots
-from xla_ops.error_grid import Axis, FaultKind
-from xla_ops.notation import one_line, printable
-from xla_ops.records import Report, Result, coverage, differences, label
+from xla_ops.numbers import formats
+from xla_ops.numbers.notation import one_line, printable
+from xla_ops.records import plots
+from xla_ops.records.error_grid import Axis, FaultKind
+from xla_ops.records.measurements import Report, Result, coverage, differences, label
 from xla_ops.reporting import diff, text
 
 _WORST_FIRST = ("error", "fail", "known", "skipped", "measured", "pass")

@@ -5,8 +5,8 @@ from xml.etree import ElementTree as xml
 
 from msgspec import structs
 
-from xla_ops.notation import printable
-from xla_ops.records import Report
+from xla_ops.numbers.notation import printable
+from xla_ops.records.measurements import Report
 from xla_ops.reporting import text
 
 

@@ -6,7 +6,7 @@ from datetime import UTC
 from itertools import zip_longest
 
 from xla_ops.errors import UsageError
-from xla_ops.records import Report, Shard, differences
+from xla_ops.records.measurements import Report, Shard, differences
 
 
 def merge(reports: Sequence[tuple[str, Report]]) -> Report:

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
-from xla_ops import notation
-from xla_ops.probes import AccuracyProbe, FormatProbe, Probe
+from xla_ops.numbers import notation
+from xla_ops.records.probes import AccuracyProbe, FormatProbe, Probe
 
 _ROW = "{:<14}" + "{:<17}" * 4 + "{}"
 _MATMUL_ROW = "{:<14}{:<10}{:<12}{}"

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from xla_ops import notation
-from xla_ops.records import UNITS, Result, Witness
+from xla_ops.numbers import notation
+from xla_ops.records.measurements import UNITS, Result, Witness
 from xla_ops.reporting.fault_places import Pair, by_chance
 
 

@@ -11,8 +11,8 @@ from rich import progress
 from rich.console import Console
 from rich.text import Text
 
-from xla_ops.notation import one_line, printable
-from xla_ops.records import UNITS, Report, Result, coverage, label
+from xla_ops.numbers.notation import one_line, printable
+from xla_ops.records.measurements import UNITS, Report, Result, coverage, label
 from xla_ops.reporting import text
 
 _ROW = "{:<32} {:<18} {:>10} {:>9} {:>5}  "

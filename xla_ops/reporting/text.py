@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from datetime import UTC
 from typing import get_args
 
-from xla_ops import notation
-from xla_ops.records import UNITS, Finding, Measurement, Report, Result, Verdict, label
+from xla_ops.numbers import notation
+from xla_ops.records.measurements import UNITS, Finding, Measurement, Report, Result, Verdict, label
 
 WIDTH = 100
 

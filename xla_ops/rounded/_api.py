@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from xla_ops import formats
-from xla_ops.formats import FLOAT32
+from xla_ops.numbers import formats
+from xla_ops.numbers.formats import FLOAT32
 from xla_ops.ops._matmul import require_multipliable
 from xla_ops.ops._operands import Operand, common_dtype, in_dtype, require_broadcast
 from xla_ops.ops._reductions import Axes

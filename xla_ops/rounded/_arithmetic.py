@@ -1,6 +1,6 @@
 """Sums and products. Each is exact before its one rounding, but for a sticky last bit."""
 
-from xla_ops.formats import DType
+from xla_ops.numbers.formats import DType
 from xla_ops.rounded import _words as words
 from xla_ops.rounded._floats import (
     INF,

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.interpreters import ad
 
-from xla_ops.formats import FLOAT32
+from xla_ops.numbers.formats import FLOAT32
 from xla_ops.rounded import _primitives as primitives
 from xla_ops.rounded._elementwise import pattern_of
 from xla_ops.rounded._floats import INF, TINY, size_of

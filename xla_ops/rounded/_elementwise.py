@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from xla_ops.formats import FLOAT32, Array, DType
+from xla_ops.numbers.formats import FLOAT32, Array, DType
 from xla_ops.rounded import (
     _arithmetic,
     _exponential,

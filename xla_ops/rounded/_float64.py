@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from xla_ops.formats import DType
+from xla_ops.numbers.formats import DType
 from xla_ops.rounded._floats import TINY, size_of
 from xla_ops.rounded._words import Word, signed, where
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xla_ops.formats import BFLOAT16, FLOAT16, FLOAT32, DType
+from xla_ops.numbers.formats import BFLOAT16, FLOAT16, FLOAT32, DType
 from xla_ops.rounded._words import (
     TOP,
     Mask,

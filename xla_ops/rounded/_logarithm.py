@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xla_ops.formats import DType
+from xla_ops.numbers.formats import DType
 from xla_ops.rounded import _float64 as float64
 from xla_ops.rounded import _tables as tables
 from xla_ops.rounded import _words as words

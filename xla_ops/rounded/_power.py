@@ -8,7 +8,7 @@ An exact tie needs y = n / 8 <= 16, or a power of two as x. The latter is comput
 former the error is under 2^14 units, so a result that near to a short number is taken to be it.
 """
 
-from xla_ops.formats import FLOAT32, DType
+from xla_ops.numbers.formats import FLOAT32, DType
 from xla_ops.rounded import _words as words
 from xla_ops.rounded._exponential import power_of_two
 from xla_ops.rounded._floats import (

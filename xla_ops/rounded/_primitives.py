@@ -18,8 +18,8 @@ from jax.extend import core
 from jax.interpreters import batching, mlir
 from jax.sharding import AbstractMesh, PartitionSpec
 
-from xla_ops.formats import FLOAT32, DType
-from xla_ops.jaxprs import ROUNDED
+from xla_ops.numbers.formats import FLOAT32, DType
+from xla_ops.program.jaxprs import ROUNDED
 from xla_ops.rounded import _products, _sums
 from xla_ops.rounded._elementwise import IN_INTEGERS, bits_of, computed
 from xla_ops.rounded._enclosures import MAX_TERMS

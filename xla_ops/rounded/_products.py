@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from xla_ops.formats import DType
+from xla_ops.numbers.formats import DType
 from xla_ops.rounded import _enclosures as enclosures
 from xla_ops.rounded import _sums
 from xla_ops.rounded._elementwise import float_of, pattern_of

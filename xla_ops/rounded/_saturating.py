@@ -8,7 +8,7 @@ In float64, tanh is E / (E + 2) with E = expm1(2 |x|), and erf is x times one po
 
 from typing import Any
 
-from xla_ops.formats import DType
+from xla_ops.numbers.formats import DType
 from xla_ops.rounded import _float64 as float64
 from xla_ops.rounded import _tables as tables
 from xla_ops.rounded import _words as words

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from xla_ops import formats
-from xla_ops.formats import DType
+from xla_ops.numbers import formats
+from xla_ops.numbers.formats import DType
 from xla_ops.rounded import _limbs as limbs
 from xla_ops.rounded import _words as words
 from xla_ops.rounded._elementwise import bits_of, float_of, pattern_of

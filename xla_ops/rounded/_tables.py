@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from xla_ops.formats import Array
+from xla_ops.numbers.formats import Array
 from xla_ops.rounded._words import Wide, Word, entry
 
 TABLES = Path(__file__).with_name("tables.json")

@@ -4,15 +4,15 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from xla_ops import recording
 from xla_ops.conformance import flushing, reproducers
 from xla_ops.conformance.budget import plain_budget
+from xla_ops.engine import recording
+from xla_ops.engine.measure import Function, prepare
+from xla_ops.engine.metrics.allowance import Allowance
+from xla_ops.engine.mixing import unless_it_mixes
+from xla_ops.engine.properties import properties_named, with_properties
 from xla_ops.explaining.api import of_witness, postscript
-from xla_ops.judging.allowance import Allowance
-from xla_ops.measuring.api import Function, prepare
-from xla_ops.measuring.mixing import unless_it_mixes
-from xla_ops.measuring.properties import properties_named, with_properties
-from xla_ops.records import Measurement
+from xla_ops.records.measurements import Measurement
 from xla_ops.reporting import text
 
 

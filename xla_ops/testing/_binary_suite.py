@@ -10,17 +10,18 @@ import jax
 import numpy as np
 from absl.testing import absltest
 
-from xla_ops import catalog, formats
+from xla_ops import catalog
 from xla_ops.catalog.record import Op
 from xla_ops.conformance import config, flushing
-from xla_ops.conformance.budget import checked_bound
+from xla_ops.engine.measure import Function
+from xla_ops.engine.metrics.allowance import checked_bound
+from xla_ops.engine.metrics.ulps import Ulps
+from xla_ops.engine.targets.devices import find_device, jax_lacks, lack, x64_for
+from xla_ops.engine.targets.elementwise import Elementwise
+from xla_ops.engine.targets.outcome import Outcome
 from xla_ops.errors import UsageError
-from xla_ops.execution.devices import find_device, jax_lacks, lack, x64_for
-from xla_ops.execution.elementwise import Elementwise
-from xla_ops.execution.outcome import Outcome
-from xla_ops.formats import Array, DType
-from xla_ops.judging.ulps import Ulps
-from xla_ops.measuring.api import Function
+from xla_ops.numbers import formats
+from xla_ops.numbers.formats import Array, DType
 from xla_ops.reporting import text
 
 Shapes = tuple[tuple[int, ...], tuple[int, ...]]

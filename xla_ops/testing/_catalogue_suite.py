@@ -8,12 +8,13 @@ from typing import Any
 from absl.testing import absltest
 from msgspec import structs
 
-from xla_ops import catalog, recording
+from xla_ops import catalog
 from xla_ops.conformance import config as configs
 from xla_ops.conformance.cases import Case, select
 from xla_ops.conformance.verdicts import Job
-from xla_ops.execution.devices import find_device
-from xla_ops.execution.foreign import XLA
+from xla_ops.engine import recording
+from xla_ops.engine.targets.devices import find_device
+from xla_ops.engine.targets.foreign import XLA
 from xla_ops.reporting import text
 
 

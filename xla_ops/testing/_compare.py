@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from xla_ops import formats, notation
 from xla_ops.errors import UsageError
-from xla_ops.formats import Array, DType
+from xla_ops.numbers import formats, notation
+from xla_ops.numbers.formats import Array, DType
 from xla_ops.testing._numbers import wide
 
 

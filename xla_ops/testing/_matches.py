@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from xla_ops import recording
-from xla_ops.comparisons import Comparison
+from xla_ops.engine import recording
+from xla_ops.engine.compare import compare
 from xla_ops.explaining.api import of_comparison, postscript
-from xla_ops.measuring.compare import compare
+from xla_ops.records.comparisons import Comparison
 
 
 def assert_matches(fn: Callable[..., Any], *args: Any, **compare_arguments: Any) -> Comparison:

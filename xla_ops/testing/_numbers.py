@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from xla_ops import formats
-from xla_ops.formats import Array, DType
+from xla_ops.numbers import formats
+from xla_ops.numbers.formats import Array, DType
 
 
 def arrays(got: Any, want: Any) -> tuple[Array, Array, DType]:

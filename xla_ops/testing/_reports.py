@@ -12,9 +12,11 @@ from typing import Any
 from absl import flags
 from msgspec import structs
 
-from xla_ops import notation, recording, shell, storage
+from xla_ops.conformance.workers import machine
+from xla_ops.engine import recording
 from xla_ops.errors import UsageError
-from xla_ops.workers import machine
+from xla_ops.numbers import notation
+from xla_ops.records import shell, storage
 
 
 class _Absltest:

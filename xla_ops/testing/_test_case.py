@@ -7,8 +7,9 @@ from typing import Any
 import jax
 from absl.testing import parameterized
 
-from xla_ops import formats, precision
-from xla_ops.formats import DType
+from xla_ops import precision
+from xla_ops.numbers import formats
+from xla_ops.numbers.formats import DType
 from xla_ops.precision._setting import OPTION, mode_named
 from xla_ops.testing import _compare, _numbers
 

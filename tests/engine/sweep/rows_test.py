@@ -1,0 +1,117 @@
+"""The sweep of a formula of two 16-bit floats, and that of a correctly rounded function."""
+
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from absl.testing import absltest, parameterized
+
+import xla_ops
+from tests.helpers import planted, stepped
+from xla_ops import testing
+from xla_ops.engine.measure import prepare
+from xla_ops.engine.metrics import ulps
+from xla_ops.engine.metrics.allowance import Allowance
+from xla_ops.engine.sweep.run import Sweep
+from xla_ops.numbers import formats
+
+
+def swiglu(x, y):
+    return y * x / (1 + jnp.exp(-x))
+
+
+def cross_entropy(x, y):
+    return jax.nn.softplus(x) - x * y
+
+
+def extremes(x, y):
+    return -(jnp.exp(x) / jnp.exp(50 * y))
+
+
+def in_float32(formula):
+    return lambda x, y: formula(x.astype("float32"), y.astype("float32")).astype(x.dtype)
+
+
+def counts(measurement):
+    return {kind: fault.count for kind, fault in measurement.faults.items()}
+
+
+class PairsTest(parameterized.TestCase):
+    def assert_agree(self, fn, like, dtype, y, allowance):
+        experiment = prepare(fn, like=like, dtype=dtype, inputs="all", domain=[None, y])
+        self.assertIsNotNone(Sweep.of(experiment.target, experiment.inputs, experiment.metric))
+        swept, plain = (experiment.measure(allowance, host_only=only) for only in (False, True))
+        self.assertEqual((swept.count, counts(swept)), (plain.count, counts(plain)), y)
+        for figure in ("max_ulp", "max_abs", "max_rel", "margin"):
+            np.testing.assert_allclose(*(getattr(m, figure) or 0 for m in (swept, plain)), 0.03)
+        self.assertEqual(*({region.kind for region in m.regions} for m in (swept, plain)))
+
+    @parameterized.product(formula=[swiglu, cross_entropy], dtype=["f16", "bf16"])
+    def test_the_paths_agree(self, formula, dtype):
+        fmt = formats.FORMATS[formats.dtype_named(dtype)]
+        for y in ((-fmt.smallest, 0), (0.011, 0.0112), (fmt.max, np.inf)):
+            y = tuple(map(float, stepped(fmt.round([y[0]] * 2), np.arange(2))))
+            self.assert_agree(in_float32(formula), formula, dtype, y, Allowance())
+
+    def test_factors_that_are_both_out_of_range(self):
+        self.assert_agree(extremes, extremes, "bf16", (20, 20.2), Allowance())
+
+    @parameterized.parameters(
+        Allowance(1), Allowance(atol=3e-39), Allowance(rtol=0.01), Allowance(1, 1e-3, 1e-3)
+    )
+    def test_under_an_allowance(self, allowance):
+        self.assert_agree(swiglu, swiglu, "bf16", (0.011, 0.0112), allowance)
+
+    @parameterized.product(
+        dtype=["f16", "bf16"],
+        case=[(1.25, 1), (-3, -1), (60000, 1), (-1000, 1), (-1000, "sign"), (np.nan, "zero")],
+    )
+    def test_one_result_that_is_not_the_nearest(self, dtype, case):
+        dtype, (x, change) = formats.dtype_named(dtype), case
+        at = np.array([x], dtype), np.array([3.5], dtype)
+        right = xla_ops.reference(swiglu, *at)
+        value = {"sign": -right, "zero": np.zeros(1, dtype)}.get(change)
+        value = stepped(right, 3 * change) if value is None else value
+
+        def fn(a, b):
+            here = ((a == at[0]) | (np.isnan(x) & jnp.isnan(a))) & (b == at[1])
+            return jnp.where(here, value, in_float32(swiglu)(a, b))
+
+        options = {"like": swiglu, "inputs": "all"}
+        options |= {"domain": [None, (3, 4)], "dtype": dtype, "max_ulp": 1}
+        good, bad = (xla_ops.measure(f, **options) for f in (in_float32(swiglu), fn))
+        self.assertNotEqual(*((counts(m), [*map(str, m.regions)]) for m in (good, bad)))
+
+
+class CorrectlyRoundedTest(parameterized.TestCase):
+    @staticmethod
+    def exp(x):
+        with jax.enable_x64(True):
+            return jnp.exp(x.astype(np.float64)).astype(np.float32)
+
+    def test_few_results_are_judged(self):
+        with mock.patch.object(ulps, "judge", wraps=ulps.judge) as judge:
+            m = testing.assert_accurate(
+                self.exp, like="exp", inputs="all", domain=(1, 16), max_ulp=0.5
+            )
+        self.assertLess(sum(call.args[2].size for call in judge.mock_calls), m.count / 20)
+
+    @parameterized.parameters(1, 5, 70)
+    def test_the_closest_call_is_not_missed(self, low):
+        x = stepped(np.float32(low), np.arange(2**19, 2**20))
+        exact, right = np.exp(x.astype(float)), xla_ops.reference("exp", x)
+        closest = np.argmax(np.abs(exact - right) / np.spacing(right))
+        other = stepped(right[closest], 1 if exact[closest] > right[closest] else -1)
+        with self.assertRaisesRegex(AssertionError, str(x[closest])):
+            testing.assert_accurate(
+                planted(self.exp, x[closest], other),
+                like="exp",
+                inputs="all",
+                domain=(low, 1.2 * low),
+                max_ulp=0.5,
+            )
+
+
+if __name__ == "__main__":
+    absltest.main()

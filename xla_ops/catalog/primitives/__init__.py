@@ -1,0 +1,1 @@
+"""Records of the primitives that are not elementwise ops of the catalogue."""

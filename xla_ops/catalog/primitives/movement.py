@@ -1,0 +1,150 @@
+"""Steps that only move values about. Where that is intricate, JAX moves their indices."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+
+from xla_ops.numbers.formats import Array
+from xla_ops.program.program import Equation
+
+
+def _broadcast(step: Equation, x: Array) -> Array:
+    shape = [1] * step.result.ndim
+    for axis, length in zip(step.eqn.params["broadcast_dimensions"], x.shape, strict=True):
+        shape[axis] = length
+    return np.broadcast_to(x.reshape(shape), step.result.shape, subok=True)
+
+
+def _reshape(step: Equation, x: Array) -> Array:
+    order = step.eqn.params.get("dimensions") if step.name == "reshape" else None
+    return (x.transpose(order) if order else x).reshape(step.result.shape)
+
+
+def _slice(step: Equation, x: Any) -> Array:
+    p = step.eqn.params
+    return x[
+        (*map(slice, p["start_indices"], p["limit_indices"], p["strides"] or [1] * x.ndim), ...)
+    ]
+
+
+def _window(x: Array, starts: Sequence[Array], shape: Sequence[int]) -> tuple[Any, ...]:
+    firsts = (min(max(int(s), 0), n - k) for s, n, k in zip(starts, x.shape, shape, strict=True))
+    return (*(slice(first, first + k) for first, k in zip(firsts, shape, strict=True)), ...)
+
+
+def _updated(_: Equation, x: Array, update: Array, *starts: Array) -> Array:
+    result = x.astype(np.result_type(x, update))
+    result[_window(x, starts, update.shape)] = update
+    return result
+
+
+def _iota(step: Equation) -> Array:
+    axis, shape = step.eqn.params["dimension"], step.result.shape
+    return np.broadcast_to(
+        np.arange(shape[axis]).reshape(-1, *[1] * (len(shape) - axis - 1)), shape
+    )
+
+
+def _select(_: Equation, which: Array, *cases: Array) -> Array:
+    if len(cases) == 2:
+        return np.where(which, cases[1], cases[0])
+    return np.stack(cases)[
+        (np.clip(which, 0, len(cases) - 1), *np.indices(cases[0].shape, sparse=True))
+    ]
+
+
+def _remembered(step: Equation, indices: Sequence[Array], work: Callable[[], Any]) -> Any:
+    key = tuple(array.tobytes() for array in indices)
+    if (last := step.memo.get("indices")) is None or last[0] != key:
+        with jax.enable_x64(True):
+            last = step.memo["indices"] = key, jax.tree.map(np.asarray, work())
+    return last[1]
+
+
+def _rearranged(step: Equation, *args: Array) -> Any:
+    """The first result's values all come from the operands, or from a gather's fill value."""
+    params, values, indices = dict(step.eqn.params), args, args[len(args) :]
+    if step.name == "gather":
+        fill, params["fill_value"] = params["fill_value"], 0
+        values, indices = args[:1], args[1:]
+    pool = np.concatenate([np.zeros(1, args[0].dtype), *(array.ravel() for array in values)])
+    if step.name == "gather" and fill is not None:
+        pool[0] = fill
+
+    def places() -> Any:
+        ends = itertools.pairwise(np.cumsum([1, *(array.size for array in values)]))
+        numbered = (np.arange(*pair).reshape(a.shape) for pair, a in zip(ends, values, strict=True))
+        return step.eqn.primitive.bind(*map(jax.numpy.asarray, (*numbered, *indices)), **params)
+
+    return jax.tree.map(pool.__getitem__, _remembered(step, indices, places))
+
+
+def scatter(combine: np.ufunc | None) -> Callable[..., Array]:
+    def rule(step: Equation, x: Array, indices: Array, updates: Array) -> Array:
+        def places() -> Any:
+            """Where each update goes, or -1: what the matching gather would read."""
+            dims, mode = step.eqn.params["dimension_numbers"], step.eqn.params["mode"]
+            lengths = (updates.shape[axis] for axis in dims.update_window_dims)
+            single = (*dims.inserted_window_dims, *dims.operand_batching_dims)
+            sizes = [1 if axis in single else next(lengths) for axis in range(x.ndim)]
+            mode = "clip" if mode == lax.GatherScatterMode.CLIP else "fill"
+            numbered = np.arange(x.size).reshape(x.shape)
+            same = lax.GatherDimensionNumbers(*dims)
+            return lax.gather(numbered, indices, same, sizes, mode=mode, fill_value=-1)
+
+        if not x.size:
+            return x
+        result = np.append(x, np.zeros(1, updates.dtype))
+        where = _remembered(step, [indices], places)
+        if combine:
+            combine.at(result, where, updates)
+        else:
+            result[where] = updates
+        return result[:-1].reshape(x.shape)
+
+    return rule
+
+
+def _sort(step: Equation, *args: Array) -> list[Array]:
+    axis = step.eqn.params["dimension"]
+    order = np.lexsort(args[: step.eqn.params["num_keys"]][::-1], axis)
+    return [np.take_along_axis(array, order, axis) for array in args]
+
+
+def _top_k(step: Equation, x: Array) -> list[Array]:
+    axis = step.eqn.params.get("axis", -1)
+    flipped = np.flip(x, axis)
+    # Unlike a sort, it puts 0 above -0.
+    backwards = np.flip(np.lexsort([~np.signbit(flipped), flipped], axis), axis)
+    order = x.shape[axis] - 1 - np.take(backwards, np.arange(step.eqn.params["k"]), axis)
+    return [np.take_along_axis(x, order, axis), order]
+
+
+_UNCHANGED = (
+    *("copy", "device_put", "name", "optimization_barrier", "stage", "stop_gradient"),
+    *("sharding_constraint", "layout_constraint", "reshard", "relayout", "xla_metadata_value"),
+    *("multiple_of", "max_contiguous"),
+)
+RULES: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(_UNCHANGED, lambda _, *args: [*args]),
+    **dict.fromkeys(("pad", "gather", "split", "stack", "unstack", "tile"), _rearranged),
+    **dict.fromkeys(("reshape", "squeeze"), _reshape),
+    **dict.fromkeys(("empty", "empty2"), lambda step: np.zeros(step.result.shape)),
+    "broadcast_in_dim": _broadcast,
+    "broadcast_to": lambda step, x: np.broadcast_to(x, step.result.shape, subok=True),
+    "concatenate": lambda step, *args: np.concatenate(args, step.eqn.params["dimension"]),
+    "dynamic_slice": lambda step, x, *starts: x[_window(x, starts, step.result.shape)],
+    "dynamic_update_slice": _updated,
+    "iota": _iota,
+    "rev": lambda step, x: np.flip(x, step.eqn.params["dimensions"]),
+    "scatter": scatter(None),
+    "select_n": _select,
+    "slice": _slice,
+    "sort": _sort,
+    "top_k": _top_k,
+    "transpose": lambda step, x: x.transpose(step.eqn.params["permutation"]),
+}

@@ -1,0 +1,78 @@
+"""Gathers the entries of one op and dtype, of which there may be millions, into arrays."""
+
+from array import array
+
+import numpy as np
+
+from xla_ops.catalog.record import Op
+from xla_ops.conformance.vectors import text
+from xla_ops.conformance.vectors.libraries import Entry
+from xla_ops.conformance.vectors.rows import Rows
+from xla_ops.errors import UsageError
+from xla_ops.numbers import formats
+from xla_ops.numbers.formats import Array, DType
+
+
+class Columns:
+    def __init__(self, op: Op, dtype: DType, *, has_results: bool):
+        self._op, self._dtype, self._has_results = op, dtype, has_results
+        self._dtypes = [*op.operands(dtype), *[op.result(dtype)] * has_results]
+        self._parts = [part for each in self._dtypes for part in _parts(each)]
+        self._result_words = len(_parts(op.result(dtype))) * has_results
+        self._operand_words = len(self._parts) - self._result_words
+        self._lines, self._values = array("q"), array("d")
+        self._any_sign: list[tuple[int, int]] = []
+        self._lost: list[int] = []
+
+    def add(self, line: int, entry: Entry) -> None:
+        if len(entry.operands) != self._operand_words or len(entry.result) != self._result_words:
+            raise UsageError(
+                f"{self._op.name} of {self._dtype} takes {self._operand_words} number(s)"
+                + f" and gives {self._result_words}" * self._has_results
+                + f", but the row has {len(entry.operands)}"
+                + f" and {len(entry.result)}" * self._has_results
+            )
+        values = [*map(text.number, (*entry.operands, *entry.result), self._parts)]
+        if None in values:
+            self._lost.append(line)
+            return
+        for part in entry.any_sign:
+            self._any_sign.append((part, len(self._lines)))
+        self._lines.append(line)
+        self._values.extend(values)  # type: ignore[arg-type]
+
+    def rows(self) -> tuple[Rows, list[int]]:
+        """The rows, and the lines of those with a value that the dtype cannot hold."""
+        lines = np.array(self._lines)
+        table = np.array(self._values).reshape(-1, len(self._parts))
+        narrow, fits = zip(*map(text.narrowed, table.T, self._parts), strict=True)
+        kept = np.all(fits, axis=0)
+        remaining = iter(narrow)
+        columns = [
+            _joined([next(remaining)[kept] for _ in _parts(dtype)], dtype) for dtype in self._dtypes
+        ]
+        any_sign = np.zeros((2, lines.size), bool)
+        for place in self._any_sign:
+            any_sign[place] = True
+        count, result = int(kept.sum()), self._op.result(self._dtype)
+        rows = Rows(
+            op=self._op,
+            dtype=self._dtype,
+            lines=lines[kept],
+            operands=columns[: self._op.arity],
+            has_expected=np.full(count, self._has_results),
+            expected=columns[-1] if self._has_results else np.zeros(count, result),
+            tolerance=np.full(count, np.nan),
+            resolution=np.zeros(count),
+            any_sign=any_sign[: len(_parts(result)), kept],
+            signed_zeros=True,
+        )
+        return rows, sorted(self._lost + lines[~kept].tolist())
+
+
+def _parts(dtype: DType) -> list[DType]:
+    return [formats.format_of(dtype).dtype] * 2 if dtype.kind == "c" else [dtype]
+
+
+def _joined(parts: list[Array], dtype: DType) -> Array:
+    return formats.join(np.array(parts), dtype) if dtype.kind == "c" else parts[0]

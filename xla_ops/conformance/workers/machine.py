@@ -1,0 +1,84 @@
+"""What a worker runs on."""
+
+import os
+import re
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import jax
+from msgspec import structs
+
+from xla_ops.engine.recording import Recording
+from xla_ops.engine.targets import processor
+from xla_ops.engine.targets.devices import backend_of, find_device
+from xla_ops.engine.targets.foreign import Foreign
+from xla_ops.records.measurements import Environment, Machine, Report
+
+# The packages that hold an accelerator's compiler and its math libraries.
+_LIBRARIES = re.compile(
+    r"libtpu.*|jax-(cuda|rocm).*|nvidia-(cublas|cudnn|cuda-(nvcc|runtime)|nvvm).*"
+)
+_DRIVER_FILES = (Path("/proc/driver/nvidia/version"), Path("/sys/module/amdgpu/version"))
+
+
+def describe(platform: Any, backend: Any = None) -> tuple[Machine, int]:
+    """This process's machine, and how many devices of the platform it sees."""
+    device = find_device(platform, backend)
+    found = Machine(
+        xla_ops=metadata.version("xla_ops"),
+        jax=jax.__version__,
+        jaxlib=metadata.version("jaxlib"),
+        platform=device.platform,
+        device_kind=device.device_kind,
+        cpu_model=processor.model(),
+        xla_flags=os.environ.get("XLA_FLAGS", ""),
+        backend=backend_of(device),
+        system=processor.system(),
+        isa=processor.isa(),
+    )
+    if isinstance(device, Foreign):
+        own = {"backend_version": device.version, "backend_digest": device.digest}
+        return structs.replace(found, **own, max_inputs=device.max_inputs), 1
+    if device.platform != "cpu":
+        found = structs.replace(
+            found,
+            runtime=" ".join(device.client.platform_version.split()),
+            libraries=_libraries(),
+            driver=_driver() if device.platform == "gpu" else "",
+            tf32_override=os.environ.get("NVIDIA_TF32_OVERRIDE", ""),
+            libtpu_args=os.environ.get("LIBTPU_INIT_ARGS", ""),
+        )
+    return found, len(jax.local_devices(backend=device.client))
+
+
+def _libraries() -> str:
+    versions = {
+        (d.name or "").lower().replace("_", "-"): d.version for d in metadata.distributions()
+    }
+    return ", ".join(
+        f"{name} {versions[name]}" for name in sorted(filter(_LIBRARIES.fullmatch, versions))
+    )
+
+
+def _driver() -> str:
+    text = "".join(path.read_text() for path in _DRIVER_FILES if path.exists())
+    return match[0] if (match := re.search(r"\b\d+(\.\d+)+\b", text)) else ""
+
+
+def now() -> datetime:
+    return datetime.now(UTC).replace(microsecond=0)
+
+
+def report_of(kept: Recording) -> Report:
+    """Takes the cases that it has so far."""
+    found = structs.asdict(describe(kept.device)[0])
+    environment = Environment(**found, config="", config_digest="", depth="", seed=0)
+    return Report(date=now(), environment=environment, results=tuple(kept.take()))
+
+
+def default_platform() -> str | None:
+    """The platform of a default device that the caller has set, without starting a backend."""
+    device = jax.config.values["jax_default_device"]
+    return getattr(device, "platform", device)

@@ -1,0 +1,184 @@
+"""Runs cases in worker processes, so that a crash or a hang costs only its own case."""
+
+import concurrent.futures
+import contextlib
+import os
+import pickle
+import queue
+import signal
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Protocol, TypeVar
+
+import loky
+import psutil
+
+from xla_ops.conformance.verdicts import Job
+from xla_ops.conformance.workers import machine, pinning
+from xla_ops.errors import UsageError
+from xla_ops.records.measurements import Machine, Result
+
+_T = TypeVar("_T")
+_START_SECONDS = 300
+
+
+class Pool(Protocol):
+    def describe(self, platform: str | None, backend: Any) -> Machine:
+        """What the cases will run on. Call it first."""
+
+    def run(self, jobs: Sequence[Job], timeout: float) -> Iterator[Result]:
+        """A result for each job, as it finishes."""
+
+    def close(self) -> None: ...
+
+
+class InProcess:
+    """For a debugger, or for a process that already holds the only TPU. A crash is fatal."""
+
+    def describe(self, platform: str | None, backend: Any) -> Machine:
+        return machine.describe(platform, backend)[0]
+
+    def run(self, jobs: Sequence[Job], timeout: float) -> Iterator[Result]:
+        return (job.run() for job in jobs)
+
+    def close(self) -> None:
+        pass
+
+
+class Lost(Exception):
+    """A worker crashed or hung, and has been ended."""
+
+
+def _start_worker(parent: int) -> None:
+    # Ctrl-C reaches the whole process group, and must not pass for a crash of the case.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    pinning.apply_device_flags()
+
+    def exit_with_parent() -> None:
+        # On Windows getppid never changes, and in a virtual environment it is a launcher's.
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process = psutil.Process(parent)
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=exit_with_parent, daemon=True).start()
+
+
+class Worker:
+    """One process, started when needed. In a pool of several, a crash would break them all.
+
+    loky does not import the caller's `__main__` again, so a plain script or a notebook can use it.
+    """
+
+    def __init__(self, environment: Mapping[str, str]):
+        self._environment = dict(environment)
+        self._executor: Any = None
+        self._lock = threading.Lock()
+        self._closed = False
+        # loky replaces a worker that has grown by 300 MB. That is wanted: XLA keeps what it compiles.
+        warnings.filterwarnings("ignore", "A worker (was restarted|stopped while)", module="loky")
+
+    def call(self, function: Callable[..., _T], *args: Any, timeout: float = _START_SECONDS) -> _T:
+        try:
+            with self._lock:
+                if self._closed:
+                    raise Lost("the run has ended")
+                fresh = self._executor is None
+                executor = self._executor = self._executor or loky.ProcessPoolExecutor(
+                    1, initializer=_start_worker, initargs=(os.getpid(),), env=self._environment
+                )
+            if fresh:
+                # Starting Python and JAX does not count against a case's time.
+                executor.submit(os.getpid).result(_START_SECONDS)
+            return executor.submit(function, *args).result(timeout)
+        except concurrent.futures.TimeoutError:
+            self._stop()
+            raise Lost(f"no result after {timeout:g} s, so the worker was killed") from None
+        except loky.BrokenProcessPool as error:
+            self._stop()
+            codes = (
+                str(error)
+                .partition("The exit codes of the workers are ")[2]
+                .partition("\n")[0]
+                .strip("{}")
+            )
+            raise Lost(f"the worker crashed: {codes or error}") from None
+
+    def run(self, job: Job, timeout: float) -> Result:
+        try:
+            result = self.call(job.run, timeout=timeout)
+        except Lost as lost:
+            return job.result("error", reason=str(lost))
+        if result.verdict == "error" and not result.count:
+            # After some errors a device fails every later call of the process.
+            self._stop()
+        return result
+
+    def _stop(self) -> None:
+        with self._lock:
+            executor, self._executor = self._executor, None
+        if executor:
+            executor.shutdown(kill_workers=True)
+
+    def close(self) -> None:
+        self._closed = True
+        self._stop()
+
+
+class Processes:
+    """One worker per core on a CPU, and one per accelerator. This process holds no device."""
+
+    def __init__(self, limit: int | None):
+        self._limit = limit
+        self._workers: list[Worker] = []
+
+    def describe(self, platform: str | None, backend: Any) -> Machine:
+        self._workers.append(Worker(pinning.inherited_settings(platform)))
+        try:
+            found, devices = self._workers[0].call(machine.describe, platform, backend)
+        except Lost as lost:
+            raise UsageError(
+                f"cannot start JAX on {platform or 'its default platform'}: {lost}"
+            ) from None
+        except pickle.PicklingError as error:
+            raise UsageError(
+                "the backend cannot be pickled for the workers. Give its class or its name, or workers=0"
+            ) from error
+        settings = pinning.worker_settings(
+            found,
+            devices,
+            self._limit or (loky.cpu_count() if found.platform == "cpu" else devices),
+        )
+        if found.platform != "cpu":
+            # The first worker has seen, and may hold, all of the accelerators.
+            self._workers.pop().close()
+        self._workers += [Worker(environment) for environment in settings[len(self._workers) :]]
+        return found
+
+    def run(self, jobs: Sequence[Job], timeout: float) -> Iterator[Result]:
+        idle: queue.LifoQueue[Worker] = queue.LifoQueue()
+        for worker in reversed(self._workers):
+            idle.put(worker)
+
+        def run(job: Job) -> Result:
+            worker = idle.get()
+            try:
+                return worker.run(job, timeout)
+            finally:
+                idle.put(worker)
+
+        threads = concurrent.futures.ThreadPoolExecutor(len(self._workers))
+        try:
+            for future in concurrent.futures.as_completed(
+                [threads.submit(run, job) for job in jobs]
+            ):
+                yield future.result()
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.close()

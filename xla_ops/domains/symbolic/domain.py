@@ -1,0 +1,177 @@
+"""Reads traced steps as a graph of real operations."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, reduce
+from typing import Any
+
+import numpy as np
+from jax import lax
+
+from xla_ops import catalog
+from xla_ops.catalog import recognition
+from xla_ops.catalog.record import Op
+from xla_ops.domains.symbolic import complex_ops, integer_ops
+from xla_ops.domains.symbolic.expressions import (
+    ONE,
+    OPEN,
+    ZERO,
+    Expression,
+    both,
+    either,
+    in_order,
+    negated,
+    node,
+    number,
+)
+from xla_ops.errors import UsageError
+from xla_ops.numbers import formats
+from xla_ops.numbers.formats import DType
+from xla_ops.program.patterns import Call
+
+_LOGIC: dict[str, Callable[..., Expression]] = {
+    "and": both,
+    "or": either,
+    "mul": both,
+    "xor": lambda a, b: node("not_equal", a, b),
+    "ne": lambda a, b: node("not_equal", a, b),
+    "eq": lambda a, b: node("equal", a, b),
+    "not": negated,
+}
+_APPROXIMATION = (
+    "That is an approximation, whose own error would go unseen. Write the textbook formula"
+)
+_ADVICE = {
+    "polynomial": _APPROXIMATION,
+    "scan": f"A loop is refused. {_APPROXIMATION}",
+    "while": f"A loop is refused. {_APPROXIMATION}",
+    "cond": "Choose with jnp.where",
+    "pallas_call": "A kernel is the function to test. Write the textbook formula for `like`",
+    "bitcast_convert_type": "Bits mean nothing over the reals. Write the textbook formula, with jnp.where for signs",
+    "convert_element_type": "A narrowing cast rounds, and a formula is exact. Leave the cast out",
+    "reduce_precision": "It rounds, and a formula is exact. Leave it out",
+}
+
+
+@cache
+def _rule(formula: Callable[..., Any], arity: int) -> Expression:
+    return recognition.traced(formula, [formats.FLOAT64] * arity).root
+
+
+def trace(rule: Callable[..., Any], operands: Sequence[Expression]) -> Expression:
+    """One of the catalogue's own formulas, which hold for every dtype."""
+    return read(_rule(rule, len(operands)), operands, [formats.FLOAT64])
+
+
+def literal(step: Expression) -> Any:
+    array = step.value
+    if array.size != 1:
+        raise UsageError(
+            f"a formula's constants must be scalars, but one is {array.dtype}{list(array.shape)}. {_APPROXIMATION}"
+        )
+    return (complex if array.dtype.kind == "c" else float)(array.reshape(()))
+
+
+def read(
+    root: Expression,
+    operands: Sequence[Expression],
+    dtypes: Sequence[DType],
+    value_of: Callable[[Expression], Any] = literal,
+) -> Expression:
+    """A complex value is a `pair`, and an integer a real number that is whole."""
+    nodes: dict[Expression, Expression] = {}
+    for step in in_order(root):
+        if step.op == "input":
+            nodes[step] = operands[step.value]
+        elif step.op != "literal":
+            nodes[step] = _step(step.op, step.value, [nodes[arg] for arg in step.args], dtypes)
+        elif isinstance(value := value_of(step), complex):
+            nodes[step] = complex_ops.pair(number(value.real), number(value.imag))
+        elif formats.is_integer(step.value.dtype):
+            nodes[step] = integer_ops.constant(int(step.value.reshape(())))
+        else:
+            nodes[step] = number(value)
+    return nodes[root]
+
+
+def applied(op: Op, args: Sequence[Expression], dtype: DType) -> Expression | None:
+    """What a record means in a formula, for operands of `dtype`. None if it means nothing."""
+    if any(arg.op == "pair" for arg in args) or op.name == "complex":
+        return complex_ops.applied(op.name, args)
+    if not formats.is_inexact(dtype) and op.integer:
+        result = integer_ops.applied(op.name, args, dtype)
+        left_open = trace(op.open_integers, args) if op.open_integers else ZERO
+        return node("select", left_open, OPEN, result)
+    if op.definition:
+        return trace(op.definition, args)
+    return node(op.name, *args) if op.real and op.in_formulas else None
+
+
+def _step(name: str, call: Call, args: list[Expression], dtypes: Sequence[DType]) -> Expression:
+    if result := _meaning(name, call, args, dtypes):
+        return result
+    advice = _ADVICE.get(
+        name, "Build it from elementwise operations of jax.numpy, jax.lax or xla_ops.ops"
+    )
+    if name not in _ADVICE and call.takes not in formats.FORMATS:
+        name = f"{name} on {call.takes}"
+    raise UsageError(f"a formula cannot use `{name}`. {advice}")
+
+
+def _meaning(
+    name: str, call: Call, args: list[Expression], dtypes: Sequence[DType]
+) -> Expression | None:
+    def of(name: str, *args: Expression) -> Any:
+        return applied(catalog.ALL[name], args, call.takes)
+
+    logic = name.removeprefix("logical_").removeprefix("bitwise_")
+    if logic in _LOGIC and call.takes == np.bool_:
+        return _LOGIC[logic](*args)
+    if name == "convert_element_type" or name.startswith("convert_to_"):
+        return _cast(call, args[0], dtypes)
+    if name.startswith("saturate_to_"):
+        return _saturated(args[0], call.takes, call.gives)
+    if name == "select_n" and call.takes == np.bool_:
+        return complex_ops.select(args[0], args[2], args[1])
+    if name in ("integer_pow", "square") and not call.is_record:
+        return _power(of, args[0], call.params.get("y", 2))
+    if name == "one_minus_square":
+        return of("mul", of("sub", ONE, args[0]), of("add", ONE, args[0]))
+    if name == "clamp":
+        return of("minimum", of("maximum", args[1], args[0]), args[2])
+    if name in integer_ops.PRIMITIVES and formats.is_integer(call.takes):
+        return integer_ops.applied(name, args, call.takes)
+    to_even = call.params.get("rounding_method") == lax.RoundingMethod.TO_NEAREST_EVEN
+    name = "round_nearest_even" if to_even else name
+    known = (op for op in catalog.elementwise() if name in (op.name, *op.primitives))
+    return next((of(op.name, *args) for op in known), None)
+
+
+def _cast(call: Call, value: Expression, dtypes: Sequence[DType]) -> Expression | None:
+    takes, gives = call.takes, call.gives
+    if recognition.harmless_cast(call, dtypes):
+        return value
+    if gives.kind == "c" and takes.kind != "c":
+        return complex_ops.pair(value, ZERO)
+    if takes.kind == "c" or formats.is_inexact(gives):
+        return None
+    return integer_ops.cast(value, takes, gives)
+
+
+def _saturated(value: Expression, takes: DType, gives: DType) -> Expression | None:
+    """To an integer. To a float it rounds, and only the formula's last step may."""
+    if not formats.is_integer(gives):
+        return None
+    if formats.is_inexact(takes):
+        value = node("select", node("is_nan", value), ZERO, node("round_nearest_even", value))
+    low, high = map(integer_ops.constant, formats.integer_range(gives))
+    return node("add", node("minimum", node("maximum", value, low), high), ZERO)
+
+
+def _power(of: Callable[..., Expression], base: Expression, exponent: int) -> Expression:
+    if exponent <= 0:
+        return of("div", ONE, _power(of, base, -exponent)) if exponent else ONE
+    factors, square = [], base
+    while exponent:
+        factors += [square] * (exponent & 1)
+        square, exponent = of("mul", square, square), exponent >> 1
+    return reduce(lambda a, b: of("mul", a, b), factors)

@@ -1,0 +1,247 @@
+"""From a function of arrays and its formula to an experiment."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from xla_ops.domains.noise import SINGLE, Arithmetic
+from xla_ops.engine.arguments import Arguments
+from xla_ops.engine.experiment import Experiment
+from xla_ops.engine.inputs.families import Families, Slot
+from xla_ops.engine.metrics.forward_bound import operand_bits
+from xla_ops.engine.metrics.noise import Noise
+from xla_ops.engine.metrics.scores import Scorer
+from xla_ops.engine.references import array_formula as formulas
+from xla_ops.engine.references.array_formula import ArrayFormula
+from xla_ops.engine.targets.devices import find_device, flushes, x64_for
+from xla_ops.engine.targets.foreign import Refused
+from xla_ops.engine.targets.outcome import Outcome
+from xla_ops.engine.targets.target import ArrayFunction, Caller
+from xla_ops.errors import UsageError, UsageTypeError
+from xla_ops.numbers import formats
+from xla_ops.numbers.formats import DType, FloatFormat
+from xla_ops.precision import _products
+from xla_ops.precision._request import Request
+from xla_ops.precision._setting import FULL
+from xla_ops.program import jaxprs
+from xla_ops.program.program import Equation, is_float
+
+Function = Callable[..., Any]
+# The bits that an algorithm keeps of an operand in one pass.
+_ALGORITHM_BITS = {"BF16": 8, "F16": 11, "TF32": 11, "ANY": 3}
+
+
+class Mismatch(Exception):
+    """The function's results differ from the formula's in their tree, a shape or a dtype."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    fn: Function
+    like: Function | None = None
+    device: Any
+    grad: bool = False
+    hard: bool = True
+    seed: int = 0
+    inside: DType | None = None
+    accumulator: DType | None = None
+    whole: frozenset[str] = frozenset()
+    """Steps of the formula that are left to the device. No verdict may rest on those."""
+
+    @property
+    def name(self) -> str:
+        return _name(self.fn)
+
+    def experiment(self, arguments: Arguments, label: str = "") -> tuple[Experiment, list[str]]:
+        """The experiment, and a name for each of its outputs."""
+        specs, slots, fn = arguments.specs, [*arguments.slots], arguments.flat(self.fn)
+        with self.scope(arguments):
+            own, gives = formulas.traced(fn, specs, self.name)
+            names = _output_names(gives, self.name)
+            like = self.like or self.fn
+            closed, wants = formulas.over_the_reals(arguments.flat(like), specs, _name(like))
+            _require_alike(gives, wants, names)
+            formula, gradient = ArrayFormula(closed, self.whole), None
+            function: Function = lambda *arrays: jax.tree.leaves(fn(*arrays))  # noqa: E731
+            if self.grad:
+                floats = [leaf for leaf in jax.tree.leaves(gives) if is_float(leaf.dtype)]
+                moving = [
+                    n
+                    for n, slot in zip(arguments.names, slots, strict=True)
+                    if is_float(slot.dtype)
+                ]
+                if not floats or not moving:
+                    raise UsageError("a gradient needs a float argument and a float result")
+                cotangents = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in floats]
+                function = formulas.with_backward_pass(function, len(slots))
+                own = formulas.traced(
+                    function, [*specs, *cotangents], f"the gradient of {self.name}"
+                )[0]
+                gradient = ArrayFormula(formulas.true_backward_pass(closed, cotangents), self.whole)
+                slots += [
+                    Slot(shape=c.shape, dtype=c.dtype, group="", fixed=True) for c in cotangents
+                ]
+                names += [f"the gradient of {name}" for name in moving]
+        dtypes = [slot.dtype for slot in slots if isinstance(slot.dtype, np.dtype)]
+        results = [leaf.dtype for leaf in jax.tree.leaves(gives)]
+        cut = cache(partial(self._cut, _asks_for_less(own)))
+        scorer = Scorer(
+            formula=formula,
+            outputs=len(closed.out_avals),
+            gradient=gradient,
+            arithmetic=cache(
+                partial(self._arithmetic, [spec.dtype for spec in specs], results, cut)
+            ),
+            flushes=partial(flushes, self.device),
+        )
+        return Experiment(
+            target=ArrayFunction(
+                function=function,
+                name=self.name,
+                dtypes=dtypes,
+                result_dtype=dtypes[0],
+                device=self.device,
+            ),
+            inputs=Families(slots, self.seed, scorer.usable, self.hard, label),
+            metric=Noise(scorer),
+        ), names
+
+    def run(self, call: Caller, operands: Sequence[Any]) -> list[Outcome]:
+        try:
+            return call(operands)
+        except Refused:
+            raise
+        except Exception as error:
+            raise UsageError(f"{self.name} did not run: {type(error).__name__}: {error}") from error
+
+    def scope(self, arguments: Arguments) -> Any:
+        return x64_for(
+            *(slot.dtype for slot in arguments.slots if isinstance(slot.dtype, np.dtype))
+        )
+
+    def _arithmetic(
+        self,
+        arguments: Sequence[DType],
+        results: Sequence[DType],
+        cut: Callable[[Equation], float],
+        output: DType,
+        is_gradient: bool,
+    ) -> Arithmetic:
+        """Any step may be as coarse as the output, or as the finest argument."""
+        taken, given = _formats(arguments), _formats([output, *(results if is_gradient else ())])
+        finest = max(taken, key=lambda fmt: fmt.precision, default=formats.FORMATS[formats.FLOAT32])
+        steps = [finest, *given] if self.inside is None else _formats([self.inside])
+        smallest = (
+            max(fmt.smallest for fmt in (*steps, *(taken if self.inside is None else ()))) / 2
+        )
+        return Arithmetic(
+            storage=max(2.0**-fmt.precision for fmt in (*taken, *given, *steps)),
+            step=max(2.0**-fmt.precision for fmt in steps),
+            follows_dtypes=self.inside is None,
+            accumulator=2.0
+            ** -formats.FORMATS[
+                formats.FLOAT32 if self.accumulator is None else self.accumulator
+            ].precision,
+            underflow=smallest if smallest > SINGLE**2 else 0.0,
+            as_written=self.like is not None and self.like is not self.fn,
+            cut=cut,
+        )
+
+    def _cut(self, asks_for_less: bool, step: Equation) -> float:
+        """A product may be cut only if both the formula and the function let the device do so."""
+        bits = 24
+        for request in _products.find(step.eqn) if asks_for_less else ():
+            for asked in request.precisions if isinstance(request, Request) else ():
+                kept = _ALGORITHM_BITS.get(asked.partition("_")[0])
+                if asked not in FULL:
+                    bits = min(
+                        bits,
+                        kept * (1 + asked.endswith("X3"))
+                        if kept
+                        else operand_bits(self.device.platform, asked),
+                    )
+        # Some hardware truncates.
+        return 2.0 ** (1 - bits) if bits < 24 else 0.0
+
+
+def setup_of(
+    fn: Function,
+    like: Function | None = None,
+    grad: bool = False,
+    inside: Any = None,
+    accumulator: Any = None,
+    seed: int = 0,
+    device: Any = None,
+    backend: Any = None,
+) -> Setup:
+    """Checks the caller's options."""
+    for name, function in (("fn", fn), ("like", fn if like is None else like)):
+        if not callable(function):
+            raise UsageTypeError(f"{name} must be a function, got {function!r}")
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise UsageError(f"seed must be a whole number from 0 up, got {seed!r}")
+    return Setup(
+        fn=fn,
+        like=like,
+        device=find_device(device, backend),
+        grad=bool(grad),
+        seed=seed,
+        inside=_float_dtype("inside", inside),
+        accumulator=_float_dtype("accumulator", accumulator),
+    )
+
+
+def _float_dtype(option: str, spec: Any) -> DType | None:
+    dtype = None if spec is None else formats.dtype_named(spec)
+    if dtype is not None and (dtype not in formats.FLOATS or dtype == formats.FLOAT64):
+        raise UsageError(f"{option} must be float16, bfloat16 or float32, got {dtype}")
+    return dtype
+
+
+def _formats(dtypes: Sequence[DType]) -> list[FloatFormat]:
+    """Nothing computes in 8 bits, so those stand for bfloat16."""
+    floats = (dtype for dtype in dtypes if dtype in formats.FORMATS)
+    return [formats.FORMATS[d if d in formats.FLOATS else formats.BFLOAT16] for d in floats]
+
+
+def _name(function: Function) -> str:
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def _asks_for_less(closed: Any) -> bool:
+    found = (request for eqn, _ in jaxprs.walk(closed) for request in _products.find(eqn))
+    return any(
+        isinstance(request, str) or not set(request.precisions) <= set(FULL) for request in found
+    )
+
+
+def _output_names(shapes: Any, function: str) -> list[str]:
+    pairs = jax.tree.flatten_with_path(shapes)[0]
+    if not pairs:
+        raise UsageTypeError(
+            f"{function} must return an array or a pytree of them, but returned {shapes}"
+        )
+    names = [f"output{jax.tree_util.keystr(path)}" for path, _ in pairs]
+    for name, (_, leaf) in zip(names, pairs, strict=True):
+        formulas.require_judgeable(leaf.dtype, f"{function}'s {name}")
+        if (fmt := formats.FORMATS.get(leaf.dtype)) and not (fmt.has_nan and fmt.signed):
+            raise UsageError(
+                f"{function}'s {name} is {leaf.dtype}, which cannot hold every result. Compare "
+                "the values before the cast, and `measure` the cast"
+            )
+    return names
+
+
+def _require_alike(gives: Any, wants: Any, names: Sequence[str]) -> None:
+    got, want = map(str, map(jax.tree.structure, (gives, wants)))
+    if got != want:
+        raise Mismatch("output", "tree", got, want)
+    for name, a, b in zip(names, jax.tree.leaves(gives), jax.tree.leaves(wants), strict=True):
+        if a.shape != b.shape:
+            raise Mismatch(name, "shape", a.shape, b.shape)
+        if a.dtype != b.dtype:
+            raise Mismatch(name, "dtype", a.dtype, b.dtype)

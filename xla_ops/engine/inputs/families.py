@@ -1,0 +1,231 @@
+"""Kinds of arrays on which kernels go wrong."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+
+from xla_ops.engine.inputs.choices import Inputs
+from xla_ops.numbers import formats
+from xla_ops.numbers.formats import Array, FloatFormat
+
+Constraint = tuple[float, float] | Literal["probabilities"]
+GIVEN = "given"
+# Where a formula overflows even float64, large values are tried at these fractions of their size.
+_STRENGTHS = (1, 1 / 8, 1 / 64)
+
+
+class Drawn(list[Any]):
+    """The operands of one call."""
+
+    family: str = GIVEN
+    masks: bool = False
+    """Whether some values are -inf, which only some formulas are meant to take."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Slot:
+    """One array among the arguments."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+    group: str
+    """The name of what is made large along with it."""
+    given: Any = None
+    fixed: bool = False
+    domain: Constraint | None = None
+
+
+def _offset(fmt: FloatFormat) -> float:
+    """Large enough to cancel, and small enough to leave a unit normal some bits."""
+    return min(4096, 0.375 * 2**fmt.precision)
+
+
+def _ramp(normal: Array) -> Array:
+    steps = np.meshgrid(*(np.linspace(-6, 6, n) for n in normal.shape), indexing="ij", sparse=True)
+    return sum(steps, normal / 16)
+
+
+def _outliers(normal: Array, size: float) -> Array:
+    rows = np.atleast_1d(normal)
+    return np.where(rows == rows.max(-1, keepdims=True), size, rows).reshape(normal.shape)
+
+
+def _shifted(sign: int, normal: Array, fmt: FloatFormat, strength: float) -> Array:
+    """The product of two is past float16's range."""
+    return normal + sign * min(300, _offset(fmt)) * strength
+
+
+def _spread(normal: Array, fmt: FloatFormat, _: float) -> Array:
+    """So large that a domain shrinks it to its ends."""
+    return normal * fmt.max
+
+
+def _masked(normal: Array, axis: int) -> Array:
+    """Each row starts with a run of -inf, long enough to fill a kernel's first block."""
+    rows = np.moveaxis(normal, axis, -1)
+    n = rows.shape[-1]
+    runs = np.resize([3 * n // 4, n // 2, n - 1, n // 4], (*rows.shape[:-1], 1))
+    return np.moveaxis(np.where(np.arange(n) < runs, -np.inf, rows), -1, axis)
+
+
+def _nan_at(normal: Array, place: int) -> Array:
+    values = normal.copy()
+    values.flat[place] = np.nan
+    return values
+
+
+# Each is made from a unit normal sample.
+_TOGETHER: dict[str, Callable[[Array], Array]] = {
+    "normal": lambda normal: normal,
+    "positive": np.abs,
+    "tiny": lambda normal: normal / 1024,
+    "constant": lambda normal: np.full(normal.shape, 0.3 + abs(normal.flat[0])),
+    "sparse": lambda normal: np.where(abs(normal) > 1.5, normal, 0),
+    "ramp": _ramp,
+}
+_Large = Callable[[Array, FloatFormat, float], Array]
+_LARGE: dict[str, _Large] = {
+    "offset": lambda normal, fmt, strength: normal + _offset(fmt) * strength,
+    "negative offset": lambda normal, fmt, strength: normal - min(112, 2 * _offset(fmt)) * strength,
+    "large": lambda normal, _, strength: normal * max(32 * strength, 2),
+    "outlier": lambda normal, _, strength: _outliers(normal, 1024 * strength),
+}
+# With the fewest axes that each needs.
+_SPECIAL: dict[str, tuple[int, Callable[[Array], Array]]] = {
+    "leading -inf": (1, lambda normal: _masked(normal, -1)),
+    "top rows -inf": (2, lambda normal: _masked(normal, -2)),
+    "first NaN": (0, lambda normal: _nan_at(normal, 0)),
+    "last NaN": (0, lambda normal: _nan_at(normal, -1)),
+}
+
+
+def _inside(values: Array, domain: Constraint) -> Array:
+    size = np.abs(values)
+    if isinstance(domain, str):
+        size = np.atleast_1d(size) + ~np.atleast_1d(size).any(-1, keepdims=True)
+        return (size / size.sum(-1, keepdims=True)).reshape(values.shape)
+    low, high = domain
+    if math.isinf(low) or math.isinf(high):
+        return values if low == -high else low + size if math.isinf(high) else high - size
+    if low < 0 < high:
+        return values / max(1, values.max() / high, values.min() / low)
+    near, far = sorted(domain, key=abs)
+    return near + (far - near) * size / max(1, size.max() * (1 + 2.0**-6))
+
+
+def _stored(values: Array, slot: Slot) -> Array:
+    fmt = formats.FORMATS[slot.dtype]
+    low, high = -fmt.max, fmt.max
+    if slot.domain is not None:
+        values = _inside(values, slot.domain)
+    if isinstance(slot.domain, tuple):
+        # The ends, rounded inward.
+        ends = np.clip(slot.domain, low, high)
+        rounded = fmt.round(ends)
+        outside = np.array([1, -1]) * (ends - formats.widen(rounded)) > 0
+        low, high = formats.widen(fmt.unrank(fmt.rank(rounded) + outside * np.array([1, -1])))
+    return fmt.round(np.where(np.isinf(values), values, np.clip(values, low, high)))
+
+
+@dataclass(frozen=True)
+class Families(Inputs):
+    slots: Sequence[Slot]
+    seed: int
+    usable: Callable[[Drawn], bool] = field(repr=False)
+    """Whether the reference can judge them."""
+    hard: bool = True
+    label: str = ""
+    count = 0
+
+    def chunks(self) -> Iterator[Drawn]:
+        """The given arrays, and then the families, the mildest first."""
+        free = [
+            s for s in self.slots if not s.fixed and s.dtype in formats.FORMATS and all(s.shape)
+        ]
+        if any(slot.given is not None for slot in free) or not free or not self.hard:
+            yield self._drawn(GIVEN, 0, {}, given=True)
+        if not self.hard or not free:
+            return
+        for number, (family, make) in enumerate(_TOGETHER.items()):
+            if (
+                self.usable(
+                    drawn := self._drawn(family, number, dict.fromkeys(map(id, free), make))
+                )
+                or not number
+            ):
+                yield drawn
+        groups = {slot.group: [s for s in free if s.group == slot.group] for slot in free}
+        bounded = [s for s in free if isinstance(s.domain, tuple) and np.isfinite(s.domain).all()]
+        if bounded:
+            yield from self._strongest(
+                "the whole domain", 0, dict.fromkeys(map(id, bounded), _spread)
+            )
+        for sign, family in (
+            ((1, "opposed offsets"), (-1, "opposed offsets, reversed")) if len(groups) > 1 else ()
+        ):
+            makers = {
+                id(s): partial(_shifted, sign if s.group == free[0].group else -sign) for s in free
+            }
+            yield from self._strongest(family, 0, makers)
+        for number, (group, members) in enumerate(groups.items(), len(_TOGETHER)):
+            suffix = f" in {group}" * (len(groups) > 1)
+            for family, large in _LARGE.items():
+                yield from self._strongest(
+                    family + suffix, number, dict.fromkeys(map(id, members), large)
+                )
+            for family, (axes, make) in _SPECIAL.items():
+                able = [
+                    slot
+                    for slot in members
+                    if slot.domain is None
+                    and len(slot.shape) >= axes
+                    and (not axes or formats.FORMATS[slot.dtype].has_inf)
+                ]
+                if able:
+                    largest = max(able, key=lambda slot: math.prod(slot.shape))
+                    drawn = self._drawn(family + suffix, number, {id(largest): make})
+                    drawn.masks = bool(axes)
+                    if self.usable(drawn):
+                        yield drawn
+
+    def _strongest(self, family: str, number: int, makers: Mapping[int, _Large]) -> Iterator[Drawn]:
+        """The strongest form of a family that the reference can judge, if there is one."""
+        for strength in _STRENGTHS:
+            weakened = {
+                id(s): lambda x, s=s, k=strength: makers[id(s)](x, formats.FORMATS[s.dtype], k)
+                for s in self.slots
+                if id(s) in makers
+            }
+            if self.usable(drawn := self._drawn(family, number, weakened)):
+                yield drawn
+                return
+
+    def _drawn(
+        self,
+        family: str,
+        number: int,
+        makers: Mapping[int, Callable[..., Array]],
+        given: bool = False,
+    ) -> Drawn:
+        drawn = Drawn()
+        drawn.family = family + self.label
+        for index, slot in enumerate(self.slots):
+            varies = not slot.fixed and slot.dtype in formats.FORMATS
+            rng = np.random.default_rng([self.seed, index, number * varies])
+            if slot.given is not None and (given or not varies):
+                drawn.append(slot.given)
+            elif slot.dtype in formats.FORMATS:
+                make = makers.get(id(slot), np.asarray)
+                drawn.append(
+                    _stored(np.asarray(make(np.asarray(rng.normal(size=slot.shape)))), slot)
+                )
+            else:
+                low, high = map(int, slot.domain) if isinstance(slot.domain, tuple) else (0, 1)
+                drawn.append(
+                    np.asarray(rng.integers(low, high, slot.shape, endpoint=True), slot.dtype)
+                )
+        return drawn

@@ -1,0 +1,126 @@
+"""Measures a matrix product against the componentwise forward bound.
+
+ULPs of the result mean nothing under cancellation, so an error is a fraction of that bound.
+"""
+
+import sys
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from xla_ops.catalog.layouts import Layout
+from xla_ops.engine.metrics.metric import Focus
+from xla_ops.engine.metrics.tally import NO_DISTANCE, Tally, Zone
+from xla_ops.engine.targets.outcome import Outcome
+from xla_ops.numbers import formats, products
+from xla_ops.numbers.formats import Array
+from xla_ops.records.error_grid import FaultKind
+from xla_ops.records.measurements import Unit, Witness
+
+# The fewest significand bits that a platform documents for an operand narrower than float64. Any
+# other mode or platform, the CPU among them, is held to float32. A TPU's three passes lose as
+# much as a cut to 15 bits: see `_TPU_PASSES`.
+_OPERAND_BITS = {
+    ("gpu", "default"): 11,
+    ("gpu", "tensorfloat32"): 11,
+    ("tpu", "default"): 8,
+    ("tpu", "tensorfloat32"): 15,
+}
+# A TPU splits an operand x into bfloat16 parts x1 + x2 + x3, and multiplies some pairs of parts. A
+# truncating split is the worst: |x2 + x3| < 2^-7 |x| and |x3| < 2^-15 |x|. A float16 has no x3. For
+# each mode and significand width, this has the number of passes and the share of |a b| they drop.
+_TPU_PASSES = {
+    # Three passes keep a1 b1 + a1 b2 + a2 b1, and drop a2 b2 + a3 b + (a1 + a2) b3.
+    ("tensorfloat32", 24): (3, 2.0**-14 + 2 * 2.0**-15),
+    ("tensorfloat32", 11): (3, 2.0**-14),
+    # Six passes also keep a2 b2 + a1 b3 + a3 b1, and drop a2 b3 + a3 (b2 + b3).
+    ("highest", 24): (6, 2 * 2.0**-7 * 2.0**-15),
+    ("highest", 11): (4, 0.0),
+}
+
+
+def operand_bits(platform: str, mode: str) -> int:
+    return _OPERAND_BITS.get((platform, mode), 24)
+
+
+def forward_bound(a: Array, b: Array, mode: str, platform: str) -> Array:
+    """The error that each element of a @ b may have, as a multiple of |a| |b|."""
+    bits, kept = formats.format_of(a.dtype).precision, operand_bits(platform, mode)
+    passes, dropped = 1, 2 * 2.0 ** (1 - kept) if kept < bits < 53 else 0.0
+    if platform == "tpu":
+        passes, dropped = _TPU_PASSES.get((mode, bits), (passes, dropped))
+    left, right = (np.abs(formats.widen(matrix)) for matrix in (a, b))
+    terms = np.sign(left) @ np.sign(right) * (2 if a.dtype.kind == "c" else 1)
+    # Sums are kept in float32 at least. Each step may lose a whole ULP, since some hardware truncates.
+    # The passes may share one accumulator, so each of their products is a step.
+    summation = (passes * terms + 2) * 2.0 ** (1 - max(bits, 24))
+    return (dropped + summation + 2.0**-bits) * (left @ right)
+
+
+@dataclass(frozen=True)
+class Product:
+    """What a section's `picks` gets."""
+
+    outcome: Outcome
+
+    @property
+    def layout(self) -> Layout:
+        a, b = self.outcome.operands
+        return Layout((a.shape, b.shape), {}, axis=a.ndim - 1, length=a.shape[-1])
+
+    @property
+    def quantities(self) -> dict[str, Array]:
+        """What a region can speak of, for each result."""
+        want = formats.split(np.matmul(*map(formats.widen, self.outcome.operands)).ravel())
+        facts = self.layout.quantities.items()
+        return {"want": want} | {name: np.full(want.shape, value) for name, value in facts}
+
+
+@dataclass(frozen=True)
+class ForwardBound:
+    platform: str
+    mode: str
+    unit: ClassVar[Unit] = "forward_bound"
+
+    @np.errstate(all="ignore")
+    def tally(self, outcome: Outcome, focus: Focus) -> Tally:
+        left, right = (operand.shape for operand in outcome.operands)
+        a, b = products.as_matrices(*outcome.operands)
+        if (outcome.got.dtype, outcome.shape) != (a.dtype, left[:-1] + right[len(left) - 1 :]):
+            given = f"{outcome.got.dtype}{list(outcome.shape)}"
+            raise ValueError(f"the product of {a.dtype} shapes {(left, right)} is {given}")
+        got = outcome.got.reshape(*a.shape[:-1], -1)
+
+        def witness(scores: Array, error: float | None = None) -> Witness:
+            index = tuple(map(int, np.unravel_index(scores.argmax(), got.shape)))
+            want: Any = products.rounded(a[index[:-1]], b[index[:-2]][:, index[-1]])[()]
+            place = f"element {list(index)} of {left} @ {right}"
+            return Witness(inputs=(), got=got[index], want=want, ulp=error, place=place)
+
+        wide = formats.widen(got)
+        nan = np.isnan(wide)
+        masks: dict[FaultKind, Array] = {"nan": nan, "inf": np.isinf(wide) & ~nan}
+        errors = products.distance(a, b, got) / forward_bound(a, b, self.mode, self.platform)
+        errors = np.where(np.isfinite(wide), errors, NO_DISTANCE)
+        product = Product(outcome)
+        keys = np.zeros(got.shape, np.int64)
+        for index, section in enumerate(focus.sections):
+            inside = section.region.contains(product.quantities)
+            if section.picks and inside.any():
+                inside = section.picks(product, inside)
+            keys |= inside.reshape(got.shape).astype(np.int64) << index
+
+        def zone(inside: Array) -> Zone:
+            own = np.where(inside, errors, NO_DISTANCE)
+            error = min(float(own.max()), sys.float_info.max)
+            faults = {kind: mask & inside for kind, mask in masks.items()}
+            return Zone(
+                error,
+                witness(own, error),
+                counts={kind: int(mask.sum()) for kind, mask in faults.items()},
+                firsts={kind: witness(mask) for kind, mask in faults.items() if mask.any()},
+            )
+
+        zones = {key: zone(keys == key) for key in np.unique(keys).tolist()}
+        return Tally(count=got.size, zones=zones)

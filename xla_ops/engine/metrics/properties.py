@@ -1,0 +1,128 @@
+"""Metrics that count the results which break a property, however near to right they are."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from xla_ops.engine.metrics.flushing import Flushing
+from xla_ops.engine.metrics.judge import Rerun
+from xla_ops.engine.metrics.metric import Focus
+from xla_ops.engine.metrics.tally import Tally
+from xla_ops.engine.metrics.ulps import Ulps
+from xla_ops.engine.metrics.witnesses import witness_of
+from xla_ops.engine.targets.outcome import Outcome
+from xla_ops.numbers import formats
+from xla_ops.numbers.formats import Array
+from xla_ops.records.measurements import Property, Unit
+
+
+class _Counting(ABC):
+    unit: ClassVar[Unit] = "ulp"
+
+    @np.errstate(all="ignore")
+    def tally(self, outcome: Outcome, focus: Focus) -> Tally:
+        return Tally(count=0 if outcome.repeat else outcome.got.size, properties=self._of(outcome))
+
+    @abstractmethod
+    def _of(self, outcome: Outcome) -> dict[str, Property]: ...
+
+
+class Steps(_Counting):
+    """Counts the steps "up" and "down" between the results of ascending inputs, NaNs aside."""
+
+    def __init__(self) -> None:
+        self._last: list[Array] = []
+
+    def _of(self, outcome: Outcome) -> dict[str, Property]:
+        (x,), got = outcome.operands, outcome.got
+        outcome = outcome.at((x == x) & (got == got))
+        if outcome.repeat or not outcome.got.size:
+            return {}
+        now = [*outcome.operands, outcome.got]
+        x_before, got_before = (
+            np.concatenate([last, values[:-1]])
+            for last, values in zip(self._last or [v[:1] for v in now], now, strict=True)
+        )
+        self._last = [values[-1:] for values in now]
+        # The two zeros are one point, at which a pole has two sides.
+        further = now[0] > x_before
+        return {
+            way: _found(outcome, further & moves, further, got_before, x_before)
+            for way, moves in (("up", now[1] > got_before), ("down", now[1] < got_before))
+        }
+
+
+@dataclass(frozen=True)
+class Symmetry(_Counting):
+    """Odd or even in the first operand. Values are compared, so the two zeros are equal."""
+
+    name: str
+    rerun: Rerun
+
+    def _of(self, outcome: Outcome) -> dict[str, Property]:
+        x, *others = outcome.operands
+        mirrored = self.rerun([-x, *others])
+        want = -mirrored if self.name == "odd" else mirrored
+        # NaN and the lowest integer have no opposite.
+        tried = (x == x) & ((x == 0) | (x != -x))
+        got, wanted = formats.split(outcome.got), formats.split(want)
+        differs = ((got != wanted) & ((got == got) | (wanted == wanted))).any(axis=0)
+        return {self.name: _found(outcome, tried & differs, tried, want, -x)}
+
+
+@dataclass(frozen=True)
+class SameBits(_Counting):
+    """Against another way to run the function. All NaNs count as one."""
+
+    name: str
+    rerun: Rerun
+
+    def _of(self, outcome: Outcome) -> dict[str, Property]:
+        want = self.rerun(outcome.operands)
+        same = formats.identical(formats.split(outcome.got), formats.split(want))
+        differs = np.asarray(~same.all(axis=0))
+        return {self.name: _found(outcome, differs, np.ones_like(differs), want)}
+
+
+@dataclass(frozen=True)
+class Exactness(_Counting):
+    """Where the true value is finite and representable, the result is that value or is flushed."""
+
+    ulps: Ulps
+    flushing: Flushing | None
+    """If given, only the device's flushing is excused."""
+
+    def _of(self, outcome: Outcome) -> dict[str, Property]:
+        results = self.ulps.judge(outcome)
+        judged, got = results.judged, formats.split(outcome.got)
+        tried = ~(judged.undecided | judged.unspecified | judged.faults.get("flushed", False))
+        if self.flushing:
+            tried |= self.flushing.own(self.ulps.reference, results)
+        broken, want = (got != judged.want).any(axis=0), judged.want
+        if values := judged.exact_values:
+            near = np.isfinite(want) & (np.abs(values.residue) <= values.margin)
+            tried &= near.all(axis=0)
+            # Only the exact form tells log2(8192), which is 13, from tanh(100), which is not 1.
+            if (suspects := np.flatnonzero(tried & broken)).size:
+                exact = self.ulps.confirm(outcome.at(suspects)).judged.exact_values
+                assert exact is not None
+                tried[suspects] = ((exact.residue == 0) & (exact.margin == 0)).all(axis=0)
+            want = formats.join(want, outcome.got.dtype)
+        return {"exact": _found(outcome, tried & broken, tried, want)}
+
+
+def _found(
+    outcome: Outcome, broken: Array, tried: Array, want: Array, beside: Array | None = None
+) -> Property:
+    counts = int(np.count_nonzero(broken)), 0 if outcome.repeat else int(np.count_nonzero(tried))
+    if not counts[0]:
+        return Property(count=0, tried=counts[1])
+    first = int(broken.argmax())
+    return Property(
+        count=counts[0],
+        tried=counts[1],
+        witness=witness_of(outcome, first, want[first]),
+        beside=() if beside is None else (beside[first],),
+    )

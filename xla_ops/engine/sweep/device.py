@@ -1,0 +1,228 @@
+"""The device's side of a sweep: making inputs, running the function, screening results."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from xla_ops.engine.sweep.blocks import CENTRE
+from xla_ops.engine.sweep.chunks import BATCH, BLOCK, HALF, Chunk, operands_at
+from xla_ops.engine.targets.devices import holder
+from xla_ops.engine.targets.digests import checksums
+from xla_ops.engine.targets.elementwise import Elementwise, OnHost
+from xla_ops.engine.targets.foreign import Foreign
+from xla_ops.engine.targets.outcome import Outcome, other_results
+from xla_ops.numbers import formats
+from xla_ops.numbers.formats import Array
+
+# XLA's CPU row maximum is slow, so slices are first folded with an elementwise one.
+_FOLDS = 16
+
+
+# Donated `spares` lend their memory to the result. Fresh buffers would fault in page by page.
+@partial(jax.jit, donate_argnums=1, keep_unused=True)
+def make_inputs(limits: Array, spares: Sequence[jax.Array]) -> list[jax.Array]:
+    """The operands of a chunk, from its start, its first and its last pattern."""
+    patterns = jnp.clip(limits[0] + lax.iota(np.uint32, spares[0].size), limits[1], limits[2])
+    parts = (
+        [patterns]
+        if len(spares) == 1
+        else [p.astype(np.uint16) for p in (patterns, patterns >> 16)]
+    )
+    return [
+        lax.bitcast_convert_type(part, spare.dtype)
+        for part, spare in zip(parts, spares, strict=True)
+    ]
+
+
+def compile_alone(target: Elementwise, length: int) -> Any:
+    """Compiled ahead of time, so that the caller's thread-local JAX settings hold in any thread."""
+    if isinstance(target, OnHost) or isinstance(target.device, Foreign):
+        run_on_host = partial(_on_host, target)
+        if isinstance(target.device, Foreign):
+            run_on_host(*_buffers(target, length))
+        return run_on_host
+
+    def whole_chunk(operands: Sequence[jax.Array], _spare: jax.Array) -> jax.Array:
+        if target.fixed_length is None:
+            return target.call(*operands)
+        pieces = [operand.reshape(-1, target.fixed_length) for operand in operands]
+        return lax.map(lambda piece: target.call(*piece), pieces).ravel()
+
+    run = jax.jit(whole_chunk, donate_argnums=1, keep_unused=True)
+    inputs, spare = _buffers(target, length)
+    if formats.width(target.result_dtype) >= 8:
+        return run.lower(inputs, spare).compile()
+    # XLA packs a smaller dtype in one way as an argument, and in another as a result.
+    compiled = run.lower(inputs, None).compile()
+    return lambda operands, _: compiled(operands, None)
+
+
+def _on_host(target: Elementwise, operands: Sequence[jax.Array], _spare: jax.Array) -> jax.Array:
+    """The device is the host's own CPU, which only makes the inputs and screens the results."""
+    pieces = [np.array(x).reshape(-1, target.fixed_length or x.size) for x in operands]
+    results = [target.compiled(*piece) for piece in zip(*pieces, strict=True)]
+    return jax.device_put(
+        np.concatenate(results) if results[1:] else results[0], holder(target.device)
+    )
+
+
+def _buffers(target: Elementwise, length: int) -> tuple[list[jax.Array], jax.Array]:
+    *inputs, results = (
+        jax.device_put(np.zeros(length, dtype), holder(target.device))
+        for dtype in (*target.dtypes, target.result_dtype)
+    )
+    return inputs, results
+
+
+class Lane:
+    """One thread's buffers on one device."""
+
+    def __init__(self, target: Elementwise, compiled: Any, length: int, *, summed: bool):
+        self.dtypes, self.on_cpu = target.dtypes, target.device.platform == "cpu"
+        self.shape = target.shape or (length,)
+        self._compiled, self._summed = compiled, summed
+        self._repeats: list[Outcome] = []
+        self._checksums: list[jax.Array] = []
+        with target.scope():
+            self._inputs, self._results = _buffers(target, length)
+
+    def run(self, chunk: Chunk) -> jax.Array:
+        """The function's results, valid until the next call. A NumPy view must be dropped by then."""
+        limits = np.array([chunk.start, chunk.first, chunk.last], np.uint32)
+        self._inputs = make_inputs(limits, self._inputs)
+        self._results = self._compiled(self._inputs, self._results)
+        if self._summed:
+            self._checksums.append(checksums(self._results))
+        if chunk.last - chunk.first + 1 < chunk.length:
+            self._repeats.append(self._padding(chunk, np.asarray(self._results)))
+        return self._results
+
+    def outcome(self, patterns: Array, got: Array) -> Outcome:
+        return Outcome(operands_at(patterns, self.dtypes), got, patterns, self.shape)
+
+    def _padding(self, chunk: Chunk, got: Array) -> Outcome:
+        """A domain's ends fill the rest of their chunk. These are the other results they had."""
+        inputs = np.clip(
+            np.arange(chunk.length), chunk.first - chunk.start, chunk.last - chunk.start
+        )
+        places = other_results(inputs, got, got[inputs])
+        outcome = self.outcome((chunk.start + inputs[places]).astype(np.uint32), got[places])
+        return replace(outcome, places=places, repeat=True)
+
+    def take_repeats(self) -> list[Outcome]:
+        """Of each call since this was last asked."""
+        taken, self._repeats = self._repeats, []
+        return taken
+
+    def take_checksums(self) -> list[Array]:
+        """Of each call since this was last asked."""
+        taken, self._checksums = self._checksums, []
+        return [np.asarray(sums) for sums in taken]
+
+
+def _distances(patterns: jax.Array, table: Array, offset: int) -> jax.Array:
+    """From each block's cubic, for columns from `offset` on. Infinite outside the block's window."""
+    mask, lowest, span, whole, *rest = (table[:, column, np.newaxis] for column in range(8))
+    c0, c1, c2, c3 = (lax.bitcast_convert_type(column, np.float32) for column in rest)
+    t = (lax.iota(np.int32, patterns.shape[1])[np.newaxis] + (offset - CENTRE)).astype(np.float32)
+    place = (lax.bitcast_convert_type(patterns, np.uint32) & mask) - lowest
+    steps = lax.bitcast_convert_type(place - whole, np.int32).astype(np.float32)
+    distance = abs(steps - (c0 + t * (c1 + t * (c2 + t * c3))))
+    return jnp.where(place > span, np.float32(np.inf), distance)
+
+
+@jax.jit
+def screen(results: jax.Array, table: Array) -> jax.Array:
+    """Each block's largest distance."""
+    width, rows = BLOCK // _FOLDS, results.reshape(-1, BLOCK)
+    worst = jnp.zeros((len(table), width), np.int32)
+    for offset in range(0, BLOCK, width):
+        error = _distances(rows[:, offset : offset + width], table, offset)
+        worst = jnp.maximum(worst, lax.bitcast_convert_type(error, np.int32))
+    return lax.bitcast_convert_type(worst.max(axis=1), np.float32)
+
+
+@jax.jit
+def further_than(results: jax.Array, table: Array, limits: Array) -> jax.Array:
+    """The results whose distance is over their block's limit."""
+    return _distances(results.reshape(-1, BLOCK), table, 0) > limits[:, np.newaxis]
+
+
+def _in_steps(wanted: Array, dtype: Any) -> tuple[jax.Array, jax.Array]:
+    """The size of a float32 pattern as one of a 16-bit format, with some more bits, and how many."""
+    info, size = jnp.finfo(dtype), wanted & 0x7FFFFFFF
+    lowest_normal = info.minexp + 127
+    # Below the lowest normal binade the hidden bit is spelt out, and more bits are dropped.
+    binade = jnp.clip(size >> 23, 1, lowest_normal)
+    return size - ((binade - 1) << 23), jnp.minimum(23 - info.nmant + lowest_normal - binade, 30)
+
+
+def _patterns(results: jax.Array, shape: tuple[int, ...]) -> tuple[jax.Array, int]:
+    """Of 16-bit results, and that of their infinity."""
+    got = lax.bitcast_convert_type(results, np.uint16).astype(np.int32).reshape(shape)
+    return got, (1 << 15) - (1 << jnp.finfo(results.dtype).nmant)
+
+
+@jax.jit
+def misrounded_rows(results: jax.Array, wanted: Array) -> jax.Array:
+    """Whether each row has a 16-bit result that is not its float32 pattern in `wanted`, rounded to
+    nearest. It takes only integer ops, so the device's own conversion is not trusted."""
+    got, infinity = _patterns(results, wanted.shape)
+    rebased, dropped = _in_steps(wanted, results.dtype)
+    rounded = (rebased + (1 << (dropped - 1)) - 1 + ((rebased >> dropped) & 1)) >> dropped
+    want = jnp.minimum(rounded, infinity) | ((wanted >> 16) & 0x8000)
+    is_nan = wanted & 0x7FFFFFFF > 0x7F800000
+    return jnp.where(is_nan, (got & 0x7FFF) <= infinity, got != want).any(axis=1)
+
+
+@jax.jit
+def beyond_limits(results: jax.Array, wanted: Array, limits: Array, flushable: Array) -> jax.Array:
+    """The 16-bit results that may be faults, or further from their float32 patterns in `wanted`
+    than the `limits`, which are in ULPs and for each exponent field. The rows and then the columns
+    that are `flushable` have a subnormal operand, so that any wrong result could be a fault.
+
+    Patterns count ULPs. A step in a higher binade than the exact value's is worth two, and a result
+    that is further up is marked. A value at the very bottom of its binade could lie in the one below.
+    """
+    got, infinity = _patterns(results, wanted.shape)
+    rebased, dropped = _in_steps(wanted, results.dtype)
+    bits, size, wide = jnp.finfo(results.dtype).nmant, got & 0x7FFF, wanted & 0x7FFFFFFF
+    whole = rebased >> dropped
+    unit = lax.bitcast_convert_type((127 - dropped) << 23, np.float32)
+    part = (rebased - (whole << dropped)).astype(np.float32) * unit
+    next_binade = (jnp.maximum(whole >> bits, 1) + 1) << bits
+    above = jnp.maximum(size - next_binade, 0)
+    distance = abs((size - whole + above).astype(np.float32) - part)
+    distance = jnp.where(wide & 0x7FFFFF < 4, 2 * distance, distance)
+    limit = jnp.asarray(limits).at[wide >> 23].get(mode="promise_in_bounds")
+    over = (distance > limit) | (above >> bits > 0) | (size >= infinity)
+    subnormal = flushable[: len(got), np.newaxis] | flushable[len(got) :]
+    over |= ((size == 0) | subnormal) & (distance > 0.49)
+    over = jnp.where(whole >= infinity, size != infinity, over) | (got >> 15 != (wanted >> 31 & 1))
+    return jnp.where(wide > 0x7F800000, size <= infinity, over)
+
+
+def programs() -> Iterator[tuple[str, Callable[..., Any], list[Any]]]:
+    """All that a sweep runs beside the function, by name and with its arguments on an accelerator."""
+    array: Any = jax.ShapeDtypeStruct
+    rows = BATCH // HALF
+    limits, singles = array((3,), np.uint32), array((BATCH,), np.float32)
+    table, wanted = array((BATCH // BLOCK, 8), np.uint32), array((rows, HALF), np.int32)
+    yield "make_inputs/float32", make_inputs, [limits, [singles]]
+    yield "screen", screen, [singles, table]
+    yield "further_than", further_than, [singles, table, array((BATCH // BLOCK,), np.float32)]
+    for dtype in (formats.FLOAT16, formats.BFLOAT16):
+        halves, by_exponent = array((BATCH,), dtype), array((256,), np.float32)
+        yield f"make_inputs/{dtype}", make_inputs, [limits, [halves, halves]]
+        yield f"misrounded_rows/{dtype}", misrounded_rows, [halves, wanted]
+        flushable = array((rows + HALF,), bool)
+        yield f"beyond_limits/{dtype}", beyond_limits, [halves, wanted, by_exponent, flushable]
+    for dtype in formats.DTYPES:
+        if dtype.kind != "c" and not formats.needs_x64(dtype) and dtype not in formats.RARE:
+            yield f"checksums/{dtype}", checksums, [array((BATCH,), dtype)]

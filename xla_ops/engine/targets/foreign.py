@@ -1,0 +1,168 @@
+"""A backend other than XLA, standing where a JAX device would."""
+
+import hashlib
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from xla_ops.backends import Backend
+from xla_ops.backends.interpreter import Interpreter
+from xla_ops.backends.iree import Iree
+from xla_ops.engine import loading
+from xla_ops.errors import UsageError, UsageTypeError, unknown
+from xla_ops.numbers.formats import Array
+
+XLA = "xla"
+_BUILT_IN = {"stablehlo": Interpreter, "iree": Iree}
+# JAX has no rules of its own for this name, so it writes no custom call into a platform's library.
+_PORTABLE = ("portable",)
+# From these a backend's own code is broken, or its machine, whatever the module.
+_MISTAKES = (
+    NameError,
+    AttributeError,
+    TypeError,
+    ImportError,
+    SyntaxError,
+    OSError,
+    MemoryError,
+    SystemExit,
+)
+
+
+class Refused(UsageError):
+    """A backend cannot take a program, which says nothing of its accuracy."""
+
+
+class Faulted(UsageError):
+    """A backend broke its protocol, or failed in a run."""
+
+
+@dataclass(frozen=True, eq=False)
+class Foreign:
+    """The host's CPU makes its inputs, and screens its results."""
+
+    name: str
+    backend: Backend
+    version: str = ""
+    max_inputs: int | None = None
+    lock: Any = field(default_factory=threading.Lock)
+    """A sweep has several threads, and a backend is never called on two at once."""
+    has_run: threading.Event = field(default_factory=threading.Event)
+    platform = device_kind = "cpu"
+
+    @property
+    def digest(self) -> str:
+        """Of the files that name a user's backend and hold its `compile`, to tell an edit."""
+        code = getattr(self.backend.compile, "__code__", None)
+        named = Path(self.name.rpartition(":")[0]), Path(code.co_filename if code else "")
+        sources = b"".join(path.read_bytes() for path in named if path.is_file())
+        return "" if self.name in _BUILT_IN else hashlib.sha256(sources).hexdigest()[:12]
+
+    def jit(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """As `jax.jit`, for flat arguments. The results are NumPy's, so XLA never touches them."""
+        programs: dict[str, Callable[..., Any]] = {}
+
+        def call(*operands: Any) -> Any:
+            arrays = [*map(np.asarray, operands)]
+            with self.lock:
+                if (key := _signature(arrays)) not in programs:
+                    programs[key] = self.compiled(function, arrays)
+                return programs[key](arrays)
+
+        return call
+
+    def compiled(self, function: Callable[..., Any], arrays: Sequence[Any]) -> Any:
+        jitted = jax.jit(lambda *operands: function(*operands), keep_unused=True)
+        traced = jitted.trace(*arrays)
+        wanted, tree = jax.tree.flatten(traced.out_info)
+        try:
+            module = _module(jitted, traced, arrays)
+        except (NotImplementedError, ValueError) as error:
+            raise Refused(
+                f"JAX cannot write it as portable StableHLO: {_first_line(error)}"
+            ) from error
+        try:
+            run = self.backend.compile(module)
+        except _MISTAKES as error:
+            raise Faulted(f"{self.name} is broken: {type(error).__name__}: {error}") from error
+        except Exception as error:
+            raise Refused(f"{self.name} cannot compile it: {_first_line(error)}") from error
+
+        def call(arrays: Sequence[Array]) -> Any:
+            try:
+                # Copies, since a backend may write to its arguments, or give one buffer each time.
+                given = run(*map(np.array, arrays))
+                got = [*map(np.array, [given] if isinstance(given, np.ndarray) else given)]
+            except (Exception, SystemExit) as error:
+                raise Faulted(f"{self.name} failed: {type(error).__name__}: {error}") from error
+            if _signature(got) != _signature(wanted):
+                raise Faulted(
+                    f"{self.name} gave ({_signature(got)}) where the module gives ({_signature(wanted)})"
+                )
+            self.has_run.set()
+            return jax.tree.unflatten(tree, got)
+
+        return call
+
+
+def _module(jitted: Any, traced: Any, arrays: Sequence[Array]) -> str:
+    text = traced.lower(lowering_platforms=_PORTABLE).as_text()
+    if "{jax.const = true}" not in text:
+        return text
+    # Newer JAX makes hidden arguments of large constants, but an export holds them.
+    return jax.export.export(jitted, platforms=_PORTABLE)(*arrays).mlir_module()
+
+
+def _first_line(error: Exception) -> str:
+    text = repr(error) if isinstance(error, KeyError) else str(error).strip()
+    return (text or type(error).__name__).splitlines()[0][:200]
+
+
+def _signature(arrays: Sequence[Any]) -> str:
+    return ", ".join(f"{array.dtype}{list(array.shape)}" for array in arrays)
+
+
+def name_of(spec: Any) -> str:
+    """As reports and commands name a backend."""
+    if spec is None:
+        return XLA
+    if isinstance(spec, str):
+        return spec.strip() if ":" in spec else spec.strip().lower()
+    kind = spec if isinstance(spec, type) else type(spec)
+    return f"{kind.__module__}:{kind.__qualname__}"
+
+
+def is_xla(spec: Any) -> bool:
+    return name_of(spec) == XLA
+
+
+def is_built_in(spec: Any) -> bool:
+    return name_of(spec) in (XLA, *_BUILT_IN)
+
+
+def find_backend(spec: Any) -> Foreign:
+    """From a built-in name, `module:object`, `file.py:object`, a backend or its class."""
+    name, found = name_of(spec), spec
+    if isinstance(spec, str):
+        if ":" not in name and name not in _BUILT_IN:
+            raise unknown("backend", spec, [XLA, *_BUILT_IN, "module:object", "file.py:object"])
+        found = _BUILT_IN.get(name) or loading.load(name, "backend")
+    if not callable(getattr(found, "compile", None)):
+        raise UsageTypeError(f"a backend needs a method `compile(module)`, and {spec!r} has none")
+    try:
+        backend = found() if isinstance(found, type) else found
+        version, most = getattr(backend, "version", ""), getattr(backend, "max_inputs", None)
+    except UsageError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"cannot make a {name}: {type(error).__name__}: {error}") from error
+    if callable(version):
+        raise UsageError(f"version of {name} must be a value or a property, not a method")
+    if most is not None and not (isinstance(most, int | np.integer) and most >= 64):
+        raise UsageError(f"max_inputs of {name} must be a whole number from 64 up, got {most!r}")
+    return Foreign(name, backend, str(version), None if most is None else int(most))

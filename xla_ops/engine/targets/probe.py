@@ -1,0 +1,148 @@
+"""What a device does with subnormals, a * b + c, matrix products and `accuracy=`, found by running it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+
+from xla_ops import catalog, ops, precision
+from xla_ops.engine.targets import accuracy
+from xla_ops.engine.targets.devices import find_device, jit_on, lack, placed, refusal, x64_for
+from xla_ops.numbers import formats
+from xla_ops.numbers.formats import Array, FloatFormat
+from xla_ops.precision._setting import MODES
+from xla_ops.records.probes import (
+    AccuracyProbe,
+    Extent,
+    FormatProbe,
+    MatmulProbe,
+    Probe,
+    Subnormals,
+)
+
+# Large enough to be shared out to a CPU's thread pool, whose threads have flags of their own.
+LARGE = 1 << 20
+# Backends pick their kernel by shape, and small ones may not use the matrix hardware.
+_MATMUL_SIZES = (2, 8, 512)
+
+
+def probe(device: Any = None) -> Probe:
+    """Measures how a device, or the first one of a platform, treats the common floats and each mode."""
+    device = find_device(device)
+    return Probe(
+        jax=jax.__version__,
+        platform=device.platform,
+        device_kind=device.device_kind,
+        formats={
+            dtype.name: probe_format(fmt, device)
+            for dtype, fmt in formats.FORMATS.items()
+            if not fmt.rare
+        },
+        matmul=tuple(probe_matmul(mode, size, device) for mode in MODES for size in _MATMUL_SIZES),
+        accuracy=tuple(
+            probe_accuracy(op, mode, device) for op in accuracy.OPS for mode in accuracy.MODES
+        ),
+    )
+
+
+def probe_format(
+    fmt: FloatFormat, device: Any, mul: Callable[..., jax.Array] = lax.mul
+) -> FormatProbe:
+    if reason := lack(device, fmt.dtype):
+        return FormatProbe(skipped=reason)
+
+    def flushes(operands: list[float], size: int, constant: bool) -> Extent:
+        return _extent(_run(mul, fmt, operands, size, constant, device) == 0)
+
+    subnormals = tuple(
+        Subnormals(
+            when="constant" if constant else "run_time",
+            size=size,
+            inputs_flushed=flushes([fmt.tiny / 2, 4], size, constant),
+            outputs_flushed=flushes([fmt.tiny, 0.25], size, constant),
+        )
+        for constant in (False, True)
+        for size in (1, LARGE)
+    )
+    # The product is just below 16, and 16 once rounded.
+    ulp = 2.0 ** (1 - fmt.precision)
+    rest = _run(
+        lambda a, b, c: mul(a, b) + c, fmt, [16 * (1 + ulp), 1 - ulp, -16], LARGE, False, device
+    )
+    return FormatProbe(subnormals=subnormals, fused=_extent(rest != 0))
+
+
+def probe_matmul(
+    mode: str, size: int, device: Any, matmul: Callable[..., jax.Array] = ops.matmul
+) -> MatmulProbe:
+    """Multiplies by the identity, from either side, which leaves only what was done to the operand."""
+    rng = np.random.default_rng(0)
+    # Row i holds numbers of i + 1 significand bits. One bit too many makes a tie.
+    steps = 2.0 ** -np.arange(24)[:, np.newaxis]
+    values = (
+        (np.floor(rng.uniform(1, 2, (24, 16)) / steps).astype(int) | 1)
+        * steps
+        * np.resize([1, -1], 16)
+    ).astype(np.float32)
+    matrices = np.resize(values, (-(-values.size // size**2), size, size))
+    identity, run = jax.device_put(np.eye(size, dtype=np.float32), device), jax.jit(matmul)
+    with precision.scope(mode):
+        sides = [[run(m, identity) for m in matrices], [run(identity, m) for m in matrices]]
+    # The values repeat to fill the matrices, and every copy counts: tiles may be treated apart.
+    rows = np.resize(np.arange(24).repeat(values.shape[1]), matrices.shape)
+    kept = [int(rows[np.asarray(side) != matrices].min(initial=24)) for side in sides]
+    bits = min(kept)
+    if bits == 24:
+        return MatmulProbe(mode=mode, size=size, bits=bits, rounding=None)
+    scaled, unit = matrices.astype(np.float64) * 2.0 ** (bits - 1), 2.0 ** (1 - bits)
+    roundings = {
+        "nearest_even": np.rint(scaled),
+        "nearest_away": np.trunc(scaled + np.copysign(0.5, scaled)),
+        "toward_zero": np.trunc(scaled),
+    }
+    worst = np.array([side for side, count in zip(sides, kept, strict=True) if count == bits])
+    matching = (name for name, whole in roundings.items() if (whole * unit == worst).all())
+    return MatmulProbe(mode=mode, size=size, bits=bits, rounding=next(matching, "other"))
+
+
+@np.errstate(all="ignore")
+def probe_accuracy(
+    op: str, mode: str, device: Any, in_mode: Callable[[str, str], Any] = accuracy.in_mode
+) -> AccuracyProbe:
+    if reason := accuracy.absence(op) or refusal(device, in_mode(op, mode), [formats.FLOAT32]):
+        return AccuracyProbe(op=op, mode=mode, skipped=reason)
+    sizes = np.geomspace(2.0**-10, 80, 1 << 13).astype(np.float32)
+    x, fmt = np.concatenate([sizes, -sizes]), formats.FORMATS[formats.FLOAT32]
+    exact = catalog.ALL[op].reference([fmt.dtype]).fast(x.astype(np.float64))
+    ordinary = np.isfinite(exact) & (abs(exact) >= fmt.tiny)
+    got, plain = (
+        np.asarray(jit_on(device, function)(*placed([x], device)))[ordinary]
+        for function in (in_mode(op, mode), getattr(lax, op))
+    )
+    ulps = np.ldexp(abs(got - exact[ordinary]), fmt.precision - np.frexp(exact[ordinary])[1])
+    worst = float(ulps.max()) if np.isfinite(ulps).all() else None
+    return AccuracyProbe(op=op, mode=mode, max_ulp=worst, changed=not np.array_equal(got, plain))
+
+
+def _run(
+    function: Callable[..., jax.Array],
+    fmt: FloatFormat,
+    values: Sequence[float],
+    size: int,
+    constant: bool,
+    device: Any,
+) -> Array:
+    def operands() -> list[jax.Array]:
+        return [lax.full((size,) if size > 1 else (), fmt.round(value)) for value in values]
+
+    with x64_for(fmt.dtype), jax.default_device(device):
+        result = (
+            jax.jit(lambda: function(*operands()))() if constant else jax.jit(function)(*operands())
+        )
+    return formats.widen(np.asarray(result))
+
+
+def _extent(happened: Array) -> Extent:
+    return "yes" if happened.all() else "partly" if happened.any() else "no"

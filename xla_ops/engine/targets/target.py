@@ -1,0 +1,59 @@
+"""The function under test, compiled alone for one device."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from xla_ops.engine.targets.devices import jit_on, placed, x64_for
+from xla_ops.engine.targets.outcome import Outcome
+from xla_ops.numbers.formats import Array, DType
+
+Caller = Callable[[Sequence[Array]], list[Outcome]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target(ABC):
+    function: Callable[..., Any]
+    name: str
+    dtypes: Sequence[DType]
+    result_dtype: DType
+    device: Any
+    context: str = "jit"
+    shape: tuple[int, ...] | None = None
+    """The one shape that the function takes, if it needs one."""
+
+    def scope(self) -> AbstractContextManager[Any]:
+        return x64_for(*self.dtypes, self.result_dtype)
+
+    def covers(self, count: int) -> bool:
+        """Whether each of so many inputs is run in every way that the context has."""
+        return True
+
+    @abstractmethod
+    def caller(self, length: int) -> Caller:
+        """What runs a chunk of inputs, inside `scope`. Flat ones are repeated up to `length`."""
+
+
+class ArrayFunction(Target):
+    """A function that gets its operands in the shapes that they come in."""
+
+    def caller(self, length: int) -> Caller:
+        jitted = jit_on(self.device, self.function)
+
+        def call(operands: Sequence[Array]) -> list[Outcome]:
+            results = jax.tree.leaves(
+                (self.function if self.context == "eager" else jitted)(
+                    *placed(operands, self.device)
+                )
+            )
+            return [
+                Outcome(operands, got.ravel(), np.arange(got.size), got.shape, output=number)
+                for number, got in enumerate(map(np.asarray, results))
+            ]
+
+        return call

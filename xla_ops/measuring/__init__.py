@@ -1,1 +1,0 @@
-"""Binds a target, inputs and a metric into an experiment."""

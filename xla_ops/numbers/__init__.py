@@ -1,0 +1,1 @@
+"""Formats, rounding, values as text, and exact functions from NumPy, SciPy and Arb. No JAX."""

@@ -1,0 +1,238 @@
+"""Evaluates a function in Arb, raising the precision until its rounding is decided."""
+
+import math
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+from flint import arb, ctx
+
+from xla_ops.numbers import reals
+from xla_ops.numbers.exact_values import ExactValues
+from xla_ops.numbers.formats import Array, FloatFormat
+from xla_ops.numbers.reals import Undecided
+
+# The last is enough for hypot(1e308, 1e-323), whose second operand first shows after 4,200 bits.
+PRECISIONS = (128, 640, 2400, 5120)
+_GUARD_BITS = 40
+# Stands for a distance, in ULPs, that is known not to be zero but is too small to matter.
+_HAIR = 2.0**-200
+_lock = threading.RLock()
+
+
+class _Rounded(NamedTuple):
+    units: float
+    residue: float
+    ulp: float
+    margin: float = 0.0
+    either_sign: bool = False
+
+
+_UNDECIDED = _Rounded(math.nan, 0.0, 1.0, margin=math.inf)
+_SKIPPED = (0.0, 0.0, 0.0)
+
+
+@contextmanager
+def precision(bits: int) -> Iterator[None]:
+    # Arb's working precision belongs to the process, not to a thread.
+    with _lock, ctx.workprec(bits):
+        yield
+
+
+def _lifted(operand: Array) -> list[Any]:
+    if operand.dtype.kind == "c":
+        return [*zip(_lifted(operand.real), _lifted(operand.imag), strict=True)]
+    if operand.dtype.kind == "f":
+        return [arb(x) if x and x - x == 0 else x for x in operand.tolist()]
+    # A float would lose the low bits of a 64-bit integer.
+    return [arb(x) if isinstance(x, int) and x else reals.lift(float(x)) for x in operand.tolist()]
+
+
+def evaluate(
+    function: Callable[..., Any],
+    operands: Sequence[Array],
+    decide: Callable[[Any, bool], Any],
+    precisions: Sequence[int] = PRECISIONS,
+) -> list[Any]:
+    """`decide(function(*input), is_last_try)` for each input; None where it stays undecided."""
+    inputs = list(zip(*map(_lifted, operands), strict=True))
+    results: list[Any] = [None] * len(inputs)
+    pending: Sequence[int] = range(len(inputs))
+    for bits in precisions:
+        retry = []
+        with precision(bits):
+            for index in pending:
+                try:
+                    results[index] = decide(function(*inputs[index]), bits == PRECISIONS[-1])
+                except Undecided:
+                    retry.append(index)
+        pending = retry
+    return results
+
+
+def settle(
+    function: Callable[..., Any],
+    operands: Sequence[Array],
+    fmt: FloatFormat,
+    *,
+    parts: int,
+    bounds: tuple[float, float],
+    thorough: bool,
+) -> ExactValues:
+    """The exact values of a function whose results lie within `bounds`.
+
+    Only if `thorough` is it worked out on which side of x a value such as sin(1e-300) lies.
+    """
+
+    def rounded(value: Any, last: bool) -> list[_Rounded]:
+        return [_round(part, fmt, bounds, last, thorough) for part in split(value)]
+
+    def split(value: Any) -> Sequence[Any]:
+        return value if parts == 2 else (value,)
+
+    firsts = evaluate(function, operands, lambda value, _: split(value), PRECISIONS[:1])
+    with precision(PRECISIONS[0]):
+        values = [part for row in firsts for part in row or [None] * parts]
+        table, clear = _round_clear_ones(values, fmt, thorough)
+        slow, rows, again = np.flatnonzero(~clear).tolist(), [], set()
+        for index in slow:
+            try:
+                rows.append(_round(values[index], fmt, bounds, False, thorough))
+            except Undecided:
+                rows.append(_UNDECIDED)
+                again.add(index // parts)
+    table[slow] = _stacked(rows)
+    table, places = table.reshape(-1, parts, len(_Rounded._fields)), sorted(again)
+    later = evaluate(function, [x[places] for x in operands], rounded, PRECISIONS[1:])
+    rows = [part for row in later for part in row or [_UNDECIDED] * parts]
+    table[places] = _stacked(rows).reshape(-1, *table.shape[1:])
+    units, residue, ulp, margin, either_sign = np.ascontiguousarray(table.T)
+    with np.errstate(all="ignore"):
+        want = units * ulp
+    return ExactValues(
+        want=want,
+        ulp=ulp,
+        units=units,
+        residue=residue,
+        margin=margin,
+        either_sign=either_sign != 0,
+    ).fitted(fmt)
+
+
+def _stacked(rows: Sequence[_Rounded]) -> Array:
+    return np.fromiter(chain.from_iterable(rows), np.float64).reshape(-1, len(_Rounded._fields))
+
+
+@np.errstate(all="ignore")
+def _round_clear_ones(
+    values: Sequence[Any], fmt: FloatFormat, thorough: bool
+) -> tuple[Array, Array]:
+    """Does `_round`'s work in NumPy, from two floats for each ball, and says for which it holds.
+
+    Those are accurate, well inside the range, and exact or away from a tie and a power of two.
+    """
+    flat: list[float] = []
+    for value in values:
+        if type(value) is arb:
+            first = float(value)
+            bits = math.inf if value.is_exact() else value.rel_accuracy_bits()
+            flat += first, float(value - first), bits
+        else:
+            flat += _SKIPPED
+    high, low, accuracy = np.array(flat, np.float64).reshape(-1, 3).T.copy()
+    ulp = fmt.ulp(high)
+    units = np.rint(high / ulp)
+    residue = (high / ulp - units) + low / ulp
+    # An exact ball has at most the working precision, so its second float does not underflow.
+    exact = np.isinf(accuracy) & (residue == 0)
+    near = np.abs(residue) < 2.0 ** (4 - _GUARD_BITS)
+    at_edge = np.abs(np.frexp(units)[0]) == 0.5
+    clear = (accuracy >= fmt.precision + _GUARD_BITS) & (np.abs(residue) < 0.5 - 2.0**-30)
+    clear &= (np.abs(high) > max(fmt.tiny, 2.0**-800)) & (np.abs(high) < fmt.max)
+    clear &= exact | ~(at_edge | (near & thorough))
+    margin = (near & ~exact) * 2.0 ** (5 - _GUARD_BITS)
+    return np.stack([units, residue, ulp, margin, np.zeros(ulp.size)], axis=1), clear
+
+
+def _round(
+    value: Any, fmt: FloatFormat, bounds: tuple[float, float], last: bool, thorough: bool
+) -> _Rounded:
+    if value is None:
+        raise Undecided
+    if isinstance(value, int | np.integer | np.bool_):
+        value = arb(int(value))
+    if isinstance(value, float):
+        return _Rounded(value, 0.0, fmt.smallest, either_sign=isinstance(value, reals.EitherSign))
+    accuracy = value.rel_accuracy_bits()
+    if accuracy < fmt.precision + _GUARD_BITS or value.is_zero():
+        return _round_out_of_range(value, fmt, bounds, last)
+
+    mantissa, exponent = map(int, value.mid().man_exp())
+    sign, mantissa = (1.0, mantissa) if mantissa > 0 else (-1.0, -mantissa)
+    top = mantissa.bit_length() + exponent - 1
+    if not fmt.emin - fmt.precision - 100 < top <= fmt.emax + 2:
+        return _round_out_of_range(value, fmt, bounds, last)
+
+    # Find the nearest value or tie, `halves` half-ULPs from zero, and the `excess` over it.
+    quantum = min(max(top, fmt.emin), fmt.emax) - fmt.precision + 1
+    shift = quantum - 1 - exponent
+    if shift < 1:
+        mantissa, shift = mantissa << (1 - shift), 1
+    halves = (mantissa + (1 << (shift - 1))) >> shift
+    excess = mantissa - (halves << shift)
+    offset = math.ldexp(excess / (1 << shift), -1)
+    if not value.is_exact() and abs(excess) <= mantissa >> max(accuracy - 2, 0):
+        if not thorough and halves % 2 == 0 and halves & (halves - 1):
+            return _Rounded(
+                sign * (halves // 2), 0.0, 2.0**quantum, margin=2.0 ** (4 - _GUARD_BITS)
+            )
+        offset = sign * _side(value, arb((int(sign) * halves, quantum - 1)), bounds, last)
+    elif excess and not offset:
+        offset = _HAIR if excess > 0 else -_HAIR
+
+    if offset < 0 and halves == 1 << fmt.precision and top > fmt.emin:
+        halves, quantum = 2 * halves, quantum - 1
+    elif offset >= 0 and halves == 2 << fmt.precision and top < fmt.emax:
+        halves, quantum = halves // 2, quantum + 1
+    if (halves, offset) >= (4 << fmt.precision, 0):
+        return _Rounded(sign * math.inf, 0.0, 2.0**quantum)
+    units = halves // 2
+    if halves % 2 and (offset > 0 or (offset == 0 and units % 2)):
+        units += 1
+    return _Rounded(sign * units, sign * ((halves - 2 * units) / 2 + offset), 2.0**quantum)
+
+
+def _side(value: arb, point: arb, bounds: tuple[float, float], last: bool) -> float:
+    """On which side of a point inside the ball the exact value lies."""
+    # No precision separates tanh(1e30) from 1, but tanh's range does.
+    if point == bounds[0]:
+        return _HAIR
+    if point == bounds[1]:
+        return -_HAIR
+    if isinstance(value, reals.Beside) and value.side and point == value.anchor:
+        return value.side * _HAIR
+    # Nor does any separate log10(1000) from 3, since they are equal.
+    if last and value.rel_accuracy_bits() > PRECISIONS[1]:
+        return 0.0
+    raise Undecided
+
+
+def _round_out_of_range(
+    value: arb, fmt: FloatFormat, bounds: tuple[float, float], last: bool
+) -> _Rounded:
+    """Rounds a ball that is too large or too small to need any accuracy."""
+    if value.is_zero():
+        return _Rounded(0.0, 0.0, fmt.smallest)
+    if abs(value) > arb((1, fmt.emax + 2)):
+        return _Rounded(reals.sign(value) * math.inf, 0.0, 2.0 ** (fmt.emax - fmt.precision + 1))
+    if not abs(value) < arb((1, fmt.emin - fmt.precision - 90)):
+        raise Undecided
+    if bounds[0] == 0 or not value.contains(0):
+        sign = 1.0 if bounds[0] == 0 else reals.sign(value)
+        return _Rounded(sign * 0.0, sign * _HAIR, fmt.smallest)
+    if not last:
+        raise Undecided
+    return _Rounded(0.0, 0.0, fmt.smallest, either_sign=True)

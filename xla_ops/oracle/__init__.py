@@ -1,1 +1,0 @@
-"""Exact values and their correct rounding, from NumPy, SciPy and Arb. Never from XLA."""

@@ -1,0 +1,1 @@
+"""Programs: reads a jaxpr, runs it on any domain, and rewrites it."""

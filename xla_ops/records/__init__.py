@@ -1,0 +1,1 @@
+"""Results as plain data, their JSON and their files. No JAX."""

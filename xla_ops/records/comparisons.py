@@ -1,0 +1,155 @@
+"""What `compare` found, as plain data, as text and as JSON."""
+
+import math
+import os
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+
+from xla_ops.errors import UsageError
+from xla_ops.numbers import notation
+from xla_ops.numbers.formats import Array
+from xla_ops.records import plots
+
+Verdict = Literal["pass", "wrong", "unstable", "undecided"]
+
+_WORDS = {
+    "wrong": "it is further from the formula than rounding explains",
+    "unstable": "the formula's steps could lose this much when rounded, but the problem need not",
+    "undecided": "the formula's value could not be worked out",
+}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Worst:
+    """The element with the largest score. `fn(*args)` gives it again."""
+
+    args: tuple[Any, ...] = field(repr=False)
+    got: Any
+    want: Any
+    family: str
+    output: str
+    index: tuple[int, ...]
+    cotangents: tuple[Any, ...] = field(default=(), repr=False)
+    """What was pulled back, if the output is a gradient: an array for each float result."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Comparison:
+    name: str
+    verdict: Verdict
+    score: float
+    """The worst error, in units of what sound arithmetic would give. Over `limit` it fails."""
+    limit: float
+    worst: Worst | None
+    """None if nothing was judged."""
+    scores: dict[str, float] = field(default_factory=dict)
+    """For each family of inputs that was judged."""
+    count: int = 0
+    """How many elements were judged."""
+    undecided: int = 0
+    undefined: int = 0
+    """How many more have no value, or no derivative, in the formula."""
+    where: str = ""
+    """Which part of the output fails, in words."""
+    again: str = ""
+    backend: str = "xla"
+    _map: Array | None = None
+    _is_cut: bool = False
+    _mean: float = 0.0
+    _digests: tuple[str | None, str | None] = (None, None)
+
+    def __str__(self) -> str:
+        on = f", on {self.backend}" * (self.backend != "xla")
+        lines, worst = [f"{self.name}{on}: {self.verdict}"], self.worst
+        if self.verdict == "pass":
+            lines[0] += (
+                f", score {_number(self.score)} of at most {self.limit:g}, over {self.count:,} elements"
+            )
+            width = max(map(len, self.scores))
+            lines += [
+                f"  {family:<{width}}  {_number(score)}" for family, score in self.scores.items()
+            ]
+        elif worst and not self.count:
+            lines[0] += (
+                f": its {worst.output} has the {self.where} {worst.got}, and the formula's has {worst.want}"
+                + ". End the formula with a cast if that is meant" * (self.where == "dtype")
+            )
+        else:
+            judged = self.count or self.undecided
+            lines[0] += f": {_WORDS[self.verdict] if judged else 'the formula has no value here'}"
+        if worst and self.count and self.verdict in ("wrong", "unstable"):
+            passed = sum(score <= self.limit for score in self.scores.values())
+            got, want = map(notation.decimal, (worst.got, worst.want))
+            lines += [
+                f"  inputs  {worst.family}"
+                + f"; it passed on {passed} other kind(s)" * bool(passed),
+                f"  where   {self.where}",
+                f"  worst   {worst.output} at {list(worst.index)}: got {got}, want {want}"
+                + " (in the cut-down output)" * self._is_cut,
+                f"  score   {_number(self.score)}, against a limit of {self.limit:g}",
+                f"  again   {self.again}",
+            ]
+        if self.undecided:
+            lines.append(
+                f"  {self.undecided:,} elements are undecided: the formula overflows or cancels even in float64"
+            )
+        if self.undefined and self.verdict == "pass":
+            lines.append(
+                f"  {self.undefined:,} more elements have no value or no derivative, and were not judged"
+            )
+        return "\n".join(map(notation.one_line, lines))
+
+    __repr__ = __str__
+
+    def __bool__(self) -> bool:
+        return self.verdict == "pass"
+
+    def to_json(self) -> str:
+        """All but the arguments. An infinite score is null, and values are decimal strings."""
+        data = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        if worst := self.worst:
+            got, want = (
+                notation.decimal(v) if isinstance(v, np.generic) else str(v)
+                for v in (worst.got, worst.want)
+            )
+            data["worst"] = {
+                "family": worst.family,
+                "output": worst.output,
+                "index": worst.index,
+                "got": got,
+                "want": want,
+            }
+        return msgspec.json.format(msgspec.json.encode(data), indent=1).decode()
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
+        """A matplotlib figure of the scores over the worst output, also saved to `path` if given."""
+        if self._map is None or self.worst is None:
+            raise UsageError("there is nothing to plot, since no element was judged")
+        title = f"{self.name}: {self.verdict}; {self.worst.output} on {self.worst.family} inputs"
+        return plots.draw_scores(self._map, self.limit, title, path)
+
+
+def _number(score: float) -> str:
+    return "infinite" if math.isinf(score) else f"{score:.2f}" if score < 1e4 else f"{score:.3g}"
+
+
+def whereabouts(failing: Array) -> str:
+    """Which elements of an array are true, as slices."""
+    count = int(failing.sum())
+    if count == failing.size:
+        return f"all {count:,} elements" if count > 1 else "its one element"
+    parts = []
+    for axis, length in enumerate(failing.shape):
+        hit = np.flatnonzero(failing.any(tuple(a for a in range(failing.ndim) if a != axis)))
+        first, last, strides = hit[0], hit[-1], np.unique(np.diff(hit))
+        if first == last:
+            parts.append(str(first) if length > 1 else ":")
+        elif strides.size == 1 and strides[0] > 1 and hit.size > 2:
+            parts.append(f"{first}:{last + 1}:{strides[0]}")
+        else:
+            parts.append(f"{first or ''}:{last + 1 if last + 1 < length else ''}")
+    region = "scattered all over" if set(parts) == {":"} else f"all within [{', '.join(parts)}] of"
+    return f"{count:,} of {failing.size:,} elements, {region} shape {failing.shape}"

@@ -1,0 +1,269 @@
+"""Error against input, as a picture."""
+
+import io
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+
+from xla_ops.errors import UsageError
+from xla_ops.numbers import formats, notation
+from xla_ops.numbers.formats import Array
+from xla_ops.records.error_grid import Axis, ErrorGrid, FaultKind
+from xla_ops.records.file_kinds import FileKind
+
+FAULT_COLOURS = ("#8c8c8c", "#d62728", "#ff7f0e", "#9467bd", "#000000", "#e377c2")
+_MARKERS = "s", "x", "^", "o", "+", "D"
+# Larger errors are drawn at this height, so that they do not flatten the rest.
+TOP = 1e9
+# The simplest numbers first, and then those that still have room.
+_TICK_SIZES = [
+    10.0**power for power in (0, 2, -2, 1, -1, 38, 300, 4, -4, 20, -20, 100, -100, 10, -10, 3, -3)
+]
+# A saved plot is recognised by its size, so a change to these must keep the old ones known.
+_WIDTH, _DPI = 8, 110
+_HEIGHTS = {"curve": 4.2, "map": 6.6, "scores": 4.8}
+_POINTS_PER_INCH = 72
+# How matplotlib states the size of an SVG, a PDF and a PostScript file, in points.
+_VECTOR_SIZE = re.compile(
+    rb'(?:viewBox="|/MediaBox \[ |%%HiResBoundingBox: )[0.]+ [0.]+ ([\d.]+) ([\d.]+)'
+)
+_QUANTITIES = re.compile(rb"error in ULPs|share of the allowance|score; red is over")
+
+
+def _is_our_plot(data: bytes) -> bool:
+    """Whether a picture has exactly the size and resolution that we draw at.
+
+    Not every format can name its author, and the plots of earlier releases do not.
+    """
+    from PIL import Image  # Matplotlib depends on it.
+
+    if (match := _VECTOR_SIZE.search(data)) and b"matplotlib.org" in data:
+        # Of these formats, only SVG keeps the labels as text that can be searched.
+        if match[0].startswith(b"viewBox") and not _QUANTITIES.search(data):
+            return False
+        size = [float(points) / _POINTS_PER_INCH for points in match.groups()]
+    else:
+        try:
+            with Image.open(io.BytesIO(data)) as image:
+                image.load()
+                if round(image.info.get("dpi", [_DPI])[0]) != _DPI:
+                    return False
+                if image.format == "PNG" and "Matplotlib" not in image.info.get("Software", ""):
+                    return False
+                size = [pixels / _DPI for pixels in image.size]
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+            return False
+    return any(np.allclose(size, (_WIDTH, height)) for height in _HEIGHTS.values())
+
+
+PLOT = FileKind("a plot from xla_ops", _is_our_plot)
+
+
+def _save(figure: Any, path: str | os.PathLike[str]) -> None:
+    import matplotlib
+
+    if isinstance(path, str | os.PathLike):
+        if not os.path.splitext(path)[1].strip("."):
+            # Matplotlib would add this suffix itself, and so write to a file that was not checked.
+            path = f"{os.fspath(path).rstrip('.')}.{matplotlib.rcParams['savefig.format']}"
+        PLOT.require_replaceable(Path(path))
+    # A user's style must not crop the picture to another size.
+    with matplotlib.rc_context({"savefig.bbox": "standard"}):
+        figure.savefig(path, dpi=_DPI)
+
+
+def require_matplotlib() -> Any:
+    try:
+        from matplotlib import figure
+    except ImportError:
+        raise UsageError(
+            'plots need matplotlib, which comes with the extra `plot`: pip install ".[plot]"'
+        ) from None
+    return figure
+
+
+def _centres(axis: Axis) -> Array:
+    return (np.arange(axis.cells) + 0.5) / axis.cells
+
+
+@dataclass(frozen=True)
+class Plot:
+    grid: ErrorGrid
+    peak: float
+    worst: tuple[Any, ...]
+    bound: float | None
+    counts: Mapping[FaultKind, int]
+    allowance: str | None = None
+    """If the grid holds shares of it, and not ULPs."""
+
+    @property
+    def _quantity(self) -> str:
+        return "share of the allowance" if self.allowance else "error in ULPs"
+
+    def draw(self, title: str, path: str | os.PathLike[str] | None) -> Any:
+        profile = self.grid
+        figure = require_matplotlib().Figure(
+            figsize=(_WIDTH, _HEIGHTS["curve" if len(profile.axes) == 1 else "map"]),
+            layout="constrained",
+        )
+        axes = figure.subplots()
+        errors, faults = profile.grids()
+        errors = np.minimum(errors, TOP)
+        (self._draw_curve if errors.ndim == 1 else self._draw_map)(axes, errors, faults)
+        for axis, drawn in zip(profile.axes, (axes.xaxis, axes.yaxis), strict=False):
+            drawn.set_ticks(*ticks(axis))
+            drawn.set_label_text(
+                axis.name
+                if axis.exponents is None
+                else f"{axis.name} (logarithmic, squeezed at both extremes)"
+            )
+        axes.set_title(notation.printable(title), parse_math=False)
+        if axes.get_legend_handles_labels()[0]:
+            figure.legend(loc="outside lower center", ncols=4, frameon=False)
+        if path is not None:
+            _save(figure, path)
+        return figure
+
+    def _worst_position(self) -> list[float]:
+        parts = [
+            part
+            for value in self.worst
+            if formats.is_inexact(value.dtype)
+            for part in formats.split(np.array([value]))
+        ]
+        return [axis.position(part)[0] for axis, part in zip(self.grid.axes, parts, strict=False)]
+
+    def _fault_marks(self, faults: Array) -> list[tuple[Array, dict[str, Any]]]:
+        return [
+            (
+                faults >> bit & 1 == 1,
+                {
+                    "color": FAULT_COLOURS[bit],
+                    "marker": _MARKERS[bit],
+                    "s": 14,
+                    "label": f"{kind}: {self.counts[kind]:,}",
+                },
+            )
+            for bit, kind in enumerate(get_args(FaultKind))
+            if kind in self.counts
+        ]
+
+    def _draw_curve(self, axes: Any, errors: Array, faults: Array) -> None:
+        centres = _centres(self.grid.axes[0])
+        axes.bar(
+            centres,
+            errors,
+            width=1 / len(centres),
+            color="#4c78a8",
+            linewidth=0,
+            label="largest share" if self.allowance else "largest error",
+        )
+        top = max(min(self.peak, TOP), min(self.bound or 0, TOP), 0.5)
+        if top > 50:
+            axes.set_yscale("symlog", linthresh=1)
+        if self.bound is not None and self.bound <= TOP:
+            axes.axhline(
+                self.bound,
+                color="#d62728",
+                linestyle="--",
+                linewidth=1,
+                label=f"allowed: {self.allowance}" if self.allowance else f"bound: {self.bound:g}",
+            )
+        if self.worst:
+            place = notation.decimal(self.worst[0])
+            axes.plot(
+                *self._worst_position(),
+                min(self.peak, TOP),
+                "k*",
+                label=f"worst, at {place}",
+                clip_on=False,
+            )
+        for row, (mask, style) in enumerate(self._fault_marks(faults)):
+            axes.scatter(
+                centres[mask],
+                np.full(mask.sum(), 0.975 - 0.027 * row),
+                transform=axes.get_xaxis_transform(),
+                clip_on=False,
+                **style,
+            )
+        label = self._quantity + (f" (cut off at {TOP:g})" if self.peak > TOP else "")
+        axes.set(xlim=(0, 1), ylim=(0, top**1.25 if top > 50 else top * 1.25), ylabel=label)
+
+    def _draw_map(self, axes: Any, errors: Array, faults: Array) -> None:
+        from matplotlib import colormaps, colors
+
+        bound = self.bound if self.bound and self.bound < TOP else None
+        top = bound or max(np.nanmax(errors, initial=0), 0.5)
+        norm = colors.SymLogNorm(1, vmin=0, vmax=top) if top > 50 else colors.Normalize(0, top)
+        palette = colormaps["YlGnBu"].with_extremes(over="#d62728", bad="#eeeeee")
+        image = axes.imshow(errors.T, origin="lower", extent=(0, 1, 0, 1), norm=norm, cmap=palette)
+        limit = self.allowance or f"the bound of {bound or 0:g}"
+        label = f"largest {self._quantity}" + (f"; red is over {limit}" if bound else "")
+        axes.figure.colorbar(image, label=label, extend="max" if bound else "neither")
+        x, y = np.meshgrid(*map(_centres, self.grid.axes), indexing="ij")
+        for mask, style in self._fault_marks(faults):
+            axes.scatter(x[mask], y[mask], **style)
+        if self.worst:
+            axes.plot(
+                *self._worst_position(),
+                "*",
+                color="white",
+                markeredgecolor="black",
+                markersize=14,
+                label="worst",
+                clip_on=False,
+            )
+
+
+def ticks(axis: Axis) -> tuple[Array, list[str]]:
+    if axis.exponents is None:
+        # The page has ticks too, and needs no matplotlib.
+        rough = max((axis.high - axis.low) / 7, 1e-300)
+        step = next(s for k in (1, 2, 5, 10) if (s := k * 10 ** np.floor(np.log10(rough))) >= rough)
+        values = (
+            (np.floor(axis.low / step) + np.arange(10)) * step
+            if axis.low < axis.high
+            else np.array([axis.low])
+        )
+    else:
+        signed = [sign * size for size in _TICK_SIZES for sign in (1, -1)]
+        values = np.array([0, *signed, axis.low, axis.high])
+    values = values[(axis.low <= values) & (values <= axis.high)]
+    kept: dict[float, str] = {}
+    for value, position in zip(values, axis.position(values), strict=True):
+        if all(abs(position - other) > 0.068 for other in kept):
+            kept[position] = f"{value + 0.0:.8g}".replace("e+", "e")
+    return np.array(list(kept)), list(kept.values())
+
+
+def draw_scores(
+    scores: Array, limit: float, title: str, path: str | os.PathLike[str] | None
+) -> Any:
+    """A map of an array's scores, with all axes but the last as rows. A pixel shows its largest."""
+    figure = require_matplotlib().Figure(figsize=(_WIDTH, _HEIGHTS["scores"]), layout="constrained")
+    from matplotlib import colormaps, colors
+
+    table = shown = np.minimum(scores.reshape(-1, scores.shape[-1] if scores.ndim else 1), TOP)
+    for axis, length in enumerate(table.shape):
+        shown = np.maximum.reduceat(shown, np.arange(0, length, -(-length // 256)), axis)
+    axes, (rows, columns) = figure.subplots(), table.shape
+    image = axes.imshow(
+        np.where(shown < 0, np.nan, shown),
+        extent=(-0.5, columns - 0.5, rows - 0.5, -0.5),
+        aspect="auto",
+        interpolation="nearest",
+        norm=colors.Normalize(0, limit),
+        cmap=colormaps["YlGnBu"].with_extremes(over="#d62728", bad="#eeeeee"),
+    )
+    figure.colorbar(image, label=f"score; red is over the limit of {limit:g}", extend="max")
+    axes.set(xlabel="last axis", ylabel=f"other axes, of shape {scores.shape[:-1]}")
+    axes.locator_params(integer=True, min_n_ticks=1)
+    axes.set_title(notation.printable(title), parse_math=False)
+    if path is not None:
+        _save(figure, path)
+    return figure

@@ -1,0 +1,206 @@
+"""Reads files up to a limit, and writes them whole or not at all, one run at a time.
+
+A run moves the old report to `NAME.set-aside` before it starts, and removes that only once it has
+written a complete one. So however it ends, the old data is kept and cannot pass for the new.
+"""
+
+import argparse
+import codecs
+import os
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from xla_ops.errors import UsageError
+from xla_ops.records import measurements, serialization
+from xla_ops.records.file_kinds import FileKind, descriptor, has_content, is_stream
+
+if sys.platform != "win32":
+    import fcntl
+
+MAX_REPORT_BYTES = 64 << 20
+# The reason of the `error` case that marks the report of tests that were cut short.
+UNFINISHED = "the run did not finish"
+REPORT = FileKind(
+    "a report that can be read",
+    lambda data: bool(serialization.report_from_json(data.removeprefix(codecs.BOM_UTF8))),
+)
+
+
+@contextmanager
+def naming(*place: object) -> Iterator[None]:
+    """Puts a file, and a key or a line in it, in front of what goes wrong."""
+    try:
+        yield
+    except (ValueError, OSError) as error:
+        cause = getattr(error, "strerror", None) or error
+        if isinstance(error, UnicodeError):
+            cause = "it is not UTF-8 text; save it as that"
+        raise UsageError(": ".join(map(str, (*place, cause)))) from None
+
+
+def read(path: Path, limit: int) -> bytes:
+    with naming(path), path.open("rb") as file:
+        data = file.read(limit + 1)
+        if len(data) > limit:
+            raise UsageError(f"it is larger than the limit of {limit >> 20} MiB")
+    return data
+
+
+def read_text(path: Path, limit: int) -> str:
+    data = read(path, limit)
+    with naming(path):
+        return data.decode("utf-8-sig")
+
+
+def read_report(path: Path) -> measurements.Report:
+    if not (has_content(path) or is_stream(path)) and has_content(aside(path)):
+        raise UsageError(missing_run(path))
+    text = read_text(path, MAX_REPORT_BYTES)
+    with naming(path):
+        return serialization.report_from_json(text)
+
+
+def require_writable(path: Path, kind: FileKind) -> None:
+    """Fails before a run, rather than after it."""
+    with naming(f"cannot write {path}"):
+        if path.is_dir():
+            raise UsageError("it is a directory")
+        if not is_stream(path):
+            tempfile.TemporaryFile(dir=path.resolve().parent).close()
+    kind.require_replaceable(path)
+
+
+@contextmanager
+def claim(path: Path) -> Iterator[None]:
+    """Keeps other runs from writing `path`. The system ends the claim of a process that is killed."""
+    if is_stream(path) or sys.platform == "win32":
+        yield
+        return
+    with naming(f"cannot write {path}"):
+        target = path.resolve()
+        lock = target.with_name(f".{target.name}.lock")
+        file = _locked(lock)
+    with file:
+        try:
+            yield
+        finally:
+            if not has_content(lock):
+                lock.unlink(missing_ok=True)
+
+
+def _locked(lock: Path) -> BinaryIO:
+    while True:
+        with ExitStack() as stack:
+            file = stack.enter_context(lock.open("ab"))
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise UsageError("another run is writing it; wait, or name another file") from None
+            except OSError:
+                pass  # Some network file systems have no locks, and must stay usable.
+            # The last holder may have removed the file since it was opened.
+            with suppress(FileNotFoundError):
+                if os.path.samestat(os.fstat(file.fileno()), lock.stat()):
+                    stack.pop_all()
+                    return file
+
+
+def write(path: Path, data: bytes, kind: FileKind) -> None:
+    """Checks the kind again, since a file may have appeared during the run."""
+    kind.require_replaceable(path)
+    with naming(f"cannot write {path}"):
+        if is_stream(path):
+            # Opening /dev/stdout anew would empty the file that the shell has sent it to.
+            number = descriptor(path)
+            sys.stdout.flush()
+            with open(path if number is None else os.dup(number), "wb") as stream:
+                stream.write(data)
+            return
+        target = path.resolve()
+        draft = target.with_name(f".xla_ops.{os.getpid()}.tmp")
+        try:
+            with draft.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def aside(path: Path) -> Path:
+    """Where the old report is kept until a run has written a complete one to `path`."""
+    return Path(f"{os.path.realpath(path)}.set-aside")
+
+
+def missing_run(path: Path) -> str:
+    """Explains to a reader of `path` why there is a report set aside."""
+    return (
+        f"the last run that was to write {path} crashed, was refused, recorded nothing or is still "
+        f"running; the report from before it is kept as {aside(path)}"
+    )
+
+
+def is_complete(report: measurements.Report) -> bool:
+    """Whether its run came to an end and measured something, so that it supersedes an older one."""
+    if not report.results:
+        return report.shard is not None
+    measured = any(result.verdict not in ("error", "skipped") for result in report.results)
+    return measured and all(result.reason != UNFINISHED for result in report.results)
+
+
+def _is_blank(report: measurements.Report) -> bool:
+    return not report.shard and all(result.reason == UNFINISHED for result in report.results)
+
+
+@contextmanager
+def renewing(path: Path) -> Iterator[None]:
+    """Claims a report for a run, and sets the old one aside."""
+    require_writable(path, REPORT)
+    with claim(path):
+        kept = aside(path)
+        if has_content(path):
+            old = read_report(path)
+            # What one failed run left must not displace the report from before it.
+            is_leftover = _is_blank(old) or (has_content(kept) and not is_complete(old))
+            if not is_leftover:
+                REPORT.require_replaceable(kept)
+            with naming(f"cannot write {path}"):
+                if is_leftover:
+                    path.resolve().unlink()
+                else:
+                    path.resolve().replace(kept)
+        yield
+
+
+def set_aside_early(words: Sequence[str], *flags: str) -> None:
+    """Sets aside the report that a command line names, for a run that may never get to claim it.
+
+    What is wrong with the words or the file is left for the run itself to report.
+    """
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    parser.add_argument(*flags, dest="report", type=Path)
+    with suppress(argparse.ArgumentError, UsageError):
+        if path := parser.parse_known_args(words)[0].report:
+            with renewing(path):
+                pass
+
+
+def write_report(path: Path, report: measurements.Report) -> str:
+    """Ends what `renewing` began, and says for the user what became of the files."""
+    kept = aside(path)
+    if has_content(kept) and _is_blank(report):
+        return f"recorded nothing, so the old report is kept as {kept}"
+    write(path, serialization.to_json(report), REPORT)
+    outcome = f"wrote {len(report.results)} case(s) to {path}"
+    if has_content(kept) and not is_complete(report):
+        return f"{outcome}; the run is incomplete, so the old report is kept as {kept}"
+    # A file of another kind that happens to have this name stays.
+    with suppress(UsageError, OSError):
+        REPORT.require_replaceable(kept)
+        kept.unlink()
+    return outcome

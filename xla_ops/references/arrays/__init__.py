@@ -1,1 +1,0 @@
-"""A formula of whole arrays as a reference: its jaxpr, run in NumPy."""
