@@ -1,5 +1,9 @@
-"""Finds the float32 inputs that are too hard for the fast paths of `xla_ops.rounded`, and writes
-them with the masks that send each the right way. It tries all 2^32, in some minutes."""
+"""Writes `xla_ops/rounded/hard_inputs.json`, for the ops named as arguments or else for all.
+
+A hard input is a float32 whose result lies so near a tie that an op's float64 form could round it
+either way. The script tries all 2^32 inputs, which takes some minutes. It then solves for the masks
+that nudge each hard input the right way, as `xla_ops/rounded/_float64.py` describes.
+"""
 
 import json
 import sys
@@ -11,20 +15,21 @@ from jax import lax
 
 import xla_ops
 from xla_ops.rounded._elementwise import UNARY
-from xla_ops.rounded._float64 import Function, stirred
+from xla_ops.rounded._float64 import UnaryForms, scrambled
 from xla_ops.rounded._tables import HARD_INPUTS
 
 _CHUNK = 1 << 21
 
 
-def hard_inputs(function: Function) -> Iterator[tuple[int, int]]:
-    """Each with its result when nudged up.
+def hard_inputs(function: UnaryForms) -> Iterator[tuple[int, int]]:
+    """Returns the pattern of each hard input, with its result when nudged up.
 
-    Another compiler's value may be off to the other side, and is then nudged: three times the doubt.
+    Another compiler's value may err to the other side and is then nudged, so the search reaches
+    three times the error bound.
     """
 
-    def nudged(x: jax.Array, way: int) -> jax.Array:
-        return function.in_float64(x, np.int64(way * 3 * function.doubt))
+    def nudged(x: jax.Array, direction: int) -> jax.Array:
+        return function.in_float64(x, np.int64(direction * 3 * function.error_ulps))
 
     @jax.jit
     def differs(start: jax.Array) -> jax.Array:
@@ -33,14 +38,14 @@ def hard_inputs(function: Function) -> Iterator[tuple[int, int]]:
 
     with jax.enable_x64(True):
         starts = np.arange(0, 1 << 32, _CHUNK).astype(np.uint32)
-        found = np.concatenate(
+        hard = np.concatenate(
             [start + np.flatnonzero(np.asarray(differs(start))) for start in starts]
         )
-        ups = jax.jit(lambda x: nudged(x, 1))(found.astype(np.uint32))
-    return zip(found.tolist(), ups.tolist(), strict=True)
+        nudged_up = jax.jit(lambda x: nudged(x, 1))(hard.astype(np.uint32))
+    return zip(hard.tolist(), nudged_up.tolist(), strict=True)
 
 
-def solved(rows: Sequence[int], parities: Sequence[bool]) -> int | None:
+def solve_mask(rows: Sequence[int], parities: Sequence[bool]) -> int | None:
     """A mask that has the given parity in common with each row, by elimination over GF(2)."""
     pivots: dict[int, tuple[int, bool]] = {}
     for row, parity in zip(rows, parities, strict=True):
@@ -56,23 +61,24 @@ def solved(rows: Sequence[int], parities: Sequence[bool]) -> int | None:
     return mask
 
 
-def masks(keys: np.ndarray, ups: Sequence[bool]) -> list[str]:
-    """As few as will do."""
+def masks(keys: np.ndarray, rounds_up: Sequence[bool]) -> list[str]:
+    """Returns the fewest masks that give odd parity to exactly the keys that must round up."""
     for count in range(1, 17):
         rows = [
-            int.from_bytes(row.astype(">u4").tobytes()) for row in np.stack(stirred(keys, count), 1)
+            int.from_bytes(row.astype(">u4").tobytes())
+            for row in np.stack(scrambled(keys, count), 1)
         ]
-        if (mask := solved(rows, ups)) is not None:
+        if (mask := solve_mask(rows, rounds_up)) is not None:
             return [f"{word:08x}" for word in np.frombuffer(mask.to_bytes(4 * count), ">u4")]
     raise ValueError(f"no 16 masks serve these {keys.size} inputs")
 
 
 def record(name: str) -> dict[str, list[str]]:
     function = UNARY[name]
-    found = [*hard_inputs(function)] if function.doubt else []
-    if not found:
+    hard = [*hard_inputs(function)] if function.error_ulps else []
+    if not hard:
         return {"masks": [], "inputs": []}
-    inputs, nudged_up = np.array(found, np.uint32).T
+    inputs, nudged_up = np.array(hard, np.uint32).T
     right = xla_ops.reference(name, inputs.view(np.float32)).view(np.uint32)
     return {
         "masks": masks(function.key(inputs), (right == nudged_up).tolist()),
@@ -85,5 +91,5 @@ if __name__ == "__main__":
     for name in sys.argv[1:] or UNARY:
         records[name] = record(name)
         print(name, {key: len(values) for key, values in records[name].items()}, flush=True)
-        lines = (f'"{name}": {json.dumps(each)}' for name, each in records.items())
+        lines = (f'"{name}": {json.dumps(entry)}' for name, entry in records.items())
         HARD_INPUTS.write_text("{\n" + ",\n".join(lines) + "\n}\n", "utf-8")

@@ -1,8 +1,11 @@
-"""Writes the tables and coefficients of `xla_ops.rounded`, from mpmath."""
+"""Writes `xla_ops/rounded/tables.json`, the tables and coefficients of the rounded ops.
+
+`make tables` runs it. Every value is computed with mpmath at 400 bits. The integer forms get
+fixed-point fractions, and the float64 forms get hex floats.
+"""
 
 import json
 from collections.abc import Callable, Iterable
-from typing import Any
 
 from mpmath import mp, mpf
 
@@ -11,21 +14,21 @@ from xla_ops.rounded._tables import TABLES
 _PIECE = mpf(1) / 32
 
 
-def fractions(values: Iterable[Any], bits: int = 96) -> list[str]:
-    """Each value less its whole part, rounded down, in hex."""
+def fractions(values: Iterable[mpf], bits: int = 96) -> list[str]:
+    """Returns the fractional part of each value, rounded down to `bits` bits, in hex."""
     return [f"{int(mp.floor(mp.ldexp(v, bits))) % (1 << bits):0{bits // 4}x}" for v in values]
 
 
-def doubles(values: Iterable[Any]) -> list[str]:
+def doubles(values: Iterable[mpf]) -> list[str]:
     return [float(value).hex() for value in values]
 
 
-def cut(value: Any, bits: int) -> Any:
+def round_down(value: mpf, bits: int) -> mpf:
     return mp.ldexp(mp.floor(mp.ldexp(value, bits)), -bits)
 
 
-def fitted(function: Callable[[Any], Any], low: Any, high: Any, terms: int) -> list[Any]:
-    """The polynomial through Chebyshev's nodes, with the constant term first."""
+def fitted(function: Callable[[mpf], mpf], low: mpf, high: mpf, terms: int) -> list[mpf]:
+    """Interpolates a function at Chebyshev's nodes. The polynomial's constant term comes first."""
     nodes = [
         (low + high) / 2 + (high - low) / 2 * mp.cospi(mpf(2 * k + 1) / (2 * terms))
         for k in range(terms)
@@ -34,28 +37,31 @@ def fitted(function: Callable[[Any], Any], low: Any, high: Any, terms: int) -> l
     for order in range(1, terms):
         for k in reversed(range(order, terms)):
             differences[k] = (differences[k] - differences[k - 1]) / (nodes[k] - nodes[k - order])
-    total: list[Any] = []
+    total: list[mpf] = []
     for node, difference in zip(nodes[::-1], differences[::-1], strict=True):
         total = [a - node * b for a, b in zip([difference, *total], [*total, 0], strict=True)]
     return total
 
 
-def pieces(function: Callable[[Any], Any], end: int) -> list[str]:
-    """A quarter of f(x) / x, in powers of the distance from each piece's start."""
+def pieces(function: Callable[[mpf], mpf], end: int) -> list[str]:
+    """Fits f(x) / (4 x) on each piece from 0 to `end`, in powers of the distance from its start."""
     starts = [piece * _PIECE for piece in range(int(end / _PIECE))]
     fits = (fitted(lambda h, x=x: function(x + h) / (x + h) / 4, 0, _PIECE, 8) for x in starts)
     return fractions((coefficient for fit in fits for coefficient in fit), 64)
 
 
 def inverse_roots(degree: int) -> list[str]:
-    """At the end of each interval of width 2^-9, so that it is too small for all of it."""
+    """Tabulates x^(-1 / degree) / 2 at the upper end of each interval of width 2^-9: a lower bound."""
     ends = (max(mpf(j + 1) / 512, mpf(2) ** -degree + mpf(2) ** -9) for j in range(512))
     return fractions((1 / (2 * mp.root(end, degree)) for end in ends), 32)
 
 
-def in_three_parts(value: Any) -> list[Any]:
-    """The first two have 28 bits each, so that a float32's significand times either has one to spare."""
-    first, both = cut(value, 27), cut(value, 55)
+def in_three_parts(value: mpf) -> list[mpf]:
+    """Splits a value so that a float32 significand times either 28-bit leading part is exact.
+
+    Each such product has one bit of float64 to spare.
+    """
+    first, both = round_down(value, 27), round_down(value, 55)
     return [first, both - first, value - both]
 
 
@@ -82,10 +88,10 @@ def in_integers() -> dict[str, list[str]]:
 
 
 def in_float64() -> dict[str, list[str]]:
-    def over_root(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def over_root(function: Callable[[mpf], mpf]) -> Callable[[mpf], mpf]:
         return lambda square: function(mp.sqrt(square)) / mp.sqrt(square)
 
-    reach, head = mpf("0.3466"), cut(mp.ln2, 40)
+    reach, head = mpf("0.3466"), round_down(mp.ln2, 40)
     half_turns = (mp.fmod(mp.ldexp(1 / mp.pi, e - 150), 2) for e in range(256))
     return {
         "fast_ln2": doubles([head, mp.ln2 - head, 1 / mp.ln2]),

@@ -1,4 +1,4 @@
-"""The stored constants are the scripts', and the fast paths keep within their doubt."""
+"""The stored constants are the scripts', and the fast paths keep within their error bounds."""
 
 import runpy
 from unittest import mock
@@ -18,7 +18,7 @@ tables, hard = (
 )
 EXACT = {"rsqrt": lambda x: x**-0.5, "exp2": lambda x: 2**x, "log2": lambda x: mpmath.log(x, 2)}
 EXACT["logistic"] = mpmath.sigmoid
-NUDGED = [(f"_{name}", name, function) for name, function in UNARY.items() if function.doubt]
+NUDGED = [(f"_{name}", name, function) for name, function in UNARY.items() if function.error_ulps]
 
 
 class TablesTest(parameterized.TestCase):
@@ -32,12 +32,12 @@ class TablesTest(parameterized.TestCase):
         stored = _tables.stored(_tables.HARD_INPUTS)[name]
         x = np.uint32([int(bits, 16) for bits in stored["inputs"]])
         with jax.enable_x64(True):
-            up = jax.jit(lambda x: function.in_float64(x, np.int64(5 * function.doubt)))(x)
+            up = jax.jit(lambda x: function.in_float64(x, np.int64(5 * function.error_ulps)))(x)
         ups = xla_ops.reference(name, x.view("f")).view("u4") == np.asarray(up)
         self.assertEqual(hard["masks"](function.key(x), ups.tolist()), stored["masks"])
 
     @parameterized.named_parameters(NUDGED)
-    def test_a_fast_value_is_within_its_doubt(self, name, function):
+    def test_a_fast_value_is_within_its_error_bound(self, name, function):
         if not on_cpu():
             self.skipTest("the fast paths are the CPU's")
         x = np.exp2(np.random.default_rng(0).uniform(-8, 1.9, 1000)).astype("f")
@@ -56,7 +56,7 @@ class TablesTest(parameterized.TestCase):
                 float(abs(abs(exact(mpmath.mpf(a))) - v))
                 for a, v in zip(x.tolist(), values.tolist(), strict=True)
             ]
-        self.assertLess(max(gaps / np.spacing(values)), function.doubt)
+        self.assertLess(max(gaps / np.spacing(values)), function.error_ulps)
 
 
 if __name__ == "__main__":

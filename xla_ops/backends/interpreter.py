@@ -1,7 +1,12 @@
-"""The reference interpreter of the StableHLO specification, which ships in jaxlib."""
+"""A backend that runs the reference interpreter of the StableHLO specification, from jaxlib.
+
+The interpreter exchanges arrays as MLIR attributes, and Python can read only a few element types
+from those. So `@main` is rewritten to return its results' bits, which are then viewed in their
+dtypes.
+"""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,9 +17,9 @@ from jaxlib.mlir.dialects import func, stablehlo
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array, DType
 
-_OWN = ("stablehlo.", "func.", "builtin.")
+_KNOWN_DIALECTS = ("stablehlo.", "func.", "builtin.")
 # The interpreter aborts the process at an op that it lacks.
-_LACKING = {
+_UNSUPPORTED_OPS = {
     f"stablehlo.{name}"
     for name in (
         *("custom_call", "cholesky", "triangular_solve", "fft", "rng", "rng_bit_generator"),
@@ -38,19 +43,19 @@ class Interpreter:
             legalize = "builtin.module(func.func(chlo-legalize-to-stablehlo))"
             passmanager.PassManager.parse(legalize).run(parsed.operation)
             _require_known(parsed.operation)
-            arguments, results = _give_bits(parsed)
+            arguments, results = _return_bits(parsed)
 
         def run(*arrays: Array) -> list[Array]:
             with context, ir.Location.unknown():
-                given = [*map(_attribute, arrays, arguments)]
-                parts = iter([np.array(part) for part in stablehlo.eval_module(parsed, given)])
-            return [_joined(parts, dtype) for dtype in results]
+                attributes = [*map(_attribute, arrays, arguments)]
+                parts = iter([np.array(part) for part in stablehlo.eval_module(parsed, attributes)])
+            return [_read_result(parts, dtype) for dtype in results]
 
         return run
 
 
 def _require_known(op: Any) -> None:
-    if op.name in _LACKING or not op.name.startswith(_OWN):
+    if op.name in _UNSUPPORTED_OPS or not op.name.startswith(_KNOWN_DIALECTS):
         called = "call_target_name" in op.attributes
         raise NotImplementedError(
             f"it has no {op.name}" + (f" {op.attributes['call_target_name']}" if called else "")
@@ -61,11 +66,8 @@ def _require_known(op: Any) -> None:
                 _require_known(inner.operation)
 
 
-def _give_bits(module: Any) -> tuple[list[Any], list[DType]]:
-    """Makes `@main` return unsigned integers, since Python cannot read most other attributes.
-
-    Gives the types of its arguments, and the dtypes that its results had.
-    """
+def _return_bits(module: Any) -> tuple[list[Any], list[DType]]:
+    """Makes `@main` return unsigned integers. Gives its argument types and old result dtypes."""
     main: Any = ir.SymbolTable(module.operation)["main"]
     end = main.entry_block.operations[len(main.entry_block.operations) - 1]
     dtypes, words = [_dtype(str(value.type.element_type)) for value in end.operands], []
@@ -89,7 +91,7 @@ def _as_word(value: Any) -> Any:
 
     width = value.type.element_type.width
     if width == 6:
-        # It has no integer of six bits.
+        # StableHLO has no integer of six bits.
         return stablehlo.convert(ir.RankedTensorType.get(value.type.shape, ir.F32Type.get()), value)
     bits = stablehlo.bitcast_convert(unsigned(width), value)
     return bits if width >= 8 else stablehlo.convert(unsigned(8), bits)
@@ -102,16 +104,16 @@ def _dtype(name: str) -> DType:
     return formats.dtype_named(_SCALARS.get(name, spelt))
 
 
-def _attribute(array: Array, kind: Any) -> Any:
+def _attribute(array: Array, tensor_type: ir.Type) -> ir.Attribute:
     dense: Any = ir.DenseElementsAttr
     if array.dtype.kind == "b":
         return dense.get(np.array(array, order="C"))
     raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
     width = formats.width(array.dtype)
-    return dense.get(raw if width >= 8 else raw % (1 << width), type=kind)
+    return dense.get(raw if width >= 8 else raw % (1 << width), type=tensor_type)
 
 
-def _joined(parts: Any, dtype: DType) -> Array:
+def _read_result(parts: Iterator[Array], dtype: DType) -> Array:
     if dtype.kind != "c":
         return next(parts).astype(dtype) if formats.width(dtype) == 6 else next(parts).view(dtype)
     return np.stack([next(parts), next(parts)], axis=-1).view(dtype)[..., 0]

@@ -1,4 +1,7 @@
-"""IREE, on its CPU target, through its own compiler and runtime packages."""
+"""A backend that compiles for IREE's CPU target, through IREE's compiler and runtime packages.
+
+Those packages are an optional extra, so they are imported only when the backend is made.
+"""
 
 import re
 from collections.abc import Callable, Sequence
@@ -14,12 +17,12 @@ _FLAGS = (
     "--iree-hal-target-device=local",
     "--iree-hal-local-target-device-backends=llvm-cpu",
     "--iree-llvmcpu-target-cpu=host",
-    # By default it computes float64 in float32.
+    # By default IREE computes float64 in float32.
     "--iree-input-demote-f64-to-f32=false",
     "--iree-llvmcpu-debug-symbols=false",
     "--mlir-disable-threading",
 )
-# Its compiler packs these, and its runtime cannot give them to NumPy.
+# IREE's compiler packs these sub-byte types, and its runtime cannot give them to NumPy.
 _PACKED = re.compile(r"[<x](u?i[24]|f[46]E\w+)>")
 
 
@@ -42,13 +45,13 @@ class Iree:
         try:
             binary = self._compiler.compile_str(module, input_type="stablehlo", extra_args=_FLAGS)
         except self._compiler.CompilerToolError as error:
-            said = re.search(r"error: (.*)", str(error), re.IGNORECASE)
-            raise NotImplementedError(said[1] if said else "its compiler crashed") from None
+            message = re.search(r"error: (.*)", str(error), re.IGNORECASE)
+            raise NotImplementedError(message[1] if message else "its compiler crashed") from None
         loaded = self._runtime.load_vm_flatbuffer(binary, driver="local-sync")
 
         def run(*arrays: Array) -> list[Array]:
             results = loaded.main(*(np.array(array, order="C") for array in arrays))
-            several = results if isinstance(results, tuple) else [results]
-            return [np.array(result.to_host()) for result in several]
+            outputs = results if isinstance(results, tuple) else [results]
+            return [np.array(result.to_host()) for result in outputs]
 
         return run

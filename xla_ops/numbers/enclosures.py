@@ -1,9 +1,15 @@
-"""What an op can be while its operands stay inside intervals. An op's record names its way."""
+"""Interval extensions of ops: bounds on a result, given an interval for each operand.
+
+Each op's record in the catalogue names one *enclosure* from here, and formulas of scalars use it to
+bound a range of inputs at once. Most enclosures evaluate the op's float64 form at the ends of
+the intervals and widen that by its error, which is valid where the op is monotonic. Elsewhere they
+give `UNKNOWN`.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -12,9 +18,9 @@ from xla_ops.numbers.formats import Array
 from xla_ops.numbers.intervals import LARGE, SLOW, SMALL, UNKNOWN, Interval
 from xla_ops.numbers.reference import Reference, library_error
 
-# From the op's reference, and an interval for each operand.
+# An enclosure takes the op's reference, and an interval for each operand.
 Enclosure = Callable[..., Interval]
-Test = Callable[[Interval], Any]
+Test = Callable[[Interval], Array | bool]
 
 
 @dataclass(frozen=True)
@@ -25,14 +31,14 @@ class Curve:
     slow: Test
     """Whether an interval is under `SLOW` times the distance over which the op changes its shape."""
     zero: Literal["at_zero", "at_infinity"] | None = None
-    """The only place where it is zero, if there is just one."""
+    """The only place where the op is zero, if there is just one."""
 
     def __call__(self, reference: Reference, a: Interval) -> Interval:
         nonzero = a.nonzero if self.zero == "at_zero" else ~a.infinite & bool(self.zero)
         result = _at_corners(reference, [a], a.exact | self.monotonic(a), nonzero=nonzero)
-        # Where no interval could show it, the argument may move as fast as it likes.
-        level = (result.width <= SMALL) | (result.distance(0) >= LARGE)
-        return replace(result, calm=result.calm & (level | self.slow(a)))
+        # Where the result is constant or out of range, it does not matter how fast the operand moves.
+        constant = (result.width <= SMALL) | (result.distance(0) >= LARGE)
+        return replace(result, calm=result.calm & (constant | self.slow(a)))
 
 
 def always(_: Interval) -> bool:
@@ -40,22 +46,27 @@ def always(_: Interval) -> bool:
 
 
 def one_side(a: Interval) -> Array:
+    """Tests that an interval lies on one side of zero."""
     return (a.low >= 0) | (a.high <= 0)
 
 
 def no_turn(slope: Callable[[Array], Array]) -> Test:
+    """Returns a test that an interval is short, and that `slope` has the same sign at both ends."""
     return lambda a: (a.width < 1) & (slope(a.low) * slope(a.high) > 0)
 
 
 def unit_scale(a: Interval) -> Array:
+    """Tests that an interval is narrow, for an op that changes its shape over a distance of 1."""
     return a.width <= SLOW
 
 
 def own_scale(a: Interval) -> Array:
+    """Tests that an interval is narrow, for an op that changes its shape over max(|x|, 1)."""
     return a.width <= SLOW * np.maximum(a.distance(0), 1)
 
 
 def away_from(*singular: float) -> Test:
+    """Returns a test that an interval is narrow beside its distance from the singular points."""
     return lambda a: a.slow_beside(*singular)
 
 
@@ -65,11 +76,12 @@ ODD = Curve(always, unit_scale, "at_zero")
 
 
 def directly(operation: Callable[..., Interval]) -> Enclosure:
+    """Makes an enclosure of an operation from `intervals`, which needs no reference."""
     return lambda _, *args: operation(*args)
 
 
 def at_points(reference: Reference, *args: Interval) -> Interval:
-    """Knows nothing unless each operand is exact, which makes a formula slow."""
+    """Encloses any op, but only where each operand is exact. A formula that needs this is slow."""
     return _at_corners(reference, args, reduce(np.logical_and, (arg.exact for arg in args)))
 
 
@@ -80,8 +92,8 @@ def power(reference: Reference, base: Interval, exponent: Interval) -> Interval:
 
 
 def _relative_error(
-    reference: Reference, corners: Sequence[Array], points: Sequence[Sequence[Any]]
-) -> Any:
+    reference: Reference, corners: Sequence[Array], points: Sequence[Sequence[Array]]
+) -> Array | float:
     if reference.lossless:
         return 0.0
     if reference.error is None:
@@ -98,12 +110,13 @@ def _relative_error(
 def _at_corners(
     reference: Reference,
     args: Sequence[Interval],
-    valid: Any,
+    valid: Array,
     *,
-    nonzero: Any = False,
-    calm: Any = True,
+    nonzero: Array | bool = False,
+    calm: Array | bool = True,
 ) -> Interval:
-    points: list[Sequence[Any]] = [()]
+    """Encloses an op by its values at each combination of the operands' ends, wherever `valid`."""
+    points: list[Sequence[Array]] = [()]
     for arg in args:
         points = [
             (*point, end)
@@ -127,8 +140,8 @@ def _at_corners(
     result = intervals.hull(args, corners, error=np.minimum(error, 0.5), nonzero=nonzero, calm=calm)
     if not reference.lossless:
         low, high = (
-            np.nextafter(end, way) if end % 1 > 0 else end
-            for end, way in zip(reference.range, (-np.inf, np.inf), strict=True)
+            np.nextafter(end, direction) if end % 1 > 0 else end
+            for end, direction in zip(reference.range, (-np.inf, np.inf), strict=True)
         )
         result = Interval(
             np.where(result.low < low, low, result.low),

@@ -1,4 +1,8 @@
-"""Exact values, held in the terms that judging needs."""
+"""`ExactValues`, the exact results of a function, expressed in ULPs of one float format.
+
+A `Reference` produces them, and the metrics compare a device's results with them. Each value has a
+margin of uncertainty, from which the methods here tell whether it must be computed more precisely.
+"""
 
 from dataclasses import dataclass, fields, replace
 from typing import Self
@@ -7,15 +11,17 @@ import numpy as np
 
 from xla_ops.numbers.formats import Array, FloatFormat
 
-# An estimate that is less sure than this many ULPs is not used.
+# An estimate whose margin is this many ULPs or more is recomputed exactly.
 MAX_MARGIN = 2.0**-10
 
 
 @dataclass(kw_only=True)
 class ExactValues:
-    """Exact values `(units + residue) * ulp`, as arrays with a row per part and a column per input.
+    """Exact values `(units + residue) * ulp`, as arrays with a column for each input.
 
-    `units` is a whole number and `|residue| <= 0.5`, which keeps a float64 result's fraction of a
+    They have one row for real values, and two for the parts of complex ones.
+
+    `units` is an integer and `|residue| <= 0.5`, which keeps a float64 result's fraction of a
     ULP. From 2^(emax+2) on, `units` is infinite. Where a format rounds all beyond one of its ends
     to that end, the end stands for the exact value.
     """
@@ -33,7 +39,7 @@ class ExactValues:
     @classmethod
     @np.errstate(all="ignore")
     def near(cls, values: Array, error: Array | float, fmt: FloatFormat) -> Self:
-        """From float64 values that lie within `error` of the exact ones."""
+        """Builds exact values from float64 values that lie within `error` of them."""
         ulp = fmt.ulp(values)
         scaled = values / ulp
         units = np.rint(scaled)
@@ -49,14 +55,14 @@ class ExactValues:
             # Float64 may have underflowed, and any positive number has a rounding.
             margin = np.where(np.abs(values) <= error, np.maximum(margin, MAX_MARGIN), margin)
         either_sign = np.zeros(values.shape, bool)
-        found = cls(
+        result = cls(
             want=want, ulp=ulp, units=units, residue=residue, margin=margin, either_sign=either_sign
         )
-        return found.fitted(fmt) if overflows or not fmt.has_negative_zero else found
+        return result.fitted(fmt) if overflows or not fmt.has_negative_zero else result
 
     @np.errstate(all="ignore")
     def fitted(self, fmt: FloatFormat) -> Self:
-        """From a `want` that was rounded as if `fmt` had both zeros, both signs and no end."""
+        """Fits a `want` that was rounded as if `fmt` had both zeros, both signs and no end."""
         want = fmt.overflow(self.want)
         if not fmt.has_zero:
             want = np.where((self.units == 0) & (self.residue == 0), np.nan, want)
@@ -73,11 +79,11 @@ class ExactValues:
         )
 
     def lacking(self, fmt: FloatFormat) -> Array:
-        """The inputs whose exact value is known, and has no rounding in `fmt`."""
+        """Marks the inputs whose exact value is known, and has no rounding in `fmt`."""
         return np.asarray((fmt.lacks(self.units) & np.isfinite(self.margin)).any(axis=0))
 
     def rounding_in_doubt(self, got: Array | None = None) -> Array:
-        """The inputs whose `want` could be another number, unless `got` is wrong either way."""
+        """Marks the inputs whose `want` could be another number, unless `got` is wrong either way."""
         sure = np.abs(self.residue) + self.margin < 0.5
         if got is not None and not sure.all():
             sure |= (np.abs(got / self.ulp - self.units) > 1) & (self.ulp < 1)
@@ -86,18 +92,20 @@ class ExactValues:
         return np.asarray((~sure & (self.margin != 0)).any(axis=0))
 
     def binade_in_doubt(self, fmt: FloatFormat) -> Array:
-        """The inputs whose exact value is so near a power of two that its ULP could be another."""
-        size, distance = np.abs(self.units), np.abs(self.residue)
-        from_above = (size == 2.0 ** (fmt.precision - 1)) & (distance < self.margin)
+        """Marks the inputs whose exact value is too near a power of two to tell which ULP applies."""
+        magnitude, distance = np.abs(self.units), np.abs(self.residue)
+        from_above = (magnitude == 2.0 ** (fmt.precision - 1)) & (distance < self.margin)
         # The power itself has the ULP of the binade above, so it is enough to touch it.
-        from_below = (size >= 2.0**fmt.precision) & (distance <= self.margin) & (self.margin > 0)
+        from_below = (
+            (magnitude >= 2.0**fmt.precision) & (distance <= self.margin) & (self.margin > 0)
+        )
         return np.asarray((from_above | from_below).any(axis=0))
 
     def underflows(self, fmt: FloatFormat) -> Array:
-        """The parts with 0 < |exact| < the smallest normal number."""
-        size, normal = np.abs(self.units), 2.0 ** (fmt.precision - 1)
-        below = (size < normal) | ((size == normal) & (self.residue * self.units < 0))
-        return below & (self.ulp == fmt.smallest) & ((size != 0) | (self.residue != 0))
+        """Marks the parts with 0 < |exact| < the smallest normal number."""
+        magnitude, normal = np.abs(self.units), 2.0 ** (fmt.precision - 1)
+        below = (magnitude < normal) | ((magnitude == normal) & (self.residue * self.units < 0))
+        return below & (self.ulp == fmt.smallest) & ((magnitude != 0) | (self.residue != 0))
 
     def at(self, columns: Array) -> Self:
         return type(self)(**{name: rows[:, columns] for name, rows in vars(self).items()})

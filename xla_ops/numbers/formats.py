@@ -1,4 +1,9 @@
-"""Number formats: names, bit patterns, order, rounding and ULPs."""
+"""Number formats: their names, bit patterns, order, rounding and ULPs.
+
+Each float dtype has one `FloatFormat` record in `FORMATS`, and the rest of the package learns what
+a format can hold from that record alone. Values are computed in float64 and rounded here, since a
+cast would round some formats twice. A value's *rank* is its position in the format's order.
+"""
 
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -20,7 +25,7 @@ class FloatFormat:
     dtype: DType
     short_names: tuple[str, ...]
     bits: int
-    """Its width, which is less than its storage in the smallest formats."""
+    """The width, which in the smallest formats is less than the byte that stores a value."""
     precision: int
     emin: int
     emax: int
@@ -31,7 +36,7 @@ class FloatFormat:
     has_negative_zero: bool = True
     signed: bool = True
     rare: bool = False
-    """Whether a quick check tries only a few ops in it."""
+    """Whether a quick check tries only a few ops in this format."""
 
     @property
     def tiny(self) -> float:
@@ -46,7 +51,9 @@ class FloatFormat:
     @property
     def min(self) -> float:
         """The lowest finite number."""
-        return -self.max if self.signed else 0.0 if self.has_zero else self.smallest
+        if self.signed:
+            return -self.max
+        return 0.0 if self.has_zero else self.smallest
 
     @property
     def ranks(self) -> tuple[int, int]:
@@ -55,7 +62,7 @@ class FloatFormat:
         return first, first + (1 << self.bits) - 1
 
     def ulp(self, values: Array) -> Array:
-        """2^(clamp(floor(log2|v|), emin, emax) - precision + 1) for float64 values."""
+        """Returns 2^(clamp(floor(log2|v|), emin, emax) - precision + 1) for float64 values v."""
         binade = (values.view(np.int64) & (0x7FF << 52)).view(np.float64)
         return np.clip(binade, self.tiny, 2.0**self.emax) * 2.0 ** (1 - self.precision)
 
@@ -73,7 +80,7 @@ class FloatFormat:
         return fitted if self.has_negative_zero else np.where(fitted == 0, 0.0, fitted)
 
     def lacks(self, values: Array) -> Array:
-        """Which float64 values have no rounding, since it has no NaN, no sign or no zero."""
+        """Marks the float64 values that have no rounding, as the format has no NaN, sign or zero."""
         lacking = np.isnan(values) & (not self.has_nan)
         if not self.signed:
             lacking |= np.signbit(values) & ~np.isnan(values)
@@ -81,13 +88,13 @@ class FloatFormat:
 
     @np.errstate(all="ignore")
     def reaches(self, values: Array) -> Array:
-        """Which float64 values it holds, or rounds to a number within half a ULP."""
+        """Marks the float64 values that the format holds, or rounds to within half a ULP."""
         rounded = self.round(values).astype(np.float64)
         return identical(rounded, values) | (np.abs(rounded - values) <= self.ulp(values) / 2)
 
     @np.errstate(all="ignore")
     def nearest(self, values: npt.ArrayLike) -> Array:
-        """Rounds float64 values to nearest, ties to even, in float64. NaN for what it `lacks`."""
+        """Rounds to nearest, ties to even, in float64. A value that the format `lacks` gives NaN."""
         wide = np.asarray(values, np.float64)
         ulp = self.ulp(wide)
         fitted = self.overflow(np.rint(wide / ulp) * ulp)
@@ -95,26 +102,27 @@ class FloatFormat:
 
     @np.errstate(all="ignore")
     def round(self, values: npt.ArrayLike) -> Array:
-        """`nearest`, in the format's own dtype. A cast would round some formats twice."""
+        """Rounds as `nearest` does, into the format's dtype. A cast would round some formats twice."""
         return self.nearest(values).astype(self.dtype)
 
     def rank(self, values: Array) -> Array:
-        """Each value's place in the format's order: +0 is 0, -0 is -1, neighbours differ by 1."""
+        """Returns each value's position in order: +0 is 0, -0 is -1, and neighbours differ by 1."""
         if not self.signed:
             return bits(values).astype(np.int64)
         unused = 8 * self.dtype.itemsize - self.bits
-        return self._mirrored(values.view(f"i{self.dtype.itemsize}") << unused >> unused).astype(
-            np.int64
-        )
+        return self._flip_negatives(
+            values.view(f"i{self.dtype.itemsize}") << unused >> unused
+        ).astype(np.int64)
 
     def unrank(self, ranks: Array) -> Array:
-        """The inverse of `rank`. Beyond the last rank it starts again."""
+        """Inverts `rank`. Ranks beyond the last wrap around."""
         unused = 8 * self.dtype.itemsize - self.bits
         signed = np.asarray(ranks.astype(f"i{self.dtype.itemsize}") << unused >> unused)
-        patterns = bits(self._mirrored(signed) if self.signed else signed)
+        patterns = bits(self._flip_negatives(signed) if self.signed else signed)
         return np.asarray(patterns & (1 << self.bits) - 1).view(self.dtype)
 
-    def _mirrored(self, signed: Array) -> Array:
+    def _flip_negatives(self, signed: Array) -> Array:
+        """Converts between sign-and-magnitude patterns and ranks, in either direction."""
         magnitude = (1 << self.bits - 1) - 1
         if self.has_negative_zero:
             return np.where(signed < 0, signed ^ magnitude, signed)
@@ -177,13 +185,17 @@ DTYPES = (*FORMATS, *COMPLEXES, *ALL_INTEGERS, BOOL)
 RARE = frozenset([*(dtype for dtype, fmt in FORMATS.items() if fmt.rare), *INT4S])
 COMMON_FLOATS = frozenset(FORMATS) - RARE
 
-_INTEGER_FACTS = {dtype: ml_dtypes.iinfo(dtype) for dtype in ALL_INTEGERS}
+_INTEGER_INFO = {dtype: ml_dtypes.iinfo(dtype) for dtype in ALL_INTEGERS}
 
 # Short names count bits, as XLA's do. NumPy's count bytes, so they are never passed on to it.
 _NAMES = {dtype.name: dtype for dtype in DTYPES}
 _NAMES |= {name: fmt.dtype for fmt in FORMATS.values() for name in fmt.short_names}
 _NAMES |= {f"c{8 * d.itemsize}": d for d in COMPLEXES} | {"pred": BOOL}
-_NAMES |= {f"{k}{i.bits}": d for d, i in _INTEGER_FACTS.items() for k in ("is" if i.min else "u")}
+_NAMES |= {
+    f"{prefix}{info.bits}": dtype
+    for dtype, info in _INTEGER_INFO.items()
+    for prefix in (("i", "s") if info.min else ("u",))
+}
 
 
 def dtype_named(spec: Any) -> DType:
@@ -198,7 +210,7 @@ def dtype_named(spec: Any) -> DType:
 
 
 def names_of(dtype: DType) -> list[str]:
-    return [name for name, each in _NAMES.items() if each == dtype]
+    return [name for name, named in _NAMES.items() if named == dtype]
 
 
 def is_inexact(dtype: DType) -> bool:
@@ -206,19 +218,19 @@ def is_inexact(dtype: DType) -> bool:
 
 
 def is_integer(dtype: DType) -> bool:
-    """Bool is none. A dtype's `kind` cannot tell, since that of int4 is "V"."""
-    return dtype in _INTEGER_FACTS
+    """Tests for an integer dtype, which bool is not. `dtype.kind` cannot, since int4's is "V"."""
+    return dtype in _INTEGER_INFO
 
 
 def integer_range(dtype: DType) -> tuple[int, int]:
     """The lowest and the highest value of an integer dtype, or of bool."""
     if dtype == BOOL:
         return 0, 1
-    return int(_INTEGER_FACTS[dtype].min), int(_INTEGER_FACTS[dtype].max)
+    return int(_INTEGER_INFO[dtype].min), int(_INTEGER_INFO[dtype].max)
 
 
 def integer(value: int, dtype: DType) -> Array:
-    """Raises OverflowError if it does not fit, where ml_dtypes would wrap it around."""
+    """Makes an integer scalar. Raises OverflowError where ml_dtypes would wrap the value around."""
     low, high = integer_range(dtype)
     if not low <= value <= high:
         raise OverflowError(f"{value} does not fit {dtype}")
@@ -231,8 +243,8 @@ def format_of(dtype: DType) -> FloatFormat:
 
 
 def width(dtype: DType) -> int:
-    """In bits."""
-    facts = FORMATS.get(dtype) or _INTEGER_FACTS.get(dtype)
+    """Returns the number of bits that a value uses."""
+    facts = FORMATS.get(dtype) or _INTEGER_INFO.get(dtype)
     return facts.bits if facts else 8 * dtype.itemsize
 
 
@@ -256,7 +268,7 @@ def widen(values: Array) -> Array:
 
 
 def split(values: Array) -> Array:
-    """Float64 values with a new first axis: one row if real, two if complex."""
+    """Returns the values in float64, with a new first axis of one row if real and two if complex."""
     wide = widen(values)
     return np.stack([wide.real, wide.imag]) if wide.dtype.kind == "c" else wide[np.newaxis]
 
@@ -285,5 +297,5 @@ def is_signalling(values: Array) -> Array:
 
 
 def identical(a: Array, b: Array) -> Array:
-    """Where two real arrays of one dtype hold the same bits, all NaNs counting as one."""
+    """Marks where two real arrays of one dtype hold the same bits. All NaNs count as the same."""
     return (bits(a) == bits(b)) | ((a != a) & (b != b))

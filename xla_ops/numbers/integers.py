@@ -1,4 +1,9 @@
-"""Meanings of ops on integers and bools: the exact result, wrapped or rounded into the dtype."""
+"""References for ops on integers and bools, which the catalogue builds with `wrapping`.
+
+The right result is the exact one in unbounded integers, wrapped into an integer dtype or rounded
+into a float one. The functions below are those whose meaning differs from NumPy's operator, for
+example at a zero divisor. Each works on arrays of int64 and on arrays of Python ints.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,6 +15,7 @@ from xla_ops.numbers.exact_values import ExactValues
 from xla_ops.numbers.formats import Array, DType
 from xla_ops.numbers.reference import Reference
 
+# Results are clipped to this, so that they convert to float64 without overflow.
 _HUGE = 2.0**1000
 
 
@@ -17,8 +23,10 @@ _HUGE = 2.0**1000
 class _IntegerReference(Reference):
     def estimate(self, operands: Sequence[Array], dtype: DType) -> ExactValues:
         values = np.clip(self._unbounded(operands), -_HUGE, _HUGE).astype(np.float64)[np.newaxis]
-        size = np.abs(values)
-        error = np.where(size < 2.0**53, 0.0, np.where(size < _HUGE, size * 2.0**-52, np.inf))
+        magnitude = np.abs(values)
+        error = np.where(
+            magnitude < 2.0**53, 0.0, np.where(magnitude < _HUGE, magnitude * 2.0**-52, np.inf)
+        )
         return ExactValues.near(values, error, formats.FORMATS[dtype])
 
     def settle(
@@ -44,15 +52,15 @@ class _IntegerReference(Reference):
         return _wrap(self._unbounded(operands), dtype)
 
     def _unbounded(self, operands: Sequence[Array]) -> Array:
-        whole = (np.frompyfunc(int, 1, 1)(formats.widen(operand)) for operand in operands)
-        return np.asarray(self.exact(*whole)).astype(object, copy=False)
+        integers = (np.frompyfunc(int, 1, 1)(formats.widen(operand)) for operand in operands)
+        return np.asarray(self.exact(*integers)).astype(object, copy=False)
 
     def flushed(self, operands: Sequence[Array], dtype: DType) -> list[tuple[Array, Array]]:
         return []
 
 
 def wrapping(function: Callable[..., Array]) -> Reference:
-    """From a function that works alike on arrays of int64 and of Python's unbounded integers."""
+    """Makes a reference of a function that works alike on arrays of int64 and of Python ints."""
     return _IntegerReference(fast=function, exact=function)
 
 
@@ -81,8 +89,11 @@ def remainder(x: Array, y: Array) -> Array:
 def _power(x: int, y: int) -> int:
     if abs(x) <= 1 or 0 <= y * x.bit_length() <= 2200:
         return x ** abs(y) if y >= 0 or x else 0
-    # It is beyond 2^1100, so any number with its sign and its low bits wraps and rounds alike.
-    return pow(x, y, 2**64) + ((-1 if x < 0 and y % 2 else 1) << 1100) if y > 0 else 0
+    if y <= 0:
+        return 0
+    # The power is beyond 2^1100, so any number with its sign and its low bits wraps and rounds alike.
+    sign = -1 if x < 0 and y % 2 else 1
+    return pow(x, y, 2**64) + (sign << 1100)
 
 
 def power(x: Array, y: Array) -> Array:
@@ -92,13 +103,13 @@ def power(x: Array, y: Array) -> Array:
     return np.where((y < 0) & (np.abs(x) != 1), 0, x ** np.abs(y))
 
 
-def _distance(y: Array) -> Array:
+def _shift_count(y: Array) -> Array:
     return np.where((y < 0) | (y > 64), 64, y)
 
 
 def left_shift(x: Array, y: Array) -> Array:
-    return x << _distance(y)
+    return x << _shift_count(y)
 
 
 def right_shift(x: Array, y: Array) -> Array:
-    return x >> _distance(y)
+    return x >> _shift_count(y)

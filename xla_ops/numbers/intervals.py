@@ -1,4 +1,9 @@
-"""Interval arithmetic on float64 arrays: the representation, and the algebraic operations."""
+"""Interval arithmetic on float64 arrays: the `Interval` type and its algebraic operations.
+
+Formulas of scalars use it to bound their value over a range of inputs at once. Each operation
+widens its result by its own rounding error, and gives `UNKNOWN` where it can promise nothing. A
+truth value is an interval within [0, 1]. `enclosures` has the other ops.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +17,7 @@ from xla_ops.numbers.formats import Array
 
 # Bounds keep within these sizes, or go to 0 or infinity, so no product overflows or underflows.
 SMALL, LARGE = 1e-150, 1e150
+# The relative widening of a rounded bound: four unit roundoffs, since widening rounds too.
 ROUNDING = 2.0**-51
 # A function varies slowly while its argument moves by less than this much of its own scale.
 SLOW = 0.5
@@ -27,9 +33,9 @@ class Interval:
     low: Any
     high: Any
     nonzero: Any
-    """Known not to be zero, even if an end is."""
+    """Where the value is known not to be zero, even if an end is."""
     calm: Any
-    """Over the whole range of inputs it has no jump, kink, pole or quick change."""
+    """Where the value is smooth over the range of inputs: no jump, kink, pole or quick change."""
 
     @property
     def unknown(self) -> Array:
@@ -59,11 +65,14 @@ class Interval:
         return np.maximum(np.maximum(self.low - point, point - self.high), 0)
 
     def slow_beside(self, *singular: float) -> Array:
+        """Marks the intervals that are narrow beside their distance from the singular points."""
         return self.exact | (self.width <= SLOW * reduce(np.minimum, map(self.distance, singular)))
 
 
-def between(low: Any, high: Any, nonzero: Any = False, calm: Any = True) -> Interval:
-    """An interval, with extreme ends moved outward and zero ends given the sign of their side."""
+def between(
+    low: Any, high: Any, nonzero: Array | bool = False, calm: Array | bool = True
+) -> Interval:
+    """Makes an interval, moving extreme ends outward and giving a zero end the sign of its side."""
     nonzero = nonzero | (low > 0) | (high < 0)
     new_low, new_high = _outward(low), -_outward(-high)
     if not np.all(new_low) or not np.all(new_high):
@@ -72,9 +81,9 @@ def between(low: Any, high: Any, nonzero: Any = False, calm: Any = True) -> Inte
     return Interval(new_low, new_high, nonzero, calm)
 
 
-def _outward(low: Any) -> Any:
-    size = np.abs(low)
-    small, large = (size < SMALL) & (size > 0), (size > LARGE) & (size < inf)
+def _outward(low: Array) -> Array:
+    magnitude = np.abs(low)
+    small, large = (magnitude < SMALL) & (magnitude > 0), (magnitude > LARGE) & (magnitude < inf)
     if not (small.any() or large.any()):
         return low
     return np.where(
@@ -82,7 +91,7 @@ def _outward(low: Any) -> Any:
     )
 
 
-def select(mask: Any, a: Interval, b: Interval) -> Interval:
+def select(mask: Array, a: Interval, b: Interval) -> Interval:
     if not np.any(mask):
         return b
     return Interval(
@@ -96,22 +105,22 @@ ZERO = between(np.float64(0), np.float64(0))
 
 def hull(
     args: Sequence[Interval],
-    corners: Sequence[Any],
+    corners: Sequence[Array | np.float64],
     *,
-    error: Any = ROUNDING,
-    nonzero: Any = False,
-    calm: Any = True,
+    error: Array | float = ROUNDING,
+    nonzero: Array | bool = False,
+    calm: Array | bool = True,
 ) -> Interval:
-    """The interval of a function that has its extremes at `corners`, which are off by a relative `error`."""
+    """Encloses a function of `args` whose extremes are among `corners`, up to a relative `error`."""
     low, high = reduce(np.minimum, corners), reduce(np.maximum, corners)
-    doubt = reduce(np.logical_or, (arg.unknown for arg in args))
+    unknown = reduce(np.logical_or, (arg.unknown for arg in args))
     if np.isnan(low).any():
-        # NaN at some corners only: the rest of the range is anyone's guess.
-        doubt = doubt | (np.isnan(low) & ~reduce(np.logical_and, map(np.isnan, corners)))
+        # If only some corners are NaN, nothing is known about the range between them.
+        unknown = unknown | (np.isnan(low) & ~reduce(np.logical_and, map(np.isnan, corners)))
     if np.any(error):
         low, high = low * (1 - np.copysign(error, low)), high * (1 + np.copysign(error, high))
     return select(
-        doubt,
+        unknown,
         UNKNOWN,
         between(low, high, nonzero, reduce(np.logical_and, (arg.calm for arg in args), calm)),
     )
@@ -122,13 +131,13 @@ def neg(a: Interval) -> Interval:
 
 
 def _scaling_error(*factors: Interval) -> float:
-    """None where a factor is a constant power of two."""
+    """Returns the relative error of scaling, which is zero if a factor is a constant power of two."""
     exact = any(np.ndim(f.low) == 0 and f.exact and abs(np.frexp(f.low)[0]) == 0.5 for f in factors)
     return 0.0 if exact else ROUNDING
 
 
 def _is_short(a: Interval) -> Array:
-    """Whether it is one number of at most 26 bits. Float64 holds the product of two such."""
+    """Marks the intervals that are one number of at most 26 bits. Two such multiply exactly."""
     return (a.low == a.high) & (np.asarray(a.low).view(np.int64) & (1 << 27) - 1 == 0)
 
 
@@ -182,8 +191,8 @@ def absolute(a: Interval) -> Interval:
 
 
 def square(a: Interval) -> Interval:
-    size = absolute(a)
-    return hull((a,), (size.low**2, size.high**2), nonzero=a.nonzero)
+    magnitude = absolute(a)
+    return hull((a,), (magnitude.low**2, magnitude.high**2), nonzero=a.nonzero)
 
 
 def maximum(a: Interval, b: Interval) -> Interval:
@@ -202,7 +211,8 @@ def minimum(a: Interval, b: Interval) -> Interval:
     return neg(maximum(neg(a), neg(b)))
 
 
-def truth(surely: Any, possibly: Any, *args: Interval) -> Interval:
+def truth(surely: Array, possibly: Array, *args: Interval) -> Interval:
+    """Returns the truth value of a test on `args`, from where it surely and possibly holds."""
     decided = (surely == possibly) & ~reduce(np.logical_or, (arg.unknown for arg in args))
     return Interval(
         (surely & decided) * 1.0, (possibly | ~decided) * 1.0, surely & decided, decided

@@ -1,4 +1,8 @@
-"""Scalars as text, and back."""
+"""Writes scalars as text and reads them back, for reports, configs and the command line.
+
+Both directions are exact in every dtype: text is rounded once, and a written value reads back as
+itself. The last functions make paths and users' text fit to print.
+"""
 
 import math
 import os
@@ -24,13 +28,12 @@ def decimal(value: Any) -> str:
     if value.dtype not in formats.FORMATS:
         return str(value)
     fmt, wide = formats.FORMATS[value.dtype], float(value)
+    is_short_integer = 1 <= abs(wide) < 1e7 and wide % 1 == 0
     # Without a NaN to overflow to, 8 would read back as 7.5. Such a format's values are all short.
     for digits in range(1, 17) if fmt.has_nan else ():
         short = float(f"{wide:.{digits}g}")
-        # A whole number is written in full while that is no longer: 65504, not 65500.
-        if float(fmt.round(short)) == wide and (
-            short == wide or not 1 <= abs(wide) < 1e7 or wide % 1
-        ):
+        # A short integer is written in full: 65504, not 65500.
+        if float(fmt.round(short)) == wide and (short == wide or not is_short_integer):
             return repr(short)
     return repr(wide)
 
@@ -70,7 +73,9 @@ def parse(text: str, dtype: DType, *, strict: bool = False) -> Any:
     except (ArithmeticError, KeyError, ValueError):
         raise UsageError(f"{_quoted(text)} is not a value of {dtype}") from None
     value = formats.join(np.array(values), dtype)[()] if dtype.kind == "c" else values[0]
-    for part, read in zip(words, values, strict=True) if strict else ():
+    if not strict:
+        return value
+    for part, read in zip(words, values, strict=True):
         if loss := _loss(part, float(read), formats.format_of(dtype)):
             raise UsageError(
                 f"{_quoted(text)} {loss} {dtype}, and would be read as {decimal(value)}; write that, or give a wider dtype"
@@ -79,7 +84,7 @@ def parse(text: str, dtype: DType, *, strict: bool = False) -> Any:
 
 
 def parts(word: str, dtype: DType) -> tuple[str, ...]:
-    """The text of a real number, or of the two parts of a complex one."""
+    """Splits a complex number's text into its two parts. A real number is one part."""
     if dtype.kind != "c":
         return (word,)
     match = _COMPLEX.fullmatch(word)
@@ -112,13 +117,14 @@ def _exact(word: str) -> Fraction:
     if "x" not in word:
         return Fraction(Decimal(word))
     digits, _, exponent = word.strip().partition("p")
-    whole, _, fraction = digits.partition(".")
-    return int(whole + fraction, 16) * Fraction(2) ** (
+    integer_part, _, fraction = digits.partition(".")
+    return int(integer_part + fraction, 16) * Fraction(2) ** (
         int(Decimal(exponent or 0)) - 4 * len(fraction)
     )
 
 
 def _loss(word: str, read: float, fmt: FloatFormat) -> str | None:
+    """Says what was lost in reading `word` as `read`, unless that is only a decimal's rounding."""
     if "nan" in word or ("inf" in word and math.isinf(read)):
         return None
     if not math.isfinite(read):
@@ -126,21 +132,21 @@ def _loss(word: str, read: float, fmt: FloatFormat) -> str | None:
     if not fmt.reaches(wide := _float64(word)):
         return "is too large for" if abs(wide) > 1 else "is too small for"
     if not read:
-        return (
-            "is too small for" if _exact(word.partition("p" if "x" in word else "e")[0]) else None
-        )
+        significand = word.partition("p" if "x" in word else "e")[0]
+        return "is too small for" if _exact(significand) else None
     return "has too many bits for" if "x" in word and _exact(word) != read else None
 
 
 def path(file: str) -> str:
+    """Returns a file's path relative to the working directory, if it lies inside that."""
     return file.removeprefix(f"{os.getcwd()}{os.sep}")
 
 
 def printable(text: str) -> str:
-    """`text` with its control characters spelled out, so that a terminal only shows them."""
+    """Spells out the control characters in `text`, so that a terminal only shows them."""
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
 def one_line(text: str) -> str:
-    """`printable`, with newlines spelled out too, so that a name cannot start a line of its own."""
+    """Spells out newlines as well, so that a name cannot start a line of its own."""
     return printable(text).replace("\n", "\\n")

@@ -1,7 +1,10 @@
-"""Exact matrix products."""
+"""Exact matrix products, against which a device's `matmul` is judged.
+
+`rounded` multiplies in unbounded integers with FLINT and rounds once. `distance` is much quicker,
+and gives only the error of a result, from a few float64 products.
+"""
 
 import math
-from typing import Any
 
 import numpy as np
 from flint import fmpz_mat
@@ -11,7 +14,7 @@ from xla_ops.numbers.formats import Array, FloatFormat
 
 
 def _real_factors(a: Array, b: Array) -> list[tuple[Array, Array]]:
-    """For each part of a @ b, two float64 matrices whose product it is."""
+    """Returns, for each real or imaginary part of a @ b, two float64 matrices whose product it is."""
     a, b = formats.widen(a), formats.widen(b)
     if a.dtype.kind != "c":
         return [(a, b)]
@@ -25,7 +28,7 @@ def as_matrices(a: Array, b: Array) -> tuple[Array, Array]:
 
 @np.errstate(all="ignore")
 def rounded(a: Array, b: Array) -> Array:
-    """`np.matmul(a, b)`, summed in unbounded integers and rounded once. An exact zero is +0."""
+    """Computes `np.matmul(a, b)` exactly, and rounds it once. An exact zero is +0."""
     left, right = as_matrices(a, b)
     batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
     left, right = (np.broadcast_to(m, batch + m.shape[-2:]) for m in (left, right))
@@ -39,8 +42,8 @@ def rounded(a: Array, b: Array) -> Array:
     return result.reshape(batch + a.shape[-2:-1] + (b.shape[-1:] if b.ndim > 1 else ()))
 
 
-def as_integers(matrix: Array) -> tuple[Any, int]:
-    """An integer matrix and the power of two that scales it."""
+def as_integers(matrix: Array) -> tuple[fmpz_mat, int]:
+    """Returns an integer matrix M and e for which `matrix` is M * 2^e. Inf and NaN count as zero."""
     fraction, exponent = np.frexp(np.where(np.isfinite(matrix), matrix, 0))
     lowest = int(exponent.min(initial=0))
     significands = np.ldexp(fraction, 53).astype(np.int64).astype(object)
@@ -60,12 +63,12 @@ def _rounded(a: Array, b: Array, fmt: FloatFormat) -> Array:
 
 
 def _to_float(n: int, scale: int, fmt: FloatFormat) -> float:
-    """n * 2^scale, for a negative scale, as a float64 that rounds correctly to `fmt`."""
-    size = abs(n)
-    if fmt.precision < 53 and (extra := size.bit_length() - 53) > 0:
-        size = (size >> extra | bool(size & (1 << extra) - 1)) << extra
+    """Returns n * 2^scale, for a negative scale, as a float64 that rounds correctly to `fmt`."""
+    magnitude = abs(n)
+    if fmt.precision < 53 and (extra := magnitude.bit_length() - 53) > 0:
+        magnitude = (magnitude >> extra | bool(magnitude & (1 << extra) - 1)) << extra
     try:
-        value = size / (1 << -scale)
+        value = magnitude / (1 << -scale)
     except OverflowError:
         value = math.inf
     return -value if n < 0 else value
@@ -73,9 +76,9 @@ def _to_float(n: int, scale: int, fmt: FloatFormat) -> float:
 
 @np.errstate(all="ignore")
 def distance(a: Array, b: Array, got: Array) -> Array:
-    """|got - a @ b| for stacks of matrices of ordinary size, to far below a ULP of |a| |b|.
+    """Returns |got - a @ b| for stacks of matrices of ordinary size, to far below a ULP of |a| |b|.
 
-    It is the larger of the two parts' for complex ones.
+    For complex matrices it is the larger of the errors in the two parts.
     """
     gaps = []
     for (left, right), part in zip(_real_factors(a, b), formats.split(got), strict=True):
@@ -88,5 +91,6 @@ def distance(a: Array, b: Array, got: Array) -> Array:
 
 
 def _head(matrix: Array, axis: int, bits: int) -> Array:
+    """Rounds each element to `bits` bits, counted from the largest element along `axis`."""
     unit = np.ldexp(1.0, np.frexp(np.abs(matrix).max(axis, keepdims=True))[1] - bits)
     return np.rint(matrix / unit) * unit

@@ -1,6 +1,9 @@
 """Arithmetic on the real numbers, extended with IEEE 754's signed zeros, infinities and NaN.
 
-A `Real` is an Arb ball, or a Python float for the five values that a ball cannot hold.
+The exact forms of ops are written in these functions. A `Real` is an Arb *ball* (a midpoint and a
+radius that enclose the value), or a Python float for the five special values that a ball cannot
+hold. A function raises `Undecided` if a ball is too wide for a decision, and `balls` then retries
+at a higher precision.
 """
 
 import math
@@ -29,7 +32,7 @@ class Beside(arb):  # type: ignore[misc]
 
 
 def beside(anchor: float, offset: arb) -> arb:
-    """anchor + offset, which can be rounded however small the offset is."""
+    """Returns anchor + offset in a form that can be rounded however small the offset is."""
     total = Beside(anchor + offset)
     total.anchor, total.side = anchor, float(offset > 0) - float(offset < 0)
     return total
@@ -65,7 +68,7 @@ def is_finite(x: Real) -> bool:
 
 
 def sign(x: Real) -> float:
-    """1 or -1 for a ball, and a special value itself: all that IEEE 754's special cases look at."""
+    """Returns 1 or -1 for a ball, and a special value unchanged, as IEEE 754's special cases need."""
     if isinstance(x, float):
         return x
     if x > 0:
@@ -91,7 +94,7 @@ def is_integer(x: arb) -> bool:
 
 
 def signed(result: arb, zero: float = 0.0) -> Real:
-    """`result`, or the given zero where it is exactly zero."""
+    """Returns `result`, or the given signed zero if it is exactly zero."""
     return zero if result.is_zero() else result
 
 
@@ -154,7 +157,7 @@ def minimum(x: Real, y: Real) -> Real:
 
 
 def to_integer(rounding: Callable[[arb], arb]) -> Callable[[Real], Real]:
-    """A rounding that keeps special values, and the sign of what rounds to zero."""
+    """Extends a rounding of balls to keep special values, and the sign of what rounds to zero."""
 
     def exact(x: Real) -> Real:
         if isinstance(x, float):
@@ -229,7 +232,7 @@ def floor_mod(x: Real, y: Real) -> Real:
 def atan2(y: Real, x: Real) -> Real:
     if isinstance(y, arb) and isinstance(x, arb):
         return arb.atan2(y, x)
-    # With a special operand the angle is a whole number of eighths of a turn.
+    # With a special operand the angle is an integer of eighths of a turn.
     angle = math.atan2(sign(y), sign(x))
     return arb.pi() * round(angle / math.pi * 4) / 4 if abs(angle) > 0 else angle
 
@@ -242,7 +245,9 @@ def power(x: Real, y: Real) -> Real:
         return nan
     if isinstance(y, float):
         side = compare(abs(x), arb(1))
-        return arb(1) if side == 0 else inf if side * y > 0 else 0.0
+        if side == 0:
+            return arb(1)
+        return inf if side * y > 0 else 0.0
     if is_negative(x):
         if not is_integer(y):
             return power(-x, y) if isinstance(x, float) else nan

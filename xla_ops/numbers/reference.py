@@ -1,4 +1,10 @@
-"""What an op means, in a fast form and an exact one."""
+"""`Reference`, which says what the right result of an op is.
+
+Each op's record in the catalogue has one, and the metrics ask it for exact or correctly rounded
+values. Its *fast form* is NumPy code in float64 with a bound on its error, and decides nearly all
+inputs. Its *exact form* computes in Arb, and settles the rest. Several optional fields only speed
+up a *sweep*, which is a run over all 2^32 inputs.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -18,11 +24,12 @@ FAST_ERROR = 2.0**-42
 
 
 def library_error(value: Array, *_operands: Array) -> Array:
+    """Bounds the absolute error of a value that NumPy or SciPy computed in float64."""
     return np.where(np.isfinite(value), np.abs(value) * FAST_ERROR, 0.0)
 
 
 def cancelling_error(value: Array, *_operands: Array) -> Array:
-    """For a function whose zeros come from terms, up to about 30 in size, that cancel."""
+    """Bounds the error of a function whose zeros come from terms, up to about 30, that cancel."""
     return library_error(value) + np.where(np.isfinite(value), 2.0**-46, 0.0)
 
 
@@ -37,25 +44,25 @@ def beside(value: Array, anchor: float, side: Array | float) -> Array:
 
 
 def short_of(value: Array, limit: float, x: Array) -> Array:
-    """For a function that reaches `limit` only at infinity: keeps finite inputs short of it."""
+    """Keeps the value at a finite x short of a `limit` that the function reaches only at infinity."""
     return beside(value, limit, np.isfinite(x) * -np.sign(limit))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Reference:
-    """A function of float or complex operands. Operands are flat arrays of one length."""
+    """The meaning of a function of floats or complex numbers. Operands are flat, and equally long."""
 
     fast: Callable[..., Array]
-    """On float64 or complex128 arrays."""
+    """The fast form, which takes float64 or complex128 arrays."""
     exact: Callable[..., Any]
-    """On one `Real` per operand, or a pair of them for a complex one."""
+    """The exact form, which takes a `Real` for each operand, or a pair for a complex one."""
     error: Callable[..., Array] | None = library_error
     """A bound on `fast`'s absolute error, from its value and operands. None if rounding `fast`
     to a narrower format always gives the correct rounding and the right binade."""
     lossless: bool = False
     """Whether `fast` has no error at all, even for float64."""
     range: tuple[float, float] = (-inf, inf)
-    """No result lies outside it. A result on its edge must come out of `exact` exactly."""
+    """Bounds on all results. `exact` must give a result that equals a bound exactly."""
     smooth: Callable[[Array, Array], Array] | None = None
     """For a unary function, on which intervals (low, high) inside one float32 binade it has no
     pole, jump, kink or oscillation that seven samples could miss."""
@@ -65,30 +72,30 @@ class Reference:
     """NumPy's correctly rounded result for float32 operands, where that is quick to get."""
     monotonic: bool = False
     """Whether `native` moves one way only over the patterns of one sign and exponent. It is then
-    level between two of them at which it agrees."""
+    constant between any two of them at which it has the same value."""
     in_strides: Callable[[Array, float, int], tuple[Array, Any]] | None = None
-    """A quicker `approximate` for the inputs `first + k * stride`, with k below a count. It gives a
-    row for each of the firsts."""
+    """A quicker `approximate` for the inputs `first + k * stride`, with k below a count. It takes an
+    array of first inputs, the stride and the count, and gives a row for each first input."""
     in_rows: Callable[[Array], tuple[Array, Array | None]] | None = None
     """For two 16-bit operands, from bit patterns of y: a row for each, with the value at every x in
     float32. Each is within 2^-23 of the exact one before it underflows, unless the mask marks it."""
     unspecified: Callable[..., Array] | None = None
     """Which inputs have no right result, since JAX leaves it to the device. It gets them widened."""
     limit: Callable[[Sequence[Array], DType], ExactValues] | None = None
-    """For inputs at which it is NaN: the value that it tends to there, or NaN if there is none."""
+    """Gives the function's limit at inputs where its value is NaN, or NaN if there is no limit."""
     may_signal: bool = False
-    """Whether it gives a number at some quiet NaNs, as pow(NaN, 0) does. At a signalling one
+    """Whether some quiet NaNs give a number, as in pow(NaN, 0). At a signalling NaN,
     IEEE 754 asks for NaN, and C leaves it open, so both are right."""
 
     @np.errstate(all="ignore")
     def signalled(self, operands: Sequence[Array], results: Array) -> Array:
-        """Where results are NaN and right, whatever holds for a quiet NaN."""
+        """Marks the results that are NaN and are right because an operand is a signalling NaN."""
         if not self.may_signal or results.dtype.kind == "c":
             return np.zeros(results.size, bool)
         return np.any([*map(formats.is_signalling, operands)], axis=0) & (results != results)
 
     def approximate(self, *operands: Array) -> tuple[Array, Any]:
-        """The fast form on float64 or complex128 arrays, and a bound on its absolute error."""
+        """Evaluates the fast form, and returns its values with a bound on their absolute error."""
         value = self.fast(*operands)
         if self.lossless or self.error is None:
             return value, 0.0
@@ -97,16 +104,16 @@ class Reference:
         )
 
     def for_blocks(self, starts: Array) -> "Reference":
-        """The same, made ready for a sweep of the float32 blocks that begin at these patterns."""
+        """Returns a reference prepared to sweep the float32 blocks that begin at these patterns."""
         return self
 
     def for_pairs(self, dtypes: Sequence[DType]) -> "Reference":
-        """The same for a sweep of two 16-bit floats."""
+        """Returns a reference prepared to sweep all pairs of 16-bit floats of these dtypes."""
         return self
 
     @np.errstate(all="ignore")
     def estimate(self, operands: Sequence[Array], dtype: DType) -> ExactValues:
-        """Values in a float or complex `dtype`, by the fast form wherever it has bits to spare."""
+        """Gives values in a float or complex `dtype`, by the fast form if it has bits to spare."""
         fmt = formats.format_of(dtype)
         if fmt.precision == 53 and not self.lossless:
             return self.settle(operands, dtype, thorough=False)
@@ -116,7 +123,7 @@ class Reference:
     def settle(
         self, operands: Sequence[Array], dtype: DType, *, thorough: bool = True
     ) -> ExactValues:
-        """Values in a float or complex `dtype`, by the exact form."""
+        """Gives values in a float or complex `dtype`, by the exact form."""
         return balls.settle(
             self.exact,
             [formats.widen(operand) for operand in operands],
@@ -128,7 +135,7 @@ class Reference:
 
     @np.errstate(all="ignore")
     def truncates(self, operands: Sequence[Array], dtype: DType) -> bool:
-        """Whether its values are real numbers, of which `dtype` keeps the whole part."""
+        """Tests whether the values are real numbers, of which `dtype` keeps the integer part."""
         firsts = (formats.widen(operand[:1]) for operand in operands)
         return formats.is_integer(dtype) and self.fast(*firsts).dtype.kind == "f"
 
@@ -136,60 +143,60 @@ class Reference:
     def truncated(
         self, operands: Sequence[Array], dtype: DType, *, exact: bool = False
     ) -> Truncated:
-        """The whole parts, by the fast form where it can tell, or by the exact form alone."""
+        """Gives the integer parts, by the fast form where it can tell, or if `exact` by Arb alone."""
         if exact:
             return Truncated.exactly(self.settle(operands, formats.FLOAT64), dtype)
         value, error = self.approximate(*map(formats.widen, operands))
         if self.error is None and not self.lossless:
             error = library_error(value)
-        found = Truncated.near(value, error, dtype)
-        doubt = np.flatnonzero(found.undecided)
-        found.put(doubt, self.truncated([x[doubt] for x in operands], dtype, exact=True))
-        return found
+        result = Truncated.near(value, error, dtype)
+        undecided = np.flatnonzero(result.undecided)
+        result.put(undecided, self.truncated([x[undecided] for x in operands], dtype, exact=True))
+        return result
 
     @np.errstate(all="ignore")
     def rounded(self, operands: Sequence[Array], dtype: DType) -> Array:
-        """The correctly rounded results, in any `dtype`. NaN, or else a zero, where none is known."""
+        """Gives the correctly rounded results in any `dtype`, and NaN or 0 where none is known."""
         if formats.is_inexact(dtype):
-            return formats.join(self._sure(operands, dtype).want, dtype)
+            return formats.join(self.certain(operands, dtype).want, dtype)
         if self.truncates(operands, dtype):
             return self.truncated(operands, dtype).want
         return self.fast(*map(formats.widen, operands)).astype(dtype, copy=False)
 
     def decided(self, operands: Sequence[Array], dtype: DType) -> Array:
-        """The same, but it is an error if a result is undecided, or if `dtype` has none to give."""
+        """Does as `rounded`, but raises `UsageError` if an input has no known right result."""
         undecided: Any = np.zeros(operands[0].size, bool)
         outside = undecided
         if formats.is_inexact(dtype):
-            exact_values, fmt = self._sure(operands, dtype), formats.format_of(dtype)
+            exact_values, fmt = self.certain(operands, dtype), formats.format_of(dtype)
             want = formats.join(exact_values.want, dtype)
             undecided = np.isinf(exact_values.margin).any(axis=0)
             outside = exact_values.lacking(fmt) & (not fmt.has_nan)
         elif self.truncates(operands, dtype):
-            found = self.truncated(operands, dtype)
-            want, undecided, outside = found.want, found.undecided, found.outside
+            integers = self.truncated(operands, dtype)
+            want, undecided, outside = integers.want, integers.undecided, integers.outside
         else:
             want = self.rounded(operands, dtype)
         left_open = self.unspecified(*map(formats.widen, operands)) if self.unspecified else outside
-        for mask, flaw in (
+        for mask, problem in (
             (undecided, "the exact value is undecided"),
             (outside, f"{dtype} cannot hold the result, and JAX promises none,"),
             (left_open, "JAX promises no result"),
         ):
             if mask.any():
                 place = ", ".join(str(operand[mask.argmax()]) for operand in operands)
-                raise UsageError(f"{flaw} at {mask.sum():,} input(s), the first being {place}")
+                raise UsageError(f"{problem} at {mask.sum():,} input(s), the first being {place}")
         return want
 
-    def _sure(self, operands: Sequence[Array], dtype: DType) -> ExactValues:
-        """`estimate`, settled wherever its rounding is in doubt."""
+    def certain(self, operands: Sequence[Array], dtype: DType) -> ExactValues:
+        """Gives the values of `estimate`, settled exactly wherever their rounding is in doubt."""
         exact_values = self.estimate(operands, dtype)
         doubt = np.flatnonzero(exact_values.rounding_in_doubt())
         exact_values.put(doubt, self.settle([operand[doubt] for operand in operands], dtype))
         return exact_values
 
     def rounded_exactly(self, operands: Sequence[Array], dtype: DType) -> Array:
-        """The same as `rounded`, by the exact form alone."""
+        """Does as `rounded`, by the exact form alone."""
         if formats.is_inexact(dtype):
             return formats.join(self.settle(operands, dtype).want, dtype)
         if self.truncates(operands, dtype):
@@ -198,7 +205,7 @@ class Reference:
         return np.array(balls.evaluate(self.exact, wide, lambda value, _: value), dtype)
 
     def flushed(self, operands: Sequence[Array], dtype: DType) -> list[tuple[Array, Array]]:
-        """What is right for a device that flushes: (indices, results) where that could differ."""
+        """Lists (indices, results) that are also right on a device that flushes subnormals."""
         zeroed = [flush(operand) for operand in operands]
         changed = np.flatnonzero(
             np.any([subnormal(operand).any(axis=0) for operand in operands], axis=0)
@@ -212,7 +219,7 @@ class Reference:
 
 
 class Paired(Reference):
-    """Of two operands. Its fast form is quick enough to give every row of a sweep."""
+    """A binary reference whose fast form is quick enough to give every row of a sweep."""
 
     @np.errstate(all="ignore")
     def for_pairs(self, dtypes: Sequence[DType]) -> Reference:
@@ -226,15 +233,15 @@ class Paired(Reference):
 
 
 def subnormal(values: Array) -> Array:
-    """Which parts of `values` are subnormal."""
+    """Marks the parts of `values` that are subnormal."""
     if not formats.is_inexact(values.dtype):
         return np.zeros((1, values.size), bool)
-    size = np.abs(formats.split(values))
-    return (size > 0) & (size < formats.format_of(values.dtype).tiny)
+    magnitude = np.abs(formats.split(values))
+    return (magnitude > 0) & (magnitude < formats.format_of(values.dtype).tiny)
 
 
 def flush(values: Array) -> Array:
-    """`values` with each subnormal part replaced by a zero of its sign."""
+    """Replaces each subnormal part by a zero of the same sign."""
     if not formats.is_inexact(values.dtype):
         return values
     parts = formats.split(values)

@@ -1,6 +1,7 @@
-"""The exact sum, mean and product that `xla_ops.rounded` rounds, in unbounded integers.
+"""The exact sum, mean and matrix product, against which `xla_ops.rounded` is checked.
 
-Each is given in float64 and rounded to odd, so that it can be rounded again.
+Each is computed in unbounded integers, and returned in float64 rounded to odd. Rounding that again
+to a narrower format gives the correctly rounded result.
 """
 
 import math
@@ -29,7 +30,7 @@ def _product(a: Array, b: Array, divisor: int = 1) -> Array:
 
 @np.errstate(all="ignore")
 def total(rows: Array, *, mean: bool = False) -> Array:
-    """Of each row of a matrix."""
+    """Returns the sum, or the mean, of each row of a matrix."""
     rows = formats.widen(rows)
     exact = _product(rows, np.ones((rows.shape[1], 1)), rows.shape[1] if mean else 1)[:, 0]
     plain = rows.sum(1, initial=-0.0)
@@ -38,7 +39,7 @@ def total(rows: Array, *, mean: bool = False) -> Array:
 
 @np.errstate(all="ignore")
 def product(a: Array, b: Array) -> Array:
-    """Of two matrices whose terms cannot overflow float64. An exact zero is +0."""
+    """Multiplies two matrices whose terms cannot overflow float64. An exact zero is +0."""
     a, b = formats.widen(a), formats.widen(b)
     plain = np.einsum("ij,jk", a, b)
     return np.where(np.isfinite(plain), _product(a, b), plain)

@@ -1,4 +1,6 @@
-"""Expansions of a function of t as t falls to 0 from above.
+"""Asymptotic expansions of a function of t as t falls to 0 from above.
+
+Formulas use them to find a limit at an input where direct evaluation gives NaN, such as 0 / 0.
 
 A series is a finite sum of terms c t^a s^b plus a remainder O(t^A s^B), where s = -1 / log(t), c is
 a ball, and the exponents are rational. Since s falls to 0 more slowly than any power of t, one term
@@ -19,8 +21,10 @@ from xla_ops.numbers import balls, reals
 from xla_ops.numbers.reals import Undecided
 
 BITS = balls.PRECISIONS[-1]
+# How many Taylor coefficients of each function are used.
 TERMS = 10
 
+# The exponents (a, b) of a term c t^a s^b.
 Order = tuple[Fraction | int, Fraction | int]
 UNIT: Order = (0, 0)
 
@@ -45,12 +49,12 @@ def _times(p: Order, q: Order) -> Order:
 @dataclass(frozen=True)
 class Series:
     terms: tuple[tuple[Order, arb], ...]
-    """The largest first. Each dwarfs the remainder."""
+    """Pairs of an order and a coefficient, the largest first. Each term dwarfs the remainder."""
     remainder: Order | None = None
 
     @property
     def size(self) -> Order | None:
-        """The function is O of this. None if it is zero."""
+        """The order that bounds the function, or None if the function is zero."""
         return self.terms[0][0] if self.terms else self.remainder
 
     @property
@@ -61,7 +65,7 @@ class Series:
 
     @property
     def sign(self) -> float:
-        """The sign that it has for all small t."""
+        """The sign that the function has for all small t."""
         return 0.0 if self.size is None else reals.sign(self.lead[1])
 
     @property
@@ -70,7 +74,7 @@ class Series:
 
     @property
     def limit(self) -> arb:
-        """Its limit, which must be finite."""
+        """The limit as t falls to 0. Raises `Undecided` unless it is known and finite."""
         if self.diverges or (self.remainder is not None and self.remainder <= UNIT):
             raise Undecided
         return dict(self.terms).get(UNIT, arb(0))
@@ -104,6 +108,7 @@ class Series:
 
 
 def collect(terms: Iterable[tuple[Order, arb]], *remainders: Order | None) -> Series:
+    """Adds up terms of equal order, and drops those that vanish or that a remainder dwarfs."""
     sums: dict[Order, arb] = {}
     for order, c in terms:
         sums[order] = sums.get(order, 0) + c
@@ -121,12 +126,12 @@ def constant(value: arb | float) -> Series:
 
 T = Series((((1, 0), arb(1)),))
 BOUNDED = Series((), UNIT)
-# Such as exp(-1 / t), which is smaller than any power of t.
+# Stands for a function such as exp(-1 / t), which is smaller than any power of t.
 FLAT = Series((), (1000, 0))
 
 
 def compose(coefficients: Sequence[arb], small: Series) -> Series:
-    """f(small), where `small` tends to 0, from f's first Taylor coefficients at 0."""
+    """Returns f(small), where `small` tends to 0, from f's first Taylor coefficients at 0."""
     total = BOUNDED
     for c in reversed(coefficients):
         total = total * small + constant(c)
@@ -134,13 +139,13 @@ def compose(coefficients: Sequence[arb], small: Series) -> Series:
 
 
 def _factored(u: Series) -> tuple[Order, arb, Series]:
-    """u as c t^a s^b (1 + small)."""
+    """Writes u as c t^a s^b (1 + small), and returns (a, b), c and small."""
     (a, b), c = u.lead
     return (a, b), c, (u * Series((((-a, -b), 1 / c),))).tail
 
 
 def power(u: Series, exponent: Fraction) -> Series:
-    """u must be positive, unless the exponent is whole."""
+    """Returns u^exponent. u must be positive, unless the exponent is an integer."""
     if not u.terms and u.remainder and exponent > 0:
         return Series((), (u.remainder[0] * exponent, u.remainder[1] * exponent))
     (a, b), c, small = _factored(u)
@@ -155,7 +160,7 @@ def power(u: Series, exponent: Fraction) -> Series:
 
 
 def log(u: Series) -> Series:
-    """u must be positive."""
+    """Returns the logarithm of u, which must be positive."""
     (a, b), c, small = _factored(u)
     if b:
         raise Undecided

@@ -1,4 +1,8 @@
-"""Meanings of ops that are defined in two steps, with a rounding between them."""
+"""References for ops that are defined as two operations with a rounding between them.
+
+An example is `floor_div`, the floor of the rounded quotient. The catalogue builds them with
+`in_steps`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,45 +22,51 @@ class _Steps(Reference):
     last: Reference
 
     def estimate(self, operands: Sequence[Array], dtype: DType) -> ExactValues:
-        between = self.first._sure(operands, dtype)
-        return _unless_lacking(self.last.estimate(list(between.want), dtype), between, dtype)
+        intermediate = self.first.certain(operands, dtype)
+        return _unless_lacking(
+            self.last.estimate(list(intermediate.want), dtype), intermediate, dtype
+        )
 
     def settle(
         self, operands: Sequence[Array], dtype: DType, *, thorough: bool = True
     ) -> ExactValues:
-        between = self.first.settle(operands, dtype)
-        found = self.last.settle(list(between.want), dtype, thorough=thorough)
-        return _unless_lacking(found, between, dtype)
+        intermediate = self.first.settle(operands, dtype)
+        result = self.last.settle(list(intermediate.want), dtype, thorough=thorough)
+        return _unless_lacking(result, intermediate, dtype)
 
     def truncated(
         self, operands: Sequence[Array], dtype: DType, *, exact: bool = False
     ) -> Truncated:
-        between = (self.first.settle if exact else self.first._sure)(operands, operands[0].dtype)
-        return self.last.truncated(list(between.want), dtype, exact=exact)
+        intermediate = (self.first.settle if exact else self.first.certain)(
+            operands, operands[0].dtype
+        )
+        return self.last.truncated(list(intermediate.want), dtype, exact=exact)
 
     def flushed(self, operands: Sequence[Array], dtype: DType) -> list[tuple[Array, Array]]:
         if not formats.is_inexact(dtype):
             return super().flushed(operands, dtype)
         zeroed = [flush(operand) for operand in operands]
-        between = [self.first.rounded(zeroed, dtype)]
-        for given in (operands, zeroed):
-            value = self.first.rounded(given, dtype)
-            underflows = self.first.estimate(given, dtype).underflows(formats.format_of(dtype))[0]
+        intermediate = [self.first.rounded(zeroed, dtype)]
+        for inputs in (operands, zeroed):
+            value = self.first.rounded(inputs, dtype)
+            underflows = self.first.estimate(inputs, dtype).underflows(formats.format_of(dtype))[0]
             zero = np.copysign(0.0, formats.widen(value)).astype(dtype)
-            between.append(np.where(underflows, zero, value))
+            intermediate.append(np.where(underflows, zero, value))
         everywhere = np.arange(operands[0].size)
-        return [(everywhere, self.last.rounded([value], dtype)) for value in between]
+        return [(everywhere, self.last.rounded([value], dtype)) for value in intermediate]
 
 
-def _unless_lacking(found: ExactValues, between: ExactValues, dtype: DType) -> ExactValues:
-    """Where the first step has no rounding, the whole has none."""
-    if (lacking := between.lacking(formats.format_of(dtype))).any():
-        found.put(lacking, ExactValues(**{k: v[:, lacking] for k, v in vars(between).items()}))
-    return found
+def _unless_lacking(result: ExactValues, intermediate: ExactValues, dtype: DType) -> ExactValues:
+    """Marks the result as having no rounding wherever the intermediate value has none."""
+    if (lacking := intermediate.lacking(formats.format_of(dtype))).any():
+        result.put(
+            lacking, ExactValues(**{k: v[:, lacking] for k, v in vars(intermediate).items()})
+        )
+    return result
 
 
 def in_steps(first: Reference, last: Reference) -> Reference:
-    """`last`, applied exactly to the correctly rounded result of `first`. Either may flush."""
+    """Applies `last` exactly to the correctly rounded result of `first`. Either may flush."""
     return _Steps(
         first=first,
         error=lambda value, *_: np.full_like(value, np.inf),

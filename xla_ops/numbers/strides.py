@@ -1,6 +1,8 @@
-"""Sines, cosines and tangents of evenly spaced inputs, by the addition theorems.
+"""Sines, cosines and tangents of evenly spaced inputs, by the angle addition formulas.
 
-A huge argument is dear to reduce. Here only the first of each row and the offsets are reduced.
+A sweep over all float32 inputs calls these as a reference's `in_strides`. Reducing a huge argument
+is expensive, and here only the first input of each row and the offsets from it are reduced. Each
+function returns its values, and a bound on their absolute error.
 """
 
 from functools import lru_cache
@@ -9,7 +11,7 @@ import numpy as np
 
 from xla_ops.numbers.formats import Array
 
-# Of a sum of two products. It lets each of NumPy's sines and cosines be 8 float64 ULPs off.
+# The error of a sum of two products, if each of NumPy's sines and cosines is 8 float64 ULPs off.
 _ERROR = 2.0**-47
 
 
@@ -19,7 +21,7 @@ def _offsets(stride: float, count: int) -> tuple[Array, Array]:
     return np.cos(offsets), np.sin(offsets)
 
 
-def _turned(cosine_factor: Array, sine_factor: Array, stride: float, count: int) -> Array:
+def _rotated(cosine_factor: Array, sine_factor: Array, stride: float, count: int) -> Array:
     cosines, sines = _offsets(stride, count)
     values = np.multiply.outer(cosine_factor, cosines)
     values += np.multiply.outer(sine_factor, sines)
@@ -27,11 +29,11 @@ def _turned(cosine_factor: Array, sine_factor: Array, stride: float, count: int)
 
 
 def sin(first: Array, stride: float, count: int) -> tuple[Array, float]:
-    return _turned(np.sin(first), np.cos(first), stride, count), _ERROR
+    return _rotated(np.sin(first), np.cos(first), stride, count), _ERROR
 
 
 def cos(first: Array, stride: float, count: int) -> tuple[Array, float]:
-    return _turned(np.cos(first), -np.sin(first), stride, count), _ERROR
+    return _rotated(np.cos(first), -np.sin(first), stride, count), _ERROR
 
 
 def tan(first: Array, stride: float, count: int) -> tuple[Array, Array]:

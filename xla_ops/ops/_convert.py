@@ -1,14 +1,17 @@
-"""Conversion between floats and integers of any format."""
+"""The op `convert`, which casts between floats and integers of any format.
+
+A plain conversion is XLA's own. A saturating one also clamps to the target's finite range.
+"""
 
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.typing import DTypeLike
 
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import DType
@@ -17,7 +20,7 @@ from xla_ops.ops._operands import ABORTING_DTYPES, Operand, checked, compiled, r
 CONVERTIBLE = (*formats.FORMATS, *formats.ALL_INTEGERS)
 
 
-def convert(x: Operand, dtype: Any, *, saturate: bool = False) -> jax.Array:
+def convert(x: Operand, dtype: DTypeLike, *, saturate: bool = False) -> jax.Array:
     """x in another float or integer dtype.
 
     To a float it is rounded once, ties to even. Overflow gives infinity, or NaN in a format without
@@ -59,7 +62,7 @@ def _cast(x: jax.Array, target: DType) -> jax.Array:
 
 
 def _saturated(x: jax.Array, target: DType) -> jax.Array:
-    """The ends are put in after the cast, since the operand's dtype may not hold them."""
+    """Casts and clamps. The limits are selected after the cast, since x's dtype may not hold them."""
     low, high = finite_range(target)
     if target in ABORTING_DTYPES:
         # Float32 holds the ends of these small formats, and every integer between them.

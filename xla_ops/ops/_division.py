@@ -1,4 +1,8 @@
-"""Quotients and remainders."""
+"""The ops for quotients and remainders.
+
+Floats go to XLA's own division. Integers go to `_integer`, which fixes the results that XLA leaves
+open.
+"""
 
 import functools
 from typing import Any

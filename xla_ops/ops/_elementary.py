@@ -1,4 +1,8 @@
-"""Elementary functions, each as JAX and XLA lower it."""
+"""The ops for roots, exponentials, logarithms and trigonometric functions.
+
+Each calls JAX's own function, so its accuracy is that of XLA's lowering. `@op` checks the operands
+and jits it.
+"""
 
 import jax
 import jax.numpy as jnp

@@ -1,4 +1,8 @@
-"""Integer results that XLA leaves open, fixed to be the same on every backend."""
+"""Integer kernels for the public ops, with the same result on every backend.
+
+XLA leaves some results open: division by zero, MIN / -1, and shifts by the width or more. These
+functions select a stated result there, and never pass XLA a divisor that could trap.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +24,7 @@ def absolute(x: jax.Array) -> jax.Array:
 
 
 def _safe_divisor(x: jax.Array, y: jax.Array) -> jax.Array:
-    """1 in place of a divisor that traps. XLA's constant folder dies on those."""
+    """Puts 1 in place of a divisor that traps, since XLA's constant folder crashes on those."""
     overflows = (x == jnp.iinfo(x.dtype).min) & (y == -1) if _is_signed(x) else False
     return jnp.where((y == 0) | overflows, 1, y)
 
@@ -56,16 +60,16 @@ def power(x: jax.Array, y: jax.Array) -> jax.Array:
     return jnp.where((y < 0) & (absolute(x) != 1), 0, result)
 
 
-def _stays_in(y: jax.Array) -> jax.Array:
+def _is_valid_shift(y: jax.Array) -> jax.Array:
     return (y >= 0) & (y < width(y.dtype))
 
 
 def left_shift(x: jax.Array, y: jax.Array) -> jax.Array:
-    return jnp.where(_stays_in(y), lax.shift_left(x, y), 0)
+    return jnp.where(_is_valid_shift(y), lax.shift_left(x, y), 0)
 
 
 def right_shift(x: jax.Array, y: jax.Array) -> jax.Array:
     if not _is_signed(x):
-        return jnp.where(_stays_in(y), lax.shift_right_logical(x, y), 0)
+        return jnp.where(_is_valid_shift(y), lax.shift_right_logical(x, y), 0)
     all_but_the_sign = np.asarray(width(y.dtype) - 1, y.dtype)
-    return lax.shift_right_arithmetic(x, jnp.where(_stays_in(y), y, all_but_the_sign))
+    return lax.shift_right_arithmetic(x, jnp.where(_is_valid_shift(y), y, all_but_the_sign))

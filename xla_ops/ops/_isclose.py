@@ -1,6 +1,4 @@
-"""Closeness within a tolerance."""
-
-from typing import Any
+"""The op `isclose`, which tests in float64 whether two arrays agree within a tolerance."""
 
 import jax
 import jax.numpy as jnp
@@ -41,13 +39,13 @@ def isclose(
 DTYPES[isclose] = (*FLOATS, *COMPLEXES)
 
 
-def _either(name: str, value: Any, alias: str, aliased: Any) -> Any:
+def _either(name: str, value: Operand, alias: str, aliased: Operand) -> Operand:
     if (value is None) == (aliased is None):
         raise TypeError(f"isclose: give exactly one of {name} and {alias}")
     return aliased if value is None else value
 
 
-def _tolerance(name: str, value: Any) -> Any:
+def _tolerance(name: str, value: Operand) -> Operand:
     if type(value) in (int, float):
         return np.float64(value)
     if not hasattr(value, "dtype"):

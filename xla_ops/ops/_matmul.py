@@ -1,8 +1,7 @@
-"""The matrix product."""
+"""The op `matmul`, and its checks on shapes, which `xla_ops.rounded` shares."""
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -29,12 +28,12 @@ DTYPES[matmul] = (*FLOATS, *COMPLEXES)
 
 
 @functools.cache
-def _multiplier(precision: Any) -> Callable[..., jax.Array]:
+def _multiplier(precision: str | lax.Precision | None) -> Callable[..., jax.Array]:
     return compiled("matmul", lambda a, b: jnp.matmul(a, b, precision=precision))
 
 
 def matmul_dtype(a: Operand, b: Operand) -> DType:
-    """Checks the operands' dtypes and shapes."""
+    """Checks the operands' dtypes and shapes, and returns the product's dtype."""
     dtype = common_dtype("matmul", (a, b), DTYPES[matmul])
     require_multipliable("matmul", a, b)
     return dtype

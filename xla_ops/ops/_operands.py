@@ -1,4 +1,9 @@
-"""The rules on operands that all ops share."""
+"""The `@op` decorator, and the checks on operands that all ops share.
+
+The operands of an op must have one dtype, which the op supports, and shapes that broadcast. A
+Python scalar, or the weakly typed array that `jit` makes of one, takes the dtype of the array
+beside it. Each op runs in a `jit` of its own name, by which the catalogue recognises it in a jaxpr.
+"""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -16,10 +21,10 @@ from xla_ops.numbers.formats import DType
 
 # An array or a Python scalar to the caller, and a JAX array inside the op.
 Operand: TypeAlias = Any
-Function = TypeVar("Function", bound=Callable[..., jax.Array])
+Kernel = TypeVar("Kernel", bound=Callable[..., jax.Array])
 
 # The dtypes that each op takes.
-DTYPES: dict[Callable[..., Any], tuple[DType, ...]] = {}
+DTYPES: dict[Callable[..., jax.Array], tuple[DType, ...]] = {}
 # In a jaxpr an op is a call of this prefix followed by its name.
 JIT_PREFIX = "xla_ops."
 
@@ -38,6 +43,8 @@ _SCALAR_KINDS = {bool: "b", int: "i", float: "f", complex: "c"}
 def compiled(
     name: str, kernel: Callable[..., jax.Array], **options: Any
 ) -> Callable[..., jax.Array]:
+    """Jits a kernel under the name by which the op is recognised in a jaxpr."""
+
     def named(*operands: jax.Array) -> jax.Array:
         return kernel(*operands)
 
@@ -45,30 +52,29 @@ def compiled(
     return jax.jit(named, **options)
 
 
-def op(*dtypes: DType) -> Callable[[Function], Function]:
-    """Makes an op of a function of equally shaped arrays of one of `dtypes`."""
+def op(*dtypes: DType) -> Callable[[Kernel], Kernel]:
+    """Turns a kernel, which takes equally shaped arrays of one of `dtypes`, into a public op."""
     ordered = tuple(dtype for dtype in formats.DTYPES if dtype in dtypes)
 
-    def decorate(kernel: Function) -> Function:
+    def decorate(kernel: Kernel) -> Kernel:
         name, arity = kernel.__name__, kernel.__code__.co_argcount
         run = compiled(name, lambda *operands: kernel(*jnp.broadcast_arrays(*operands)))
 
         @functools.wraps(kernel)
         def call(*operands: Operand) -> jax.Array:
             if len(operands) != arity:
-                raise TypeError(
-                    f"{name} takes {arity} operand{'s' * (arity > 1)}, got {len(operands)}"
-                )
+                noun = "operands" if arity > 1 else "operand"
+                raise TypeError(f"{name} takes {arity} {noun}, got {len(operands)}")
             return run(*checked(name, operands, ordered))
 
         DTYPES[call] = ordered
-        return cast(Function, call)
+        return cast(Kernel, call)
 
     return decorate
 
 
-def checked(name: str, operands: Sequence[Any], supported: Sequence[DType]) -> list[Any]:
-    """The operands of a call on the device, in one dtype and known to broadcast."""
+def checked(name: str, operands: Sequence[Operand], supported: Sequence[DType]) -> list[Operand]:
+    """Checks that the device can run the op on these operands, and returns them in one dtype."""
     dtype = common_dtype(name, operands, supported)
     require_x64(name, dtype)
     if dtype in ABORTING_DTYPES:
@@ -87,7 +93,7 @@ def require_x64(name: str, dtype: DType) -> None:
         )
 
 
-def require_broadcast(name: str, operands: Sequence[Any]) -> None:
+def require_broadcast(name: str, operands: Sequence[Operand]) -> None:
     shapes = [getattr(operand, "shape", ()) for operand in operands]
     if shapes.count(shapes[0]) == len(shapes):
         return
@@ -99,9 +105,9 @@ def require_broadcast(name: str, operands: Sequence[Any]) -> None:
         ) from None
 
 
-def common_dtype(name: str, operands: Sequence[Any], supported: Sequence[DType]) -> DType:
+def common_dtype(name: str, operands: Sequence[Operand], supported: Sequence[DType]) -> DType:
     """The dtype of the arrays among `operands`, or JAX's default if all are Python scalars."""
-    arrays = set()
+    array_dtypes = set()
     for operand in operands:
         if not _is_weak(operand):
             if not isinstance(operand, jax.Array | np.ndarray | np.generic) and not hasattr(
@@ -110,18 +116,17 @@ def common_dtype(name: str, operands: Sequence[Any], supported: Sequence[DType])
                 raise TypeError(
                     f"{name}: operands must be arrays or Python scalars, got {type(operand).__name__}"
                 )
-            arrays.add(operand.dtype)
-    if len(arrays) > 1:
+            array_dtypes.add(operand.dtype)
+    if len(array_dtypes) > 1:
         raise TypeError(f"{name}: operands must have one dtype, got {_describe(operands)}")
-    dtype = arrays.pop() if arrays else jnp.result_type(*operands)
+    dtype = array_dtypes.pop() if array_dtypes else jnp.result_type(*operands)
     if dtype not in supported and all(map(_is_weak, operands)) and dtype.kind == "i":
         dtype = jnp.result_type(float)
     if dtype not in supported:
         raise TypeError(
             f"{name} takes {', '.join(d.name for d in supported)}; got {_describe(operands)}"
         )
-    kind = "f" if dtype in formats.FORMATS else "i" if formats.is_integer(dtype) else dtype.kind
-    fitting = {"c": "ifc", "f": "if"}.get(kind, kind)
+    fitting = _fitting_scalar_kinds(dtype)
     if any(_is_weak(operand) and _kind(operand) not in fitting for operand in operands):
         raise TypeError(
             f"{name}: the scalar does not fit the array's dtype, got {_describe(operands)}"
@@ -129,8 +134,17 @@ def common_dtype(name: str, operands: Sequence[Any], supported: Sequence[DType])
     return cast(DType, dtype)
 
 
-def in_dtype(name: str, operand: Any, dtype: DType) -> Any:
-    """A Python scalar, or what `jit` makes of one, as an array of `dtype`."""
+def _fitting_scalar_kinds(dtype: DType) -> str:
+    """Returns NumPy's letters for the kinds of Python scalar that may take this dtype."""
+    if dtype.kind == "c":
+        return "ifc"
+    if dtype in formats.FORMATS:
+        return "if"
+    return "i" if formats.is_integer(dtype) else dtype.kind
+
+
+def in_dtype(name: str, operand: Operand, dtype: DType) -> Operand:
+    """Converts a Python scalar or a weakly typed array to `dtype`, and leaves other arrays alone."""
     if type(operand) not in _SCALAR_KINDS:
         return lax.convert_element_type(operand, dtype) if _is_weak(operand) else operand
     try:
@@ -144,22 +158,22 @@ def in_dtype(name: str, operand: Any, dtype: DType) -> Any:
         raise ValueError(f"{name}: {operand} does not fit {dtype}") from None
 
 
-def _to_odd(number: Any) -> Any:
-    """A long integer in 53 bits, from which it rounds to fewer as it would itself."""
+def _to_odd(number: complex) -> complex:
+    """Rounds a long integer to odd in 53 bits, so that rounding it again to fewer is correct."""
     if type(number) is not int or (extra := number.bit_length() - 53) <= 0:
         return number
     return (number >> extra | bool(number % (1 << extra))) << extra
 
 
-def _is_weak(operand: Any) -> bool:
+def _is_weak(operand: object) -> bool:
     return type(operand) in _SCALAR_KINDS or getattr(operand, "weak_type", False)
 
 
-def _kind(scalar: Any) -> str:
+def _kind(scalar: Operand) -> str:
     return _SCALAR_KINDS.get(type(scalar)) or str(scalar.dtype.kind)
 
 
-def _describe(operands: Sequence[Any]) -> str:
+def _describe(operands: Sequence[Operand]) -> str:
     return " and ".join(
         f"Python {type(operand).__name__}"
         if type(operand) in _SCALAR_KINDS

@@ -1,4 +1,7 @@
-"""Ops that combine the elements along an axis."""
+"""Ops that combine the elements along an axis: reductions, scans, softmax and segment sums.
+
+Axes and flags are static, so each combination of them gets a jitted function of its own.
+"""
 
 import functools
 import operator
@@ -11,33 +14,37 @@ import numpy as np
 from jax import lax
 
 from xla_ops.numbers.formats import FLOATS, INTEGERS, DType
-from xla_ops.ops._operands import DTYPES, Function, Operand, checked, compiled
+from xla_ops.ops._operands import DTYPES, Kernel, Operand, checked, compiled
 
 Axes: TypeAlias = int | Sequence[int] | None
 _NUMBERS = (*FLOATS, *INTEGERS)
 
 
-def _reduction(dtypes: tuple[DType, ...], name: str = "") -> Callable[[Function], Function]:
+def _reduction(dtypes: tuple[DType, ...], name: str = "") -> Callable[[Kernel], Kernel]:
     """Makes an op of a function of one array, whose other parameters are static."""
 
-    def decorate(kernel: Function) -> Function:
+    def decorate(kernel: Kernel) -> Kernel:
         @functools.cache
-        def run(*args: Any, **options: Any) -> Callable[..., jax.Array]:
+        def jitted(*args: object, **options: object) -> Callable[..., jax.Array]:
             return compiled(name or kernel.__name__, lambda x: kernel(x, *args, **options))
 
         @functools.wraps(kernel)
-        def call(x: Operand, /, *args: Any, **options: Any) -> jax.Array:
-            fixed = {key: _static(kernel.__name__, value) for key, value in options.items()}
-            function = run(*(_static(kernel.__name__, value) for value in args), **fixed)
+        def call(x: Operand, /, *args: object, **options: object) -> jax.Array:
+            static_options = {
+                key: _static(kernel.__name__, value) for key, value in options.items()
+            }
+            function = jitted(
+                *(_static(kernel.__name__, value) for value in args), **static_options
+            )
             return function(*checked(kernel.__name__, [x], dtypes))
 
         DTYPES[call] = dtypes
-        return cast(Function, call)
+        return cast(Kernel, call)
 
     return decorate
 
 
-def _static(name: str, value: Any) -> Any:
+def _static(name: str, value: Any) -> object:
     if isinstance(value, list | tuple):
         return tuple(_static(name, item) for item in value)
     try:

@@ -1,4 +1,8 @@
-"""Special functions, each as JAX and XLA lower it."""
+"""The ops for the error, gamma and zeta functions.
+
+Each calls JAX's own function, so its accuracy is that of XLA's lowering. `@op` checks the operands
+and jits it.
+"""
 
 from typing import Any
 

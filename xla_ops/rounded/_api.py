@@ -1,11 +1,16 @@
-"""The public functions, which check their operands."""
+"""The public functions of `xla_ops.rounded`.
+
+Each function checks the dtypes and shapes of its operands, and then binds a primitive from
+`_primitives`. `_derivatives` is imported only because it registers the rules for `grad`.
+"""
 
 import math
-from typing import Any
+from collections.abc import Hashable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from xla_ops.numbers import formats
@@ -18,7 +23,7 @@ from xla_ops.rounded import _primitives as primitives
 from xla_ops.rounded._floats import DTYPES
 
 
-def _checked(name: str, *operands: Operand) -> list[Any]:
+def _checked(name: str, *operands: Operand) -> list[jax.Array]:
     name = f"rounded.{name}"
     dtype = common_dtype(name, operands, DTYPES)
     # The device's own cast of a traced Python scalar could flush it.
@@ -133,7 +138,7 @@ def pow(x: Operand, y: Operand, /) -> jax.Array:
     return _apply("pow", x, y)
 
 
-def convert(x: Operand, /, dtype: Any) -> jax.Array:
+def convert(x: Operand, /, dtype: DTypeLike) -> jax.Array:
     """x in another of the three dtypes. The compiler cannot skip this rounding."""
     if (target := formats.dtype_named(dtype)) not in DTYPES:
         raise TypeError(f"rounded.convert gives {', '.join(map(str, DTYPES))}; not {target}")
@@ -141,17 +146,17 @@ def convert(x: Operand, /, dtype: Any) -> jax.Array:
     return primitives.ELEMENTWISE["convert"].bind(*_checked("convert", given), new_dtype=target)
 
 
-def _over(name: str, x: Operand, axis: Axes) -> tuple[Any, tuple[int, ...]]:
+def _checked_reduction(name: str, x: Operand, axis: Axes) -> tuple[jax.Array, tuple[int, ...]]:
     (x,) = _checked(name, x)
     axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim, f"rounded.{name}")
-    if math.prod(x.shape[each] for each in axes) > _sums.MAX_TERMS:
+    if math.prod(x.shape[index] for index in axes) > _sums.MAX_TERMS:
         raise ValueError(
             f"rounded.{name} takes at most {_sums.MAX_TERMS:,} terms, got shape {x.shape}"
         )
     return x, tuple(sorted(axes))
 
 
-def _keeping(result: jax.Array, axes: tuple[int, ...], keepdims: bool) -> jax.Array:
+def _with_keepdims(result: jax.Array, axes: tuple[int, ...], keepdims: bool) -> jax.Array:
     if not keepdims:
         return result
     rank, sizes = result.ndim + len(axes), iter(result.shape)
@@ -161,14 +166,14 @@ def _keeping(result: jax.Array, axes: tuple[int, ...], keepdims: bool) -> jax.Ar
 
 def sum(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> jax.Array:
     """The exact sum over `axis`, or over all axes, rounded once. It is the same in any order."""
-    x, axes = _over("sum", x, axis)
-    return _keeping(primitives.sum_p.bind(x, axes=axes), axes, keepdims)
+    x, axes = _checked_reduction("sum", x, axis)
+    return _with_keepdims(primitives.sum_p.bind(x, axes=axes), axes, keepdims)
 
 
 def mean(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> jax.Array:
     """The exact sum divided by the number of its terms, rounded once."""
-    x, axes = _over("mean", x, axis)
-    return _keeping(primitives.mean_p.bind(x, axes=axes), axes, keepdims)
+    x, axes = _checked_reduction("mean", x, axis)
+    return _with_keepdims(primitives.mean_p.bind(x, axes=axes), axes, keepdims)
 
 
 def softmax(x: Operand, /, axis: Axes = -1) -> jax.Array:
@@ -176,7 +181,7 @@ def softmax(x: Operand, /, axis: Axes = -1) -> jax.Array:
 
     Each step is rounded to float32, and the result to x's dtype.
     """
-    x, axes = _over("softmax", x, axis)
+    x, axes = _checked_reduction("softmax", x, axis)
     return primitives.convert(_softmax.softmax(axes, primitives.convert(x, FLOAT32)), x.dtype)
 
 
@@ -185,9 +190,9 @@ def logsumexp(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> ja
 
     Each step is rounded to float32, and the result to x's dtype.
     """
-    x, axes = _over("logsumexp", x, axis)
+    x, axes = _checked_reduction("logsumexp", x, axis)
     result = _softmax.logsumexp(axes, primitives.convert(x, FLOAT32))
-    return _keeping(primitives.convert(result, x.dtype), axes, keepdims)
+    return _with_keepdims(primitives.convert(result, x.dtype), axes, keepdims)
 
 
 def matmul(a: Operand, b: Operand, /) -> jax.Array:
@@ -199,13 +204,14 @@ def matmul(a: Operand, b: Operand, /) -> jax.Array:
     require_multipliable("rounded.matmul", a, b)
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
 
-    def labelled(x: Any, own: list[Any]) -> tuple[Any, list[Any]]:
-        """Without the axes along which it is broadcast."""
+    def labelled(x: jax.Array, matrix_labels: list[Hashable]) -> tuple[jax.Array, list[Hashable]]:
+        """Drops the batch axes along which x is broadcast, and labels the remaining axes."""
         names = range(2 - x.ndim, 0)
-        units = [axis for axis, name in enumerate(names) if x.shape[axis] != batch[name]]
-        kept = [name for axis, name in enumerate(names) if axis not in units]
-        return jnp.squeeze(x, tuple(units)), kept + own
+        broadcast_axes = [axis for axis, name in enumerate(names) if x.shape[axis] != batch[name]]
+        kept = [name for axis, name in enumerate(names) if axis not in broadcast_axes]
+        return jnp.squeeze(x, tuple(broadcast_axes)), kept + matrix_labels
 
-    rows, columns = ["row"] * (a.ndim > 1), ["column"] * (b.ndim > 1)
+    rows = ["row"] if a.ndim > 1 else []
+    columns = ["column"] if b.ndim > 1 else []
     left, right = labelled(a, [*rows, "term"]), labelled(b, ["term", *columns])
     return primitives.contract(*left, *right, [*range(-len(batch), 0), *rows, *columns])

@@ -1,8 +1,12 @@
-"""Each elementwise op as plain JAX code: its integer form, which defines it, or its fast path."""
+"""Computes each elementwise rounded op in plain JAX code, for the lowerings in `_primitives`.
+
+An op's *integer form* defines it: it reads the operands as float32 bit patterns, computes in fixed
+point and rounds once. On a CPU, the unary ops and `div` take a fast path that gives the same bits:
+a table of all results for a 16-bit unary op, and otherwise float64.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
 
 import jax
 import numpy as np
@@ -56,7 +60,7 @@ def bits_of(x: jax.Array) -> Word:
 
 
 def pattern_of(x: jax.Array) -> Word:
-    """As a float32."""
+    """Returns the bit pattern of x as a float32, without a cast that could flush it."""
     return widened(unsigned(bits_of(x)), x.dtype)
 
 
@@ -67,16 +71,17 @@ def float_of(pattern: Word, dtype: DType) -> jax.Array:
 
 @cache
 def _all_results(name: str, dtype: DType) -> Array:
-    every = widened(np.arange(1 << 16, dtype=np.uint32), dtype)
-    return narrowed(IN_INTEGERS[name](every, dtype), dtype).astype(np.uint16)
+    all_patterns = widened(np.arange(1 << 16, dtype=np.uint32), dtype)
+    return narrowed(IN_INTEGERS[name](all_patterns, dtype), dtype).astype(np.uint16)
 
 
 # Constant words wrap around, as arrays do.
 @np.errstate(over="ignore")
-def computed(name: str, operands: Sequence[Any], dtype: DType, *, fast: bool) -> jax.Array:
+def computed(name: str, operands: Sequence[jax.Array], dtype: DType, *, fast: bool) -> jax.Array:
+    """Applies the op `name` to equally shaped operands, by its fast path if `fast` and it has one."""
     if fast and name in UNARY and dtype != FLOAT32:
-        found = entry(_all_results(name, dtype), bits_of(*operands))
-        return lax.bitcast_convert_type(found, dtype)
+        result_bits = entry(_all_results(name, dtype), bits_of(*operands))
+        return lax.bitcast_convert_type(result_bits, dtype)
     patterns = [*map(pattern_of, operands)]
     if not (fast and name in WITH_FAST_PATH):
         return float_of(IN_INTEGERS[name](*patterns, dtype), dtype)

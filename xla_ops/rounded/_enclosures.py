@@ -1,6 +1,8 @@
-"""Enclosures of a matrix product, which take a few of the device's own products to compute.
+"""Bounds each element of an exact matrix product, from a few of the device's own products.
 
-Each function takes float32 patterns shaped [batch, rows, terms] and [batch, terms, columns]. It finds
+`_products` calls `in_float64` and `in_split_float64` on a CPU, and `in_digits` elsewhere.
+
+Each of these takes float32 patterns shaped [batch, rows, terms] and [batch, terms, columns]. It finds
 a lower and an upper bound for each exact element, and rounds both. The bounds hold in any order of
 summation. They mean nothing where a row or a column is not finite.
 """
@@ -8,6 +10,7 @@ summation. They mean nothing where a row or a column is not finite.
 import itertools
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -17,12 +20,12 @@ from xla_ops.rounded import _limbs as limbs
 from xla_ops.rounded import _words as words
 from xla_ops.rounded._floats import (
     INF,
-    Real,
+    Unpacked,
     is_negative,
+    magnitude_of,
     narrowed,
     signed_pattern,
     significand,
-    size_of,
     unpacked,
 )
 from xla_ops.rounded._limbs import Limbs
@@ -30,7 +33,7 @@ from xla_ops.rounded._words import TOP, ZERO, Mask, Wide, Word, signed, unsigned
 
 _DIGITS = 6
 _KEPT_BITS = 8 * _DIGITS - 2
-# So many products of digits fit an int32, `_DIGITS` times over.
+# Terms are summed in groups of this size, so that `_DIGITS` sums of digit products fit an int32.
 _GROUP = 1 << 13
 MAX_TERMS = _GROUP << 14
 # The unit roundoff of float64, with room for the terms of second order in `MAX_TERMS` additions.
@@ -47,51 +50,52 @@ def _between(low: Word, high: Word, dtype: DType) -> Estimate:
     return Estimate(low, narrowed(low, dtype) != narrowed(high, dtype))
 
 
-def dot(a: Any, b: Any, dtype: Any) -> Any:
+def dot(a: jax.Array, b: jax.Array, dtype: type[np.generic]) -> jax.Array:
     return jnp.matmul(a, b, precision="highest", preferred_element_type=dtype)
 
 
 def _lowest_bit(x: Word) -> Word:
-    """The exponent of the lowest bit that is set. That of zero is above all others."""
-    whole, field = significand(size_of(x))
-    return where(whole == 0, 128, signed(field - words.leading_zeros(whole & -whole)) - 119)
+    """Returns the exponent of the lowest set bit, or for zero an exponent above all others."""
+    integer, field = significand(magnitude_of(x))
+    return where(integer == 0, 128, signed(field - words.leading_zeros(integer & -integer)) - 119)
 
 
-def _values(x: Word) -> Any:
-    size = float64.value_of(words.minimum(size_of(x), INF - 1))
-    return jnp.where(is_negative(x), -size, size)
+def _values(x: Word) -> jax.Array:
+    magnitude = float64.value_of(words.minimum(magnitude_of(x), INF - 1))
+    return jnp.where(is_negative(x), -magnitude, magnitude)
 
 
-def _power_of_two(exponent: Word) -> Any:
+def _power_of_two(exponent: Word) -> jax.Array:
     return float64.from_bits(exponent.astype(np.int64) + 1023 << 52)
 
 
-def _around(value: Any, error: Any, dtype: DType) -> Estimate:
-    def pattern(end: Any) -> Word:
+def _round_bounds(value: jax.Array, error: jax.Array, dtype: DType) -> Estimate:
+    def pattern(end: jax.Array) -> Word:
         bits = float64.bits_of(end)
         field = signed(bits >> 52) & 0x7FF
         fraction = [where(field == 0, 0, unsigned(bits >> 21) | TOP), unsigned(bits << 11)]
-        return signed_pattern(Real(fraction, field - 1022), bits < 0, dtype)
+        return signed_pattern(Unpacked(fraction, field - 1022), bits < 0, dtype)
 
     return _between(pattern(value - error), pattern(value + error), dtype)
 
 
 def in_float64(a: Word, b: Word, dtype: DType) -> Estimate:
-    """Each term is exact in float64, and far from its overflow and its subnormals.
+    """Bounds the product by one float64 product and its worst-case rounding error.
 
-    So the n - 1 additions, and the one that makes a bound, lose at most n roundoffs of |a| |b|.
+    Each term is exact in float64, and far from its overflow and its subnormals. So the n - 1
+    additions, and the one that makes a bound, lose at most n unit roundoffs of |a| |b|.
     """
     left, right = _values(a), _values(b)
-    size = dot(abs(left), abs(right), np.float64)
+    absolute_sum = dot(abs(left), abs(right), np.float64)
     # Every partial sum is a multiple of this unit, so a small one is exact. Without that, the ties
     # and zeros that are common among small integers and in sparse matrices would all be in doubt.
     unit = _power_of_two(_lowest_bit(a).min(2)[..., None] + _lowest_bit(b).min(1)[:, None])
-    error = jnp.where(size < unit * 2.0**52, 0, a.shape[2] * _ROUNDOFF * size)
-    return _around(dot(left, right, np.float64), error, dtype)
+    error = jnp.where(absolute_sum < unit * 2.0**52, 0, a.shape[2] * _ROUNDOFF * absolute_sum)
+    return _round_bounds(dot(left, right, np.float64), error, dtype)
 
 
 def in_split_float64(a: Word, b: Word, dtype: DType) -> Estimate:
-    """Some 20 bits tighter, for sums that are long or that cancel.
+    """Gives bounds about 20 bits tighter than `in_float64`, for sums that are long or that cancel.
 
     Each operand is split into a head, so short that float64 multiplies the heads without error, and
     a tail. Only the terms with a tail are rounded, and the Cauchy-Schwarz inequality bounds those.
@@ -99,43 +103,47 @@ def in_split_float64(a: Word, b: Word, dtype: DType) -> Estimate:
     terms = a.shape[2]
     head_bits = (53 - terms.bit_length()) // 2
 
-    def split(x: Word, axis: int) -> tuple[Any, Any]:
-        last = signed(size_of(x).max(axis, keepdims=True) >> 23) - 126 - head_bits
+    def split(x: Word, axis: int) -> tuple[jax.Array, jax.Array]:
+        last = signed(magnitude_of(x).max(axis, keepdims=True) >> 23) - 126 - head_bits
         head = jnp.rint(_values(x) * _power_of_two(-last)) * _power_of_two(last)
         return head, _values(x) - head
 
-    def norm(x: Any, axis: int) -> Any:
+    def norm(x: jax.Array, axis: int) -> jax.Array:
         return jnp.linalg.norm(x, axis=axis, keepdims=True)
 
     (a_head, a_tail), (b_head, b_tail) = split(a, 2), split(b, 1)
     pairs = (a_head, b_tail), (a_tail, _values(b))
     # The fence keeps the compiler from adding these small terms to the heads' product one by one.
-    rest = float64.fenced(sum(dot(left, right, np.float64) for left, right in pairs))
+    tail_terms: Any = sum(dot(left, right, np.float64) for left, right in pairs)
+    rest = float64.fenced(tail_terms)
     value = dot(a_head, b_head, np.float64) + rest
-    size = sum(norm(left, 2) * norm(right, 1) for left, right in pairs)
-    # The fence may lose two roundoffs of `size`. The last sum and a bound each lose one of `value`.
-    return _around(value, ((terms + 2) * size + 2 * abs(value)) * _ROUNDOFF, dtype)
+    tail_bound = sum(norm(left, 2) * norm(right, 1) for left, right in pairs)
+    # The fence may lose two unit roundoffs of `tail_bound`. The last sum and a bound each lose one
+    # of `value`.
+    return _round_bounds(value, ((terms + 2) * tail_bound + 2 * abs(value)) * _ROUNDOFF, dtype)
 
 
 def _in_groups(x: Word, axis: int) -> Word:
-    """From [batch, rows, columns] to [batch, groups, rows, columns]."""
+    """Splits `axis` into groups: [batch, rows, columns] becomes [batch, groups, rows, columns]."""
     groups = -(-x.shape[axis] // _GROUP)
     size = -(-x.shape[axis] // groups)
     x = jnp.pad(x, [(0, groups * size - x.shape[axis] if k == axis else 0) for k in range(3)])
     return jnp.moveaxis(x.reshape(*x.shape[:axis], groups, size, *x.shape[axis + 1 :]), axis, 1)
 
 
-def _cut(x: Word, axis: int) -> tuple[Wide, Word, Word]:
-    """Each row or column as integers of `_KEPT_BITS` bits, counted from its largest element.
+def _to_digits(x: Word, axis: int) -> tuple[Wide, Word, Word]:
+    """Truncates each row or column to integers of `_KEPT_BITS` bits, scaled by its largest element.
 
     Returns:
         Their int8 digits with the lowest first, the exponent of their unit, and how many of them
         have lost a bit.
     """
-    unit = unpacked(size_of(x).max(axis, keepdims=True)).exponent - _KEPT_BITS
-    fraction, own = unpacked(size_of(x))
-    whole = words.scaled_down([*fraction, ZERO], unit - own + 64)
-    high, low = words.add(words.negated(whole, is_negative(x)), [ZERO + 0x8080, ZERO + 0x80808080])
+    unit = unpacked(magnitude_of(x).max(axis, keepdims=True)).exponent - _KEPT_BITS
+    fraction, exponent = unpacked(magnitude_of(x))
+    integer = words.scaled_down([*fraction, ZERO], unit - exponent + 64)
+    high, low = words.add(
+        words.negated(integer, is_negative(x)), [ZERO + 0x8080, ZERO + 0x80808080]
+    )
     digits = [
         _in_groups((signed(word & 255) - 128).astype(np.int8), axis)
         for word in (low, low >> 8, low >> 16, low >> 24, high, high >> 8)
@@ -144,11 +152,12 @@ def _cut(x: Word, axis: int) -> tuple[Wide, Word, Word]:
 
 
 def in_digits(a: Word, b: Word, dtype: DType) -> Estimate:
-    """The exact product of operands that are cut to integers, from products of their int8 digits.
+    """Bounds the product by truncating the operands to integers, and multiplying their int8 digits.
 
     An element that lost bits is short by under one unit, and its partner is below 2^`_KEPT_BITS`.
     """
-    (a_digits, a_unit, a_inexact), (b_digits, b_unit, b_inexact) = _cut(a, 2), _cut(b, 1)
+    a_digits, a_unit, a_inexact = _to_digits(a, 2)
+    b_digits, b_unit, b_inexact = _to_digits(b, 1)
     diagonals: list[Any] = [0] * (2 * _DIGITS - 1)
     for (i, left), (j, right) in itertools.product(enumerate(a_digits), enumerate(b_digits)):
         diagonals[i + j] += dot(left, right, np.int32)

@@ -1,22 +1,24 @@
-"""Exact totals of any size, as int32 limbs of 24 bits each with the lowest first.
+"""Exact totals of any size, as lists of int32 *limbs* with the least significant first.
 
-A limb has room for `TERMS` digits of either sign, so they can be added in any order and carried later.
+Each limb stands for 24 bits of the total, a *digit*. A limb has room for `TERMS` digits of either
+sign, so digits can be added in any order and carried later. `_sums` and `_enclosures` accumulate in
+limbs, and round what `total_of` returns.
 """
 
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from xla_ops.rounded._floats import Real, real
-from xla_ops.rounded._words import ZERO, Mask, choose, unsigned, where
+from xla_ops.rounded._floats import Unpacked, real
+from xla_ops.rounded._words import ZERO, Mask, Word, choose, unsigned, where
 
-Limbs: TypeAlias = list[Any]
+Limbs: TypeAlias = list[Word]
 BITS, TERMS = 24, 1 << 7
 DIGIT = (1 << BITS) - 1
 
 
 def carried(limbs: Limbs) -> Limbs:
-    """All but the last become digits. That one keeps the sign."""
+    """Propagates the carries, so that each limb is one digit but the last, which keeps the sign."""
     digits, carry = [], 0
     for limb in limbs[:-1]:
         total = limb + carry
@@ -25,31 +27,31 @@ def carried(limbs: Limbs) -> Limbs:
     return [*digits, limbs[-1] + carry]
 
 
-def deposit(limbs: Limbs, value: Any, place: int) -> None:
-    """Adds value * 2^place, for an int32. It takes up to two terms' room."""
+def deposit(limbs: Limbs, value: Word, place: int) -> None:
+    """Adds the int32 `value` times 2^place, which uses the room of up to two terms."""
     index, count = divmod(place, BITS)
     limbs[index] += value << count & DIGIT
     limbs[index + 1] += value >> (BITS - count)
 
 
-def position(place: Any) -> tuple[Any, Any]:
-    """`divmod(place, BITS)` without a division, for places below 512."""
+def position(place: Word) -> tuple[Word, Word]:
+    """Returns `divmod(place, BITS)` without a division, for places below 512."""
     index = place * 171 >> 12
     return index, place - BITS * index
 
 
-def placed(digits: Limbs, index: Any, length: int) -> Limbs:
-    """So many limbs, which are zero but for these digits from `index` up."""
+def placed(digits: Limbs, index: Word, length: int) -> Limbs:
+    """Returns `length` limbs that hold `digits` from `index` up, and zero elsewhere."""
     limbs: Limbs = [0] * length
     for offset, digit in enumerate(digits):
         limbs = [where(index == k - offset, digit, limb) for k, limb in enumerate(limbs)]
     return limbs
 
 
-def total_of(limbs: Limbs, exponent: Any) -> tuple[Real, Mask]:
-    """The size of limbs * 2^exponent, in three words and a sticky one, and whether it is negative.
+def total_of(limbs: Limbs, exponent: Word) -> tuple[Unpacked, Mask]:
+    """Returns |limbs * 2^exponent|, in three words and a sticky one, and whether it is negative.
 
-    It must fit in as many digits as there are limbs.
+    The total must fit in as many digits as there are limbs.
     """
     negative = carried(limbs)[-1] < 0
     digits = [*map(unsigned, carried([where(negative, -limb, limb) for limb in limbs]))]
@@ -61,4 +63,4 @@ def total_of(limbs: Limbs, exponent: Any) -> tuple[Real, Mask]:
         place = where(digit != 0, BITS * (index + 1), place)
     a, b, c, d, lost = leading
     fraction, scale = real([a << 8 | b >> 16, b << 16 | c >> 8, c << 24 | d], exponent + place)
-    return Real([*fraction, lost], scale), negative
+    return Unpacked([*fraction, lost], scale), negative

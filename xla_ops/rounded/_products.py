@@ -1,4 +1,4 @@
-"""The correctly rounded matrix product.
+"""The correctly rounded matrix product, to which the primitive `dot_p` is lowered.
 
 A few of the device's own products enclose each element, which decides how nearly all of them round.
 The others are summed exactly, term by term. So the time depends on the values, and the bits do not
@@ -7,8 +7,7 @@ depend on how the enclosure was found.
 
 import itertools
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -20,20 +19,21 @@ from xla_ops.rounded import _enclosures as enclosures
 from xla_ops.rounded import _sums
 from xla_ops.rounded._elementwise import float_of, pattern_of
 from xla_ops.rounded._enclosures import Estimate, dot
-from xla_ops.rounded._floats import INF, NAN, is_negative, size_of
+from xla_ops.rounded._floats import INF, NAN, is_negative, magnitude_of
 from xla_ops.rounded._words import TOP, Mask, Word, signed, unsigned, where
 
-# A step of the exact sums takes about so many terms, which bounds its memory.
+# One iteration of the exact sums takes about this many terms, which bounds its memory.
 _TERMS_PER_STEP = 1 << 16
-# Summing one element in so many exactly takes about as long as one more enclosure of them all.
+# Summing an element exactly costs about this many times as much as enclosing it (calibrated).
 _EXACT_COST = 128
 _BRANCHES = 32
 
 
-def _finder(mask: Mask) -> tuple[Any, Callable[[Any], Any]]:
-    """How many elements are set, and a function from their ranks to their flat indices.
+def _finder(mask: Mask) -> tuple[jax.Array, Callable[[jax.Array], jax.Array]]:
+    """Returns how many elements are set, and a function from k to the flat index of the k-th.
 
-    It descends a tree of counts. `jnp.nonzero` would cost more than the whole product of thin matrices.
+    The function descends a tree of counts. For thin matrices, `jnp.nonzero` would cost more than
+    the product itself.
     """
     dtype = np.int32 if mask.size < 1 << 30 else np.int64
     counts, levels = mask.ravel().astype(dtype), []
@@ -41,7 +41,7 @@ def _finder(mask: Mask) -> tuple[Any, Callable[[Any], Any]]:
         levels.append(jnp.pad(counts, (0, -counts.size % _BRANCHES)).reshape(-1, _BRANCHES))
         counts = levels[-1].sum(1, dtype)
 
-    def find(ranks: Any) -> Any:
+    def find(ranks: jax.Array) -> jax.Array:
         index = jnp.zeros_like(ranks)
         for level in reversed(levels):
             branches = level.at[index].get(mode="clip")
@@ -54,14 +54,14 @@ def _finder(mask: Mask) -> tuple[Any, Callable[[Any], Any]]:
 
 
 def _settled(estimate: Estimate, a: Word, b: Word, dtype: DType) -> Word:
-    """With the exact sum in place of each element that is in doubt."""
+    """Puts the exact sum in place of each element whose rounding is in doubt."""
     count, find = _finder(estimate.in_doubt)
     _, rows, columns = shape = estimate.result.shape
     width = max(min(_TERMS_PER_STEP // a.shape[2], math.prod(shape) // _EXACT_COST), 1)
     # IREE cannot compile a loop that holds unsigned integers.
     a, b = signed(a), signed(b)
 
-    def step(state: tuple[Any, Word]) -> tuple[Any, Word]:
+    def step(state: tuple[jax.Array, Word]) -> tuple[jax.Array, Word]:
         done, result = state
         # The last step fills up with repeats.
         index = find(jnp.minimum(done + lax.iota(count.dtype, width), count - 1))
@@ -75,15 +75,19 @@ def _settled(estimate: Estimate, a: Word, b: Word, dtype: DType) -> Word:
 
 
 def _with_infinities(result: Word, a: Word, b: Word) -> Word:
-    """It is infinite if all its terms that are not finite are so, with one sign. Else it is NaN."""
+    """Corrects the elements that have a term that is not finite.
 
-    def signs(x: Word) -> tuple[Any, Any]:
-        sign = jnp.where(is_negative(x), np.int8(-1), np.int8(1)) * ((size_of(x) - 1) < INF)
-        return sign, sign * (size_of(x) == INF)
+    Such an element is infinite if all those terms are infinities of one sign, and otherwise NaN.
+    """
+
+    def signs(x: Word) -> tuple[jax.Array, jax.Array]:
+        sign = jnp.where(is_negative(x), np.int8(-1), np.int8(1)) * ((magnitude_of(x) - 1) < INF)
+        return sign, sign * (magnitude_of(x) == INF)
 
     (a_sign, a_infinite), (b_sign, b_infinite) = signs(a), signs(b)
     votes = dot(a_infinite, b_sign, np.int32) + dot(a_sign, b_infinite, np.int32)
-    in_rows, in_columns = (size_of(a) >= INF).sum(2, np.int32), (size_of(b) >= INF).sum(1, np.int32)
+    in_rows = (magnitude_of(a) >= INF).sum(2, np.int32)
+    in_columns = (magnitude_of(b) >= INF).sum(1, np.int32)
     count = in_rows[..., None] + in_columns[:, None]
     return where(
         count == 0, result, where(votes == count, INF, where(votes == -count, INF | TOP, NAN))
@@ -91,11 +95,11 @@ def _with_infinities(result: Word, a: Word, b: Word) -> Word:
 
 
 def _stacked(a: Word, b: Word, dtype: DType, *, fast: bool) -> Word:
-    """For [batch, rows, terms] and [batch, terms, columns].
+    """Multiplies float32 patterns shaped [batch, rows, terms] and [batch, terms, columns].
 
-    It is traced when the primitive is lowered, after `vmap`, so no branch turns into a `select`.
+    This is traced when the primitive is lowered, after `vmap`, so no branch turns into a `select`.
     """
-    finite = (size_of(a).max(2) < INF)[..., None] & (size_of(b).max(1) < INF)[:, None]
+    finite = (magnitude_of(a).max(2) < INF)[..., None] & (magnitude_of(b).max(1) < INF)[:, None]
     result, in_doubt = (enclosures.in_float64 if fast else enclosures.in_digits)(a, b, dtype)
     estimate = Estimate(result, in_doubt & finite)
 
@@ -106,8 +110,8 @@ def _stacked(a: Word, b: Word, dtype: DType, *, fast: bool) -> Word:
 
     def completed(estimate: Estimate) -> Word:
         if fast:
-            many = estimate.in_doubt.sum() * _EXACT_COST > finite.size
-            estimate = lax.cond(many, tightened, lambda same: same, estimate)
+            worth_tightening = estimate.in_doubt.sum() * _EXACT_COST > finite.size
+            estimate = lax.cond(worth_tightening, tightened, lambda same: same, estimate)
         return _settled(estimate, a, b, dtype)
 
     result = lax.cond(estimate.in_doubt.any(), completed, lambda known: known.result, estimate)
@@ -115,8 +119,10 @@ def _stacked(a: Word, b: Word, dtype: DType, *, fast: bool) -> Word:
 
 
 @np.errstate(over="ignore")
-def contracted(a: jax.Array, b: jax.Array, numbers: Any, *, fast: bool) -> jax.Array:
-    """As `lax.dot_general`."""
+def contracted(
+    a: jax.Array, b: jax.Array, numbers: lax.DotDimensionNumbers, *, fast: bool
+) -> jax.Array:
+    """Computes `lax.dot_general` with these dimension numbers, correctly rounded."""
     (a_summed, b_summed), (a_batch, b_batch) = numbers
     rows = [axis for axis in range(a.ndim) if axis not in (*a_summed, *a_batch)]
     columns = [axis for axis in range(b.ndim) if axis not in (*b_summed, *b_batch)]
@@ -124,7 +130,7 @@ def contracted(a: jax.Array, b: jax.Array, numbers: Any, *, fast: bool) -> jax.A
     if not (a.size and b.size):
         return jnp.zeros(shape, a.dtype)
 
-    def arranged(x: jax.Array, *groups: Any) -> jax.Array:
+    def arranged(x: jax.Array, *groups: Sequence[int]) -> jax.Array:
         sizes = [math.prod(x.shape[axis] for axis in group) for group in groups]
         return x.transpose([*itertools.chain(*groups)]).reshape(sizes)
 

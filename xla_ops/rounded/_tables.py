@@ -1,4 +1,8 @@
-"""The constants that `scripts/rounded_tables.py` and `scripts/rounded_hard_inputs.py` write."""
+"""Loads the constants of the rounded ops from the two JSON files in this folder.
+
+`scripts/rounded_tables.py` writes the tables and coefficients, as fixed-point fractions or float64
+values in hex. `scripts/rounded_hard_inputs.py` writes the masks that `_float64` describes.
+"""
 
 import json
 from functools import cache
@@ -20,7 +24,7 @@ def stored(path: Path) -> dict[str, Any]:
 
 
 def words(texts: list[str]) -> Array:
-    """A row of words for each number in hex."""
+    """Returns a row of uint32 words for each number in hex."""
     return (
         np.frombuffer(bytes.fromhex("".join(texts)), ">u4")
         .astype(np.uint32)
@@ -38,6 +42,7 @@ def constant(name: str) -> Wide:
 
 
 def looked_up(table: Array, index: Word, length: int) -> Wide:
+    """Returns the first `length` words of the table's row at each index."""
     return [entry(np.ascontiguousarray(column), index) for column in table.T[:length]]
 
 

@@ -1,4 +1,7 @@
-"""Arithmetic on several 32-bit words, which means the same on every backend.
+"""Fixed-point arithmetic on several 32-bit words, which gives the same bits on every backend.
+
+The integer forms of the rounded ops are built from these functions. A `Word` is an array of uint32
+(or of int32, for an exponent), and a `Mask` is an array of bools.
 
 A `Wide` is a fraction in [0, 1), as a list of uint32 arrays with the leading word first. A *unit* is
 the weight of its last bit. Sums wrap around. No shift is by 32 or more, since StableHLO leaves those
@@ -8,6 +11,7 @@ open. All of it also runs on NumPy arrays, which is how the 16-bit tables are ma
 import functools
 import operator
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any, TypeAlias
 
 import jax
@@ -15,34 +19,37 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from xla_ops.numbers.formats import Array
+
+# JAX arrays, NumPy arrays and NumPy scalars all occur, and they have no common static type.
 Word: TypeAlias = Any
 Wide: TypeAlias = list[Word]
 Mask: TypeAlias = Any
 
 ZERO, TOP, ONES = np.uint32(0), np.uint32(1 << 31), np.uint32(0xFFFFFFFF)
-_ONE_ENTRY = lax.GatherDimensionNumbers((), (0,), (0,))
+_GATHER_SCALARS = lax.GatherDimensionNumbers((), (0,), (0,))
 
 
-def _module(*values: Any) -> Any:
+def _array_module(*values: object) -> ModuleType:
     return jnp if any(isinstance(value, jax.Array) for value in values) else np
 
 
-def where(condition: Mask, a: Any, b: Any) -> Word:
-    """A Python integer takes the dtype of the other choice, or else uint32."""
+def where(condition: Mask, a: Word, b: Word) -> Word:
+    """Selects as `jnp.where` does. A Python int takes the other choice's dtype, or else uint32."""
     dtype = getattr(a, "dtype", getattr(b, "dtype", ZERO.dtype))
     a, b = (dtype.type(x) if isinstance(x, int) else x for x in (a, b))
-    return _module(condition, a, b).where(condition, a, b)
+    return _array_module(condition, a, b).where(condition, a, b)
 
 
-def minimum(a: Word, b: Any) -> Word:
-    return _module(a, b).minimum(a, b)
+def minimum(a: Word, b: Word | int) -> Word:
+    return _array_module(a, b).minimum(a, b)
 
 
-def maximum(a: Word, b: Any) -> Word:
-    return _module(a, b).maximum(a, b)
+def maximum(a: Word, b: Word | int) -> Word:
+    return _array_module(a, b).maximum(a, b)
 
 
-def clip(word: Word, low: Any, high: Any) -> Word:
+def clip(word: Word, low: Word | int, high: Word | int) -> Word:
     return minimum(maximum(word, low), high)
 
 
@@ -55,21 +62,24 @@ def unsigned(word: Word) -> Word:
 
 
 def leading_zeros(word: Word) -> Word:
-    """At most 31."""
+    """Counts leading zeros, but gives 31 for zero, so that the count is a valid shift."""
     word = word | 1
-    return lax.clz(word) if _module(word) is jnp else unsigned(32 - np.frexp(word)[1])
+    return lax.clz(word) if _array_module(word) is jnp else unsigned(32 - np.frexp(word)[1])
 
 
 def high_product(a: Word, b: Word) -> Word:
+    """Returns the upper 32 bits of the 64-bit product."""
     # With jax 0.10.2, XLA cannot compile `lax.mulhi` for several devices. This is what it stands for.
     with jax.enable_x64(True):
         return unsigned(a.astype(np.uint64) * b.astype(np.uint64) >> 32)
 
 
-def entry(table: Any, index: Word) -> Word:
-    if _module(index) is np:
+def entry(table: Array, index: Word) -> Word:
+    if _array_module(index) is np:
         return table[index]
-    return lax.gather(table, signed(index)[..., None], _ONE_ENTRY, (1,), mode="promise_in_bounds")
+    return lax.gather(
+        table, signed(index)[..., None], _GATHER_SCALARS, (1,), mode="promise_in_bounds"
+    )
 
 
 def any_set(a: Sequence[Word]) -> Mask:
@@ -84,8 +94,8 @@ def padded(a: Wide, length: int) -> Wide:
     return [*a, *[ZERO] * length][:length]
 
 
-def _totals(columns: Sequence[Sequence[Word]]) -> Wide:
-    """Each column's sum, with the carries of those after it."""
+def _add_columns(columns: Sequence[Sequence[Word]]) -> Wide:
+    """Sums each column of words, and carries its overflow into the column before it."""
     totals: Wide = []
     carries: Wide = []
     for column in reversed(columns):
@@ -100,12 +110,12 @@ def _totals(columns: Sequence[Sequence[Word]]) -> Wide:
 
 
 def add(*terms: Wide) -> Wide:
-    """As long as the first."""
-    return _totals([*zip(*(padded(term, len(terms[0])) for term in terms), strict=True)])
+    """Returns the sum, in as many words as the first term has."""
+    return _add_columns([*zip(*(padded(term, len(terms[0])) for term in terms), strict=True)])
 
 
 def flipped(a: Wide, condition: Mask = True) -> Wide:
-    """Where the condition holds, -a less one unit."""
+    """Inverts every bit where the condition holds, which gives -a less one unit."""
     mask = where(condition, ONES, 0)
     return [word ^ mask for word in a]
 
@@ -119,32 +129,36 @@ def negated(a: Wide, condition: Mask) -> Wide:
 
 
 def product(a: Wide, b: Wide, length: int) -> Wide:
-    """Short by under 2 length - 1 units, and exact if it is as long as both together."""
+    """Returns the first `length` words of a * b.
+
+    The result is too small by less than 2 length - 1 units. It is exact if it has as many words as
+    both factors together.
+    """
     columns: list[Wide] = [[] for _ in range(length)]
     for i, x in enumerate(a[:length]):
         for j, y in enumerate(b[: length - i]):
             columns[i + j].append(high_product(x, y))
             if i + j + 1 < length:
                 columns[i + j + 1].append(x * y)
-    return _totals(columns)
+    return _add_columns(columns)
 
 
-def moved_left(a: Wide, count: Any) -> Wide:
-    """By 0 to 31 bits."""
+def shifted_left(a: Wide, count: Word) -> Wide:
+    """Shifts left by 0 to 31 bits."""
     following = [word >> 1 >> (31 - count) for word in a[1:]]
     return [*(x << count | y for x, y in zip(a, following, strict=False)), a[-1] << count]
 
 
-def moved_right(a: Wide, count: Any) -> Wide:
-    """By 0 to 31 bits."""
+def shifted_right(a: Wide, count: Word) -> Wide:
+    """Shifts right by 0 to 31 bits."""
     preceding = [word << 1 << (31 - count) for word in a]
     return [a[0] >> count, *(x >> count | y for x, y in zip(a[1:], preceding, strict=False))]
 
 
 def scaled_down(a: Wide, count: Word, *, sticky: bool = False) -> Wide:
-    """a / 2^count for any count from 0 up. If `sticky`, its last bit is set where bits were lost."""
+    """Shifts right by any count from 0 up. If `sticky`, lost bits set the result's last bit."""
     count = unsigned(count)
-    *a, lost = moved_right([*a, ZERO], count & 31)
+    *a, lost = shifted_right([*a, ZERO], count & 31)
     for words in range(1, len(a) + 1):
         further = count >= 32 * words
         lost = lost | where(further, a[-1], 0)
@@ -153,16 +167,19 @@ def scaled_down(a: Wide, count: Word, *, sticky: bool = False) -> Wide:
 
 
 def normalized(a: Wide, empty_words: int = 0) -> tuple[Wide, Word]:
-    """With its leading bit first, and by how many bits it moved. So many words may be zero."""
+    """Shifts the leading one to the top, and also returns the length of the shift.
+
+    At most `empty_words` of the leading words may be zero.
+    """
     skipped = ZERO
     for _ in range(empty_words):
         empty = a[0] == 0
         a, skipped = choose(empty, [*a[1:], ZERO], a), skipped + where(empty, 32, 0)
     count = leading_zeros(a[0])
-    return moved_left(a, count), signed(skipped + count)
+    return shifted_left(a, count), signed(skipped + count)
 
 
-def series(coefficients: Any, x: Wide, *, small: int, bits: int, negative: Mask = None) -> Wide:
+def series(coefficients: Array, x: Wide, *, small: int, bits: int, negative: Mask = None) -> Wide:
     """The sum of coefficients[k] x^k for x < 2^-small, to a few times 2^-bits.
 
     Each step takes only the words that still count. Where `negative`, x stands for -x, and then the
@@ -170,10 +187,10 @@ def series(coefficients: Any, x: Wide, *, small: int, bits: int, negative: Mask 
     """
     total: Wide = []
     for k, coefficient in reversed([*enumerate(coefficients)]):
-        size = int.from_bytes(coefficient.astype(">u4").tobytes()).bit_length() - 32 * len(
+        exponent = int.from_bytes(coefficient.astype(">u4").tobytes()).bit_length() - 32 * len(
             coefficient
         )
-        if size - small * k > -bits:
+        if exponent - small * k > -bits:
             length = -(-(bits - small * k) // 32)
             rest = product(x, total, length) if total else []
             rest = rest if negative is None else flipped(rest, negative)

@@ -1,4 +1,7 @@
-"""Circular and hyperbolic functions of a pair of `Real`, and their inverses, as in C99's Annex G.
+"""Exact forms of the complex circular and hyperbolic functions and their inverses.
+
+A complex number is a pair of `Real` (Arb balls, or floats for zeros, infinities and NaN), and the
+special values are those of C99's Annex G.
 
 Each part is built from terms of one sign, so it is accurate however small it is beside the other.
 On a cut, the sign of the zero part picks the side.
@@ -33,21 +36,21 @@ _cosh = reals.analytic(arb.cosh, limits=(inf, inf))
 _asinh = reals.analytic(arb.asinh, limits=(-inf, inf))
 
 
-def _turned(function: Callable[[Complex], Complex]) -> Callable[[Complex], Complex]:
-    """-i f(iz). For an odd f that is real on the real axis, this only swaps the parts."""
+def _rotated(function: Callable[[Complex], Complex]) -> Callable[[Complex], Complex]:
+    """Returns z -> -i f(iz). For an odd f that is real on the real axis, this only swaps the parts."""
 
-    def turned(z: Complex) -> Complex:
+    def rotated(z: Complex) -> Complex:
         imag, real = function((z[1], z[0]))
         return real, imag
 
-    return turned
+    return rotated
 
 
-def _signed_like(size: Real, source: Real) -> Real:
-    """A NaN has no sign to give, so a zero or an infinity may then have either."""
+def _signed_like(magnitude: Real, source: Real) -> Real:
+    """Copies the sign of `source`. If that is NaN, a zero or an infinity may have either sign."""
     if is_nan(source):
-        return EitherSign(size) if is_zero(size) or is_inf(size) else nan
-    return with_sign_of(size, source)
+        return EitherSign(magnitude) if is_zero(magnitude) or is_inf(magnitude) else nan
+    return with_sign_of(magnitude, source)
 
 
 def sinh(z: Complex) -> Complex:
@@ -71,7 +74,7 @@ def cosh(z: Complex) -> Complex:
 
 
 def tanh(z: Complex) -> Complex:
-    """(sinh x cosh x + i sin y cos y) / (sinh^2 x + cos^2 y)."""
+    """Computes (sinh x cosh x + i sin y cos y) / (sinh^2 x + cos^2 y)."""
     x, y = z
     if is_nan(x):
         return nan, y if is_zero(y) else nan
@@ -80,8 +83,8 @@ def tanh(z: Complex) -> Complex:
     cosine = reals.ball(y).cos()
     if is_inf(x):
         return reals.signum(x), mul(mul(_sin(y), cosine), 0.0)
-    rise = reals.ball(x).sinh()
-    divisor = rise * rise + cosine * cosine
+    sinh_x = reals.ball(x).sinh()
+    divisor = sinh_x * sinh_x + cosine * cosine
     if not divisor > 0:
         raise reals.Undecided
     imag = mul(_sin(y), cosine / divisor)
@@ -93,12 +96,12 @@ def tanh(z: Complex) -> Complex:
 
 
 def _roots(z: Complex) -> tuple[Complex, Complex]:
-    """Kahan's sqrt(1 - conj z) and sqrt(1 + z). Both imaginary parts have the sign of z's."""
+    """Returns Kahan's sqrt(1 - conj z) and sqrt(1 + z), whose imaginary parts have the sign of z's."""
     x, y = z
     return complexes.sqrt((sub(arb(1), x), y)), complexes.sqrt((add(arb(1), x), y))
 
 
-def _height(first: Complex, second: Complex) -> Real:
+def _asin_imag(first: Complex, second: Complex) -> Real:
     """The imaginary part of asin, from `_roots`."""
     return _asinh(add(mul(first[0], second[1]), mul(first[1], second[0])))
 
@@ -111,7 +114,7 @@ def asin(z: Complex) -> Complex:
         return x if is_zero(x) else nan, nan
     first, second = _roots(z)
     run = add(mul(first[0], second[0]), mul(first[1], second[1]))
-    return reals.atan2(x, run), _height(first, second)
+    return reals.atan2(x, run), _asin_imag(first, second)
 
 
 def acos(z: Complex) -> Complex:
@@ -121,12 +124,12 @@ def acos(z: Complex) -> Complex:
     if is_nan(x) or is_nan(y):
         return arb.pi() / 2 if is_zero(x) else nan, nan
     first, second = _roots(z)
-    return mul(reals.atan2(first[0], second[0]), arb(2)), -_height(first, second)
+    return mul(reals.atan2(first[0], second[0]), arb(2)), -_asin_imag(first, second)
 
 
 def acosh(z: Complex) -> Complex:
-    angle, height = acos(z)
-    return abs(height), nan if is_nan(z[1]) else with_sign_of(angle, z[1])
+    angle, imag_part = acos(z)
+    return abs(imag_part), nan if is_nan(z[1]) else with_sign_of(angle, z[1])
 
 
 def atanh(z: Complex) -> Complex:
@@ -136,10 +139,10 @@ def atanh(z: Complex) -> Complex:
         return _signed_like(0.0, x), _signed_like(arb.pi() / 2, y)
     if is_nan(x) or is_nan(y):
         return x if is_zero(x) else nan, nan
-    size = abs(x)
-    gap = sub(arb(1), size)
-    growth = real_log1p(reals.div(mul(size, arb(4)), add(square(gap), square(y))))
-    angle = reals.atan2(mul(y, arb(2)), sub(mul(gap, add(arb(1), size)), square(y)))
+    magnitude = abs(x)
+    gap = sub(arb(1), magnitude)
+    growth = real_log1p(reals.div(mul(magnitude, arb(4)), add(square(gap), square(y))))
+    angle = reals.atan2(mul(y, arb(2)), sub(mul(gap, add(arb(1), magnitude)), square(y)))
     return with_sign_of(mul(growth, arb(0.25)), x), mul(angle, arb(0.5))
 
 
@@ -147,4 +150,4 @@ def cos(z: Complex) -> Complex:
     return cosh((-z[1], z[0]))
 
 
-sin, tan, asinh, atan = map(_turned, (sinh, tanh, asin, atanh))
+sin, tan, asinh, atan = map(_rotated, (sinh, tanh, asin, atanh))

@@ -1,4 +1,8 @@
-"""Complex arithmetic on pairs of `Real`, with the special values of C99's Annex G."""
+"""Exact forms of complex arithmetic, exp, log, sqrt and pow, for the catalogue's references.
+
+A complex number is a pair of `Real` (Arb balls, or floats for zeros, infinities and NaN), and the
+special values are those of C99's Annex G.
+"""
 
 from math import atan2, inf, nan, pi
 from typing import TypeAlias
@@ -24,7 +28,7 @@ def is_infinite(z: Complex) -> bool:
 
 
 def _direction(z: Complex) -> Complex:
-    """An infinity shrunk to parts of 1 and 0; anything else with 0 in place of NaN."""
+    """Shrinks an infinity to parts of ±1 and ±0. In any other number, NaN becomes 0."""
     a, b = (0.0 if is_nan(part) else part for part in z)
     if not is_infinite(z):
         return a, b
@@ -73,8 +77,8 @@ def exp(z: Complex) -> Complex:
 
 
 def log(z: Complex) -> Complex:
-    size = inf if is_infinite(z) else reals.mul(reals.log(_norm(z)), arb(0.5))
-    return size, reals.atan2(z[1], z[0])
+    log_magnitude = inf if is_infinite(z) else reals.mul(reals.log(_norm(z)), arb(0.5))
+    return log_magnitude, reals.atan2(z[1], z[0])
 
 
 def sqrt(z: Complex) -> Complex:
@@ -125,11 +129,11 @@ def power(z: Complex, w: Complex) -> Complex:
     elif all(map(is_zero, z)):
         real, imag = (0.0, 0.0) if w[0] > 0 else (EitherSign(inf) if w[0] < 0 else nan, nan)
     elif is_zero(w[1]) and (any(map(is_zero, z)) or abs(z[0]) == abs(z[1])):
-        # The angle is a whole number of eighths of a turn, so a part may be exactly zero.
+        # The angle is an integer of eighths of a turn, so a part may be exactly zero.
         half_turns = atan2(reals.sign(z[1]), reals.sign(z[0])) / pi
         sine, cosine = (w[0] * arb(round(4 * half_turns)) / 4).sin_cos_pi()
-        size = reals.power(_norm(z), w[0] / 2)
-        real, imag = _scaled((reals.signed(cosine), reals.signed(sine)), size)
+        magnitude = reals.power(_norm(z), w[0] / 2)
+        real, imag = _scaled((reals.signed(cosine), reals.signed(sine)), magnitude)
     else:
         # Arb has no -0, and puts the cut on the upper side.
         side = -1 if is_zero(z[1]) and reals.is_negative(z[1]) else 1

@@ -1,4 +1,8 @@
-"""lgamma, digamma and Hurwitz's zeta, over all real operands."""
+"""Exact forms of lgamma, digamma and Hurwitz's zeta, over all real operands.
+
+The catalogue's references call them. An operand is a `Real`: an Arb ball, or a float if it is a
+zero, an infinity or NaN.
+"""
 
 from math import inf, nan
 
@@ -21,7 +25,9 @@ def lgamma(x: Real) -> Real:
 
 def digamma(x: Real) -> Real:
     if isinstance(x, float):
-        return reals.div(arb(-1), x) if x == 0 else x if x > 0 else nan
+        if x == 0:
+            return reals.div(arb(-1), x)
+        return x if x > 0 else nan
     if reals.sign(x) > 0:
         return x.digamma()
     return nan if is_integer(x) else (1 - x).digamma() - arb.pi() * x.cot_pi()
@@ -48,7 +54,10 @@ def zeta(s: Real, q: Real) -> Real:
 
 
 def _zeta(s: arb, q: arb) -> arb:
-    """For s > 1 and q > 0. Arb's own sum is slow or useless for huge operands."""
+    """Computes zeta for s > 1 and q > 0, from simple bounds where those are tight enough.
+
+    Arb's own sum is slow or useless for huge operands.
+    """
     first, second = q**-s, (q + 1) ** -s
     tail = second * (q + 1) / (s - 1)
     low, high = first + tail, first + tail + second

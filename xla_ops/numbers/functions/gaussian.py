@@ -1,4 +1,6 @@
-"""The integrals of exp(-x^2) and exp(x^2), and the normal distribution, in both forms.
+"""erfcx, Dawson's integral and the normal distribution, for the catalogue's references.
+
+The `fast_` forms take float64 arrays, and the exact forms take single Arb balls.
 
 A fast form clamps its operand where the result is beyond 1e150 or below 1e-150, so that only an
 exact result is a zero or an infinity.
@@ -16,7 +18,7 @@ from xla_ops.numbers.reference import beside, short_of
 
 
 def held(x: Array, low: float, high: float) -> Array:
-    """Finite values held from `low` to `high`."""
+    """Clips finite values to [low, high], and leaves infinities as they are."""
     return np.where(np.isinf(x), x, np.clip(x, low, high))
 
 

@@ -1,4 +1,8 @@
-"""The hypergeometric functions 1F1 and 2F1, with SciPy's infinity at a pole and on the cut."""
+"""The hypergeometric functions 1F1 and 2F1, for the catalogue's references.
+
+`hyp1f1` and `hyp2f1` are the exact forms, on Arb balls, and `series` is the float64 form of both.
+Like SciPy, they give infinity at a pole and on the branch cut.
+"""
 
 from collections.abc import Sequence
 from math import inf, nan
@@ -61,7 +65,7 @@ def hyp2f1(a: Real, b: Real, c: Real, x: Real) -> Real:
             return EitherSign(0.0)
         return c.gamma() * excess.gamma() * (c - a).rgamma() * (c - b).rgamma()
     for first, second in ((c - a, c - b), (c - b, c - a)):
-        # Euler's transformation ends, and has no cut if its power is whole.
+        # Euler's transformation terminates, and has no cut if its power is an integer.
         if is_pole(first) and (side < 0 or is_pole(excess + 1)):
             return _times((1 - x) ** excess, _polynomial(first, [second], c, x))
     if side > 0:
@@ -74,7 +78,7 @@ def _moderate(*parameters: arb) -> bool:
 
 
 def _first_terms(above: Sequence[arb], below: arb, x: arb) -> arb:
-    """With Arb's bound on the rest, which is infinite unless they have begun to fall."""
+    """Sums the first terms, with Arb's bound on the rest, which is finite once they fall."""
     value = acb(x).hypgeom(above, [below], n=ctx.prec).real
     if not value.is_finite():
         raise Undecided
@@ -82,7 +86,7 @@ def _first_terms(above: Sequence[arb], below: arb, x: arb) -> arb:
 
 
 def _far_left(a: arb, b: arb, c: arb) -> Real:
-    """At -inf 2F1 goes as |x|^-a, for the smaller parameter whose factor is not zero."""
+    """Returns the limit at -inf, where 2F1 goes as |x|^-a for the smaller a with a nonzero factor."""
     a, b = (a, b) if a <= b else (b, a)
     if is_pole(c - a):
         a, b = b, a
@@ -97,7 +101,7 @@ def _times(factor: arb, value: Real) -> Real:
 
 
 def _polynomial(a: arb, others: Sequence[arb], below: arb, x: Real) -> Real:
-    """The series up to the power -a."""
+    """Sums a series that terminates at the power -a, for an integer a <= 0."""
     if not -a <= _MAX_PARAMETER:
         if isinstance(x, float):
             raise Undecided
@@ -116,7 +120,7 @@ def _polynomial(a: arb, others: Sequence[arb], below: arb, x: Real) -> Real:
 
 @np.errstate(all="ignore")
 def series(*operands: Array) -> tuple[Array, Array]:
-    """Either function's series in float64, and a bound on its error, which may be infinite.
+    """Sums the series of 1F1 or 2F1 in float64, and bounds its error, which may be infinite.
 
     Each term adds at most nine roundings. From a k over the lower parameter's size on, no ratio of
     terms is larger than `ratio`, so the rest is at most a geometric series.
@@ -125,20 +129,21 @@ def series(*operands: Array) -> tuple[Array, Array]:
     value, error = np.full(table.shape[1], nan), np.full(table.shape[1], inf)
     # Within these sizes no term that matters is lost to underflow.
     safe = (np.abs(table) > 1e-60).all(axis=0)
-    which = np.flatnonzero((np.abs(table) <= 128).all(axis=0))
-    rows = table[:, which]
-    total, term, sizes = np.zeros(which.size), np.ones(which.size), np.zeros(which.size)
+    active = np.flatnonzero((np.abs(table) <= 128).all(axis=0))
+    rows = table[:, active]
+    total, term, absolute_sum = np.zeros(active.size), np.ones(active.size), np.zeros(active.size)
     for k in range(1, _MAX_TERMS + 1):
-        if not which.size:
+        if not active.size:
             break
         *above, below, x = rows
-        total, sizes = total + term, sizes + np.abs(term)
+        total, absolute_sum = total + term, absolute_sum + np.abs(term)
         term = term * (np.prod(np.add(above, k - 1), axis=0) * x / ((below + (k - 1)) * k))
         if k % 16 == 0:
             ratio = np.abs(x) * np.prod(np.abs(above) + k, axis=0) / ((k - np.abs(below)) * k)
             rest = np.where((ratio >= 0) & (ratio < 1), np.abs(term) / (1 - ratio), inf)
-            value[which], error[which] = total, 2 * rest + 10 * k * 2.0**-53 * sizes
-            going = rest > 2.0**-53 * sizes
-            which, rows = which[going], rows[:, going]
-            total, term, sizes = total[going], term[going], sizes[going]
+            value[active], error[active] = total, 2 * rest + 10 * k * 2.0**-53 * absolute_sum
+            unconverged = rest > 2.0**-53 * absolute_sum
+            active, rows = active[unconverged], rows[:, unconverged]
+            total, term = total[unconverged], term[unconverged]
+            absolute_sum = absolute_sum[unconverged]
     return value, np.where(safe & np.isfinite(value) & np.isfinite(error), error, inf)

@@ -1,6 +1,8 @@
-"""The regularised incomplete gamma and beta functions, and the exponential integrals.
+"""Exact forms of the regularised incomplete gamma and beta functions, and of `expn`.
 
-Each has cheap bounds, which decide a far tail however large the operands are.
+The catalogue's references call them with `Real` operands: Arb balls, or floats for zeros,
+infinities and NaN. Each function first tries cheap bounds, which decide a far tail however large
+the operands are, and only then sums a series.
 """
 
 from collections.abc import Callable
@@ -19,11 +21,11 @@ _MAX_TERMS = 1 << 18
 
 
 def _negligible(value: arb) -> bool:
-    """At the first precision this is below float32's range, and at the second below float64's."""
+    """Tests whether a value underflows: float32 at the first precision, and float64 at the second."""
     return bool(value < arb((1, -2 * ctx.prec)))
 
 
-def _outside(*operands: Real) -> bool:
+def _any_negative_or_nan(*operands: Real) -> bool:
     return not all(reals.sign(operand) >= 0 for operand in operands)
 
 
@@ -52,27 +54,33 @@ def gammaincc(a: Real, x: Real) -> Real:
 
 
 def _gamma_tails(a: Real, x: Real) -> tuple[Real, Real]:
-    """With f = x^a e^-x / gamma(a): if x < a, the lower lies between f / a and that over
-    1 - x / (a + 1). Otherwise the upper lies between f / x and f / (x + 1 - a)."""
-    if _outside(a, x) or (isinstance(a, float) and isinstance(x, float) and a == x):
+    """Returns the lower and the upper regularised incomplete gamma function.
+
+    Let f = x^a e^-x / gamma(a). If x < a, the lower lies between f / a and that divided by 1 - x /
+    (a + 1). Otherwise the upper lies between f / x and f / (x + 1 - a).
+    """
+    if _any_negative_or_nan(a, x) or (isinstance(a, float) and isinstance(x, float) and a == x):
         return nan, nan
     if isinstance(a, float) or isinstance(x, float):
         return (0.0, arb(1)) if is_zero(x) or is_inf(a) else (arb(1), 0.0)
-    front = (a * x.log() - x - a.lgamma()).exp()
+    prefactor = (a * x.log() - x - a.lgamma()).exp()
     if x < a:
-        if _negligible(lower := (front / a).union(front / a * (a + 1) / (a - x + 1))):
+        lower = (prefactor / a).union(prefactor / a * (a + 1) / (a - x + 1))
+        if _negligible(lower):
             return lower, 1 - lower
-    elif x >= a and _negligible(upper := (front / x).union(front / (x - a + 1))):
+    elif x >= a and _negligible(upper := (prefactor / x).union(prefactor / (x - a + 1))):
         return 1 - upper, upper
-    if not a <= _MAX_SHAPE or not front.rel_accuracy_bits() > 16:
+    if not a <= _MAX_SHAPE or not prefactor.rel_accuracy_bits() > 16:
         raise Undecided
-    lower = front / a * _series(lambda k: x / (a + k), arb(0))
+    lower = prefactor / a * _series(lambda k: x / (a + k), arb(0))
     return lower, 1 - lower
 
 
 def betainc(a: Real, b: Real, x: Real) -> Real:
     rest = reals.sub(arb(1), x)
-    if _outside(a, b, x, rest) or (isinstance(a, float) and isinstance(b, float) and a == b):
+    if _any_negative_or_nan(a, b, x, rest) or (
+        isinstance(a, float) and isinstance(b, float) and a == b
+    ):
         return nan
     if isinstance(x, float) or isinstance(rest, float):
         return 0.0 if is_zero(x) else arb(1)
@@ -84,35 +92,37 @@ def betainc(a: Real, b: Real, x: Real) -> Real:
         return 1 - rest**b if b <= 64 and b.is_integer() else -(b * (-x).log1p()).expm1()
     if a == b and x == 0.5:
         return x
-    front = (a * x.log() + b * (-x).log1p() - betaln(a, b)).exp()
-    if _negligible(lower := _beta_tail_bounds(front, a, b, x, rest)):
+    prefactor = (a * x.log() + b * (-x).log1p() - betaln(a, b)).exp()
+    if _negligible(lower := _beta_tail_bounds(prefactor, a, b, x, rest)):
         return lower
-    if _negligible(upper := _beta_tail_bounds(front, b, a, rest, x)):
+    if _negligible(upper := _beta_tail_bounds(prefactor, b, a, rest, x)):
         return 1 - upper
     if x <= 0.5:
-        return _beta_tail(front, a, b, x)
-    return 1 - _beta_tail(front, b, a, rest)
+        return _beta_tail(prefactor, a, b, x)
+    return 1 - _beta_tail(prefactor, b, a, rest)
 
 
-def _beta_tail_bounds(front: arb, a: arb, b: arb, x: arb, rest: arb) -> arb:
+def _beta_tail_bounds(prefactor: arb, a: arb, b: arb, x: arb, rest: arb) -> arb:
     """The ratios of the terms in `_beta_tail` lie between x and x (a + b) / (a + 1)."""
     room = rest + x * (1 - b) / (a + 1)
-    return (front / a / rest).union(front / a / room) if room > 0 else arb(0.5, 0.5)
+    return (prefactor / a / rest).union(prefactor / a / room) if room > 0 else arb(0.5, 0.5)
 
 
-def _beta_tail(front: arb, a: arb, b: arb, x: arb) -> arb:
-    if not (a + b) * x <= _MAX_SHAPE or not front.rel_accuracy_bits() > 16:
+def _beta_tail(prefactor: arb, a: arb, b: arb, x: arb) -> arb:
+    if not (a + b) * x <= _MAX_SHAPE or not prefactor.rel_accuracy_bits() > 16:
         raise Undecided
-    return front / a * _series(lambda k: (a + b + (k - 1)) * x / (a + k), x)
+    return prefactor / a * _series(lambda k: (a + b + (k - 1)) * x / (a + k), x)
 
 
 def expn(n: Real, x: Real) -> Real:
-    """For n >= 1 it lies between e^-x / (x + n) and e^-x / (x + n - 1)."""
-    if _outside(n, x) or is_inf(n):
+    """Computes E_n(x), which for n >= 1 lies between e^-x / (x + n) and e^-x / (x + n - 1)."""
+    if _any_negative_or_nan(n, x) or is_inf(n):
         return nan
     n = reals.ball(reals.floor(n))
     if isinstance(x, float):
-        return 0.0 if x else 1 / (n - 1) if n > 1 else inf
+        if x:
+            return 0.0
+        return 1 / (n - 1) if n > 1 else inf
     decay = (-x).exp()
     if n == 0:
         return decay / x

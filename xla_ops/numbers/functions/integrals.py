@@ -1,7 +1,8 @@
-"""Gamma, the modified Bessel functions, the exponential integrals and Spence's, in both forms.
+"""Gamma, the modified Bessel functions, the exponential integrals and Spence's function.
 
-Fast forms clamp as those of `gaussian` do. At an infinity each function has its limit, also where
-SciPy gives NaN.
+The catalogue's references use the `fast_` forms on float64 arrays, and the exact forms on single
+Arb balls. A fast form clamps its operand, so that only an exact result is a zero or an infinity. At
+an infinity each function has its limit, even where SciPy gives NaN.
 """
 
 from math import inf, nan
@@ -28,18 +29,23 @@ def fast_gamma(x: Array) -> Array:
 
 def gamma(x: Real) -> Real:
     if isinstance(x, float):
-        return reals.div(arb(1), x) if x == 0 else x if x > 0 else nan
+        if x == 0:
+            return reals.div(arb(1), x)
+        return x if x > 0 else nan
     return nan if reals.sign(x) < 0 and reals.is_integer(x) else x.gamma()
 
 
 def _off_the_tie(value: Array, x: Array, side: float) -> Array:
-    """For a function that starts as x / 2, which is a tie for millions of tiny float32 inputs."""
+    """Moves a value that starts as x / 2 to its true `side` of that.
+
+    x / 2 is a tie for millions of tiny float32 inputs, which would each need Arb.
+    """
     return np.where(np.abs(x) < 2.0**-100, x / 2 * (1 + side * 1.25 * FAST_ERROR), value)
 
 
 def _unscaled(scaled: np.ufunc, x: Array) -> Array:
-    size = np.minimum(np.abs(x), 400)
-    return np.where(np.isinf(x), inf, scaled(size) * np.exp(size))
+    magnitude = np.minimum(np.abs(x), 400)
+    return np.where(np.isinf(x), inf, scaled(magnitude) * np.exp(magnitude))
 
 
 def fast_i0(x: Array) -> Array:
