@@ -185,8 +185,8 @@ class RegionsTest(parameterized.TestCase):
             lambda x: jnp.where(x == jnp.round(x), 0, -x), like="neg", dtype="f16", domain=(1, 50)
         )
         self.assertLen(m.regions, 12)
-        for whole in range(1, 51):
-            self.assertTrue(any(low <= whole <= high for low, high in spans(m, "ulp")))
+        for integer in range(1, 51):
+            self.assertTrue(any(low <= integer <= high for low, high in spans(m, "ulp")))
         self.assertLess(len(str(m).splitlines()), 14)
 
     @parameterized.parameters((None, 4, 0), (None, 5, 1), (2, 3, 1), (8, 5, 0))

@@ -1,4 +1,8 @@
-"""Functions that run on the host, as the function to test or as its reference."""
+"""Marks functions that run on the host, as the function under test or as its reference.
+
+`xla_ops.host` wraps a NumPy or mpmath function in a `Host`. `measure` and the references see the
+wrapper, and call the function directly where they would otherwise trace it with JAX.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,7 +22,7 @@ class Host:
     def __name__(self) -> str:
         return getattr(self.function, "__name__", type(self.function).__name__)
 
-    def __call__(self, *operands: Any) -> Any:
+    def __call__(self, *operands: object) -> Any:
         return self.function(*operands)
 
 

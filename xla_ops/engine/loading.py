@@ -1,4 +1,8 @@
-"""Finds the function or the backend that a command line names."""
+"""Loads the function or the backend that `module:name` or `file.py:name` names.
+
+The command line uses it for the function under test and for `--like`, and `targets/foreign.py` for
+a user's backend. Any failure of the user's module becomes a `UsageError` that names the cause.
+"""
 
 import importlib
 import runpy
@@ -11,13 +15,14 @@ from xla_ops.errors import UsageError, unknown
 
 
 def load_function(spec: str) -> Any:
-    """The function for `module:name` or `file.py:name`. An op's name is left as it is."""
+    """Loads the function that `spec` names. The name of an op is returned as it is."""
     if ":" not in spec and spec.endswith(".py"):
         raise UsageError(f"name the function too: {spec}:FUNCTION")
     return load(spec, "function") if ":" in spec else spec
 
 
 def load(spec: str, what: str) -> Any:
+    """Loads the object that `spec` names. `what` is the word for it in an error message."""
     source, _, name = spec.rpartition(":")
     is_file = source.endswith(".py")
     # As Python itself would for `python file.py` and `python -m module`.

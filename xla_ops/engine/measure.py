@@ -1,4 +1,9 @@
-"""`measure` and `reference`: from the caller's arguments to an experiment."""
+"""The public functions `measure` and `reference`, for elementwise functions.
+
+`prepare` validates `measure`'s arguments and builds an `Experiment` from them: the target that
+runs, the reference, the inputs and the `Ulps` metric. `measure` runs that experiment. `check` and
+the command line call `prepare` directly.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -6,6 +11,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.typing import DTypeLike
 
 from xla_ops import catalog
 from xla_ops.engine import recording
@@ -14,7 +20,7 @@ from xla_ops.engine.hosts import Host
 from xla_ops.engine.inputs import search
 from xla_ops.engine.inputs.choices import (
     CHUNK,
-    DEAR_LENGTH,
+    EXPENSIVE_LENGTH,
     ByScalar,
     Given,
     Inputs,
@@ -30,7 +36,7 @@ from xla_ops.engine.operands import checked_shape, given_inputs, operand_domains
 from xla_ops.engine.properties import properties_named, with_properties
 from xla_ops.engine.references.answers import answer, arity_of, base_of, own_meaning, record_of
 from xla_ops.engine.references.derivative import Derivative
-from xla_ops.engine.targets.devices import backend_of, find_device, lack, max_inputs
+from xla_ops.engine.targets.devices import Device, backend_of, find_device, lack, max_inputs
 from xla_ops.engine.targets.elementwise import (
     SCALAR_CONTEXTS,
     Elementwise,
@@ -49,8 +55,8 @@ Function = str | Callable[..., Any]
 
 MAX_LITERALS = 1 << 10
 MAX_SAMPLE_BY_SCALAR = 1 << 24
-_ON_HOST = ("jit", "sizes", "broadcast")
-_SCALARS = {"literal": 32, "broadcast": 128}
+_HOST_CONTEXTS = ("jit", "sizes", "broadcast")
+_SCALARS_PER_SAMPLE = {"literal": 32, "broadcast": 128}
 
 
 def reference(like: Function, *arrays: Any) -> Any:
@@ -103,18 +109,18 @@ def measure(
     fn: Function,
     *,
     like: Function | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | Sequence[DTypeLike] | None = None,
     inputs: Any = "auto",
     domain: Any = None,
     context: str = "jit",
     shape: int | Sequence[int] | None = None,
     seed: int = 0,
-    device: Any = None,
+    device: Device | str | None = None,
     max_ulp: float | None = None,
     atol: float = 0.0,
     rtol: float = 0.0,
     properties: Iterable[str] = (),
-    backend: Any = XLA,
+    backend: object = XLA,
 ) -> Measurement:
     """Measures how far an elementwise function is from the exact result.
 
@@ -167,53 +173,62 @@ def prepare(
     fn: Function,
     *,
     like: Function | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | Sequence[DTypeLike] | None = None,
     inputs: Any = "auto",
     domain: Any = None,
     context: str = "jit",
     shape: int | Sequence[int] | None = None,
     seed: int = 0,
-    device: Any = None,
-    backend: Any = XLA,
+    device: Device | str | None = None,
+    backend: object = XLA,
 ) -> Experiment:
     """Checks `measure`'s arguments. The function does not run yet."""
     fn, like = catalog.named(fn), catalog.named(like)
-    own = catalog.lookup(fn)
-    function = (own.implementation or own.function) if own else fn
+    fn_record = catalog.lookup(fn)
+    function = (fn_record.implementation or fn_record.function) if fn_record else fn
     if not callable(function):
         raise UsageTypeError(f"fn must be an op, its name or a function, got {fn!r}")
-    name = own.name if own else getattr(function, "__name__", type(function).__name__)
-    if (like := _usual_like(fn, dtype, inputs) if like is None else like) is None:
+    name = fn_record.name if fn_record else getattr(function, "__name__", type(function).__name__)
+    if (like := _default_like(fn, dtype, inputs) if like is None else like) is None:
         require_elementwise(function, name, [formats.FLOAT32] * (arity_of(fn) or 1))
         raise UsageError(
             f"{name} is not an op or a well-known function, so say what it should compute with `like`"
         )
     context = context_named(context)
-    if isinstance(function, Host) and (context not in _ON_HOST or function.numbers != "numpy"):
+    if isinstance(function, Host) and (
+        context not in _HOST_CONTEXTS or function.numbers != "numpy"
+    ):
         raise UsageError(
-            f"a host function to test takes NumPy arrays, and the contexts {', '.join(_ON_HOST)}"
+            f"a host function to test takes NumPy arrays, and the contexts {', '.join(_HOST_CONTEXTS)}"
         )
     if not isinstance(seed, int | np.integer) or seed < 0:
-        raise UsageError(f"seed must be a whole number from 0 up, got {seed!r}")
+        raise UsageError(f"seed must be an integer from 0 up, got {seed!r}")
     if isinstance(function, Host) and not is_xla(backend):
         raise UsageError("a host function is never compiled, so it takes no backend")
-    found = find_device("cpu" if isinstance(function, Host) else device, backend)
+    run_on = find_device("cpu" if isinstance(function, Host) else device, backend)
 
     if isinstance(inputs, tuple | list | np.ndarray | jax.Array):
         inputs = given_inputs(inputs)
     dtypes = operand_dtypes(fn, like, dtype, inputs)
-    arity, known = len(dtypes), record_of(like, len(dtypes))
-    if own and not own.path:
-        own.require(dtypes)
+    arity, like_record = len(dtypes), record_of(like, len(dtypes))
+    if fn_record and not fn_record.path:
+        fn_record.require(dtypes)
     also = None
-    if known and known.output is not None and not isinstance(function, Derivative):
-        if (second := catalog.members(known.function)[-1]) is not known:
-            options = {"context": context, "shape": shape, "device": found, "dtype": dtypes}
+    if like_record and like_record.output is not None and not isinstance(function, Derivative):
+        if (second := catalog.members(like_record.function)[-1]) is not like_record:
+            options = {"context": context, "shape": shape, "device": run_on, "dtype": dtypes}
             also = prepare(function, like=second.name, **options)
-        function = _one_result(function, known.output)
-    is_own = known is not None and base_of(function) in (known.function, known.implementation)
-    # One operand is limited only where JAX hangs, and several also where Arb does.
-    limited = known if known and (is_own or arity > 1) and not isinstance(inputs, Given) else None
+        function = _one_result(function, like_record.output)
+    is_catalogued = like_record is not None and base_of(function) in (
+        like_record.function,
+        like_record.implementation,
+    )
+    # A record narrows the domain to where JAX does not hang and, with several operands, Arb too.
+    limited = (
+        like_record
+        if like_record and (is_catalogued or arity > 1) and not isinstance(inputs, Given)
+        else None
+    )
     narrowed = limited.domains(dtypes[-1]) if limited and domain is None else ()
     domains = operand_domains(narrowed or domain, arity)
     spaces = [Space(*pair) for pair in zip(dtypes, domains, strict=True)]
@@ -221,68 +236,77 @@ def prepare(
         function=replace(function, probing=True) if isinstance(function, Derivative) else function,
         name=name,
         dtypes=dtypes,
-        result_dtype=dtypes[0] if known is None or known.target is None else known.target,
-        device=found,
+        result_dtype=dtypes[0]
+        if like_record is None or like_record.target is None
+        else like_record.target,
+        device=run_on,
         context=context,
-        peers=() if isinstance(device, jax.Device) or backend_of(found) != XLA else _peers(found),
+        peers=() if isinstance(device, jax.Device) or backend_of(run_on) != XLA else _peers(run_on),
         shape=checked_shape(shape, context, arity),
     )
     try:
         length = inputs.length if isinstance(inputs, Given) else CHUNK
-        right = answer(like, dtypes, target.seen_result(length))
+        expected = answer(like, dtypes, target.seen_result(length))
     except UsageError:
         require_elementwise(function, name, dtypes, shape)
         raise
-    target = replace(target, result_dtype=right.dtype)
+    target = replace(target, result_dtype=expected.dtype)
     _require_support(target)
-    chosen = choose(inputs, spaces, right.hard, seed, right.sample)
-    is_dear, fewer = bool(is_own and known and known.sample), None
-    if isinstance(chosen, Sample) and is_dear:
-        chosen = replace(chosen, run_at=DEAR_LENGTH)
-    if inputs == "auto" and (most := max_inputs(found)):
-        # A dear function loops, each time over the whole array.
-        most = max(most // 64, 32) if is_dear else most
+    chosen = choose(inputs, spaces, expected.hard, seed, expected.sample)
+    is_expensive, slow_note = bool(is_catalogued and like_record and like_record.sample), None
+    if isinstance(chosen, Sample) and is_expensive:
+        chosen = replace(chosen, run_at=EXPENSIVE_LENGTH)
+    if inputs == "auto" and (most := max_inputs(run_on)):
+        # An expensive function loops, each time over the entire array.
+        most = max(most // 64, 32) if is_expensive else most
         if chosen.count > most:
-            chosen = Sample(spaces, most, right.hard, seed, run_at=most)
-            fewer = f"{found.name} is slow, so it takes at most {most:,} inputs"
+            chosen = Sample(spaces, most, expected.hard, seed, run_at=most)
+            slow_note = f"{run_on.name} is slow, so it takes at most {most:,} inputs"
     searches = isinstance(chosen, Sample) and chosen.grows and context not in SCALAR_CONTEXTS
-    all_floats = all(dtype in formats.FORMATS for dtype in dtypes) and right.dtype.kind != "c"
-    if isinstance(chosen, Sample) and searches and right.is_formula and all_floats:
+    all_floats = all(dtype in formats.FORMATS for dtype in dtypes) and expected.dtype.kind != "c"
+    if isinstance(chosen, Sample) and searches and expected.is_formula and all_floats:
         rng = np.random.default_rng([seed, 4])
         chosen = replace(
-            chosen, landmarks=search.landmarks(right.reference, spaces, right.dtype, rng)
+            chosen, landmarks=search.landmarks(expected.reference, spaces, expected.dtype, rng)
         )
     if context in SCALAR_CONTEXTS and not isinstance(inputs, Given) and inputs != "all":
-        chosen = _by_scalar(chosen, Sample(spaces, chosen.count, right.hard, seed), context)
+        chosen = _by_scalar(chosen, Sample(spaces, chosen.count, expected.hard, seed), context)
     if context == "literal":
         _limit_literals(chosen, spaces[-1])
-    again = target.caller(chosen.length if isinstance(chosen, Sample) else CHUNK)
+    rerun = target.caller(chosen.length if isinstance(chosen, Sample) else CHUNK)
     return Experiment(
         target=target,
         inputs=chosen,
-        metric=Ulps(right.reference, Grid(spaces), lambda operands: again(operands)[0].got),
+        metric=Ulps(expected.reference, Grid(spaces), lambda operands: rerun(operands)[0].got),
         search=search.Search(spaces, seed) if searches else None,
         also=also if also and formats.is_integer(also.target.result_dtype) else None,
-        note="; ".join(filter(None, [_domain_note(domains) if narrowed else right.note, fewer])),
+        note="; ".join(
+            filter(None, [_domain_note(domains) if narrowed else expected.note, slow_note])
+        ),
     )
 
 
 def _require_support(target: Elementwise) -> None:
-    """A backend's own errors for a rare dtype that it lacks do not say so."""
+    """Rejects a rare dtype that the device lacks, since the backend's own error is obscure."""
     for dtype in formats.RARE.intersection([*target.dtypes, target.result_dtype]):
         if not isinstance(target, OnHost) and (reason := lack(target.device, dtype)):
             raise UsageError(reason)
 
 
-def _usual_like(fn: Any, dtype: Any, inputs: Any) -> Any:
-    """A function of JAX's that is given its parameters as operands is its own formula."""
-    count = max(len(each) if isinstance(each, tuple | list) else 0 for each in (dtype, inputs))
+def _default_like(fn: Function, dtype: object, inputs: object) -> Function | None:
+    """Returns the reference for a call without `like`, or None if `fn` has no known meaning.
+
+    A JAX function that gets its parameters as further operands is its own formula.
+    """
+    count = max(
+        len(argument) if isinstance(argument, tuple | list) else 0 for argument in (dtype, inputs)
+    )
     op = record_of(fn)
     return fn if op and op.path and count > op.arity else own_meaning(fn)
 
 
 def _one_result(function: Callable[..., Any], output: int) -> Callable[..., Any]:
-    def one(*operands: Any) -> Any:
+    def one(*operands: object) -> object:
         results = function(*operands)
         return results[output] if isinstance(results, tuple | list) else results
 
@@ -290,21 +314,21 @@ def _one_result(function: Callable[..., Any], output: int) -> Callable[..., Any]
 
 
 def _domain_note(domains: Sequence[Range | None]) -> str:
-    each = (
-        " to ".join(f"{e:{'g' * isinstance(e, float)}}" for e in ends or ()) or "any"
-        for ends in domains
-    )
-    return f"only operands of {', '.join(each)} were tried; `domain` chooses others"
+    def text(end: float) -> str:
+        return f"{end:g}" if isinstance(end, float) else str(end)
+
+    ranges = (" to ".join(map(text, ends)) if ends else "any" for ends in domains)
+    return f"only operands of {', '.join(ranges)} were tried; `domain` chooses others"
 
 
-def _peers(device: Any) -> list[Any]:
+def _peers(device: jax.Device) -> list[jax.Device]:
     others = [other for other in jax.local_devices(backend=device.client) if other != device]
     return [other for other in others if other.device_kind == device.device_kind]
 
 
 def _by_scalar(chosen: Inputs, sample: Sample, context: str) -> Inputs:
-    """Inputs that need few compilations or calls, where each value of the last operand takes one."""
-    scalars = _SCALARS[context] * (16 if len(sample.spaces) == 1 else 1)
+    """Limits the values of the last operand, each of which costs a compilation or a call."""
+    scalars = _SCALARS_PER_SAMPLE[context] * (16 if len(sample.spaces) == 1 else 1)
     if chosen.exhaustive and sample.spaces[-1].size <= scalars:
         return chosen
     if chosen.count > MAX_SAMPLE_BY_SCALAR:

@@ -1,4 +1,8 @@
-"""The dtypes, shape, domains and given values of the operands, from `measure`'s arguments."""
+"""Validates what `measure`'s arguments say about the operands: dtypes, shape, domains and values.
+
+`measure.prepare` calls these functions. Each accepts the loose forms that a user may write, such as
+one dtype for all operands or one for each, and returns a single form or raises a `UsageError`.
+"""
 
 import math
 from collections.abc import Sequence
@@ -19,26 +23,26 @@ from xla_ops.ops import _operands
 MAX_SHAPE = 1 << 24
 
 
-def operand_dtypes(fn: Any, like: Any, dtype: Any, inputs: Any) -> list[DType]:
+def operand_dtypes(fn: Any, like: Any, dtype: object, inputs: object) -> list[DType]:
     counts = (
-        isinstance(inputs, Given) and len(inputs.operands),
-        isinstance(dtype, tuple | list) and len(dtype),
+        len(inputs.operands) if isinstance(inputs, Given) else 0,
+        len(dtype) if isinstance(dtype, tuple | list) else 0,
     )
     needed = arity_of(like) or arity_of(fn) or 1
-    # A formula may have optional operands, which the caller's arguments then speak for.
+    # A formula may have optional operands, so the caller's arguments can raise its arity.
     arity = needed if record_of(like, max(needed, *counts)) else max(needed, *counts)
     if isinstance(inputs, Given) and len(inputs.operands) != arity:
         raise UsageError(
             f"give one array or value per operand: {arity}, not {len(inputs.operands)}"
         )
-    known = record_of(like, arity)
-    if known and dtype is None and not any(counts) and known.path and not known.real:
-        dtype = formats.FLOAT32 if formats.FLOAT32 in known.dtypes else np.int32
+    record = record_of(like, arity)
+    if record and dtype is None and not any(counts) and record.path and not record.real:
+        dtype = formats.FLOAT32 if formats.FLOAT32 in record.dtypes else np.int32
     dtypes = _dtypes(dtype, inputs, arity)
-    return known.operands(dtypes[0]) if known and not any(counts) else dtypes
+    return record.operands(dtypes[0]) if record and not any(counts) else dtypes
 
 
-def checked_shape(shape: Any, context: str, arity: int) -> tuple[int, ...] | None:
+def checked_shape(shape: object, context: str, arity: int) -> tuple[int, ...] | None:
     if shape is None:
         return None
     lengths = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
@@ -47,7 +51,7 @@ def checked_shape(shape: Any, context: str, arity: int) -> tuple[int, ...] | Non
         or math.prod(lengths) > MAX_SHAPE
     ):
         raise UsageError(
-            f"shape must be positive whole numbers, for at most {MAX_SHAPE:,} elements; got {shape!r}"
+            f"shape must be positive integers, for at most {MAX_SHAPE:,} elements; got {shape!r}"
         )
     if context in ("vmap", "sizes") or (context in SCALAR_CONTEXTS and arity == 1):
         raise UsageError(
@@ -56,7 +60,7 @@ def checked_shape(shape: Any, context: str, arity: int) -> tuple[int, ...] | Non
     return tuple(map(int, lengths))
 
 
-def given_inputs(inputs: Any) -> Given:
+def given_inputs(inputs: object) -> Given:
     arrays = [
         np.asarray(array) for array in (inputs if isinstance(inputs, tuple | list) else [inputs])
     ]
@@ -65,12 +69,10 @@ def given_inputs(inputs: Any) -> Given:
     return Given([array.ravel() for array in np.broadcast_arrays(*arrays)])
 
 
-def _dtypes(dtype: Any, inputs: Any, arity: int) -> list[DType]:
-    given = (
-        [formats.dtype_named(array.dtype) for array in inputs.operands]
-        if isinstance(inputs, Given)
-        else None
-    )
+def _dtypes(dtype: object, inputs: object, arity: int) -> list[DType]:
+    given = None
+    if isinstance(inputs, Given):
+        given = [formats.dtype_named(array.dtype) for array in inputs.operands]
     if dtype is None:
         return given or [formats.FLOAT32] * arity
     dtypes = [
@@ -103,7 +105,7 @@ def operand_domains(domain: Any, arity: int) -> list[Range | None]:
     return [None if pair is None else _domain(pair) for pair in domain]
 
 
-def _is_pair(domain: Any) -> bool:
+def _is_pair(domain: object) -> bool:
     return (
         isinstance(domain, tuple | list | np.ndarray)
         and len(domain) == 2
@@ -111,7 +113,7 @@ def _is_pair(domain: Any) -> bool:
     )
 
 
-def _domain(pair: Sequence[Any]) -> Range:
+def _domain(pair: Sequence[float]) -> Range:
     low, high = (int(end) if isinstance(end, int | np.integer) else float(end) for end in pair)
     if not low <= high:
         raise UsageError(f"a domain must have low <= high and no NaN, got ({low}, {high})")

@@ -1,4 +1,9 @@
-"""Tells the user how long a run will take."""
+"""Tells the user how long a run will take, with an estimate beforehand and a progress bar.
+
+`Experiment.run` calls both. Nearly all of a long run's time goes into the reference, so the
+estimate times it on a small sample. In a sweep, only the inputs that the device cannot screen
+count.
+"""
 
 import sys
 import time
@@ -19,9 +24,9 @@ from xla_ops.engine.targets.target import Target
 from xla_ops.numbers import formats
 from xla_ops.numbers.notation import one_line
 
-_WORTH_A_BAR = 1 << 22
+_MIN_INPUTS_FOR_BAR = 1 << 22
 _LONG_SECONDS = 60
-_PILOT = 1 << 13
+_TIMED_INPUTS = 1 << 13
 # Roughly what the host spends on one input, besides its reference.
 _JUDGING_SECONDS = 4e-8
 
@@ -32,28 +37,32 @@ def announce_if_long(target: Target, inputs: Inputs, metric: Metric, *, on_devic
         return
     reference, spaces, count = metric.reference, inputs.spaces, inputs.count
     quick = reference.native or reference.in_strides
-    if count < _WORTH_A_BAR or (on_device and quick):
+    if count < _MIN_INPUTS_FOR_BAR or (on_device and quick):
         return
     rng = np.random.default_rng(0)
     operands = [
-        space.at(rng.integers(0, min(space.size, 2**64) - 1, _PILOT, np.uint64, endpoint=True))
+        space.at(
+            rng.integers(0, min(space.size, 2**64) - 1, _TIMED_INPUTS, np.uint64, endpoint=True)
+        )
         for space in spaces
     ]
     if on_device and reference.in_rows:
         ys = operands[1][:64]
         if (unsure := reference.in_rows(formats.bits(ys))[1]) is None:
             return
-        left = unsure[np.arange(_PILOT) % ys.size, formats.bits(operands[0])]
-        operands = [operands[0][left], np.resize(ys, _PILOT)[left]]
+        unscreened = unsure[np.arange(_TIMED_INPUTS) % ys.size, formats.bits(operands[0])]
+        operands = [operands[0][unscreened], np.resize(ys, _TIMED_INPUTS)[unscreened]]
     elif on_device:
         starts = formats.bits(operands[0]) // BLOCK * BLOCK
         operands = [operands[0][~blocks.fit(reference, starts).fits]]
-    on_host = count * operands[0].size / _PILOT
+    on_host = count * operands[0].size / _TIMED_INPUTS
     if operands[0].size < 64:
         return
     start = time.perf_counter()
-    reference.rounded([np.resize(operand, _PILOT) for operand in operands], target.result_dtype)
-    seconds = on_host * ((time.perf_counter() - start) / _PILOT + _JUDGING_SECONDS)
+    reference.rounded(
+        [np.resize(operand, _TIMED_INPUTS) for operand in operands], target.result_dtype
+    )
+    seconds = on_host * ((time.perf_counter() - start) / _TIMED_INPUTS + _JUDGING_SECONDS)
     if seconds > _LONG_SECONDS:
         length = f"{seconds / 3600:.1f} hours" if seconds > 5400 else f"{seconds / 60:.0f} min"
         print(
@@ -65,9 +74,9 @@ def announce_if_long(target: Target, inputs: Inputs, metric: Metric, *, on_devic
 
 @contextmanager
 def bar(name: str, count: int) -> Iterator[Callable[[int], None]]:
-    """A progress bar on a terminal, and the function that advances it."""
+    """Shows a progress bar on a terminal, and yields the function that advances it."""
     console = Console(stderr=True)
-    if count < _WORTH_A_BAR or not console.is_terminal:
+    if count < _MIN_INPUTS_FOR_BAR or not console.is_terminal:
         yield lambda _: None
         return
     with progress.Progress(console=console, transient=True, refresh_per_second=4) as shown:

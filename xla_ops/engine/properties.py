@@ -1,4 +1,8 @@
-"""Tries an experiment's function for the properties that were asked for."""
+"""Tests an experiment's function for properties: monotonic, odd, even, exact, or the same eagerly.
+
+`measure` calls `with_properties` once the errors are measured. For each property, the experiment
+runs again with a metric from `metrics/properties.py`, on inputs that are adapted where need be.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -28,7 +32,7 @@ _CHUNKS_AT_ONCE = 256
 
 
 def properties_named(names: Iterable[str] | str, experiment: Experiment) -> list[str]:
-    """The properties that a caller named, if the function can have them."""
+    """Validates the names that a caller gave, and that the function can have those properties."""
     if not isinstance(names, Iterable):
         raise UsageTypeError(f"properties must be a name or several, got {names!r}")
     asked = [str(name).strip().lower() for name in ([names] if isinstance(names, str) else names)]
@@ -40,9 +44,10 @@ def properties_named(names: Iterable[str] | str, experiment: Experiment) -> list
             raise UsageError("a host function is never compiled, so `eager` does not apply to it")
         if name == "monotonic" and (len(dtypes) > 1 or "c" in (dtypes[0].kind, result.kind)):
             raise UsageError("only a real function of one real operand can be monotonic")
-        for dtype in {"odd": [dtypes[0], result], "even": [dtypes[0]]}.get(name, []):
-            if not _signed(dtype):
-                raise UsageError(f"a function cannot be {name} in {dtype}, which has no sign")
+        if name in ("odd", "even"):
+            for dtype in (dtypes[0], result) if name == "odd" else dtypes[:1]:
+                if not _signed(dtype):
+                    raise UsageError(f"a function cannot be {name} in {dtype}, which has no sign")
     return list(dict.fromkeys(asked))
 
 
@@ -53,19 +58,24 @@ def with_properties(
     *,
     any_flushing: bool = False,
 ) -> Measurement:
-    """`any_flushing` says that the caller allows `flushed`, even where the device does not flush."""
-    tried = {name: _tried(name, experiment, any_flushing) for name in names}
+    """Returns the measurement with the named properties tested.
+
+    `any_flushing` says that the caller allows `flushed`, even where the device does not flush.
+    """
+    tried = {name: _test_property(name, experiment, any_flushing) for name in names}
     return structs.replace(measurement, properties=tried)
 
 
-def _tried(name: str, experiment: Experiment, any_flushing: bool) -> Property:
+def _test_property(name: str, experiment: Experiment, any_flushing: bool) -> Property:
     ulps, inputs = experiment.metric, experiment.inputs
     assert isinstance(ulps, Ulps)
     if name == "monotonic":
         steps = _counted(experiment, _ascending(inputs, ulps.grid.spaces[0]), Steps)
         none = Property(count=0, tried=0)
-        # It runs the way that most of its steps go.
-        return min(steps.get("down", none), steps.get("up", none), key=lambda way: way.count)
+        # The steps in the rarer direction are the violations.
+        return min(
+            steps.get("down", none), steps.get("up", none), key=lambda direction: direction.count
+        )
     if name == "exact":
         is_sample = not (inputs.exhaustive or isinstance(inputs, Given))
         grows = is_sample and experiment.target.context not in SCALAR_CONTEXTS
@@ -82,8 +92,10 @@ def _tried(name: str, experiment: Experiment, any_flushing: bool) -> Property:
 def _counted(
     experiment: Experiment, runs: Iterable[Inputs], metric: Callable[[], Metric]
 ) -> dict[str, Property]:
-    each = (replace(experiment, inputs=inputs, metric=metric(), search=None) for inputs in runs)
-    return dict(sum((one.run(Focus()) for one in each), Tally()).properties)
+    total = Tally()
+    for inputs in runs:
+        total += replace(experiment, inputs=inputs, metric=metric(), search=None).run(Focus())
+    return dict(total.properties)
 
 
 def _rerun(experiment: Experiment, context: str) -> Rerun:
@@ -98,12 +110,12 @@ def _signed(dtype: DType) -> bool:
 
 def _batches(inputs: Inputs) -> Iterator[Operands]:
     chunks = inputs.chunks()
-    while some := list(islice(chunks, _CHUNKS_AT_ONCE)):
-        yield [np.concatenate(column) for column in zip(*some, strict=True)]
+    while batch := list(islice(chunks, _CHUNKS_AT_ONCE)):
+        yield [np.concatenate(column) for column in zip(*batch, strict=True)]
 
 
 def _ascending(inputs: Inputs, space: Space) -> Iterator[Inputs]:
-    """The inputs in order, each with the next value of its format."""
+    """Yields the inputs in ascending order, each together with the next value of its format."""
     if inputs.exhaustive:
         yield inputs
         return
@@ -115,7 +127,7 @@ def _ascending(inputs: Inputs, space: Space) -> Iterator[Inputs]:
 
 
 def _with_round_numbers(inputs: Inputs, spaces: Sequence[Space]) -> Iterator[Inputs]:
-    """A random input all but never has a representable result."""
+    """Adds round numbers to a sample, since a random input almost never has an exact result."""
     rng, values = np.random.default_rng(0), [*map(_round_numbers, spaces)]
     if len(values) > 1:
         # The simplest come first, and must meet most often.
@@ -125,16 +137,18 @@ def _with_round_numbers(inputs: Inputs, spaces: Sequence[Space]) -> Iterator[Inp
         rows = np.hstack([column.view(np.uint8).reshape(column.size, -1) for column in columns])
         firsts = np.unique(rows.view(f"V{rows.shape[1]}").ravel(), return_index=True)[1]
         yield Given([column[np.sort(firsts)] for column in columns], inputs.length)
-        values = [each[:0] for each in values]
+        values = [column[:0] for column in values]
 
 
 @np.errstate(all="ignore")
 def _round_numbers(space: Space) -> Array:
     """Small integers, powers of two and of ten, squares and cubes, with either sign."""
-    whole, powers = np.arange(1025.0), np.arange(1075.0)
+    integers, powers = np.arange(1025.0), np.arange(1075.0)
     twos = np.stack([2**powers, 2**-powers], axis=1).ravel()
     tens = [float(10**power) for power in range(23)]
-    sizes = np.concatenate([whole[:33], twos[:64], tens, whole, whole**2, whole**3, twos])
+    sizes = np.concatenate(
+        [integers[:33], twos[:64], tens, integers, integers**2, integers**3, twos]
+    )
     wide = np.stack([sizes, -sizes], axis=1).ravel()
     values = wide.astype(space.dtype)
     values = values[(formats.widen(values) == wide) & np.isfinite(wide) & space.contains(values)]

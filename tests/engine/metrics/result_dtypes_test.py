@@ -60,7 +60,7 @@ class FloatResultTest(parameterized.TestCase):
         for judged in both_forms(reference(name), operands, formats.rounded([got], dtype)):
             self.assertEqual(judged.error.tolist(), [error])
 
-    def test_a_step_without_a_result_leaves_the_whole_open(self):
+    def test_an_equation_without_a_result_leaves_the_formula_unspecified(self):
         for name, dtype, x, y in (("floor_div", F4, 0, 0), ("squared_difference", E8M0, 1, 2)):
             operands = [np.array([value], dtype) for value in (x, y)]
             for judged in both_forms(reference(name, dtype), operands, operands[0]):
@@ -87,9 +87,11 @@ class IntegerResultTest(parameterized.TestCase):
         x = np.append(X, np.array([-1e-3, 30, 43.5, 44.25, 44.5], X.dtype))
         _, high = formats.integer_range(dtype)
         with mpmath.workprec(300):
-            whole = [int(mpmath.exp(v)) if v < 50 else high + 1 for v in formats.widen(x).tolist()]
-        left_open = np.array([number > high for number in whole])
-        right = np.array([min(number, high) for number in whole], np.uint64).astype(dtype)
+            integers = [
+                int(mpmath.exp(v)) if v < 50 else high + 1 for v in formats.widen(x).tolist()
+            ]
+        left_open = np.array([number > high for number in integers])
+        right = np.array([min(number, high) for number in integers], np.uint64).astype(dtype)
         for judged in both_forms(reference("exp"), [x], right):
             assert_identical(judged.unspecified, left_open)
             self.assertEmpty(judged.faults)

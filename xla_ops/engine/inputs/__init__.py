@@ -1,1 +1,1 @@
-"""What a function is tried on."""
+"""The inputs that a function is tried on."""

@@ -1,11 +1,15 @@
-"""Which inputs to try: all of them, a seeded sample, or the caller's own."""
+"""The inputs of an elementwise function: all of them, a seeded sample, or the caller's own.
+
+Each kind of `Inputs` yields its operands in chunks, which `Experiment.run` passes to the target.
+`choose` picks the kind for `measure`'s `inputs` argument. Hard inputs are those that an op's record
+in the catalogue lists as likely to go wrong, such as multiples of pi for sin.
+"""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -19,7 +23,8 @@ CHUNK = 1 << 16
 MAX_INPUTS = 1 << 36
 # Float64 results are judged by Arb one at a time, so their samples are smaller.
 _SAMPLE_64_BIT = 1 << 14
-DEAR_LENGTH = 1 << 10
+# The array length for a function that is too expensive to pad to `CHUNK`.
+EXPENSIVE_LENGTH = 1 << 10
 
 Operands = Sequence[Array]
 
@@ -33,7 +38,7 @@ class Inputs(ABC):
 
     @abstractmethod
     def chunks(self) -> Iterator[Operands]:
-        """Flat arrays, one per operand, of at most `CHUNK` inputs; or whole ones, for one call."""
+        """Yields an array per operand: flat with at most `CHUNK` inputs, or shaped for one call."""
 
     @property
     def length(self) -> int:
@@ -72,8 +77,9 @@ class Sample(Inputs):
     grows: bool = False
     """Whether it gets larger than `size` rather than leave out a hard input."""
     landmarks: Operands | None = None
+    """Inputs around a formula's zeros and poles, from `search.landmarks`."""
     run_at: int = CHUNK
-    """Less if the function costs too much to fill up long arrays with repeats."""
+    """The array length, which is shorter if the function is expensive."""
 
     @property
     def length(self) -> int:
@@ -81,22 +87,23 @@ class Sample(Inputs):
 
     @property
     def count(self) -> int:
-        return (
-            max(self.size, self._chosen[0].size + 3 * self.size // 4) if self.grows else self.size
-        )
+        if self.grows:
+            return max(self.size, self._deliberate[0].size + 3 * self.size // 4)
+        return self.size
 
     def chunks(self) -> Iterator[Operands]:
         rng = np.random.default_rng([self.seed, 1])
         for start in range(0, self.count, CHUNK):
             count = min(CHUNK, self.count - start)
-            heads = [operand[start : start + count] for operand in self._chosen]
+            deliberate_parts = [operand[start : start + count] for operand in self._deliberate]
             yield [
                 np.concatenate([head, space.draw(count - head.size, rng)])
-                for head, space in zip(heads, self.spaces, strict=True)
+                for head, space in zip(deliberate_parts, self.spaces, strict=True)
             ]
 
     @cached_property
-    def _chosen(self) -> Operands:
+    def _deliberate(self) -> Operands:
+        """The inputs that are not random: special values, landmarks and hard inputs."""
         rng = np.random.default_rng([self.seed, 0])
         specials = [space.specials() for space in self.spaces]
         groups = [self._combinations(specials, rng)]
@@ -116,20 +123,20 @@ class Sample(Inputs):
         room = (self.size + 1) // 2
         if self.grows or chosen[0].size <= room:
             return chosen
-        # Special values go first, the foremost among them, but leave a quarter to the others.
-        turns = rng.random(chosen[0].size)
-        foremost = np.all([_is_foremost(operand[:special_count]) for operand in chosen], axis=0)
-        turns[np.argsort(turns[:special_count] - foremost)[: room - room // 4]] = -1
-        kept = np.sort(np.argsort(turns, kind="stable")[:room])
+        # Special values go first, the basic ones ahead, but leave a quarter to the others.
+        priority = rng.random(chosen[0].size)
+        basic = np.all([_is_basic(operand[:special_count]) for operand in chosen], axis=0)
+        priority[np.argsort(priority[:special_count] - basic)[: room - room // 4]] = -1
+        kept = np.sort(np.argsort(priority, kind="stable")[:room])
         return [operand[kept] for operand in chosen]
 
     def _combinations(self, specials: Operands, rng: np.random.Generator) -> list[Array]:
-        """All of them, or a draw where there are so many operands that they would swamp the rest."""
-        if len(specials) > 2 and math.prod(each.size for each in specials) > self.size:
-            drawn = [rng.choice(each, (self.size + 1) // 2) for each in specials]
-            few = [each[_is_foremost(each)] for each in specials]
-            if math.prod(each.size for each in few) <= drawn[0].size:
-                for column, fixed in zip(drawn, _grid(few), strict=True):
+        """Returns all combinations of special values, or a draw if they would swamp the sample."""
+        if len(specials) > 2 and math.prod(values.size for values in specials) > self.size:
+            drawn = [rng.choice(values, (self.size + 1) // 2) for values in specials]
+            basic = [values[_is_basic(values)] for values in specials]
+            if math.prod(values.size for values in basic) <= drawn[0].size:
+                for column, fixed in zip(drawn, _grid(basic), strict=True):
                     column[: fixed.size] = fixed
             return drawn
         return _grid(specials)
@@ -162,7 +169,7 @@ class Sample(Inputs):
 
 @dataclass(frozen=True)
 class ByScalar(Inputs):
-    """A sample with few values of the last operand, each beside many of the others."""
+    """A sample with few values of the last operand, for contexts where each costs a call."""
 
     sample: Sample
     scalars: int
@@ -178,12 +185,12 @@ class ByScalar(Inputs):
         )[: self.scalars]
         if not others:
             return [values]
-        each = max(self.sample.size // values.size, 1)
-        scalars = np.repeat(values, each)
+        per_scalar = max(self.sample.size // values.size, 1)
+        scalars = np.repeat(values, per_scalar)
         columns = []
         for space, operand in zip(self.sample.spaces, others, strict=False):
-            column = operand[rng.integers(last.size, size=(values.size, each))]
-            special = space.specials()[: each // 4]
+            column = operand[rng.integers(last.size, size=(values.size, per_scalar))]
+            special = space.specials()[: per_scalar // 4]
             column[:, : special.size] = special
             if operand.dtype == values.dtype:
                 column[:, -1] = np.where(space.contains(values), values, column[:, -1])
@@ -200,6 +207,8 @@ class ByScalar(Inputs):
 
 @dataclass(frozen=True)
 class Given(Inputs):
+    """The caller's own inputs, as flat arrays. `repeat_to` sets the array length to run at."""
+
     operands: Operands
     repeat_to: int | None = None
 
@@ -220,13 +229,14 @@ def _grid(values: Operands) -> list[Array]:
     return [grid.ravel() for grid in np.meshgrid(*values, indexing="ij")]
 
 
-def _is_foremost(values: Array) -> Array:
-    """Zeros, ones, infinities and NaN."""
+def _is_basic(values: Array) -> Array:
+    """Marks the zeros, ones, infinities and NaNs."""
     sizes = np.abs(formats.split(values))
     return np.asarray((np.isin(sizes, (0, 1)) | ~np.isfinite(sizes)).all(axis=0))
 
 
 def within(spaces: Sequence[Space], operands: Operands) -> Operands:
+    """Keeps the inputs whose operands all lie in their spaces."""
     inside = np.all(
         [s.contains(operand) for s, operand in zip(spaces, operands, strict=True)], axis=0
     )
@@ -234,13 +244,13 @@ def within(spaces: Sequence[Space], operands: Operands) -> Operands:
 
 
 def choose(
-    inputs: Any,
+    inputs: Given | str | int,
     spaces: Sequence[Space],
     hard: HardInputs | None,
     seed: int,
     sample: int | None = None,
 ) -> Inputs:
-    """The choice for `measure`'s `inputs` argument, with given arrays already flat."""
+    """Returns the inputs for `measure`'s `inputs` argument. Arrays must already be a `Given`."""
     if isinstance(inputs, Given):
         given = Given(within(spaces, inputs.operands), inputs.repeat_to)
         if not given.count:
@@ -251,11 +261,9 @@ def choose(
     if inputs == "auto":
         wide = any(formats.is_inexact(s.dtype) and formats.needs_x64(s.dtype) for s in spaces)
         size = min(sample or CHUNK, _SAMPLE_64_BIT if wide else CHUNK)
-        return (
-            everything
-            if everything.count <= CHUNK
-            else Sample(spaces, size, hard, seed, grows=True)
-        )
+        if everything.count <= CHUNK:
+            return everything
+        return Sample(spaces, size, hard, seed, grows=True)
     if inputs != "all" and (
         isinstance(inputs, bool) or not isinstance(inputs, int | np.integer) or inputs < 1
     ):

@@ -1,4 +1,8 @@
-"""Operands for a matrix product."""
+"""The operands with which `check` tests a matrix product.
+
+Each pair of shapes is tried twice: with dense random matrices, and with a left matrix that has one
+nonzero element in each row, which shows how many bits of the operands are kept.
+"""
 
 import math
 from collections.abc import Iterator
@@ -47,7 +51,7 @@ class Matrices(Inputs):
 
         for shapes in self._shapes:
             a, b = map(draw, shapes)
-            # In a long sum, the bound on its rounding would hide lost operand bits. Not in one term.
+            # In a long sum, the bound on its rounding would hide lost operand bits.
             columns = rng.integers(a.shape[-1], size=(*a.shape[:-1], 1))
             for left in (a, a * (np.arange(a.shape[-1]) == columns)):
                 yield [formats.rounded(left, self.dtype), formats.rounded(b, self.dtype)]

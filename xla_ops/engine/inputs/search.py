@@ -1,4 +1,9 @@
-"""Looks for the worst inputs where not all can be tried."""
+"""Looks for the worst inputs where there are too many to try them all.
+
+Before a run, `landmarks` finds where a formula changes its behaviour, since a formula has no list
+of hard inputs. After the sample has run, `Search` tries a few rounds of inputs near those with the
+largest errors so far. `measure` uses both for `inputs="auto"`.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,11 +24,11 @@ _MAX_BRACKETS = 96
 def landmarks(
     reference: Reference, spaces: Sequence[Space], dtype: DType, rng: np.random.Generator
 ) -> list[Array]:
-    """Inputs around a formula's zeros, poles, overflows and underflows.
+    """Returns inputs around a formula's zeros, poles, overflows and underflows.
 
     Along lines on which one float operand varies, each change in the kind of result is bisected.
     """
-    found = [[np.empty(0, space.dtype) for space in spaces]]
+    points = [[np.empty(0, space.dtype) for space in spaces]]
     for axis, space in enumerate(spaces):
         if not (fmt := formats.FORMATS.get(space.dtype)):
             continue
@@ -36,7 +41,7 @@ def landmarks(
         ) -> Array:
             point = [operand[places] for operand in operands]
             point[axis] = formats.FORMATS[spaces[axis].dtype].unrank(ranks)
-            return _kind(reference.rounded(point, dtype))
+            return _class_of(reference.rounded(point, dtype))
 
         seen = kinds(np.arange(ranks.size), ranks)
         places = np.flatnonzero((seen[:-1] != seen[1:]) & (ranks[:-1] < ranks[1:]))
@@ -49,12 +54,12 @@ def landmarks(
         steps = np.array([0, *(side * 4**power for side in (-1, 1) for power in range(8))])
         point = [np.repeat(operand[places], steps.size) for operand in operands]
         point[axis] = fmt.unrank((low[:, np.newaxis] + steps).ravel())
-        found.append(point)
-    return [np.concatenate(column) for column in zip(*found, strict=True)]
+        points.append(point)
+    return [np.concatenate(column) for column in zip(*points, strict=True)]
 
 
-def _kind(results: Array) -> Array:
-    """Tells apart each sign of zero, subnormal, normal and infinite, and NaN."""
+def _class_of(results: Array) -> Array:
+    """Numbers the classes of results: NaN, and zero, subnormal, normal or infinite of each sign."""
     wide = formats.split(results)[0].astype(np.float64)
     tiny = formats.FORMATS[results.dtype].tiny if results.dtype in formats.FORMATS else 1
     size = np.abs(wide)
@@ -69,17 +74,19 @@ class Search:
     seed: int
 
     def rounds(self) -> list[Callable[[Operands], Operands]]:
-        """Each gives inputs near the worst so far, at distances from one place to about a binade."""
+        """Returns a function per round, which draws inputs from one ULP to a binade off the
+        leaders.
+        """
         rng = np.random.default_rng([self.seed, 2])
 
         def around(leaders: Operands) -> Operands:
             picks = rng.integers(leaders[0].size, size=_PER_ROUND)
-            return within(self.spaces, [_scattered(operand[picks], rng) for operand in leaders])
+            return within(self.spaces, [_perturbed(operand[picks], rng) for operand in leaders])
 
         return [around] * _ROUNDS
 
 
-def _scattered(values: Array, rng: np.random.Generator) -> Array:
+def _perturbed(values: Array, rng: np.random.Generator) -> Array:
     if not formats.is_inexact(values.dtype):
         return values
     fmt = formats.format_of(values.dtype)

@@ -1,9 +1,13 @@
-"""The values that one operand can take: all of a dtype, or those in a domain."""
+"""The values that one operand can take: all of a dtype, or those in a domain.
+
+A `Space` numbers its values in ascending order, so that an exhaustive run can walk through them. It
+also supplies the special and the random values of a sample. A float's rank is its place in that
+order among all the values of its format.
+"""
 
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -11,15 +15,18 @@ from xla_ops.errors import UsageError
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array, DType
 
-Range = tuple[Any, Any]
+Range = tuple[float, float]
 
-# Beyond this few functions do anything new, except in their range reduction.
+# Beyond this magnitude few functions do anything new, except in their range reduction.
 _ORDINARY = 100.0
 
 
 @dataclass(frozen=True)
 class Space:
-    """A domain is inclusive and without NaN. It holds both zeros or none, and each complex part."""
+    """A dtype and an optional domain, which is inclusive and excludes NaN.
+
+    A domain holds both zeros or neither. For a complex dtype it applies to each part.
+    """
 
     dtype: DType
     domain: Range | None = None
@@ -34,9 +41,8 @@ class Space:
         if self.dtype not in formats.FORMATS:
             first, last = formats.integer_range(self.dtype)
             low, high = self.domain or (first, last)
-            return math.ceil(min(max(low, first), last + 1)), math.floor(
-                max(min(high, last), first - 1)
-            )
+            low, high = min(max(low, first), last + 1), max(min(high, last), first - 1)
+            return math.ceil(low), math.floor(high)
         fmt = formats.FORMATS[self.dtype]
         if self.domain is None:
             return fmt.ranks
@@ -57,7 +63,7 @@ class Space:
         return last - first + 1
 
     def at(self, indices: Array) -> Array:
-        """The values at uint64 places from 0 to `size` - 1, in ascending order."""
+        """Returns the values at uint64 indices from 0 to `size` - 1, which are in ascending order."""
         if self.dtype.kind == "c":
             parts = np.divmod(indices, np.uint64(self._part.size))
             return formats.join(np.stack([self._part.at(part) for part in parts]), self.dtype)
@@ -102,7 +108,7 @@ class Space:
         return formats.rounded([sign * size for size in sizes for sign in (1.0, -1.0)], self.dtype)
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
-        """Random values: half from all exponents alike, and half of ordinary size."""
+        """Draws random values: half evenly from all bit patterns, and half of ordinary size."""
         if self.dtype.kind == "c":
             return formats.join(
                 np.stack([self._part.draw(count, rng) for _ in range(2)]), self.dtype

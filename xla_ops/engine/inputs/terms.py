@@ -1,4 +1,8 @@
-"""Matrices whose rows are hard to add up exactly."""
+"""Matrices whose rows are hard to add up exactly.
+
+`check` runs the correctly rounded sums, means and products of matrices on them. The rows cancel,
+overflow, span the entire exponent range, or add up to a tie that only a tiny term breaks.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,7 +13,7 @@ from xla_ops.engine.inputs.choices import Inputs, Operands
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array, DType
 
-# On both sides of where terms are split into groups, once and twice.
+# These lie on both sides of the lengths at which a sum is split into groups, once and twice.
 _LENGTHS = (1, 3, 128, 129, 16411)
 _TIED_LENGTHS = (3, 4, 17)
 
@@ -19,7 +23,7 @@ class Terms(Inputs):
     dtype: DType
     seed: int
     arity: int
-    """With 2, a second matrix has such columns."""
+    """With 2, there is a second matrix whose columns are hard in the same way."""
     most: int | None = None
     """How many elements an operand may have."""
     count = 0
@@ -45,7 +49,7 @@ class Terms(Inputs):
         return fmt.round(np.tile([1, -(2.0**-fmt.emax)], (length, 1)))
 
     def _balanced(self, shape: tuple[int, ...], rng: np.random.Generator) -> Operands:
-        """Rows and columns that span the whole range, though all their products are near 1."""
+        """Rows and columns that span the entire range, though all their products are near 1."""
         fmt = formats.format_of(self.dtype)
         powers = rng.integers(-fmt.emax, fmt.emax, shape[1])
         a, b = (np.ldexp(rng.uniform(-1, 1, shape), side * powers) for side in (1, -1))
@@ -67,23 +71,30 @@ class Terms(Inputs):
     def _rows(self, length: int, rng: np.random.Generator) -> Array:
         fmt = formats.format_of(self.dtype)
 
-        def sized(low: int, high: int) -> Array:
+        def with_exponents(low: int, high: int) -> Array:
             return formats.widen(
                 fmt.round(np.ldexp(rng.uniform(-2, 2, length), rng.integers(low, high, length)))
             )
 
-        def starting(row: Array, *values: float) -> Array:
+        def including(row: Array, *values: float) -> Array:
             return rng.permutation(np.concatenate([values, row])[:length])
 
-        lowest, ordinary, zeros = fmt.emin - fmt.precision, sized(-2, 3), np.zeros(length)
-        anywhere = sized(lowest, fmt.emax)
+        lowest, ordinary, zeros = fmt.emin - fmt.precision, with_exponents(-2, 3), np.zeros(length)
+        anywhere = with_exponents(lowest, fmt.emax)
         cancelling = np.stack([anywhere, -anywhere], 1).ravel()[:length]
         tie = 1 + rng.integers(2) * 2.0 ** (1 - fmt.precision), 2.0**-fmt.precision
         rows = [
-            *(ordinary, ordinary + 30, anywhere, cancelling, sized(lowest, fmt.emin + 2), -zeros),
-            *(zeros + fmt.max, zeros - 2 + 2.0 ** (1 - fmt.precision), sized(-20, 10)),
-            *(starting(cancelling, *tie, trace * fmt.smallest) for trace in (-1, 0, 1)),
-            starting(ordinary, *rng.choice([np.inf, -np.inf, np.nan, 0], 2)),
-            starting(ordinary, -np.inf),
+            *(
+                ordinary,
+                ordinary + 30,
+                anywhere,
+                cancelling,
+                with_exponents(lowest, fmt.emin + 2),
+                -zeros,
+            ),
+            *(zeros + fmt.max, zeros - 2 + 2.0 ** (1 - fmt.precision), with_exponents(-20, 10)),
+            *(including(cancelling, *tie, nudge * fmt.smallest) for nudge in (-1, 0, 1)),
+            including(ordinary, *rng.choice([np.inf, -np.inf, np.nan, 0], 2)),
+            including(ordinary, -np.inf),
         ]
         return fmt.round(np.array(rows))

@@ -1,1 +1,1 @@
-"""How far results are from the right ones, and what is kept of that."""
+"""Metrics, which say how far results are from the right ones, and the tallies that they return."""

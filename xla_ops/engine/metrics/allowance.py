@@ -1,4 +1,8 @@
-"""How far off a result may be, and how much of that it uses."""
+"""The error that a caller allows: a bound in ULPs, a tolerance (`atol` and `rtol`), or both.
+
+Metrics and the sweep ask an `Allowance` which results it tolerates, and what share of it each
+result uses. A share over 1 is too much, and the largest share is a measurement's margin.
+"""
 
 import math
 from dataclasses import dataclass
@@ -24,7 +28,7 @@ class Allowance:
 
     @classmethod
     def checked(cls, max_ulp: float | None, atol: float, rtol: float) -> Self:
-        """From a caller's arguments."""
+        """Makes an allowance from a caller's arguments, which it validates."""
         for name, value in (("atol", atol), ("rtol", rtol)):
             if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
                 raise UsageError(f"{name} must be a finite number from 0 up, got {value!r}")
@@ -32,11 +36,15 @@ class Allowance:
 
     @property
     def tolerant(self) -> bool:
+        """Whether there is a tolerance, and not only a bound in ULPs."""
         return bool(self.atol or self.rtol)
 
     @property
     def spares_underflow(self) -> bool:
-        """No function meets `rtol` where the format runs out of digits, so its best must do."""
+        """Whether a correctly rounded result below the normal range is always tolerated.
+
+        Subnormals have too few digits for any function to meet `rtol`.
+        """
         return bool(self.rtol) and self.max_ulp is None
 
     def tolerance(self, size: Array) -> Array:
@@ -44,7 +52,7 @@ class Allowance:
 
     @np.errstate(all="ignore")
     def tolerates(self, results: Results) -> Array:
-        """The results within the tolerance, faulty or not. A wrong NaN or infinity never is."""
+        """Marks the results within the tolerance, faulty or not. A wrong NaN or inf never is."""
         judged, got = results.judged, results.outcome.got
         if not self.tolerant or not judged.exact_values:
             return np.zeros(got.size, bool)
@@ -61,7 +69,10 @@ class Allowance:
 
     @np.errstate(all="ignore")
     def share(self, distances: Distances) -> Array:
-        """How much of it each result uses. It does not fall as any of the distances grows."""
+        """Returns the share of the allowance that each result uses.
+
+        The share never falls as a distance grows, so bounds on the distances give a bound on it.
+        """
         room = np.zeros(distances.error.shape)
         if self.atol:
             room += self.atol / distances.gap
@@ -75,7 +86,7 @@ class Allowance:
         return np.minimum(share, LARGEST)
 
     def peaks(self, distances: Distances) -> dict[str, Array]:
-        """The figures of which a measurement gives the largest."""
+        """Returns by name each result's figures, of which a measurement reports the largest."""
         margin = {"margin": self.share(distances)} if self.tolerant else {}
         return {"abs": distances.gap, "rel": distances.floored} | margin
 

@@ -1,4 +1,8 @@
-"""Holds a function of whole arrays to the one result that its definition allows."""
+"""The metric for an array function whose definition allows exactly one result.
+
+`check` uses it for the correctly rounded array ops, such as sums. It rounds the exact values to the
+result's dtype and compares the bits.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,7 +23,7 @@ class Definition:
     """The error is in ULPs. Any result but the nearest is also a fault."""
 
     exact: Callable[..., Array]
-    """The values before their last rounding, in float64."""
+    """Computes the values before their last rounding, in float64."""
     unit: ClassVar[Unit] = "ulp"
 
     @np.errstate(all="ignore")

@@ -1,4 +1,8 @@
-"""How far results are from the exact values: in ULPs, absolutely and relatively."""
+"""Expresses the errors of judged results in ULPs, as absolute errors and as relative errors.
+
+The judge gives only ULPs. An `Allowance` needs the other two to apply `atol` and `rtol`, and a
+survey reports the largest of each.
+"""
 
 import sys
 from dataclasses import dataclass
@@ -15,7 +19,7 @@ LARGEST = sys.float_info.max
 
 @dataclass(frozen=True, kw_only=True)
 class Distances:
-    """Arrays with an entry per result, or bounds on those with an entry per block of results."""
+    """Errors with an entry per result, or bounds on errors with an entry per block of results."""
 
     error: Array
     """In ULPs."""
@@ -24,7 +28,7 @@ class Distances:
     relative: Array
     """The gap over |exact|."""
     floored: Array
-    """The gap over |exact| or the smallest normal number. Negative at an exact zero."""
+    """The gap over the larger of |exact| and the smallest normal number; -1 at an exact zero."""
     underflows: Array | bool = False
     infinite: Array | bool = False
     """Where only one of the result and the right result is finite."""
@@ -32,7 +36,7 @@ class Distances:
     @classmethod
     @np.errstate(all="ignore")
     def at(cls, error: Array, ulp: Array, size: Array, fmt: FloatFormat, underflows: Array) -> Self:
-        """Of errors in ULPs, where the exact value has this ULP and this size."""
+        """Converts errors in ULPs, given the ULP and the magnitude of each exact value."""
         return cls(
             error=error,
             gap=error * ulp,
@@ -44,28 +48,31 @@ class Distances:
     @classmethod
     @np.errstate(all="ignore")
     def of(cls, results: Results, *, at_least: bool = False) -> Self:
-        """`at_least` takes off the reference's own doubt. Only results with a distance count."""
+        """Converts the errors of judged results. Entries for faults have no meaning.
+
+        With `at_least`, the reference's own uncertainty is taken off, which gives lower bounds.
+        """
         judged, got = results.judged, results.outcome.got
         exact_values, fmt = judged.exact_values, formats.format_of(got.dtype)
         assert exact_values is not None
         ulp, size, error = _largest(exact_values.ulp), sizes(results), judged.error
         if at_least:
             error = error - 2 * _largest(exact_values.margin * (exact_values.ulp / ulp))
-        found = cls.at(np.fmax(error, 0), ulp, size, fmt, size < fmt.tiny)
+        distances = cls.at(np.fmax(error, 0), ulp, size, fmt, size < fmt.tiny)
         parts = formats.split(got)
-        # A float64 error can be too large to be told in ULPs.
+        # A float64 error can be too large to be expressed in ULPs.
         if (huge := judged.error == LARGEST).any():
             gap = np.fmin(judged.gap(got).max(axis=0), LARGEST)[huge]
-            found.gap[huge], found.relative[huge] = gap, gap / size[huge]
-            found.floored[huge] = gap / np.fmax(size[huge], fmt.tiny)
-        found.floored[size == 0] = -1
+            distances.gap[huge], distances.relative[huge] = gap, gap / size[huge]
+            distances.floored[huge] = gap / np.fmax(size[huge], fmt.tiny)
+        distances.floored[size == 0] = -1
         infinite = _largest(np.isfinite(parts) != np.isfinite(exact_values.want))
-        return cls(**vars(found) | {"infinite": infinite})
+        return cls(**vars(distances) | {"infinite": infinite})
 
 
 @np.errstate(all="ignore")
 def sizes(results: Results) -> Array:
-    """|exact|, without the parts that are not finite. It is 0 only if the exact value is."""
+    """Returns |exact|, leaving out parts that are not finite. A tiny value does not become 0."""
     exact_values = results.judged.exact_values
     assert exact_values is not None
     units = np.abs(exact_values.units + exact_values.residue)

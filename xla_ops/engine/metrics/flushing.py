@@ -1,4 +1,9 @@
-"""Tells a device's flushing of subnormals from a function's own."""
+"""Tells a device's flushing of subnormals from flushing that the function itself causes.
+
+The judge calls a result `flushed` if zeroing a subnormal operand or result explains it. That is
+excusable only if the device flushes that dtype in any case, which one multiplication shows. Budgets
+and the `exact` property use `Flushing.own` to find the results without that excuse.
+"""
 
 from dataclasses import dataclass
 from typing import Self
@@ -16,7 +21,7 @@ from xla_ops.numbers.reference import Reference, flush, subnormal
 
 @dataclass(frozen=True)
 class Flushing:
-    """The float dtypes of a function whose subnormals its device was measured to keep."""
+    """The dtypes of a function's operands and result whose subnormals its device keeps."""
 
     kept_operands: frozenset[DType]
     keeps_result: bool
@@ -38,26 +43,28 @@ class Flushing:
 
     @np.errstate(all="ignore")
     def own(self, reference: Reference, results: Results) -> Array:
-        """The `flushed` results that the device's flushing does not explain."""
+        """Marks the `flushed` results that the device's flushing does not explain."""
         judged, got = results.judged, results.outcome.got
-        own = judged.faults.get("flushed", np.zeros(got.size, bool)) & self.keeps_any
-        if not own.any():
-            return own
+        unexplained = judged.faults.get("flushed", np.zeros(got.size, bool)) & self.keeps_any
+        if not unexplained.any():
+            return unexplained
         kept, zeroed = np.zeros((2, got.size), bool)
         for operand in results.operands:
             among = kept if operand.dtype in self.kept_operands else zeroed
             among |= subnormal(operand).any(axis=0)
         if judged.exact_values and not self.keeps_result:
             underflows = judged.exact_values.underflows(formats.format_of(got.dtype))
-            own &= ~(underflows & (formats.split(got) == 0)).any(axis=0)
-            # With no subnormal operand, what was flushed is the result or a step towards it.
-            own &= kept | zeroed
-        if (which := np.flatnonzero(own & zeroed)).size:
+            unexplained &= ~(underflows & (formats.split(got) == 0)).any(axis=0)
+            # With no subnormal operand, what was flushed is the result or an intermediate.
+            unexplained &= kept | zeroed
+        if (which := np.flatnonzero(unexplained & zeroed)).size:
             read = [
                 operand[which] if operand.dtype in self.kept_operands else flush(operand[which])
                 for operand in results.operands
             ]
             right = formats.split(reference.rounded(read, got.dtype))
             # Where a NaN is right, the judge has already held the result against that at zero.
-            own[which] = ~((formats.split(got[which]) == right) | np.isnan(right)).all(axis=0)
-        return own
+            unexplained[which] = ~((formats.split(got[which]) == right) | np.isnan(right)).all(
+                axis=0
+            )
+        return unexplained

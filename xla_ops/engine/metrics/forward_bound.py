@@ -1,6 +1,8 @@
-"""Measures a matrix product against the componentwise forward bound.
+"""The metric for a matrix product: its error as a fraction of the componentwise forward bound.
 
-ULPs of the result mean nothing under cancellation, so an error is a fraction of that bound.
+ULPs of the result mean nothing under cancellation. The bound is a multiple of |a| @ |b| that covers
+the operand bits which a precision mode may drop, the rounding of each addition, and the final
+rounding. `check` uses it for the matmul cases, where an error over 1 is over the bound.
 """
 
 import sys
@@ -41,26 +43,27 @@ _TPU_PASSES = {
 
 
 def operand_bits(platform: str, mode: str) -> int:
+    """Returns the fewest significand bits of an operand that a precision mode may keep."""
     return _OPERAND_BITS.get((platform, mode), 24)
 
 
 def forward_bound(a: Array, b: Array, mode: str, platform: str) -> Array:
-    """The error that each element of a @ b may have, as a multiple of |a| |b|."""
+    """Returns the absolute error that each element of a @ b may have."""
     bits, kept = formats.format_of(a.dtype).precision, operand_bits(platform, mode)
     passes, dropped = 1, 2 * 2.0 ** (1 - kept) if kept < bits < 53 else 0.0
     if platform == "tpu":
         passes, dropped = _TPU_PASSES.get((mode, bits), (passes, dropped))
     left, right = (np.abs(formats.widen(matrix)) for matrix in (a, b))
     terms = np.sign(left) @ np.sign(right) * (2 if a.dtype.kind == "c" else 1)
-    # Sums are kept in float32 at least. Each step may lose a whole ULP, since some hardware truncates.
-    # The passes may share one accumulator, so each of their products is a step.
+    # Sums are kept in float32 at least. Each addition may lose a full ULP: some hardware truncates.
+    # The passes may share one accumulator, so each of their products is one addition.
     summation = (passes * terms + 2) * 2.0 ** (1 - max(bits, 24))
     return (dropped + summation + 2.0**-bits) * (left @ right)
 
 
 @dataclass(frozen=True)
 class Product:
-    """What a section's `picks` gets."""
+    """The results of one matrix product, in the form that `Section.picks` receives."""
 
     outcome: Outcome
 
@@ -71,7 +74,7 @@ class Product:
 
     @property
     def quantities(self) -> dict[str, Array]:
-        """What a region can speak of, for each result."""
+        """The values that a region's conditions can refer to, with an entry per result."""
         want = formats.split(np.matmul(*map(formats.widen, self.outcome.operands)).ravel())
         facts = self.layout.quantities.items()
         return {"want": want} | {name: np.full(want.shape, value) for name, value in facts}
@@ -112,12 +115,12 @@ class ForwardBound:
             keys |= inside.reshape(got.shape).astype(np.int64) << index
 
         def zone(inside: Array) -> Zone:
-            own = np.where(inside, errors, NO_DISTANCE)
-            error = min(float(own.max()), sys.float_info.max)
+            zone_errors = np.where(inside, errors, NO_DISTANCE)
+            error = min(float(zone_errors.max()), sys.float_info.max)
             faults = {kind: mask & inside for kind, mask in masks.items()}
             return Zone(
                 error,
-                witness(own, error),
+                witness(zone_errors, error),
                 counts={kind: int(mask.sum()) for kind, mask in faults.items()},
                 firsts={kind: witness(mask) for kind, mask in faults.items() if mask.any()},
             )

@@ -1,4 +1,8 @@
-"""Gathers the largest error and the faults in each cell of a grid over the inputs."""
+"""Gathers the largest error and the kinds of fault in each cell of a grid over the inputs.
+
+The `Ulps` metric fills the cells, which add up with its tallies. Their sum becomes the
+measurement's `ErrorGrid`, from which the plot of error against input is drawn.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -15,6 +19,8 @@ from xla_ops.records.error_grid import Axis, FaultKind
 
 @dataclass(frozen=True)
 class Cells:
+    """Each cell's largest error (-1 if it has none), and a bit for each kind of fault in it."""
+
     axes: Sequence[Axis]
     errors: Array
     faults: Array
@@ -55,9 +61,9 @@ class Grid:
             shared = low == high and not np.isnan(values[0] + values.min())
             cell = cell * axis.cells + (int(low) if shared else axis.cell(values))
         count = math.prod(axis.cells for axis in self._axes)
-        found = Cells(self._axes, np.full(count, -1.0), np.zeros(count, np.uint8))
-        np.maximum.at(found.errors, cell, errors.max() if isinstance(cell, int) else errors)
+        cells = Cells(self._axes, np.full(count, -1.0), np.zeros(count, np.uint8))
+        np.maximum.at(cells.errors, cell, errors.max() if isinstance(cell, int) else errors)
         for kind, mask in faults.items():
             bit = 1 << get_args(FaultKind).index(kind)
-            found.faults[cell if isinstance(cell, int) else cell[mask]] |= bit
-        return found
+            cells.faults[cell if isinstance(cell, int) else cell[mask]] |= bit
+        return cells

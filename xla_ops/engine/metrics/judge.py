@@ -1,4 +1,11 @@
-"""Holds results against exact values: a distance in ULPs, or a kind of fault."""
+"""Judges each result of an elementwise function: it gets an error in ULPs, or a kind of fault.
+
+A fault is a result that no distance describes well, such as a wrong NaN, a zero of the wrong sign
+or a flushed subnormal. The reference has a fast form, which estimates the exact value to within a
+margin, and an exact form, which is slow. `judge` uses the exact form only where the estimate cannot
+tell how the value rounds. A part is a real result, or the real or imaginary half of a complex one.
+The `Ulps` metric is the caller.
+"""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -6,7 +13,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xla_ops.engine.metrics.tally import NO_DISTANCE
 from xla_ops.engine.targets.outcome import Outcome
 from xla_ops.numbers import formats
 from xla_ops.numbers.exact_values import ExactValues
@@ -14,6 +20,8 @@ from xla_ops.numbers.formats import Array, DType, FloatFormat
 from xla_ops.numbers.reference import Reference, flush
 from xla_ops.records.error_grid import FaultKind
 
+# Stands for the error of a result that has none in ULPs, such as a fault.
+NO_DISTANCE = -1.0
 # Float64's own rounding of an estimated error, relative to that error.
 _ROUNDING = 2.0**-24
 _OVER_HALF = np.nextafter(0.5, 1)
@@ -23,7 +31,7 @@ Rerun = Callable[[Sequence[Array]], Array]
 
 @dataclass(frozen=True, kw_only=True)
 class Judgement:
-    """Arrays with one entry per input."""
+    """What the judge found. Each array has one entry per input."""
 
     want: Array
     """The correctly rounded result; for a float dtype, in float64 with a row per part."""
@@ -33,8 +41,10 @@ class Judgement:
     """The true error is no larger than this."""
     faults: dict[FaultKind, Array]
     undecided: Array
+    """Where the reference could not determine the right result."""
     no_derivative: Array
     unspecified: Array
+    """Where the op's definition allows any result."""
     exact_values: ExactValues | None = None
     """For a float or complex dtype."""
 
@@ -52,7 +62,7 @@ class Judgement:
 
     @np.errstate(all="ignore")
     def gap(self, got: Array) -> Array:
-        """A bound on each part's |got - exact|. It is 0 for a right NaN or infinity."""
+        """Bounds each part's |got - exact|. The bound is 0 for a right NaN or infinity."""
         exact_values, parts = self.exact_values, formats.split(got)
         assert exact_values is not None
         gap = np.abs((parts - exact_values.want) - exact_values.residue * exact_values.ulp)
@@ -64,6 +74,8 @@ class Judgement:
 
 @dataclass(frozen=True)
 class Results:
+    """An outcome together with its judgement."""
+
     outcome: Outcome
     judged: Judgement
 
@@ -84,22 +96,23 @@ def judge(
     exact: bool = False,
     rerun: Rerun | None = None,
 ) -> Judgement:
-    """Judges flat arrays by the fast form where it can tell, or by the exact form alone."""
+    """Judges flat arrays of results. With `exact`, only the reference's exact form is used."""
     if not formats.is_inexact(got.dtype):
         return _judge_discrete(reference, operands, got, exact)
     fmt, parts = formats.format_of(got.dtype), formats.split(got)
     exact_values = (reference.settle if exact else reference.estimate)(operands, got.dtype)
     right = formats.identical(parts, exact_values.want)
     if not exact:
-        doubt = exact_values.rounding_in_doubt(parts) | (
+        in_doubt = exact_values.rounding_in_doubt(parts) | (
             exact_values.binade_in_doubt(fmt) & ~right.all(axis=0)
         )
-        if doubt.any():
+        if in_doubt.any():
             exact_values.put(
-                doubt, reference.settle([operand[doubt] for operand in operands], got.dtype)
+                in_doubt, reference.settle([operand[in_doubt] for operand in operands], got.dtype)
             )
             right = formats.identical(parts, exact_values.want)
     as_nan = np.isnan(exact_values.units[0]) & np.isfinite(exact_values.margin[0])
+    # Where a formula is an indeterminate form, such as 0/0, its limit is right too.
     if reference.limit and (at := as_nan & ~right[0]).any():
         exact_values.put(at, reference.limit([operand[at] for operand in operands], got.dtype))
         right = formats.identical(parts, exact_values.want)
@@ -154,9 +167,9 @@ def _judge_discrete(
 ) -> Judgement:
     unspecified, undecided = _unspecified(reference, operands), np.zeros(got.shape, bool)
     if reference.truncates(operands, got.dtype):
-        found = reference.truncated(operands, got.dtype, exact=exact)
-        want, undecided = found.want, found.undecided & ~unspecified
-        unspecified = unspecified | found.outside
+        truncated = reference.truncated(operands, got.dtype, exact=exact)
+        want, undecided = truncated.want, truncated.undecided & ~unspecified
+        unspecified = unspecified | truncated.outside
     else:
         want = (reference.rounded_exactly if exact else reference.rounded)(operands, got.dtype)
     wrong = (got != want) & ~unspecified & ~undecided
@@ -184,7 +197,7 @@ def _faults(
     wrong: Array,
     rerun: Rerun | None,
 ) -> dict[FaultKind, Array]:
-    """The parts with each kind of fault. The first kind that matches is the one that applies."""
+    """Marks the wrong parts that have each kind of fault. Only the first kind that matches applies."""
     if not wrong.any():
         return {}
     fmt, want = formats.format_of(dtype), exact_values.want
@@ -218,6 +231,7 @@ def _right_if_flushed(
     wrong: Array,
     rerun: Rerun | None = None,
 ) -> Array:
+    """Marks the wrong parts that would be right if subnormal operands were read as zero."""
     explained = np.zeros(got.shape, bool)
     suspects = np.flatnonzero(wrong.any(axis=0))
     for among, results in reference.flushed([operand[suspects] for operand in operands], dtype):
@@ -226,11 +240,11 @@ def _right_if_flushed(
         explained[:, columns] |= formats.identical(seen, right)
         if reference.partial:
             # With no derivative at zero, flushing explains only what the function gives there.
-            if (none := np.isnan(right[0])).any():
-                explained[:, columns[none]] = False
+            if (no_derivative_at_zero := np.isnan(right[0])).any():
+                explained[:, columns[no_derivative_at_zero]] = False
                 if rerun:
-                    right[0, none] = formats.widen(
-                        rerun([flush(a[columns[none]]) for a in operands])
+                    right[0, no_derivative_at_zero] = formats.widen(
+                        rerun([flush(a[columns[no_derivative_at_zero]]) for a in operands])
                     )
                     explained[:, columns] |= formats.identical(seen, right)
             explained[:, columns] |= seen == right
@@ -238,7 +252,7 @@ def _right_if_flushed(
 
 
 def _distance(got: Array, exact_values: ExactValues, fmt: FloatFormat) -> Array:
-    """|got - exact| in ULPs of the larger exact part, rounded up."""
+    """Returns |got - exact| in ULPs of the larger exact part, rounded up."""
     ulp, units, residue = exact_values.ulp, exact_values.units, exact_values.residue
     overflowed = np.isinf(exact_values.want)
     if overflowed.any():

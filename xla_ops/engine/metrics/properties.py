@@ -1,4 +1,8 @@
-"""Metrics that count the results which break a property, however near to right they are."""
+"""Metrics that count the results which break a property, however accurate those results are.
+
+There is a class for each way to test one: `Steps` for monotonicity, `Symmetry` for odd and even
+functions, `SameBits` for eager against jitted, and `Exactness`. `engine/properties.py` runs them.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -18,24 +22,26 @@ from xla_ops.numbers.formats import Array
 from xla_ops.records.measurements import Property, Unit
 
 
-class _Counting(ABC):
+class _PropertyMetric(ABC):
     unit: ClassVar[Unit] = "ulp"
 
     @np.errstate(all="ignore")
     def tally(self, outcome: Outcome, focus: Focus) -> Tally:
-        return Tally(count=0 if outcome.repeat else outcome.got.size, properties=self._of(outcome))
+        return Tally(
+            count=0 if outcome.repeat else outcome.got.size, properties=self._properties(outcome)
+        )
 
     @abstractmethod
-    def _of(self, outcome: Outcome) -> dict[str, Property]: ...
+    def _properties(self, outcome: Outcome) -> dict[str, Property]: ...
 
 
-class Steps(_Counting):
+class Steps(_PropertyMetric):
     """Counts the steps "up" and "down" between the results of ascending inputs, NaNs aside."""
 
     def __init__(self) -> None:
         self._last: list[Array] = []
 
-    def _of(self, outcome: Outcome) -> dict[str, Property]:
+    def _properties(self, outcome: Outcome) -> dict[str, Property]:
         (x,), got = outcome.operands, outcome.got
         outcome = outcome.at((x == x) & (got == got))
         if outcome.repeat or not outcome.got.size:
@@ -49,19 +55,19 @@ class Steps(_Counting):
         # The two zeros are one point, at which a pole has two sides.
         further = now[0] > x_before
         return {
-            way: _found(outcome, further & moves, further, got_before, x_before)
-            for way, moves in (("up", now[1] > got_before), ("down", now[1] < got_before))
+            direction: _property(outcome, further & moves, further, got_before, x_before)
+            for direction, moves in (("up", now[1] > got_before), ("down", now[1] < got_before))
         }
 
 
 @dataclass(frozen=True)
-class Symmetry(_Counting):
-    """Odd or even in the first operand. Values are compared, so the two zeros are equal."""
+class Symmetry(_PropertyMetric):
+    """Tests that a function is odd or even in its first operand. The two zeros count as equal."""
 
     name: str
     rerun: Rerun
 
-    def _of(self, outcome: Outcome) -> dict[str, Property]:
+    def _properties(self, outcome: Outcome) -> dict[str, Property]:
         x, *others = outcome.operands
         mirrored = self.rerun([-x, *others])
         want = -mirrored if self.name == "odd" else mirrored
@@ -69,32 +75,32 @@ class Symmetry(_Counting):
         tried = (x == x) & ((x == 0) | (x != -x))
         got, wanted = formats.split(outcome.got), formats.split(want)
         differs = ((got != wanted) & ((got == got) | (wanted == wanted))).any(axis=0)
-        return {self.name: _found(outcome, tried & differs, tried, want, -x)}
+        return {self.name: _property(outcome, tried & differs, tried, want, -x)}
 
 
 @dataclass(frozen=True)
-class SameBits(_Counting):
-    """Against another way to run the function. All NaNs count as one."""
+class SameBits(_PropertyMetric):
+    """Compares the bits with those from another way to run the function. All NaNs are equal."""
 
     name: str
     rerun: Rerun
 
-    def _of(self, outcome: Outcome) -> dict[str, Property]:
+    def _properties(self, outcome: Outcome) -> dict[str, Property]:
         want = self.rerun(outcome.operands)
         same = formats.identical(formats.split(outcome.got), formats.split(want))
         differs = np.asarray(~same.all(axis=0))
-        return {self.name: _found(outcome, differs, np.ones_like(differs), want)}
+        return {self.name: _property(outcome, differs, np.ones_like(differs), want)}
 
 
 @dataclass(frozen=True)
-class Exactness(_Counting):
-    """Where the true value is finite and representable, the result is that value or is flushed."""
+class Exactness(_PropertyMetric):
+    """Tests that a finite, representable exact value is returned as it is, unless it is flushed."""
 
     ulps: Ulps
     flushing: Flushing | None
     """If given, only the device's flushing is excused."""
 
-    def _of(self, outcome: Outcome) -> dict[str, Property]:
+    def _properties(self, outcome: Outcome) -> dict[str, Property]:
         results = self.ulps.judge(outcome)
         judged, got = results.judged, formats.split(outcome.got)
         tried = ~(judged.undecided | judged.unspecified | judged.faults.get("flushed", False))
@@ -110,19 +116,20 @@ class Exactness(_Counting):
                 assert exact is not None
                 tried[suspects] = ((exact.residue == 0) & (exact.margin == 0)).all(axis=0)
             want = formats.join(want, outcome.got.dtype)
-        return {"exact": _found(outcome, tried & broken, tried, want)}
+        return {"exact": _property(outcome, tried & broken, tried, want)}
 
 
-def _found(
+def _property(
     outcome: Outcome, broken: Array, tried: Array, want: Array, beside: Array | None = None
 ) -> Property:
-    counts = int(np.count_nonzero(broken)), 0 if outcome.repeat else int(np.count_nonzero(tried))
-    if not counts[0]:
-        return Property(count=0, tried=counts[1])
+    broken_count = int(np.count_nonzero(broken))
+    tried_count = 0 if outcome.repeat else int(np.count_nonzero(tried))
+    if not broken_count:
+        return Property(count=0, tried=tried_count)
     first = int(broken.argmax())
     return Property(
-        count=counts[0],
-        tried=counts[1],
+        count=broken_count,
+        tried=tried_count,
         witness=witness_of(outcome, first, want[first]),
         beside=() if beside is None else (beside[first],),
     )

@@ -1,4 +1,9 @@
-"""Sets of inputs, described by intervals of the operands and of the right result."""
+"""Sets of inputs, described by intervals of the operands and of the right result.
+
+A config uses them to say where a known deviation applies. Each condition names a quantity, such as
+`x`, `|y|` or `want.real`, and an interval for it. Metrics ask which results a region contains, and
+the sweep asks which blocks of consecutive inputs its edges may cut.
+"""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +19,7 @@ from xla_ops.numbers.formats import Array, DType
 Ends = tuple[float, float] | Literal["nan", "subnormal"]
 
 OPERANDS = ("x", "y", "z", "w")
-# What an op on whole arrays has in the place of operands.
+# The quantities of an array op, which describe its shapes and not its operands' values.
 OF_LAYOUTS = ("length", "axis", "size")
 _QUANTITY = re.compile(
     r"(?P<abs>\|)?(?P<name>x|y|z|want|w|length|axis|size)(?:\.(?P<part>real|imag|larger|smaller))?(?(abs)\|)"
@@ -61,14 +66,14 @@ class InputRegion:
 
     @classmethod
     def parse(cls, boxes: Sequence[Mapping[str, Ends]], dtype: DType) -> Self:
-        """From tables such as `{"|x|": (88, 89), "want": (0, 0)}`."""
+        """Makes a region from a table for each box, such as `{"|x|": (88, 89), "want": (0, 0)}`."""
         return cls(tuple(tuple(_condition(*item, dtype) for item in box.items()) for box in boxes))
 
     def conditions(self) -> Iterator[_Condition]:
         return (condition for box in self.boxes for condition in box)
 
     def contains(self, values: Mapping[str, Array]) -> Array:
-        """Which inputs lie in the region, given their `quantities`."""
+        """Marks the inputs that lie in the region, given their `quantities`."""
         inside = np.zeros(values["want"].shape[1], bool)
         for box in self.boxes:
             in_box = np.ones_like(inside)
@@ -78,7 +83,7 @@ class InputRegion:
         return inside
 
     def may_cut(self, first: Mapping[str, Array], last: Mapping[str, Array]) -> Array:
-        """Which blocks an edge may cross, where each real quantity stays from `first` to `last`."""
+        """Marks the blocks that an edge may cross, if each quantity stays from `first` to `last`."""
         cut = np.zeros(first["x"].shape[1], bool)
         for box in self.boxes:
             crossed, possible = np.zeros_like(cut), np.ones_like(cut)
@@ -94,7 +99,7 @@ EVERYWHERE = InputRegion(((),))
 
 
 def quantities(operands: Sequence[Array], want: Array) -> dict[str, Array]:
-    """What conditions can speak of, by name, with a row per part."""
+    """Returns by name the values that conditions refer to, with a row per real or imaginary part."""
     values = dict(zip(OPERANDS, map(formats.split, operands), strict=False))
     return values | {"want": np.atleast_2d(want)}
 

@@ -1,7 +1,11 @@
-"""Puts inputs in order along each real operand, and each part of a complex one."""
+"""Gives inputs integer coordinates, so that a survey can join neighbouring failures into regions.
+
+There is an axis for each real operand, and two for a complex one. A value's coordinate is its rank:
+its place among all the values of its dtype, in ascending order. Each axis is cut into equal cells,
+which bound the memory that a survey needs.
+"""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +18,7 @@ _SIGN = np.uint64(1 << 63)
 
 
 class Ruler:
-    """Each axis counts a format's values by rank, and cuts those in the domain into equal cells."""
+    """The axes of an experiment's inputs, each of which spans the domain of its operand."""
 
     def __init__(self, spaces: Sequence[Space], inputs: Inputs):
         self._dtypes = [space.dtype for space in spaces]
@@ -29,17 +33,17 @@ class Ruler:
         self._shifts = [max((length - 1).bit_length() - bits, 0) for length in self._lengths]
 
     def ranks(self, operands: Sequence[Array]) -> Array:
-        """With a row per axis."""
+        """Returns the ranks of some inputs, with a row per axis."""
         parts = [(a.real, a.imag) if a.dtype.kind == "c" else (a,) for a in operands]
         return np.stack([_rank(part) for pair in parts for part in pair])
 
-    def operands(self, ranks: Array) -> tuple[Any, ...]:
-        """The input at one rank on each axis."""
+    def operands(self, ranks: Array) -> tuple[np.generic, ...]:
+        """Returns the operands of the input that has one given rank on each axis."""
         rows, values = iter(ranks[:, np.newaxis]), []
         for dtype in self._dtypes:
             if dtype.kind == "c":
                 fmt = formats.format_of(dtype)
-                value = formats.join(np.stack([fmt.unrank(next(rows)) for _ in "ri"]), dtype)
+                value = formats.join(np.stack([fmt.unrank(next(rows)) for _ in range(2)]), dtype)
             else:
                 value = _unrank(next(rows), dtype)
             values.append(value[0])
@@ -50,16 +54,16 @@ class Ruler:
         return np.minimum(cells, self.cells - 1).view(np.int64)
 
     def position(self, axis: int, ranks: Array, step: int = 0) -> Array:
-        """In cells and their fractions, `step` ranks further on."""
+        """Returns where `ranks + step` lie, in cells and fractions of a cell."""
         return (self._offsets(axis, ranks).astype(np.float64) + step) / 2.0 ** self._shifts[axis]
 
     def tried(self, operands: Sequence[Array]) -> Array:
-        """How many of these inputs lie in each cell, with a row per axis."""
+        """Counts the inputs that lie in each cell, with a row per axis."""
         rows = enumerate(self.ranks(operands))
         return np.stack([np.bincount(self.cell(*row), minlength=self.cells) for row in rows])
 
     def reach(self, low: int, high: int, tried: Array, count: float) -> Array:
-        """The ranks on the first axis with `count` tried inputs between them and `low` and `high`."""
+        """Widens [low, high] on the first axis until each side has gained `count` tried inputs."""
         first, last = self.cell(0, np.array([low, high]))
         before = np.append(0, np.cumsum(tried))
         start = int(np.searchsorted(before, before[first] - count, "right")) - 1
@@ -70,7 +74,7 @@ class Ruler:
         return (np.array(offsets, np.uint64) + self._firsts[0]).view(np.int64)
 
     def evenly(self, count: int) -> Array:
-        """`tried`, for all `count` inputs that there are."""
+        """Returns what `tried` would for an exhaustive run of `count` inputs."""
         return np.outer(
             [count / n * 2.0**shift for n, shift in zip(self._lengths, self._shifts, strict=True)],
             np.ones(self.cells),

@@ -1,4 +1,9 @@
-"""What is kept of judged results. Tallies of parts add up, in order, to the tally of the whole."""
+"""The `Tally`: what is kept of judged results, so that the results themselves can be dropped.
+
+A metric returns a tally for each outcome, and `Experiment.run` adds them up in order. A tally holds
+counts and, for each zone (a set of results that the `Focus` keeps apart), the worst error and the
+faults. Each of those comes with a witness: one input and result that shows it.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,14 +12,14 @@ from typing import Any, TypeVar, get_args
 import numpy as np
 
 from xla_ops.engine.metrics.array_scores import ArrayScores
-from xla_ops.engine.metrics.details import Details
 from xla_ops.engine.metrics.grid import Cells
+from xla_ops.engine.metrics.judge import NO_DISTANCE as NO_DISTANCE
+from xla_ops.engine.metrics.survey import Details
 from xla_ops.numbers.formats import Array
 from xla_ops.records.error_grid import FaultKind
 from xla_ops.records.measurements import Fault, FixedInputs, Property, Unspecified, Witness
 
-NO_DISTANCE = -1.0
-_LEADERS = 24
+_MAX_LEADERS = 24
 _Key = TypeVar("_Key")
 
 
@@ -51,15 +56,17 @@ class Leaders:
 
     def __add__(self, other: "Leaders") -> "Leaders":
         errors = np.concatenate([self.errors, other.errors])
-        order = np.argsort(-errors, kind="stable")[:_LEADERS]
+        order = np.argsort(-errors, kind="stable")[:_MAX_LEADERS]
         pairs = zip(self.operands, other.operands, strict=True)
         return Leaders(errors[order], [np.concatenate(pair)[order] for pair in pairs])
 
     @classmethod
     def among(cls, errors: Array, operands: Sequence[Array]) -> "Leaders":
-        least = np.partition(errors, -_LEADERS)[-_LEADERS] if errors.size > _LEADERS else 0
+        least = (
+            np.partition(errors, -_MAX_LEADERS)[-_MAX_LEADERS] if errors.size > _MAX_LEADERS else 0
+        )
         best = np.flatnonzero((errors >= least) & (errors > 0))
-        best = best[np.argsort(-errors[best], kind="stable")[:_LEADERS]]
+        best = best[np.argsort(-errors[best], kind="stable")[:_MAX_LEADERS]]
         return cls(errors[best], [operand[best] for operand in operands])
 
 
@@ -82,10 +89,10 @@ class Tally:
     """A byte for each input, as `FixedInputs` describes them."""
     fixed_inputs: FixedInputs | None = None
     digests: tuple[str, str] | None = None
-    """Of a whole run's inputs and outputs. A sum has none."""
+    """Of an entire run's inputs and outputs. A sum has none."""
 
     def __add__(self, other: "Tally") -> "Tally":
-        def both(a: Any, b: Any) -> Any:
+        def add_optional(a: Any, b: Any) -> Any:
             return a + b if a and b else a or b
 
         return Tally(
@@ -93,19 +100,19 @@ class Tally:
             undecided=self.undecided + other.undecided,
             no_derivative=self.no_derivative + other.no_derivative,
             undefined=self.undefined + other.undefined,
-            unspecified=both(self.unspecified, other.unspecified),
+            unspecified=add_optional(self.unspecified, other.unspecified),
             zones=_merged(self.zones, other.zones),
-            cells=both(self.cells, other.cells),
-            leaders=both(self.leaders, other.leaders),
-            details=both(self.details, other.details),
-            array_scores=both(self.array_scores, other.array_scores),
+            cells=add_optional(self.cells, other.cells),
+            leaders=add_optional(self.leaders, other.leaders),
+            details=add_optional(self.details, other.details),
+            array_scores=add_optional(self.array_scores, other.array_scores),
             properties=_merged(self.properties, other.properties),
             marks=self.marks + other.marks,
             fixed_inputs=self.fixed_inputs or other.fixed_inputs,
         )
 
     def __mul__(self, weight: int) -> "Tally":
-        """As if each result stood for `weight` of them. With 0, only the errors are kept."""
+        """Counts each result `weight` times. With 0 the errors are kept, and nothing is counted."""
 
         def weighted(zone: Zone) -> Zone:
             counts = {kind: weight * count for kind, count in zone.counts.items()}
@@ -122,8 +129,9 @@ class Tally:
 
     @property
     def seen(self) -> int:
-        left_open = self.unspecified.count if self.unspecified else 0
-        return self.count + self.undecided + self.no_derivative + self.undefined + left_open
+        """How many inputs were run, whether or not they could be judged."""
+        unspecified = self.unspecified.count if self.unspecified else 0
+        return self.count + self.undecided + self.no_derivative + self.undefined + unspecified
 
     @property
     def total(self) -> Zone:

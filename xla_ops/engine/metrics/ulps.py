@@ -1,4 +1,9 @@
-"""The metric of elementwise functions: ULPs, and kinds of fault."""
+"""The metric of elementwise functions: errors in ULPs, and kinds of fault.
+
+It judges all results with the reference's fast form (see `judge.py`), and sorts them into the zones
+of the focus. Whatever will be reported, which is each zone's worst error and the first fault of
+each kind, is then confirmed with the reference's slow, exact form.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -8,10 +13,10 @@ import numpy as np
 
 from xla_ops.engine.metrics.distances import Distances
 from xla_ops.engine.metrics.grid import Grid
-from xla_ops.engine.metrics.judge import Rerun, Results, judge
+from xla_ops.engine.metrics.judge import NO_DISTANCE, Rerun, Results, judge
 from xla_ops.engine.metrics.metric import NEGLIGIBLE, Focus
 from xla_ops.engine.metrics.regions import quantities
-from xla_ops.engine.metrics.tally import NO_DISTANCE, Leaders, Tally, Zone
+from xla_ops.engine.metrics.tally import Leaders, Tally, Zone
 from xla_ops.engine.metrics.witnesses import witness_at
 from xla_ops.engine.targets.outcome import Outcome
 from xla_ops.numbers.formats import Array
@@ -43,7 +48,9 @@ class Ulps:
         )
 
     def tally_judged(self, results: Results, focus: Focus) -> Tally:
-        judged, got, fresh = results.judged, results.outcome.got, not results.outcome.repeat
+        judged, got = results.judged, results.outcome.got
+        # An input's second result can be the worst or a fault, but the input counts only once.
+        weight = 0 if results.outcome.repeat else 1
         negligible, severity = focus.allowance.tolerates(results), judged.error
         if focus.allowance.tolerant and judged.exact_values:
             share = focus.allowance.share(Distances.of(results))
@@ -60,15 +67,17 @@ class Ulps:
         errors = severity if focus.leaders else np.zeros(1)
         unspecified = np.flatnonzero(judged.unspecified)
         return Tally(
-            count=fresh * int(got.size - undecided - no_derivative - unspecified.size),
-            unspecified=_seen(results.at(unspecified)) * fresh if unspecified.size else None,
-            undecided=fresh * int(undecided),
-            no_derivative=fresh * int(no_derivative),
+            count=weight * int(got.size - undecided - no_derivative - unspecified.size),
+            unspecified=_unspecified_results(results.at(unspecified)) * weight
+            if unspecified.size
+            else None,
+            undecided=weight * int(undecided),
+            no_derivative=weight * int(no_derivative),
             zones=zones,
             cells=self.grid.cells(results.operands, severity, judged.faults),
             leaders=Leaders.among(errors, results.operands) if (errors > 0).any() else None,
             details=focus.survey.details(results, negligible, severity) if focus.survey else None,
-            marks=_marks(results, negligible) if focus.marks and fresh else b"",
+            marks=_marks(results, negligible) if focus.marks and weight else b"",
         )
 
     def _worst(
@@ -103,12 +112,14 @@ class Ulps:
         return witness
 
     def confirm(self, outcome: Outcome) -> Results:
+        """Judges an outcome with the reference's exact form."""
         confirmed = self.judge(outcome, exact=True)
         # A formula's intervals can settle what Arb's balls cannot, such as exp(-exp(x)).
         return self.judge(outcome) if confirmed.judged.undecided.any() else confirmed
 
 
 def _zones(results: Results, focus: Focus, negligible: Array) -> Iterator[tuple[int, Array | bool]]:
+    """Yields the key of each zone that has results, with a mask of those results."""
     if not focus.sections and not focus.allowance.tolerant:
         yield 0, True
         return
@@ -125,6 +136,7 @@ def _zones(results: Results, focus: Focus, negligible: Array) -> Iterator[tuple[
 
 
 def _marks(results: Results, negligible: Array) -> bytes:
+    """Returns a byte for each input, as `FixedInputs` describes them."""
     errors = np.where(negligible, 0, results.judged.error)
     marks = (errors > 4) * FixedInputs.OVER_4_ULP | (errors > 16) * FixedInputs.OVER_16_ULP
     for kind, mask in results.judged.faults.items():
@@ -132,8 +144,8 @@ def _marks(results: Results, negligible: Array) -> bytes:
     return marks.astype(np.uint8).tobytes()
 
 
-def _seen(results: Results) -> Unspecified:
-    """What the function does where it may do anything."""
+def _unspecified_results(results: Results) -> Unspecified:
+    """Records the distinct results for inputs where the definition allows any."""
     got = results.outcome.got
     firsts = np.sort(np.unique(got.view(f"V{got.itemsize}"), return_index=True)[1])
     examples = (witness_at(results, index) for index in firsts[: Unspecified.MAX_EXAMPLES])

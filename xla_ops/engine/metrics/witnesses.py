@@ -1,10 +1,13 @@
-"""One result among many, as a record."""
+"""Makes a `Witness`: the record of one result, with all that is needed to reproduce it.
+
+Metrics attach a witness to each worst error, fault and broken property that they report.
+"""
 
 import math
-from typing import Any
 
-from xla_ops.engine.metrics.judge import Results
-from xla_ops.engine.metrics.tally import NO_DISTANCE
+import numpy as np
+
+from xla_ops.engine.metrics.judge import NO_DISTANCE, Results
 from xla_ops.engine.targets.outcome import Outcome
 from xla_ops.numbers import formats
 from xla_ops.records.measurements import Witness
@@ -17,7 +20,7 @@ def witness_at(results: Results, index: int) -> Witness:
     return witness_of(results.outcome, index, want[index], None if error == NO_DISTANCE else error)
 
 
-def witness_of(outcome: Outcome, index: int, want: Any, ulp: float | None = None) -> Witness:
+def witness_of(outcome: Outcome, index: int, want: np.generic, ulp: float | None = None) -> Witness:
     return Witness(
         inputs=tuple(operand[index] for operand in outcome.operands),
         got=outcome.got[index],

@@ -1,5 +1,9 @@
-"""Sifts by comparing bits. For floor, sqrt, add and the like nearly every block ties for the worst
-error, but NumPy gives the right results quickly."""
+"""The sweep's filter for functions that NumPy rounds correctly, such as floor, sqrt and add.
+
+For these functions nearly every block of inputs ties for the worst error, so a bound on a block's
+error would clear nothing. Instead each result is compared bit for bit with NumPy's (the reference's
+`native` form), and only those that differ go on to be judged.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
@@ -8,21 +12,23 @@ import jax
 import numpy as np
 
 from xla_ops.engine.metrics.metric import Focus
-from xla_ops.engine.sweep.chunks import BLOCK, HALF, IN_BLOCK, Chunk
+from xla_ops.engine.sweep.chunks import BLOCK, IN_BLOCK, PATTERNS_16_BIT, Chunk
 from xla_ops.engine.sweep.device import Lane, misrounded_rows
-from xla_ops.engine.sweep.picks import pick
-from xla_ops.engine.sweep.sifted import Sifted
+from xla_ops.engine.sweep.filtered import FilteredBatch
+from xla_ops.engine.sweep.sampling import sample_of
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array, DType
 from xla_ops.numbers.reference import Reference
 
 # The temporaries of this many blocks stay in cache.
-_PIECE = 16
+_BLOCKS_AT_ONCE = 16
 
 
-def sift(lane: Lane, batch: Sequence[Chunk], reference: Reference, focus: Focus) -> Sifted:
-    """Right results are dropped, so one more of them must be unable to change the tally."""
-    sifted = Sifted()
+def filter_batch(
+    lane: Lane, batch: Sequence[Chunk], reference: Reference, focus: Focus
+) -> FilteredBatch:
+    """Drops the correctly rounded results. `Sweep.run` first makes sure that they cannot matter."""
+    filtered = FilteredBatch()
     for chunk in batch:
         results = lane.run(chunk)
         got = np.asarray(results)
@@ -33,24 +39,31 @@ def sift(lane: Lane, batch: Sequence[Chunk], reference: Reference, focus: Focus)
         if differing:
             patterns = np.concatenate(differing)
             patterns = patterns[chunk.counts(patterns)]
-            sifted.unclear.append(lane.outcome(patterns, got[patterns - chunk.start]))
-        sifted.picks += pick(lane, chunk, got, focus)
+            filtered.unclear.append(lane.outcome(patterns, got[patterns - chunk.start]))
+        filtered.samples += sample_of(lane, chunk, got, focus)
         del got
-    return sifted
+    return filtered
 
 
 def _unary(reference: Reference, chunk: Chunk, got: Array) -> Iterator[Array]:
-    """The patterns whose results are not right."""
-    native, starts, got = _quiet(reference), chunk.block_starts(), got.reshape(-1, BLOCK)
+    """Yields the bit patterns of the float32 inputs whose results differ from NumPy's."""
+    native, starts, got = (
+        _native_without_warnings(reference),
+        chunk.block_starts(),
+        got.reshape(-1, BLOCK),
+    )
     if reference.monotonic:
+        # A monotonic function that is equal at both ends of a block is constant within it.
         first, last = (native((starts + end).view(np.float32)) for end in IN_BLOCK[[0, -1]])
-        level = _identical(first, last) & _identical(first, got[:, 0])
-        if level.any():
-            level &= formats.bits(got).min(axis=1) == formats.bits(got).max(axis=1)
-            starts, got = starts[~level], got[~level]
-    for row in range(0, starts.size, _PIECE):
-        patterns = np.add.outer(starts[row : row + _PIECE], IN_BLOCK).ravel()
-        wrong = _differing(got[row : row + _PIECE].ravel(), native(patterns.view(np.float32)))
+        constant = _identical(first, last) & _identical(first, got[:, 0])
+        if constant.any():
+            constant &= formats.bits(got).min(axis=1) == formats.bits(got).max(axis=1)
+            starts, got = starts[~constant], got[~constant]
+    for row in range(0, starts.size, _BLOCKS_AT_ONCE):
+        patterns = np.add.outer(starts[row : row + _BLOCKS_AT_ONCE], IN_BLOCK).ravel()
+        wrong = _differing(
+            got[row : row + _BLOCKS_AT_ONCE].ravel(), native(patterns.view(np.float32))
+        )
         if wrong.size:
             yield patterns[wrong]
 
@@ -58,10 +71,16 @@ def _unary(reference: Reference, chunk: Chunk, got: Array) -> Iterator[Array]:
 def _pairs(
     reference: Reference, chunk: Chunk, results: jax.Array, dtypes: Sequence[DType]
 ) -> Iterator[Array]:
-    """The same for 16-bit operands. Float32 has over twice their bits, so it is safe to round again."""
-    native, (xs, ys) = _quiet(reference), map(_in_float32, dtypes)
-    starts = np.arange(chunk.start, chunk.start + chunk.length, HALF)
-    want, got = native(xs, ys[starts // HALF, np.newaxis]), np.asarray(results).reshape(-1, HALF)
+    """Yields the bit patterns of the pairs of 16-bit operands whose results differ from NumPy's.
+
+    NumPy computes in float32, which has over twice their precision, so rounding twice is harmless.
+    """
+    native, (xs, ys) = _native_without_warnings(reference), map(_in_float32, dtypes)
+    starts = np.arange(chunk.start, chunk.start + chunk.length, PATTERNS_16_BIT)
+    want, got = (
+        native(xs, ys[starts // PATTERNS_16_BIT, np.newaxis]),
+        np.asarray(results).reshape(-1, PATTERNS_16_BIT),
+    )
     rows = np.arange(starts.size)
     if got.dtype in dtypes:
         # NumPy's cast to float16 would take most of the time.
@@ -73,7 +92,7 @@ def _pairs(
             yield (starts[row] + wrong).astype(np.uint32)
 
 
-def _quiet(reference: Reference) -> Callable[..., Array]:
+def _native_without_warnings(reference: Reference) -> Callable[..., Array]:
     assert reference.native is not None
     return np.errstate(all="ignore")(reference.native)
 
@@ -90,5 +109,5 @@ def _differing(got: Array, want: Array) -> Array:
 @cache
 @np.errstate(all="ignore")
 def _in_float32(dtype: DType) -> Array:
-    """Every value of a 16-bit float, by its pattern."""
-    return np.arange(HALF, dtype=np.uint16).view(dtype).astype(np.float32)
+    """Returns every value of a 16-bit float as a float32, indexed by its bit pattern."""
+    return np.arange(PATTERNS_16_BIT, dtype=np.uint16).view(dtype).astype(np.float32)

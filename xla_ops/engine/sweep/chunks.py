@@ -1,4 +1,9 @@
-"""A sweep's inputs as 32-bit patterns: a float32, or a 16-bit y above a 16-bit x."""
+"""Numbers a sweep's inputs and cuts them into blocks, chunks and batches.
+
+An input is a 32-bit pattern: the bits of a float32, or those of a 16-bit y above a 16-bit x. A
+block is 4096 consecutive patterns, which share one error bound. A chunk is what one call on the
+device takes, and a batch is the chunks that one worker thread filters in one go.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,15 +14,15 @@ from xla_ops.engine.inputs.spaces import Space
 from xla_ops.numbers.formats import Array, DType
 
 BLOCK = 4096
-# The host's work is shared out a binade at a time.
+# A batch is one binade of float32.
 BATCH = 1 << 23
-HALF = 1 << 16
+PATTERNS_16_BIT = 1 << 16
 IN_BLOCK = np.arange(BLOCK, dtype=np.uint32)
 
 
 @dataclass(frozen=True)
 class Chunk:
-    """`length` patterns from `start`, of which those from `first` to `last` count."""
+    """The `length` patterns from `start`. Only those from `first` to `last` lie in the domain."""
 
     start: int
     length: int
@@ -32,16 +37,18 @@ class Chunk:
 
 
 def length_on(platform: str) -> int:
-    """Inputs per call: what stays in a CPU's cache, or enough to hide an accelerator's latency."""
+    """Returns a chunk's length: what stays in a CPU's cache, or hides an accelerator's latency."""
     return 1 << 21 if platform == "cpu" else BATCH
 
 
 def chunks_of(spaces: Sequence[Space], length: int) -> list[Chunk]:
-    """In the order of the patterns. Only the last operand may have a domain."""
+    """Lists the chunks in the order of their patterns. Only the last operand may have a domain."""
     first, last = spaces[-1].ranks
-    sign, each = 1 << 8 * spaces[-1].dtype.itemsize - 1, HALF if len(spaces) == 2 else 1
+    sign = 1 << (8 * spaces[-1].dtype.itemsize - 1)
+    per_value = PATTERNS_16_BIT if len(spaces) == 2 else 1
+    # The positive values come first, and then the negative ones.
     sides = [(max(first, 0), last), (sign + max(-1 - last, 0), sign - 1 - first)]
-    spans = [(low * each, (high + 1) * each - 1) for low, high in sides if low <= high]
+    spans = [(low * per_value, (high + 1) * per_value - 1) for low, high in sides if low <= high]
     return [
         Chunk(start, length, max(start, low), min(start + length - 1, high))
         for low, high in spans

@@ -1,4 +1,9 @@
-"""Two screens on the host, for the float32 blocks that the device could not clear."""
+"""Two screens on the host, for the float32 blocks that the device's screen could not clear.
+
+A screen bounds the errors of an entire block more cheaply than judging each result would.
+`smooth.py` tries `by_extremes` first, which needs no new reference value, and then `by_distance`. A
+block that neither can bound is judged result by result.
+"""
 
 import numpy as np
 
@@ -7,26 +12,26 @@ from xla_ops.engine.metrics.distances import Distances
 from xla_ops.engine.metrics.metric import Focus
 from xla_ops.engine.sweep.blocks import Blocks, subnormal_blocks
 from xla_ops.engine.sweep.chunks import BLOCK, IN_BLOCK
-from xla_ops.engine.sweep.sifted import Bounds, extreme_sizes
+from xla_ops.engine.sweep.filtered import BlockBounds, extreme_sizes
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import FLOAT32, Array
 from xla_ops.numbers.reference import Reference
 
 _FORMAT = formats.FORMATS[FLOAT32]
-_EXPONENT = 0x7FF << 52
+_FLOAT64_EXPONENT = 0x7FF << 52
 # The float64 temporaries of this many blocks stay in cache.
-_PIECE = 8
+_BLOCKS_AT_ONCE = 8
 
 
 @np.errstate(all="ignore")
 def by_extremes(
     reference: Reference, starts: Array, got: Array, blocks: Blocks, allowance: Allowance
-) -> Bounds:
-    """Holds for blocks that are alike: all results are wrong, with one kind of fault or with none.
+) -> BlockBounds:
+    """Bounds the uniform blocks: those whose results are all wrong, with the same fault or none.
 
     A kind of fault depends only on which side of a few edges the result and the exact value lie.
-    With results in [least, most] and exact values in [below, above], no error exceeds
-    max(most - below, above - least).
+    With results in [least, most] and exact values in [below, above], no error exceeds max(most -
+    below, above - least).
     """
     patterns = got.view(np.int32)
     ends = np.stack([patterns.min(axis=1), patterns.max(axis=1)])
@@ -47,32 +52,34 @@ def by_extremes(
     holds &= ~subnormal_blocks(starts) | ((ends[0] == ends[1]) & (starts << 1 != 0))
 
     below, above = blocks.exacts.T
-    doubt = blocks.margin * blocks.ulp
-    widest = np.maximum(most - below, above - least) * (1 + 2.0**-22) + doubt
-    distant = np.isfinite(widest)
+    uncertainty = blocks.margin * blocks.ulp
+    widest = np.maximum(most - below, above - least) * (1 + 2.0**-22) + uncertainty
+    has_distance = np.isfinite(widest)
     if allowance.tolerant:
-        narrowest = np.maximum(least - above, below - most) * (1 - 2.0**-22) - doubt
+        narrowest = np.maximum(least - above, below - most) * (1 - 2.0**-22) - uncertainty
         tightest, loosest = map(allowance.tolerance, extreme_sizes(blocks.exacts))
-        holds &= ~distant | (widest < tightest) | (narrowest > loosest)
-    return Bounds(
+        holds &= ~has_distance | (widest < tightest) | (narrowest > loosest)
+    return BlockBounds(
         holds=holds,
-        error=np.where(distant, np.maximum(most - above, below - least) / blocks.ulp, -np.inf),
-        ceiling=np.where(distant, widest / blocks.ulp, -np.inf),
+        error=np.where(has_distance, np.maximum(most - above, below - least) / blocks.ulp, -np.inf),
+        ceiling=np.where(has_distance, widest / blocks.ulp, -np.inf),
         wants=blocks.wants,
         exacts=blocks.exacts,
     )
 
 
 @np.errstate(all="ignore")
-def by_distance(reference: Reference, starts: Array, got: Array, focus: Focus) -> Bounds:
-    """Holds for blocks without a fault, whose exact values are well inside the normal range.
+def by_distance(reference: Reference, starts: Array, got: Array, focus: Focus) -> BlockBounds:
+    """Bounds the blocks without a fault, whose exact values are well inside the normal range.
 
     The blocks lie in one binade. This takes a reference value for each input, and little else:
     with v within d of the exact value, the error is at most (|got - v| + 3 d) / ulp(|v| - d).
     """
     pieces = [
-        _distances(reference, starts[row : row + _PIECE], got[row : row + _PIECE], focus)
-        for row in range(0, starts.size, _PIECE)
+        _distances(
+            reference, starts[row : row + _BLOCKS_AT_ONCE], got[row : row + _BLOCKS_AT_ONCE], focus
+        )
+        for row in range(0, starts.size, _BLOCKS_AT_ONCE)
     ]
     error, smallest, lowest, highest, *peaks = map(np.concatenate, zip(*pieces, strict=True))
     error *= 2.0**23
@@ -82,9 +89,12 @@ def by_distance(reference: Reference, starts: Array, got: Array, focus: Focus) -
     if np.isfinite([low, high]).any():
         holds &= (got.min(axis=1) >= low) & (got.max(axis=1) <= high)
     # How far a right result can be from the value that is known.
-    off = (np.maximum(error, 0) + 1) * 2.0**-22
-    wants = np.stack([lowest - np.abs(lowest) * off, highest + np.abs(highest) * off], axis=1)
-    return Bounds(
+    relative_error = (np.maximum(error, 0) + 1) * 2.0**-22
+    wants = np.stack(
+        [lowest - np.abs(lowest) * relative_error, highest + np.abs(highest) * relative_error],
+        axis=1,
+    )
+    return BlockBounds(
         holds=holds,
         error=error,
         ceiling=error * (1 + 2.0**-22),
@@ -98,21 +108,28 @@ def by_distance(reference: Reference, starts: Array, got: Array, focus: Focus) -
 
 
 def _distances(reference: Reference, starts: Array, got: Array, focus: Focus) -> tuple[Array, ...]:
-    """Per block: a bound on the error over the binade, the extremes of the values, and any peaks."""
+    """Returns for each block a bound on |error| / binade, the smallest |value|, the lowest and the
+    highest value, and the peaks that the focus needs.
+    """
     if reference.in_strides:
         first, second = (formats.widen((starts + step).view(np.float32)) for step in IN_BLOCK[:2])
-        value, doubt = reference.in_strides(first, float(second[0] - first[0]), BLOCK)
+        value, uncertainty = reference.in_strides(first, float(second[0] - first[0]), BLOCK)
     else:
         inputs = formats.widen(np.add.outer(starts, IN_BLOCK).view(np.float32))
-        value, doubt = reference.approximate(inputs.ravel())
-        value, doubt = value.reshape(got.shape), np.broadcast_to(doubt, got.size).reshape(got.shape)
+        value, uncertainty = reference.approximate(inputs.ravel())
+        value, uncertainty = (
+            value.reshape(got.shape),
+            np.broadcast_to(uncertainty, got.size).reshape(got.shape),
+        )
     size, error = np.abs(value), np.abs(got - value)
-    size -= doubt
-    # A value that was moved `beside` a power of two is further off than its doubt says.
-    error += 3 * doubt
+    size -= uncertainty
+    # A value that was moved `beside` a power of two is further off than its uncertainty says.
+    error += 3 * uncertainty
     if not size.max() < np.inf:
         # A right infinity or NaN at a pole has no distance, and does not spoil its block.
-        right = ~np.isfinite(value) & (doubt == 0) & formats.identical(formats.widen(got), value)
+        right = (
+            ~np.isfinite(value) & (uncertainty == 0) & formats.identical(formats.widen(got), value)
+        )
         # But where there is no derivative, the host has to count.
         right &= not reference.partial
         value, size[right], error[right] = np.where(right, np.nan, value), 1, -np.inf
@@ -122,9 +139,9 @@ def _distances(reference: Reference, starts: Array, got: Array, focus: Focus) ->
         peaks = [error.max(axis=1), relative.max(axis=1)]
     if focus.allowance.tolerant:
         ulps = error / _FORMAT.ulp(size)
-        each = Distances(error=ulps, gap=error, relative=relative, floored=relative)
-        peaks.append(focus.allowance.share(each).max(axis=1))
+        distances = Distances(error=ulps, gap=error, relative=relative, floored=relative)
+        peaks.append(focus.allowance.share(distances).max(axis=1))
     binade = size.view(np.int64)
-    binade &= _EXPONENT
+    binade &= _FLOAT64_EXPONENT
     error /= binade.view(np.float64)
     return error.max(axis=1), smallest, np.fmin.reduce(value, 1), np.fmax.reduce(value, 1), *peaks

@@ -1,4 +1,9 @@
-"""Sifts the results of a formula of two 16-bit floats, whose reference gives them a row at a time."""
+"""The sweep's filter for a formula of two 16-bit floats.
+
+A row is all 2^16 values of x with one value of y, and the reference gives its values in float32 a
+row at a time. The device marks the results that are far enough from those values to change what is
+reported. Only the marked results, and those where the reference is unsure, go on to be judged.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,53 +11,73 @@ from functools import cache
 
 import numpy as np
 
-from xla_ops.engine.metrics.details import Details, Pile, Sort
+from xla_ops.engine.metrics.boxes import FailureBoxes
 from xla_ops.engine.metrics.distances import Distances
 from xla_ops.engine.metrics.metric import NEGLIGIBLE, SLACK, Focus
-from xla_ops.engine.metrics.spots import Spots
+from xla_ops.engine.metrics.piles import Pile, PileKey
+from xla_ops.engine.metrics.survey import Details
 from xla_ops.engine.metrics.tally import NO_DISTANCE, Tally, Zone
 from xla_ops.engine.sweep import device
-from xla_ops.engine.sweep.chunks import HALF, Chunk
-from xla_ops.engine.sweep.picks import pick, together
-from xla_ops.engine.sweep.sifted import PEAK_SLACK, Sifted
+from xla_ops.engine.sweep.chunks import PATTERNS_16_BIT, Chunk
+from xla_ops.engine.sweep.filtered import PEAK_SLACK, FilteredBatch
+from xla_ops.engine.sweep.sampling import concatenated, sample_of
 from xla_ops.engine.targets.outcome import Outcome
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array, DType, FloatFormat
 from xla_ops.numbers.reference import Reference, flush, subnormal
 
-_ZEROS = [0, HALF // 2]
+# The bit patterns of +0 and -0.
+_ZEROS = [0, PATTERNS_16_BIT // 2]
 
 
-def sift(lane: device.Lane, batch: Sequence[Chunk], reference: Reference, focus: Focus) -> Sifted:
+def filter_batch(
+    lane: device.Lane, batch: Sequence[Chunk], reference: Reference, focus: Focus
+) -> FilteredBatch:
     assert reference.in_rows is not None
-    sifted, flushable = Sifted(), _subnormal_patterns(lane.dtypes[0])
+    filtered, flushable = FilteredBatch(), _subnormal_patterns(lane.dtypes[0])
     kept, limits = [], None
     for chunk in batch:
-        results, ys = lane.run(chunk), np.arange(chunk.length // HALF) + chunk.start // HALF
+        results, ys = (
+            lane.run(chunk),
+            np.arange(chunk.length // PATTERNS_16_BIT) + chunk.start // PATTERNS_16_BIT,
+        )
         want, unsure = reference.in_rows(ys)
-        limits = _limits(formats.format_of(results.dtype), focus) if limits is None else limits
-        rows = flushable[ys]
-        rows &= rows.any() and _has_other_than_zeros(*reference.in_rows(np.array(_ZEROS)))
+        if limits is None:
+            limits = _limits(formats.format_of(results.dtype), focus)
+        flushable_rows = flushable[ys]
+        flushable_rows &= flushable_rows.any() and _has_other_than_zeros(
+            *reference.in_rows(np.array(_ZEROS))
+        )
         at_zeros = want[:, _ZEROS], None if unsure is None else unsure[:, _ZEROS]
-        either = np.append(rows, flushable & _has_other_than_zeros(*at_zeros))
-        marked = np.asarray(device.beyond_limits(results, want.view(np.int32), limits, either))
+        flushable_rows_and_columns = np.append(
+            flushable_rows, flushable & _has_other_than_zeros(*at_zeros)
+        )
+        marked = np.asarray(
+            device.beyond_limits(results, want.view(np.int32), limits, flushable_rows_and_columns)
+        )
         places = np.flatnonzero(marked if unsure is None else marked | unsure)
         places = places[chunk.counts(places + chunk.start)]
         got = np.asarray(results)
         outcome = lane.outcome((places + chunk.start).astype(np.uint32), got[places])
         values = want.ravel()[places]
-        values[False if unsure is None else unsure.ravel()[places]] = np.nan
+        if unsure is not None:
+            values[unsure.ravel()[places]] = np.nan
         inner, counted = _flushed_stretches(outcome, values, reference, focus)
         kept.append(outcome.at(~inner))
-        sifted.counted += counted
-        sifted.picks += pick(lane, chunk, got, focus)
+        filtered.counted += counted
+        filtered.samples += sample_of(lane, chunk, got, focus)
         del got
-    sifted.unclear += [outcome] if (outcome := together(kept)).got.size else []
-    return sifted
+    unclear = concatenated(kept)
+    if unclear.got.size:
+        filtered.unclear.append(unclear)
+    return filtered
 
 
 def _has_other_than_zeros(values: Array, unsure: Array | None) -> bool:
-    """If not, a result for a flushed operand is a zero or a NaN, and is marked in any case."""
+    """Tells whether the formula may be other than zero or NaN where an operand is zero.
+
+    If not, flushing a subnormal operand gives a zero or a NaN, which the device marks in any case.
+    """
     return bool((np.abs(values) > 0).any() or (unsure is not None and unsure.any()))
 
 
@@ -60,15 +85,18 @@ def _has_other_than_zeros(values: Array, unsure: Array | None) -> bool:
 def _flushed_stretches(
     outcome: Outcome, values: Array, reference: Reference, focus: Focus
 ) -> tuple[Array, Tally]:
-    """In bfloat16 one result in fifty may be flushed. Of each stretch of those only the ends need
-    to be judged. Returns the others, and their tally."""
+    """Marks the inner results of each run of consecutive flushed results, and tallies them.
+
+    In bfloat16 one result in fifty may be flushed, which is too many to judge, so only the ends of
+    each run are left to the judge. A result within a hundredth of an edge is never part of a run.
+    """
     assert reference.in_rows is not None and outcome.places is not None
     fmt, allowance = formats.format_of(outcome.got.dtype), focus.allowance
     patterns, got, size = outcome.places, formats.bits(outcome.got), np.abs(formats.widen(values))
     zero = (got << 1 == 0) & (size > 0.51 * fmt.smallest) & (not focus.sections)
     flushed = zero & (size < 0.99 * fmt.tiny)
     flushable = _subnormal_patterns(outcome.operands[0].dtype)
-    xs, ys = patterns % HALF, patterns // HALF
+    xs, ys = patterns % PATTERNS_16_BIT, patterns // PATTERNS_16_BIT
     if (rest := np.flatnonzero(zero & ~flushed & (flushable[xs] | flushable[ys]))).size:
         zeroed = (formats.widen(flush(operand[rest])) for operand in outcome.operands)
         value, error = reference.approximate(*zeroed)
@@ -77,7 +105,12 @@ def _flushed_stretches(
     flushed &= (np.abs(size - tolerance) > 0.01 * tolerance) & (size < np.inf)
     tolerated = size < tolerance
 
-    follows = flushed[1:] & flushed[:-1] & (np.diff(patterns) == 1) & (xs[1:] % (HALF // 2) > 0)
+    follows = (
+        flushed[1:]
+        & flushed[:-1]
+        & (np.diff(patterns) == 1)
+        & (xs[1:] % (PATTERNS_16_BIT // 2) > 0)
+    )
     follows &= tolerated[1:] == tolerated[:-1]
     inner = np.zeros(size.size, bool)
     inner[1:-1] = follows[1:] & follows[:-1]
@@ -87,24 +120,24 @@ def _flushed_stretches(
     if not (focus.survey and edges.size):
         return inner, tally
     first, last = (
-        Spots.at(outcome.at(ends), np.full(ends.size, NO_DISTANCE), focus.survey.ruler)
+        FailureBoxes.at(outcome.at(ends), np.full(ends.size, NO_DISTANCE), focus.survey.ruler)
         for ends in (edges[::2], edges[1::2] + 1)
     )
     low, high = np.minimum(first.low, last.low), np.maximum(first.high, last.high)
-    spots = replace(first, low=low, high=high, count=np.diff(edges)[::2])
-    piles = {Sort("flushed", False): Pile.of(spots)}
+    boxes = replace(first, low=low, high=high, count=np.diff(edges)[::2])
+    piles = {PileKey("flushed", False): Pile.of(boxes)}
     return inner, replace(tally, details=Details(focus.survey, piles=piles))
 
 
 @cache
 @np.errstate(all="ignore")
 def _subnormal_patterns(dtype: DType) -> Array:
-    return subnormal(np.arange(HALF, dtype=np.uint16).view(dtype))[0]
+    return subnormal(np.arange(PATTERNS_16_BIT, dtype=np.uint16).view(dtype))[0]
 
 
 @np.errstate(all="ignore")
 def _limits(fmt: FloatFormat, focus: Focus) -> Array:
-    """For each exponent field of a float32, the error in ULPs up to which a result changes nothing.
+    """Returns for each float32 exponent field the error in ULPs up to which nothing changes.
 
     Every figure is in proportion to the error, and largest at the low end of a binade. The device's
     reference is within 2^-23 of the exact value, which is taken off.
@@ -114,10 +147,10 @@ def _limits(fmt: FloatFormat, focus: Focus) -> Array:
     underflows = low < fmt.tiny
     per_ulp = allowance.peaks(Distances.at(np.ones(low.size), fmt.ulp(low), low, fmt, low < 0))
     worst = max(focus.found.values(), default=NO_DISTANCE)
-    # A section that picks takes only results that fall short. Any other needs its own worst error.
+    # A section with `picks` takes only failing results. Any other needs its own worst error.
     regional = not all(section.picks for section in focus.sections)
     limits = [np.full(low.size, NO_DISTANCE if regional or worst < 0 else worst + SLACK)]
-    spared = 0.5 * underflows * allowance.spares_underflow
+    spared = np.where(underflows & allowance.spares_underflow, 0.5, 0.0)
     if allowance.tolerant:
         limits.append(np.maximum(1 / per_ulp["margin"], spared))
     else:

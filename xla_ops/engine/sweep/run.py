@@ -1,7 +1,9 @@
-"""Runs a sweep.
+"""Runs a sweep: every input of a float32 function, or of a function of two 16-bit floats.
 
-Worker threads sift batches and hand on only the results that could matter. The caller's thread
-tallies those in order, so the outcome does not depend on timing.
+`Experiment.run` takes this path where `Sweep.of` allows it. Worker threads run batches of inputs on
+the device, and a filter (`bitwise`, `rows` or `smooth`, depending on the reference) keeps only the
+results that could change what is reported. The caller's thread tallies those in order, so the
+outcome does not depend on timing.
 """
 
 import os
@@ -21,9 +23,9 @@ from xla_ops.engine.metrics.ulps import Ulps
 from xla_ops.engine.sweep import bitwise, chunks, rows, smooth
 from xla_ops.engine.sweep.chunks import BATCH, Chunk
 from xla_ops.engine.sweep.device import Lane, compile_alone
-from xla_ops.engine.sweep.picks import pick, together
+from xla_ops.engine.sweep.filtered import FilteredBatch, UnjudgedBlocks
 from xla_ops.engine.sweep.revisits import Revisit
-from xla_ops.engine.sweep.sifted import Sifted, Unjudged
+from xla_ops.engine.sweep.sampling import concatenated, sample_of
 from xla_ops.engine.sweep.threads import in_order
 from xla_ops.engine.targets.devices import max_inputs
 from xla_ops.engine.targets.digests import Digest
@@ -36,8 +38,10 @@ from xla_ops.numbers.reference import Reference
 
 # More threads than this only wait for Python's lock.
 _MAX_THREADS = 4
-_PILOT = 1 << 20
-_Sift = Callable[[Lane, Sequence[Chunk], Reference, Focus], Sifted]
+# The pilot judges a chunk's first results or, where the reference is slower, evenly spaced ones.
+_PILOT_SIZE = 1 << 20
+_PILOT_STRIDE = 67
+_Filter = Callable[[Lane, Sequence[Chunk], Reference, Focus], FilteredBatch]
 
 
 @dataclass(frozen=True)
@@ -48,39 +52,32 @@ class Sweep:
 
     @classmethod
     def of(cls, target: Target, inputs: Inputs, metric: Metric) -> "Sweep | None":
-        """None unless it is the one combination that can be swept."""
+        """Returns the sweep for an experiment's pieces, or None if they need the plain path."""
         if not (isinstance(target, Elementwise) and isinstance(metric, Ulps)):
             return None
         if not isinstance(inputs, Everything) or inputs.count <= CHUNK or target.context != "jit":
             return None
-        reference, dtypes = metric.reference, list(target.dtypes)
         length = chunks.length_on(target.device.platform)
         if length % (target.fixed_length or 1) or max_inputs(target.device):
             return None
-        able = bool(reference.native)
-        if dtypes == [FLOAT32]:
-            if not able and (able := bool(reference.smooth) and target.result_dtype == FLOAT32):
-                starts = [each.block_starts() for each in chunks.chunks_of(inputs.spaces, length)]
-                reference = reference.for_blocks(np.concatenate(starts))
-        elif dtypes not in ([FLOAT16] * 2, [BFLOAT16] * 2) or inputs.spaces[0].domain is not None:
+        reference = _prepared(metric.reference, target, inputs.spaces, length)
+        if reference is None:
             return None
-        elif not able and target.result_dtype in (FLOAT16, BFLOAT16):
-            reference = reference.for_pairs(dtypes)
-            able = bool(reference.in_rows)
-        return cls(target, inputs.spaces, replace(metric, reference=reference)) if able else None
+        return cls(target, inputs.spaces, replace(metric, reference=reference))
 
     def run(
         self, focus: Focus, advance: Callable[[int], None], inputs: Digest, outputs: Digest
     ) -> Tally:
+        """Tallies every input. `advance` is told of progress, and the digests are added to."""
         target, reference, tally = self.target, self.metric.reference, Tally()
         survey = focus.survey
         focus = replace(focus, survey=survey and replace(survey, counting=False))
-        picks: list[Outcome] = []
-        unjudged: list[Unjudged] = []
+        samples: list[Outcome] = []
+        unjudged: list[UnjudgedBlocks] = []
         inputs.add(np.array([space.ranks for space in self.spaces]))
         length = chunks.length_on(target.device.platform)
-        everything = chunks.chunks_of(self.spaces, length)
-        batches = [list(some) for _, some in groupby(everything, lambda c: c.start // BATCH)]
+        all_chunks = chunks.chunks_of(self.spaces, length)
+        batches = [list(batch) for _, batch in groupby(all_chunks, lambda c: c.start // BATCH)]
         copies = [replace(target, device=d) for d in [target.device, *target.peers][: len(batches)]]
         programs = [(copy, compile_alone(copy, length)) for copy in copies]
         threads = max(min((os.cpu_count() or 1) + 1, _MAX_THREADS), len(copies))
@@ -88,43 +85,47 @@ class Sweep:
         for index in range(threads):
             lanes.put(Lane(*programs[index % len(programs)], length, summed=outputs.wanted))
 
-        def work(sift: _Sift, batch: Sequence[Chunk]) -> tuple[Sifted, list[Array]]:
+        def work(
+            filter_batch: _Filter, batch: Sequence[Chunk]
+        ) -> tuple[FilteredBatch, list[Array]]:
             lane = lanes.get()
             try:
                 # The tally lags behind here, which only makes more results suspect.
                 with target.scope():
-                    sifted = sift(lane, batch, reference, focus.after(tally))
-                sifted.unclear += lane.take_repeats()
-                return sifted, lane.take_checksums()
+                    filtered = filter_batch(lane, batch, reference, focus.after(tally))
+                filtered.unclear += lane.take_repeats()
+                return filtered, lane.take_checksums()
             finally:
                 lanes.put(lane)
 
-        def tally_of(batch: Sequence[Chunk], sifted: Sifted, checksums: list[Array]) -> Tally:
+        def tally_of(
+            batch: Sequence[Chunk], filtered: FilteredBatch, checksums: list[Array]
+        ) -> Tally:
             count = sum(chunk.last - chunk.first + 1 for chunk in batch)
-            found = sifted.tally(self.metric, focus.after(tally))
-            picks.extend(sifted.picks)
-            if survey and sifted.screened:
-                unjudged.append(sifted.screened.unjudged(survey))
+            batch_tally = filtered.tally(self.metric, focus.after(tally))
+            samples.extend(filtered.samples)
+            if survey and filtered.screened:
+                unjudged.append(filtered.screened.unjudged(survey))
             outputs.add(*checksums)
             advance(count)
-            return found + Tally(count=count - found.seen)
+            return batch_tally + Tally(count=count - batch_tally.seen)
 
         if reference.native or reference.in_rows:
-            tally = self._pilot(Lane(*programs[0], length, summed=False), everything, focus)
+            tally = self._pilot(Lane(*programs[0], length, summed=False), all_chunks, focus)
         if reference.native:
             while batches and not self._ignores_right_results(focus.after(tally)):
                 batch = batches.pop(0)
                 tally += tally_of(batch, *work(_keep_all, batch))
-        way = bitwise if reference.native else rows if reference.in_rows else smooth
-        sift = partial(work, way.sift)
-        for batch, outcome in zip(batches, in_order(sift, batches, threads), strict=True):
+        filtered_batches = in_order(partial(work, _filter_for(reference)), batches, threads)
+        for batch, outcome in zip(batches, filtered_batches, strict=True):
             tally += tally_of(batch, *outcome)
         if survey:
+            # A weight of 0 keeps the sample's histogram and errors, but counts no result twice.
             counting = replace(focus.after(tally), survey=survey)
-            tally += self.metric.tally(together(picks), counting) * 0
+            tally += self.metric.tally(concatenated(samples), counting) * 0
         if unjudged:
-            blocks = Unjudged.stacked(unjudged)
-            tally = Revisit(lanes.get(), everything, self.metric, focus, blocks).completed(tally)
+            blocks = UnjudgedBlocks.stacked(unjudged)
+            tally = Revisit(lanes.get(), all_chunks, self.metric, focus, blocks).completed(tally)
         return tally
 
     @property
@@ -133,14 +134,16 @@ class Sweep:
         reference, inexact = self.metric.reference, formats.is_inexact(self.target.result_dtype)
         return bool(reference.native) and inexact and not reference.lossless
 
-    def _pilot(self, lane: Lane, everything: Sequence[Chunk], focus: Focus) -> Tally:
-        """Judges inputs near 1, so that the screens know an error that others must exceed."""
+    def _pilot(self, lane: Lane, all_chunks: Sequence[Chunk], focus: Focus) -> Tally:
+        """Judges inputs near 1 first, so that the filters start with a worst error to beat."""
         at_one = int(np.ones(len(lane.dtypes), lane.dtypes[-1]).view(np.uint32)[0])
-        chunk = min(everything, key=lambda c: (c.first - c.last, abs(c.first % 2**31 - at_one)))
+        chunk = min(all_chunks, key=lambda c: (c.first - c.last, abs(c.first % 2**31 - at_one)))
         # The sweep makes this same call again, and counts and judges all of it then.
         (outcome,) = _keep_all(lane, [chunk], self.metric.reference, Focus()).unclear
-        some = slice(_PILOT) if self.metric.reference.native else slice(None, None, 67)
-        return self.metric.tally(outcome.at(some), focus) * 0
+        judged = (
+            slice(_PILOT_SIZE) if self.metric.reference.native else slice(0, None, _PILOT_STRIDE)
+        )
+        return self.metric.tally(outcome.at(judged), focus) * 0
 
     def _ignores_right_results(self, focus: Focus) -> bool:
         """Whether one more correctly rounded result could change nothing but the count."""
@@ -157,12 +160,37 @@ class Sweep:
         return worst + SLACK >= error and passes
 
 
-def _keep_all(lane: Lane, batch: Sequence[Chunk], _: Reference, focus: Focus) -> Sifted:
-    sifted = Sifted()
+def _prepared(
+    reference: Reference, target: Elementwise, spaces: Sequence[Space], length: int
+) -> Reference | None:
+    """Returns the reference in a form that one of the filters can use, if it has one."""
+    dtypes = list(target.dtypes)
+    is_pair = dtypes in ([FLOAT16] * 2, [BFLOAT16] * 2) and spaces[0].domain is None
+    if dtypes != [FLOAT32] and not is_pair:
+        return None
+    if reference.native:
+        return reference
+    if is_pair and target.result_dtype in (FLOAT16, BFLOAT16):
+        reference = reference.for_pairs(dtypes)
+        return reference if reference.in_rows else None
+    if not is_pair and reference.smooth and target.result_dtype == FLOAT32:
+        starts = [chunk.block_starts() for chunk in chunks.chunks_of(spaces, length)]
+        return reference.for_blocks(np.concatenate(starts))
+    return None
+
+
+def _filter_for(reference: Reference) -> _Filter:
+    if reference.native:
+        return bitwise.filter_batch
+    return rows.filter_batch if reference.in_rows else smooth.filter_batch
+
+
+def _keep_all(lane: Lane, batch: Sequence[Chunk], _: Reference, focus: Focus) -> FilteredBatch:
+    filtered = FilteredBatch()
     for chunk in batch:
         patterns = np.arange(chunk.first, chunk.last + 1).astype(np.uint32)
         got = np.asarray(lane.run(chunk))
-        sifted.unclear.append(lane.outcome(patterns, got[patterns - chunk.start]))
-        sifted.picks += pick(lane, chunk, got, focus)
+        filtered.unclear.append(lane.outcome(patterns, got[patterns - chunk.start]))
+        filtered.samples += sample_of(lane, chunk, got, focus)
         del got
-    return sifted
+    return filtered

@@ -1,4 +1,7 @@
-"""Work on several threads, taken in order."""
+"""Runs a sweep's batches on several threads, and yields their results in order.
+
+`Executor.map` would submit every batch at once, and finished results would pile up in memory.
+"""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator

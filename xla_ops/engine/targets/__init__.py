@@ -1,1 +1,1 @@
-"""Runs the function under test on a device."""
+"""Targets, which run the function under test, and the devices and backends that they run it on."""

@@ -1,9 +1,12 @@
-"""JAX's `accuracy=` argument, which is to elementwise ops what precision is to a matmul."""
+"""JAX's `accuracy=` argument, which is to elementwise ops what precision is to a matmul.
+
+`check` and `probe` take from here the ops that accept it and the modes to try them in.
+"""
 
 import inspect
 from collections.abc import Callable
-from typing import Any
 
+import jax
 from jax import lax
 
 OPS = (
@@ -19,15 +22,16 @@ MODES = {
 
 
 def absence(op: str) -> str | None:
-    """Why the installed jax cannot ask for an accuracy of this op, if it cannot."""
+    """Says why the installed jax cannot request an accuracy for this op, or None if it can."""
     if hasattr(lax, op) and "accuracy" in inspect.signature(getattr(lax, op)).parameters:
         return None
     return f"the installed jax has no lax.{op} with `accuracy`"
 
 
-def in_mode(op: str, mode: str) -> Callable[[Any], Any]:
-    def function(x: Any) -> Any:
-        return getattr(lax, op)(x, accuracy=MODES[mode])
+def in_mode(op: str, mode: str) -> Callable[[jax.Array], jax.Array]:
+    def function(x: jax.Array) -> jax.Array:
+        result: jax.Array = getattr(lax, op)(x, accuracy=MODES[mode])
+        return result
 
     function.__name__ = op
     return function

@@ -1,4 +1,10 @@
-"""An elementwise target, in each way that it can be compiled and called. XLA's results vary."""
+"""Runs an elementwise function in one context: a way to compile and call it.
+
+XLA's results depend on the context, for instance on whether an operand is a constant, or on the
+array's length. `measure` builds an `Elementwise` target, whose caller pads each chunk of inputs to
+the length that the context needs. Every result is handed on: if an input gave different results in
+different places, the further ones come back as outcomes that are marked as repeats.
+"""
 
 import math
 import threading
@@ -22,16 +28,18 @@ from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array, DType
 
 CONTEXTS = ("jit", "eager", "constant", "literal", "broadcast", "vmap", "sizes")
-# In these the last operand is one scalar for a whole call.
+# In these the last operand is one scalar for an entire call.
 SCALAR_CONTEXTS = ("literal", "broadcast")
-GROUP = 1 << 10
-# A scalar and both sides of vector widths; then of where XLA turns to libraries or to threads.
+# The length of the other operands' arrays in those contexts.
+_LENGTH_BESIDE_SCALAR = 1 << 10
+# The lengths of the "sizes" context: a scalar (0), both sides of the vector widths, and then both
+# sides of the lengths at which XLA turns to libraries or to threads.
 _SMALL_SIZES = (0, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65)
 SIZES = (*_SMALL_SIZES, 4095, 4096, 4097, 32767, 32768, 32769)
 # Short arrays need a call for every few inputs, so they get only so many of a chunk.
 MAX_AT_SMALL_SIZES = 1 << 11
 _MAX_EMBEDDED_BYTES = 1024
-_IN_THE_TAIL = 48
+_INPUTS_IN_TAIL = 48
 _SCALARS_PER_PROGRAM = 32
 
 
@@ -43,7 +51,7 @@ def context_named(name: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Elementwise(Target):
-    peers: Sequence[Any] = ()
+    peers: Sequence[jax.Device] = ()
     """Other devices of the same kind, which a sweep may use too."""
 
     @property
@@ -62,7 +70,7 @@ class Elementwise(Target):
         return _Runner(self, length).run
 
     def call(self, *operands: Any) -> Any:
-        """Calls the function on flat arrays or scalars, and checks that it keeps its side of the bargain."""
+        """Calls the function on flat arrays or scalars, and checks its result's shape and dtype."""
         flat_shape = operands[0].shape
         if self.shape is not None:
             operands = tuple(
@@ -93,7 +101,7 @@ class Elementwise(Target):
 
     # JAX casts constants that a narrow format cannot hold. What comes of that is what is measured.
     @np.errstate(over="ignore")
-    def _apply(self, operands: Sequence[Any]) -> Any:
+    def _apply(self, operands: Sequence[Array | jax.Array]) -> Any:
         return self.function(*operands)
 
     @cached_property
@@ -101,17 +109,17 @@ class Elementwise(Target):
         return jit_on(self.device, self.call)
 
     def seen_result(self, length: int) -> DType | None:
-        """The dtype that the function gives. None if that does not show before it runs."""
+        """Returns the dtype of the function's result, or None if tracing it fails."""
         arrays = [() if self.context == "vmap" else self.shape or (length,)] * len(self.dtypes)
         shapes = [*arrays[:-1], ()] if self.context in SCALAR_CONTEXTS else arrays
         # What is wrong with the function is reported when it runs, with its cause.
         with suppress(Exception), self.scope(), np.errstate(over="ignore"):
             return formats.dtype_named(
-                self._shape_of(map(jax.ShapeDtypeStruct, shapes, self.dtypes)).dtype
+                self._abstract_result(map(jax.ShapeDtypeStruct, shapes, self.dtypes)).dtype
             )
         return None
 
-    def _shape_of(self, operands: Iterable[Any]) -> Any:
+    def _abstract_result(self, operands: Iterable[jax.ShapeDtypeStruct]) -> Any:
         return jax.eval_shape(lambda *operands: self.function(*operands), *operands)
 
 
@@ -119,9 +127,9 @@ class Elementwise(Target):
 class OnHost(Elementwise):
     """A function from NumPy arrays to a NumPy array. It is never called on two threads at once."""
 
-    lock: Any = field(default_factory=threading.Lock)
+    lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def _apply(self, operands: Sequence[Any]) -> Any:
+    def _apply(self, operands: Sequence[Array | jax.Array]) -> Any:
         with self.lock, np.errstate(all="ignore"):
             result = self.function(*map(np.asarray, operands))
             # A copy, since the function may give the same buffer each time.
@@ -131,7 +139,7 @@ class OnHost(Elementwise):
     def compiled(self) -> Callable[..., Any]:
         return self.call
 
-    def _shape_of(self, operands: Iterable[Any]) -> Any:
+    def _abstract_result(self, operands: Iterable[jax.ShapeDtypeStruct]) -> Any:
         return self._apply([np.ones(operand.shape, operand.dtype) for operand in operands])
 
 
@@ -139,13 +147,15 @@ class _Calls(NamedTuple):
     """The results of some calls on arrays of one size."""
 
     inputs: Array
-    """The number of each result's input."""
+    """The index of each result's input."""
     got: Array
     places: Array
     size: int
 
 
 class _Runner:
+    """Makes the calls that a target's context needs for one chunk of inputs."""
+
     def __init__(self, target: Elementwise, length: int):
         self._target, self._context = target, target.context
         if self._context == "eager" and isinstance(target.device, Foreign):
@@ -153,18 +163,18 @@ class _Runner:
         self._length = target.fixed_length or min(length, max_inputs(target.device) or length)
         self._jitted, self._jit = target.compiled, partial(jit_on, target.device)
 
-        def constant(*operands: Array) -> Any:
+        def constant(*operands: Array) -> object:
             return self._jit(lambda: target.call(*map(_embedded, operands)))()
 
-        ways: dict[str, Callable[..., Any]] = {
+        by_context: dict[str, Callable[..., object]] = {
             "eager": target.call,
             "constant": constant,
             "vmap": self._jit(jax.vmap(lambda *operands: target.call(*operands))),
         }
-        self._whole = ways.get(target.context, self._jitted)
+        self._in_context = by_context.get(target.context, self._jitted)
 
     def run(self, operands: Sequence[Array]) -> list[Outcome]:
-        """Each input's first result, and then every other result that it has in any place."""
+        """Returns each input's first result, and then every different result that it gave."""
         target = self._target
         # The judge calls again after a run has ended, and 64-bit operands must not be narrowed then.
         with target.scope(), jax.default_device(holder(target.device)), np.errstate(over="ignore"):
@@ -184,34 +194,34 @@ class _Runner:
 
         others = other_results(inputs, got, got[first][inputs])
         by_size = (others[sizes[others] == size] for size in np.unique(sizes[others]))
-        return [outcome(first, False), *(outcome(some, True) for some in by_size)]
+        return [outcome(first, False), *(outcome(repeats, True) for repeats in by_size)]
 
     def _calls(self, operands: Sequence[Array]) -> Iterator[_Calls]:
         count = operands[0].size
         everything = np.arange(count)
         if self._context == "sizes":
-            yield self._filled(self._jitted, operands, everything, self._target.sizes[-1])
+            yield self._padded_calls(self._jitted, operands, everything, self._target.sizes[-1])
             for size in self._target.sizes:
-                yield self._filled(self._jitted, operands, _arrangement(count, size), size)
+                yield self._padded_calls(self._jitted, operands, _arrangement(count, size), size)
         elif self._context in SCALAR_CONTEXTS and len(operands) > 1:
             yield from self._by_last_operand(operands)
         elif self._context == "broadcast":
-            yield self._filled(self._jitted, operands, everything, 0)
+            yield self._padded_calls(self._jitted, operands, everything, 0)
         elif self._context == "literal":
             yield _Calls(everything, self._literals(operands[0]), everything, 0)
         elif self._context == "constant" and count == 1:
             pairs = [*map(_with_neighbour, operands)]
             for order in ([0, 1], [1, 0]):
-                calls = self._filled(self._whole, pairs, np.array(order), self._length)
-                own = np.flatnonzero(calls.inputs == 0)
-                yield _Calls(calls.inputs[own], calls.got[own], own, self._length)
+                calls = self._padded_calls(self._in_context, pairs, np.array(order), self._length)
+                places = np.flatnonzero(calls.inputs == 0)
+                yield _Calls(calls.inputs[places], calls.got[places], places, self._length)
         else:
-            yield self._filled(self._whole, operands, everything, self._length)
+            yield self._padded_calls(self._in_context, operands, everything, self._length)
 
-    def _filled(
-        self, function: Callable[..., Any], operands: Sequence[Array], inputs: Array, size: int
+    def _padded_calls(
+        self, function: Callable[..., object], operands: Sequence[Array], inputs: Array, size: int
     ) -> _Calls:
-        """Calls on arrays of `size`, or on scalars. The last is filled up with repeats."""
+        """Calls on arrays of `size`, or on scalars for 0. The last array is padded with repeats."""
         calls = -(-inputs.size // max(size, 1))
         # In any regular order, a kernel that reads the wrong block could find the same values there.
         repeats = np.random.default_rng(0).integers(inputs.size, size=-inputs.size % max(size, 1))
@@ -225,30 +235,30 @@ class _Runner:
     def _literals(self, values: Array) -> Array:
         scalars, inverse = distinct(values)
         results = []
-        for some in np.array_split(scalars, -(-scalars.size // _SCALARS_PER_PROGRAM)):
+        for group in np.array_split(scalars, -(-scalars.size // _SCALARS_PER_PROGRAM)):
             results += self._jit(
-                lambda some=some: [self._target.call(jnp.asarray(value)) for value in some]
+                lambda group=group: [self._target.call(jnp.asarray(value)) for value in group]
             )()
         return np.array([*map(np.asarray, results)])[inverse]
 
     def _by_last_operand(self, operands: Sequence[Array]) -> Iterator[_Calls]:
-        length = self._target.fixed_length or min(self._length, GROUP)
+        length = self._target.fixed_length or min(self._length, _LENGTH_BESIDE_SCALAR)
         scalars, inverse = distinct(operands[-1])
         groups = np.split(np.argsort(inverse, kind="stable"), np.cumsum(np.bincount(inverse))[:-1])
         for scalar, members in zip(scalars, groups, strict=True):
 
-            def literal(*arrays: Any, scalar: Any = scalar) -> Any:
+            def literal(*arrays: Array, scalar: Array = scalar) -> object:
                 return self._target.call(*arrays, jnp.asarray(scalar))
 
-            def broadcast(*arrays: Any, scalar: Any = scalar) -> Any:
+            def broadcast(*arrays: Array, scalar: Array = scalar) -> object:
                 return self._jitted(*arrays, scalar)
 
             function = self._jit(literal) if self._context == "literal" else broadcast
-            yield self._filled(function, operands[:-1], members, length)
+            yield self._padded_calls(function, operands[:-1], members, length)
 
 
 def distinct(values: Array) -> tuple[Array, Array]:
-    """The values that differ in their bits, and which of those each of `values` is."""
+    """Returns the values that differ in their bits, and the index among them of each of `values`."""
     _, first, inverse = np.unique(
         values.view(f"V{values.itemsize}"), return_index=True, return_inverse=True
     )
@@ -256,19 +266,23 @@ def distinct(values: Array) -> tuple[Array, Array]:
 
 
 def _embedded(values: Array) -> jax.Array:
-    """A constant that XLA sees. Newer JAX passes a large one as a hidden argument instead."""
+    """Makes a constant that XLA can see. Newer JAX would pass a large one as a hidden argument."""
     return lax.concatenate(np.array_split(values, -(-values.nbytes // _MAX_EMBEDDED_BYTES)), 0)
 
 
 def _with_neighbour(value: Array) -> Array:
-    """XLA folds an array of one repeated value as a scalar, which can give another result."""
+    """Pairs a value with a neighbour. XLA folds a uniform array as a scalar, which can differ."""
     pair = np.repeat(value, 2)
     pair[1:].view(np.uint8)[0] ^= 1
     return pair
 
 
 def _arrangement(count: int, size: int) -> Array:
-    """Indices that fill arrays of `size`. The first inputs, the special ones, each end an array."""
+    """Returns indices of inputs that fill arrays of `size`.
+
+    Each of the first inputs, which are the special values, also ends an array, since a vectorised
+    loop handles its last elements with other code.
+    """
     if size not in _SMALL_SIZES or count <= MAX_AT_SMALL_SIZES:
         body = np.arange(count)
     else:
@@ -276,6 +290,6 @@ def _arrangement(count: int, size: int) -> Array:
         body = np.concatenate([np.arange(half), np.linspace(half, count - 1, half).astype(int)])
     if size <= 1:
         return body
-    tails = np.resize(body, (min(count, _IN_THE_TAIL), size))
+    tails = np.resize(body, (min(count, _INPUTS_IN_TAIL), size))
     tails[:, -1] = np.arange(len(tails))
     return np.concatenate([tails.ravel(), body])

@@ -1,4 +1,9 @@
-"""A backend other than XLA, standing where a JAX device would."""
+"""Lets a compiler other than XLA stand where a JAX device would.
+
+`find_backend` turns the `backend` argument into a `Foreign`. Its `jit` lowers a function to
+portable StableHLO, has the backend compile that, and checks the shapes and dtypes of what comes
+back. A program that the backend cannot take is `Refused`, and a broken backend is `Faulted`.
+"""
 
 import hashlib
 import threading
@@ -21,8 +26,8 @@ XLA = "xla"
 _BUILT_IN = {"stablehlo": Interpreter, "iree": Iree}
 # JAX has no rules of its own for this name, so it writes no custom call into a platform's library.
 _PORTABLE = ("portable",)
-# From these a backend's own code is broken, or its machine, whatever the module.
-_MISTAKES = (
+# These errors mean that a backend's own code or its machine is broken, whatever the program.
+_BROKEN_BACKEND_ERRORS = (
     NameError,
     AttributeError,
     TypeError,
@@ -44,30 +49,30 @@ class Faulted(UsageError):
 
 @dataclass(frozen=True, eq=False)
 class Foreign:
-    """The host's CPU makes its inputs, and screens its results."""
+    """A backend in the role of a device. XLA's CPU makes its inputs and screens its results."""
 
     name: str
     backend: Backend
     version: str = ""
     max_inputs: int | None = None
-    lock: Any = field(default_factory=threading.Lock)
+    lock: threading.Lock = field(default_factory=threading.Lock)
     """A sweep has several threads, and a backend is never called on two at once."""
     has_run: threading.Event = field(default_factory=threading.Event)
     platform = device_kind = "cpu"
 
     @property
     def digest(self) -> str:
-        """Of the files that name a user's backend and hold its `compile`, to tell an edit."""
+        """A hash of the source files of a user's backend, which shows whether it was edited."""
         code = getattr(self.backend.compile, "__code__", None)
         named = Path(self.name.rpartition(":")[0]), Path(code.co_filename if code else "")
         sources = b"".join(path.read_bytes() for path in named if path.is_file())
         return "" if self.name in _BUILT_IN else hashlib.sha256(sources).hexdigest()[:12]
 
-    def jit(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def jit(self, function: Callable[..., object]) -> Callable[..., Any]:
         """As `jax.jit`, for flat arguments. The results are NumPy's, so XLA never touches them."""
-        programs: dict[str, Callable[..., Any]] = {}
+        programs: dict[str, Callable[..., object]] = {}
 
-        def call(*operands: Any) -> Any:
+        def call(*operands: object) -> object:
             arrays = [*map(np.asarray, operands)]
             with self.lock:
                 if (key := _signature(arrays)) not in programs:
@@ -76,7 +81,9 @@ class Foreign:
 
         return call
 
-    def compiled(self, function: Callable[..., Any], arrays: Sequence[Any]) -> Any:
+    def compiled(
+        self, function: Callable[..., object], arrays: Sequence[Array]
+    ) -> Callable[..., object]:
         jitted = jax.jit(lambda *operands: function(*operands), keep_unused=True)
         traced = jitted.trace(*arrays)
         wanted, tree = jax.tree.flatten(traced.out_info)
@@ -88,12 +95,12 @@ class Foreign:
             ) from error
         try:
             run = self.backend.compile(module)
-        except _MISTAKES as error:
+        except _BROKEN_BACKEND_ERRORS as error:
             raise Faulted(f"{self.name} is broken: {type(error).__name__}: {error}") from error
         except Exception as error:
             raise Refused(f"{self.name} cannot compile it: {_first_line(error)}") from error
 
-        def call(arrays: Sequence[Array]) -> Any:
+        def call(arrays: Sequence[Array]) -> object:
             try:
                 # Copies, since a backend may write to its arguments, or give one buffer each time.
                 given = run(*map(np.array, arrays))
@@ -110,7 +117,7 @@ class Foreign:
         return call
 
 
-def _module(jitted: Any, traced: Any, arrays: Sequence[Array]) -> str:
+def _module(jitted: Any, traced: jax.stages.Traced, arrays: Sequence[Array]) -> str:
     text = traced.lower(lowering_platforms=_PORTABLE).as_text()
     if "{jax.const = true}" not in text:
         return text
@@ -123,12 +130,12 @@ def _first_line(error: Exception) -> str:
     return (text or type(error).__name__).splitlines()[0][:200]
 
 
-def _signature(arrays: Sequence[Any]) -> str:
+def _signature(arrays: Sequence[Array | jax.ShapeDtypeStruct]) -> str:
     return ", ".join(f"{array.dtype}{list(array.shape)}" for array in arrays)
 
 
-def name_of(spec: Any) -> str:
-    """As reports and commands name a backend."""
+def name_of(spec: object) -> str:
+    """Returns the name that reports and commands use for a backend."""
     if spec is None:
         return XLA
     if isinstance(spec, str):
@@ -137,32 +144,36 @@ def name_of(spec: Any) -> str:
     return f"{kind.__module__}:{kind.__qualname__}"
 
 
-def is_xla(spec: Any) -> bool:
+def is_xla(spec: object) -> bool:
     return name_of(spec) == XLA
 
 
-def is_built_in(spec: Any) -> bool:
+def is_built_in(spec: object) -> bool:
     return name_of(spec) in (XLA, *_BUILT_IN)
 
 
 def find_backend(spec: Any) -> Foreign:
-    """From a built-in name, `module:object`, `file.py:object`, a backend or its class."""
-    name, found = name_of(spec), spec
+    """Loads a backend from a built-in name, `module:object`, `file.py:object`, an object or a
+    class.
+    """
+    name, source = name_of(spec), spec
     if isinstance(spec, str):
         if ":" not in name and name not in _BUILT_IN:
             raise unknown("backend", spec, [XLA, *_BUILT_IN, "module:object", "file.py:object"])
-        found = _BUILT_IN.get(name) or loading.load(name, "backend")
-    if not callable(getattr(found, "compile", None)):
+        source = _BUILT_IN.get(name) or loading.load(name, "backend")
+    if not callable(getattr(source, "compile", None)):
         raise UsageTypeError(f"a backend needs a method `compile(module)`, and {spec!r} has none")
     try:
-        backend = found() if isinstance(found, type) else found
-        version, most = getattr(backend, "version", ""), getattr(backend, "max_inputs", None)
+        backend = source() if isinstance(source, type) else source
+        version, max_inputs = getattr(backend, "version", ""), getattr(backend, "max_inputs", None)
     except UsageError:
         raise
     except (Exception, SystemExit) as error:
         raise UsageError(f"cannot make a {name}: {type(error).__name__}: {error}") from error
     if callable(version):
         raise UsageError(f"version of {name} must be a value or a property, not a method")
-    if most is not None and not (isinstance(most, int | np.integer) and most >= 64):
-        raise UsageError(f"max_inputs of {name} must be a whole number from 64 up, got {most!r}")
-    return Foreign(name, backend, str(version), None if most is None else int(most))
+    if max_inputs is not None and not (
+        isinstance(max_inputs, int | np.integer) and max_inputs >= 64
+    ):
+        raise UsageError(f"max_inputs of {name} must be an integer from 64 up, got {max_inputs!r}")
+    return Foreign(name, backend, str(version), None if max_inputs is None else int(max_inputs))

@@ -1,4 +1,8 @@
-"""What a function gave, and where in its arrays."""
+"""The `Outcome`: what a target hands to a metric.
+
+It holds the operands and the results of some calls, and where in its array each result lay, since
+that place is needed to reproduce a result that depends on it.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -13,14 +17,14 @@ from xla_ops.numbers.formats import Array
 
 @dataclass(frozen=True)
 class Outcome:
-    """Flat arrays with an entry per result. A function of whole arrays keeps its operands whole."""
+    """Flat arrays with an entry per result. Only an array function's operands keep their shapes."""
 
     operands: Sequence[Array]
     got: Array
     places: Array
     """Each result's flat index in its call's arrays, plus any multiple of their size."""
     shape: tuple[int, ...]
-    """Of the arrays that the function was called on."""
+    """The shape of the arrays that the function was called on."""
     repeat: bool = False
     """Whether these inputs have had another result already."""
     context: str = "jit"
@@ -41,7 +45,10 @@ class Outcome:
 
 @np.errstate(all="ignore")
 def other_results(inputs: Array, got: Array, first: Array) -> Array:
-    """Where a result is not the `first` of its input, once for each numbered input and result."""
+    """Finds the results that differ from the `first` result of their input.
+
+    `inputs` holds the index of each result's input. Each distinct pair of the two is returned once.
+    """
     a, b = (
         values.view(formats.format_of(got.dtype).dtype) if got.dtype.kind == "c" else values
         for values in (got, first)

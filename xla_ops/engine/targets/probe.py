@@ -1,7 +1,11 @@
-"""What a device does with subnormals, a * b + c, matrix products and `accuracy=`, found by running it."""
+"""The public function `probe`, which finds out how a device does its arithmetic.
+
+It runs small programs whose results reveal one behaviour each: whether subnormals are flushed,
+whether a * b + c is fused, how many operand bits a matrix product keeps, and what `accuracy=`
+changes. It passes and fails nothing.
+"""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import numpy as np
@@ -28,7 +32,7 @@ LARGE = 1 << 20
 _MATMUL_SIZES = (2, 8, 512)
 
 
-def probe(device: Any = None) -> Probe:
+def probe(device: jax.Device | str | None = None) -> Probe:
     """Measures how a device, or the first one of a platform, treats the common floats and each mode."""
     device = find_device(device)
     return Probe(
@@ -48,7 +52,7 @@ def probe(device: Any = None) -> Probe:
 
 
 def probe_format(
-    fmt: FloatFormat, device: Any, mul: Callable[..., jax.Array] = lax.mul
+    fmt: FloatFormat, device: jax.Device, mul: Callable[..., jax.Array] = lax.mul
 ) -> FormatProbe:
     if reason := lack(device, fmt.dtype):
         return FormatProbe(skipped=reason)
@@ -68,16 +72,16 @@ def probe_format(
     )
     # The product is just below 16, and 16 once rounded.
     ulp = 2.0 ** (1 - fmt.precision)
-    rest = _run(
+    residual = _run(
         lambda a, b, c: mul(a, b) + c, fmt, [16 * (1 + ulp), 1 - ulp, -16], LARGE, False, device
     )
-    return FormatProbe(subnormals=subnormals, fused=_extent(rest != 0))
+    return FormatProbe(subnormals=subnormals, fused=_extent(residual != 0))
 
 
 def probe_matmul(
-    mode: str, size: int, device: Any, matmul: Callable[..., jax.Array] = ops.matmul
+    mode: str, size: int, device: jax.Device, matmul: Callable[..., jax.Array] = ops.matmul
 ) -> MatmulProbe:
-    """Multiplies by the identity, from either side, which leaves only what was done to the operand."""
+    """Multiplies by the identity from either side, which shows what is done to an operand."""
     rng = np.random.default_rng(0)
     # Row i holds numbers of i + 1 significand bits. One bit too many makes a tie.
     steps = 2.0 ** -np.arange(24)[:, np.newaxis]
@@ -103,13 +107,16 @@ def probe_matmul(
         "toward_zero": np.trunc(scaled),
     }
     worst = np.array([side for side, count in zip(sides, kept, strict=True) if count == bits])
-    matching = (name for name, whole in roundings.items() if (whole * unit == worst).all())
+    matching = (name for name, integers in roundings.items() if (integers * unit == worst).all())
     return MatmulProbe(mode=mode, size=size, bits=bits, rounding=next(matching, "other"))
 
 
 @np.errstate(all="ignore")
 def probe_accuracy(
-    op: str, mode: str, device: Any, in_mode: Callable[[str, str], Any] = accuracy.in_mode
+    op: str,
+    mode: str,
+    device: jax.Device,
+    in_mode: Callable[[str, str], Callable[..., jax.Array]] = accuracy.in_mode,
 ) -> AccuracyProbe:
     if reason := accuracy.absence(op) or refusal(device, in_mode(op, mode), [formats.FLOAT32]):
         return AccuracyProbe(op=op, mode=mode, skipped=reason)
@@ -132,7 +139,7 @@ def _run(
     values: Sequence[float],
     size: int,
     constant: bool,
-    device: Any,
+    device: jax.Device,
 ) -> Array:
     def operands() -> list[jax.Array]:
         return [lax.full((size,) if size > 1 else (), fmt.round(value)) for value in values]
@@ -145,4 +152,6 @@ def _run(
 
 
 def _extent(happened: Array) -> Extent:
-    return "yes" if happened.all() else "partly" if happened.any() else "no"
+    if happened.all():
+        return "yes"
+    return "partly" if happened.any() else "no"

@@ -1,4 +1,7 @@
-"""The host's processor, as far as it decides what XLA's CPU backend computes."""
+"""Describes the host's processor, as far as it decides what XLA's CPU backend computes.
+
+Reports record it, and a config can limit a known deviation to some instruction sets (ISAs).
+"""
 
 import os
 import platform
@@ -20,14 +23,16 @@ def model() -> str:
 
 
 def isa() -> str:
-    """The widest that the processor has and XLA_FLAGS allows. Empty if that is not known."""
+    """Returns the widest instruction set that the processor has and XLA_FLAGS allows, or ""."""
     is_arm = platform.machine().lower() in ("aarch64", "arm64")
     flags = (_info("flags") or _info("Features")).split()
     present = [name for name, flag in (_ARM if is_arm else _X86).items() if flag in flags]
     limits = re.findall(r"--xla_cpu_max_isa=[\"']?(\w+)", os.environ.get("XLA_FLAGS", ""))
     if limits and (limit := limits[-1].upper()) in (present or ISAS):
         return limit
-    return present[-1] if present else "NEON" * is_arm
+    if present:
+        return present[-1]
+    return "NEON" if is_arm else ""
 
 
 def _info(key: str) -> str:

@@ -1,4 +1,8 @@
-"""The function under test, compiled alone for one device."""
+"""The `Target`: the function under test, compiled alone for one device.
+
+`Experiment.run` asks a target for a caller, and passes it each chunk of inputs. The caller returns
+`Outcome`s for the metric. `ArrayFunction` is the plain kind; `elementwise.py` has the other.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -9,7 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from xla_ops.engine.targets.devices import jit_on, placed, x64_for
+from xla_ops.engine.targets.devices import Device, jit_on, placed, x64_for
 from xla_ops.engine.targets.outcome import Outcome
 from xla_ops.numbers.formats import Array, DType
 
@@ -22,35 +26,31 @@ class Target(ABC):
     name: str
     dtypes: Sequence[DType]
     result_dtype: DType
-    device: Any
+    device: Device
     context: str = "jit"
     shape: tuple[int, ...] | None = None
     """The one shape that the function takes, if it needs one."""
 
-    def scope(self) -> AbstractContextManager[Any]:
+    def scope(self) -> AbstractContextManager[object]:
         return x64_for(*self.dtypes, self.result_dtype)
 
     def covers(self, count: int) -> bool:
-        """Whether each of so many inputs is run in every way that the context has."""
+        """Whether each of `count` inputs is run in every way that the context has."""
         return True
 
     @abstractmethod
     def caller(self, length: int) -> Caller:
-        """What runs a chunk of inputs, inside `scope`. Flat ones are repeated up to `length`."""
+        """Returns the function that runs a chunk inside `scope`. It pads flat chunks to `length`."""
 
 
 class ArrayFunction(Target):
     """A function that gets its operands in the shapes that they come in."""
 
     def caller(self, length: int) -> Caller:
-        jitted = jit_on(self.device, self.function)
+        function = self.function if self.context == "eager" else jit_on(self.device, self.function)
 
         def call(operands: Sequence[Array]) -> list[Outcome]:
-            results = jax.tree.leaves(
-                (self.function if self.context == "eager" else jitted)(
-                    *placed(operands, self.device)
-                )
-            )
+            results = jax.tree.leaves(function(*placed(operands, self.device)))
             return [
                 Outcome(operands, got.ravel(), np.arange(got.size), got.shape, output=number)
                 for number, got in enumerate(map(np.asarray, results))

@@ -1,4 +1,9 @@
-"""Boxes of inputs whose results fall short, and how they are joined into a few regions."""
+"""Boxes of inputs whose results fail, and how they are joined into a few regions.
+
+A box is an interval of ranks on each axis of the `Ruler`, with a count of its failures and its
+worst result. A survey starts with a box for each run of consecutive failing inputs. At the end it
+joins boxes across each gap that could be mere chance, and reports what is left as regions.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,20 +17,21 @@ from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array
 
 MAX_REGIONS = 12
-# A gap parts two regions if it should have held this many failures, at the lower of their rates.
+# A gap separates two regions if, at the lower of their failure rates, it should have held this many
+# failures. Without this, a rare failure would be reported as many small regions.
 _MISSED = 8
 
 
 @dataclass(frozen=True, kw_only=True)
-class Spots:
+class FailureBoxes:
     """The last axis of each array has an entry per box."""
 
     low: Array
-    """Ranks, with a row per axis of the `Ruler`."""
+    """The lowest ranks, with a row per axis of the `Ruler`."""
     high: Array
     count: Array
     score: Array
-    """How bad the box's worst result is. The other fields are that result's."""
+    """The severity of the box's worst result. The fields below describe that result."""
     operands: Sequence[Array]
     got: Array
     places: Array
@@ -33,25 +39,25 @@ class Spots:
 
     @classmethod
     def at(cls, outcome: Outcome, score: Array, ruler: Ruler) -> Self:
-        """A box for each stretch of results whose inputs follow one another."""
+        """Makes a box for each run of results whose inputs are consecutive."""
         starts = _starts(~_consecutive(outcome.operands))
         counts = np.diff(starts, append=score.size)
         first, last = (
             ruler.ranks([operand[end] for operand in outcome.operands])
             for end in (starts, starts + counts - 1)
         )
-        leads = _leads(score, starts)
-        worst, shape = outcome.at(leads), np.empty((), object)
+        worst_index = _argmax_per_run(score, starts)
+        worst, shape = outcome.at(worst_index), np.empty((), object)
         shape[()] = outcome.shape
         return cls(
             low=np.minimum(first, last),
             high=np.maximum(first, last),
             count=counts,
-            score=score[leads],
+            score=score[worst_index],
             operands=worst.operands,
             got=worst.got,
             places=worst.places,
-            shapes=np.broadcast_to(shape, leads.shape),
+            shapes=np.broadcast_to(shape, worst_index.shape),
         )
 
     @classmethod
@@ -72,17 +78,20 @@ class Spots:
         one = self.take(np.array([box]))
         return Outcome(one.operands, one.got, one.places, one.shapes[0], context=context)
 
-    def merged(self, parted: Array) -> Self:
-        """Each box joins the next, unless the two are `parted`."""
-        starts = _starts(parted)
-        leads = _leads(self.score, starts)
+    def merged(self, separate: Array) -> Self:
+        """Merges each box with the next, except where the two are marked `separate`."""
+        starts = _starts(separate)
+        worst_index = _argmax_per_run(self.score, starts)
         return replace(
             self,
             low=np.minimum.reduceat(self.low, starts, 1),
             high=np.maximum.reduceat(self.high, starts, 1),
             count=np.add.reduceat(self.count, starts),
-            operands=[operand[leads] for operand in self.operands],
-            **{name: getattr(self, name)[leads] for name in ("score", "got", "places", "shapes")},
+            operands=[operand[worst_index] for operand in self.operands],
+            **{
+                name: getattr(self, name)[worst_index]
+                for name in ("score", "got", "places", "shapes")
+            },
         )
 
     def in_runs(self, ruler: Ruler) -> Self:
@@ -91,42 +100,45 @@ class Spots:
         return self.merged(np.any([cell[1:] != cell[:-1] for cell in cells], axis=0))
 
     def by_cell(self, ruler: Ruler, axis: int) -> Self:
-        """A box for each cell of one axis, in order."""
+        """Merges the boxes that start in the same cell of one axis, and sorts them."""
         cells = ruler.cell(axis, self.low[axis]).astype(np.uint16)
         order = np.argsort(cells, kind="stable")
         return self.take(order).merged(np.diff(cells[order]) > 0)
 
     def joined(self, ruler: Ruler, axis: int, tried: Array) -> tuple[Self, float]:
-        """The regions along an axis, given the inputs in its cells; and how many inputs they span."""
-        spots = self.by_cell(ruler, axis)
-        low, high = spots.low[axis], np.maximum.accumulate(spots.high[axis])
+        """Joins the boxes along an axis, and returns the regions and how many inputs they span.
+
+        `tried` counts the inputs in each cell of that axis.
+        """
+        boxes = self.by_cell(ruler, axis)
+        low, high = boxes.low[axis], np.maximum.accumulate(boxes.high[axis])
         before = np.append(0, np.cumsum(tried))
-        # Only whole cells are known to hold good inputs alone.
-        good = before[ruler.cell(axis, low[1:])] - before[ruler.cell(axis, high[:-1]) + 1]
+        # Only the cells that lie entirely within a gap are known to hold no failure.
+        passing = before[ruler.cell(axis, low[1:])] - before[ruler.cell(axis, high[:-1]) + 1]
         begins, ends = (
             np.interp(ruler.position(axis, *end), np.arange(before.size), before)
             for end in ((low, 0), (high, 1))
         )
-        parted = good > 0
-        either: np.ufunc = np.minimum
+        separate = passing > 0
+        rate_of_pair: np.ufunc = np.minimum
         while True:
-            starts = _starts(parted)
-            spans = ends[np.append(starts[1:], len(spots)) - 1] - begins[starts]
-            failures = np.add.reduceat(spots.count, starts)
+            starts = _starts(separate)
+            spans = ends[np.append(starts[1:], len(boxes)) - 1] - begins[starts]
+            failures = np.add.reduceat(boxes.count, starts)
             rates, gaps = failures / np.maximum(spans, failures), starts[1:] - 1
-            chance = good[gaps] * either(rates[:-1], rates[1:]) < _MISSED
+            chance = passing[gaps] * rate_of_pair(rates[:-1], rates[1:]) < _MISSED
             if chance.any():
-                parted[gaps[chance]] = False
+                separate[gaps[chance]] = False
             elif gaps.size >= MAX_REGIONS:
-                parted[gaps[np.argsort(-good[gaps], kind="stable")[MAX_REGIONS - 1 :]]] = False
-                # What is joined only for want of room must not go on to swallow lone failures.
-                either = np.maximum
+                separate[gaps[np.argsort(-passing[gaps], kind="stable")[MAX_REGIONS - 1 :]]] = False
+                # A region that was joined only to meet the limit must not swallow lone failures.
+                rate_of_pair = np.maximum
             else:
-                return spots.merged(parted), float(spans.sum())
+                return boxes.merged(separate), float(spans.sum())
 
 
 def _consecutive(operands: Sequence[Array]) -> Array:
-    """Whether the next input has the next bit pattern of one sign in its first operand alone."""
+    """Tells for each input whether the next differs only by one step of its first operand's bits."""
     if any(operand.dtype not in formats.FORMATS for operand in operands):
         return np.zeros(operands[0].size - 1, bool)
     x, *others = map(formats.bits, operands)
@@ -136,12 +148,12 @@ def _consecutive(operands: Sequence[Array]) -> Array:
     return follows
 
 
-def _leads(score: Array, starts: Array) -> Array:
-    """The first place of the highest score in each stretch."""
+def _argmax_per_run(score: Array, starts: Array) -> Array:
+    """Returns the index of the first highest score in each run, given where the runs start."""
     best = np.repeat(np.maximum.reduceat(score, starts), np.diff(starts, append=score.size))
     ties = np.flatnonzero(score == best)
     return ties[np.searchsorted(ties, starts)]
 
 
-def _starts(parted: Array) -> Array:
-    return np.append(0, np.flatnonzero(parted) + 1)
+def _starts(separate: Array) -> Array:
+    return np.append(0, np.flatnonzero(separate) + 1)
