@@ -136,7 +136,7 @@ class OwnBackendTest(parameterized.TestCase):
     def test_a_failure_s_command_names_it_and_a_config_extends_for_it(self):
         folder = scratch(self)
         (folder / "b.py").write_text(
-            "from tests.execution.foreign_test import Altered, np\n"
+            "from tests.engine.targets.foreign_test import Altered, np\n"
             "backend = Altered(lambda got: np.where(got == 3, got + 1, got))"
         )
         words = "check", "--op", "neg", "--dtype", "i8", "--backend", f"{folder}/b.py:backend"
@@ -204,7 +204,7 @@ class OwnBackendTest(parameterized.TestCase):
 
     def test_an_edited_backend_is_not_resumed(self):
         path = scratch(self) / "b.py"
-        path.write_text("from tests.execution.foreign_test import Altered\nb = Altered(abs)")
+        path.write_text("from tests.engine.targets.foreign_test import Altered\nb = Altered(abs)")
         words = "check", "--op", "abs", "--dtype", "i8", "--backend", f"{path}:b", "--resume"
         words += "--report", path.with_suffix(".json")
         self.assertEqual([run_cli(*words)[0] for _ in range(2)], [0, 0])
