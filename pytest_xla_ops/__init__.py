@@ -1,4 +1,8 @@
-"""The plugin for pytest. It lies outside `xla_ops`, so that JAX is imported only for a report."""
+"""The pytest plugin that adds `--xla-ops-report`.
+
+Pytest loads a plugin in every run, so this one lies outside `xla_ops` and imports JAX only if a
+report is asked for. `_reporter` then does the work.
+"""
 
 import argparse
 import os

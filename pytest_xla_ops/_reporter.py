@@ -1,4 +1,8 @@
-"""Sends each test's cases along with its outcome, which xdist brings to the process that writes."""
+"""Collects the cases of a pytest run, and writes them as one report at its end.
+
+Under xdist the tests run in other processes. So each test's cases are attached as JSON to pytest's
+own report of its teardown, which xdist brings to the process that writes the file.
+"""
 
 import os
 from collections.abc import Generator
@@ -13,7 +17,7 @@ from xla_ops.conformance.workers import machine
 from xla_ops.engine import recording
 from xla_ops.errors import UsageError
 from xla_ops.records import serialization, shell, storage
-from xla_ops.records.measurements import Report
+from xla_ops.records.reports import Report
 
 
 class Reporter:
@@ -21,7 +25,7 @@ class Reporter:
         self._path, self._config = path, config
         self._writes = not hasattr(config, "workerinput")
         self._test: str | None = None
-        self._variant = self._outcome = ""
+        self._fixture_suffix = self._outcome = ""
         self._reports: list[Report] = []
         self._failures: dict[str, str] = {}
         stack = ExitStack()
@@ -31,50 +35,53 @@ class Reporter:
                 stack.enter_context(storage.renewing(path))
             except UsageError as error:
                 raise pytest.UsageError(f"--xla-ops-report: {error}") from None
-        self._kept = stack.enter_context(recording.into(recording.Recording(self._origin)))
+        self._recording = stack.enter_context(recording.into(recording.Recording(self._origin)))
 
     def _origin(self) -> tuple[str, str | None]:
         if self._test is None:
-            return recording.call_site() + self._variant, None
+            return recording.call_site() + self._fixture_suffix, None
         return self._test, shell.command(["python", "-m", "pytest", self._test])
 
     def _name(self, nodeid: str) -> str:
-        """From the working directory, since the root that pytest finds depends on its arguments."""
+        """Names a test from the working directory, since pytest's root depends on its arguments."""
         file, *rest = nodeid.split("::", 1)
         path = os.path.relpath(self._config.rootpath / file, self._config.invocation_params.dir)
         return "::".join([path, *rest])
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, Any]:
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         self._test = self._name(item.nodeid)
         return (yield)
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, Any, Any]:
-        """Which test sets up a shared fixture is a matter of chance."""
-        before = self._test, self._variant
+    def pytest_fixture_setup(
+        self, fixturedef: pytest.FixtureDef[object], request: Any
+    ) -> Generator[None, object, object]:
+        """Names a shared fixture's cases after the fixture, since any test may set it up."""
+        before = self._test, self._fixture_suffix
         if fixturedef.scope != "function":
-            self._test, self._variant = None, f"[{request.param_index}]" * bool(fixturedef.params)
+            self._test = None
+            self._fixture_suffix = f"[{request.param_index}]" if fixturedef.params else ""
         try:
             return (yield)
         finally:
-            self._test, self._variant = before
+            self._test, self._fixture_suffix = before
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
         outcome = yield
-        if call.when == "teardown" and self._kept.results:
+        if call.when == "teardown" and self._recording.results:
             outcome.xla_ops = serialization.to_json(
-                machine.report_of(self._kept), indent=0
+                machine.report_of(self._recording), indent=0
             ).decode()
         return outcome
 
-    def pytest_runtest_logreport(self, report: Any) -> None:
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if self._writes and (text := getattr(report, "xla_ops", None)):
             self._reports.append(serialization.from_json(text, Report))
         self.pytest_collectreport(report)
 
-    def pytest_collectreport(self, report: Any) -> None:
+    def pytest_collectreport(self, report: pytest.CollectReport | pytest.TestReport) -> None:
         if report.failed:
             crash = getattr(report.longrepr, "reprcrash", None)
             why = crash.message if crash else report.longreprtext.strip().rpartition("\n")[2]
@@ -97,8 +104,8 @@ class Reporter:
         if not self._writes:
             return
         # An interrupted test has no teardown.
-        if self._kept.results or not self._reports:
-            self._reports.append(machine.report_of(self._kept))
+        if self._recording.results or not self._reports:
+            self._reports.append(machine.report_of(self._recording))
         if exitstatus not in (0, 1, pytest.ExitCode.NO_TESTS_COLLECTED):
             self._failures["pytest"] = storage.UNFINISHED
         cases = (result for report in self._reports for result in report.results)

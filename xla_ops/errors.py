@@ -1,4 +1,8 @@
-"""Errors that mean the call or a file is wrong, as opposed to a result."""
+"""The errors which mean that a call or a file is wrong.
+
+A function that is inaccurate gives a result with a verdict, and never one of these errors. Every
+part of the package raises them, and the command line turns them into exit status 2.
+"""
 
 import difflib
 import re
@@ -20,7 +24,7 @@ class UsageTypeError(UsageError, TypeError):
 
 
 def unknown(what: str, name: object, known: Iterable[str]) -> UsageError:
-    """The error for a name that is not among `known`, with the nearest ones."""
+    """Returns the error for a name that is not among `known`, which suggests the nearest names."""
     names = list(known)
     near = difflib.get_close_matches(str(name).lower(), names, n=3)
     hint = f"did you mean {' or '.join(near)}?" if near else f"choose from {', '.join(names)}"

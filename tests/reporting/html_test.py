@@ -14,7 +14,7 @@ from xla_ops import testing
 from xla_ops.conformance.workers import machine
 from xla_ops.engine import recording
 from xla_ops.records import storage
-from xla_ops.records.measurements import Shard
+from xla_ops.records.reports import Shard
 
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 MARKUP = "</pre></script><img src=x onerror='document.title=1'>"

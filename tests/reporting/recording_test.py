@@ -18,7 +18,7 @@ from tests.helpers import ROOT, check, run_cli, scratch, stored
 from xla_ops import testing
 from xla_ops.conformance.workers import machine
 from xla_ops.engine import recording
-from xla_ops.records import measurements, storage
+from xla_ops.records import reports, storage
 
 KERNELS = """
 import jax
@@ -307,11 +307,11 @@ class RecordingTest(parameterized.TestCase):
         self.assertEqual(status, 2)
         self.assertIn("says otherwise", err)
 
-    @parameterized.parameters(1, 2)
+    @parameterized.parameters(1, 2, "2-comparisons", 3)
     def test_a_stored_report_diffs_against_a_new_one(self, version):
         path = ROOT / f"tests/data/report-v{version}.json"
         new = stored(self, storage.read_report(path))
-        self.assertIn(f'"format_version": {measurements.FORMAT_VERSION}', new.read_text())
+        self.assertIn(f'"format_version": {reports.FORMAT_VERSION}', new.read_text())
         self.assertIn("0 worse, 0 better", run_cli("diff", path, new)[1])
 
 

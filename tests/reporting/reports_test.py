@@ -58,7 +58,7 @@ class StoredReportTest(parameterized.TestCase):
             json.loads(serialization.to_json(report)),
             json.loads(VERSION_1.read_text()),
         )
-        self.assertEqual(restricted(written, original), original | {"format_version": 2})
+        self.assertEqual(restricted(written, original), original | {"format_version": 3})
         self.assertSameElements(
             [result.verdict for result in report.results],
             ["pass", "known", "fail", "error", "skipped"],
@@ -95,12 +95,12 @@ class StoredReportTest(parameterized.TestCase):
         self.assertTrue(env.jaxlib and env.cpu_model and env.device_kind)
 
     @parameterized.parameters(
-        (lambda text: text[: len(text) // 2], "not a whole xla_ops report"),
-        (lambda text: "", "not a whole xla_ops report"),
-        (lambda text: "[" * 100_000, "not a whole xla_ops report"),
+        (lambda text: text[: len(text) // 2], "not a complete xla_ops report"),
+        (lambda text: "", "not a complete xla_ops report"),
+        (lambda text: "[" * 100_000, "not a complete xla_ops report"),
         (
-            lambda text: text.replace('"format_version": 1', '"format_version": 3'),
-            "format version 3",
+            lambda text: text.replace('"format_version": 1', '"format_version": 4'),
+            "format version 4",
         ),
         (
             lambda text: text.replace('"verdict": "pass"', '"verdict": "fine"'),

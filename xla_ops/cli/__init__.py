@@ -1,4 +1,9 @@
-"""The `xla-ops` command."""
+"""The `xla-ops` command, which parses its arguments and runs one subcommand.
+
+Each subcommand is a module with `add_arguments` and `run`, and the first line of its docstring is
+its help. `main` turns errors into exit statuses, so that a wrong call (2) is never taken for a
+failed check (1).
+"""
 
 import argparse
 import io
@@ -36,9 +41,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         finally:
             _flush(sys.stdout)
     except KeyboardInterrupt:
-        return 130
+        return 130  # As a shell reports SIGINT.
     except BrokenPipeError:
-        return 141
+        return 141  # As a shell reports SIGPIPE.
     except (UsageError, OSError) as error:
         with suppress(OSError):
             print(f"xla-ops: {printable(str(error))}", file=sys.stderr)
@@ -49,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _flush(stream: TextIO | None) -> None:
-    """Meets a closed pipe or a full disk now, while the exit status can still tell of it."""
+    """Flushes now, so that a closed pipe or a full disk can still set the exit status."""
     if stream:
         try:
             stream.flush()
@@ -68,10 +73,9 @@ def _run(argv: Sequence[str] | None) -> int:
     parser.add_argument("--version", action="version", version=metadata.version("xla_ops"))
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in _COMMANDS.items():
+        summary = (module.__doc__ or "").partition("\n")[0]
         module.add_arguments(
-            commands.add_parser(
-                name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
-            )
+            commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         )
     # argparse takes -1e-5 and -inf for flags, unless they start with a space.
     words = [

@@ -1,4 +1,9 @@
-"""Hold the catalogue's ops against their bounds on this device."""
+"""Hold the catalogue's ops against their bounds on this device.
+
+This is `xla-ops check`. It runs the cases through `conformance.workers.run`, keeps a journal beside
+the first output for `--resume`, and writes the outputs. With `--lower-for` it only lowers each case
+for another platform, and runs nothing.
+"""
 
 import argparse
 import os
@@ -17,11 +22,15 @@ from xla_ops.errors import UsageError
 from xla_ops.numbers.notation import printable
 from xla_ops.records import storage
 from xla_ops.records.file_kinds import FileKind, has_content, is_stream
-from xla_ops.records.measurements import Report
+from xla_ops.records.reports import Report
 from xla_ops.reporting import terminal
 
 # Users complete a draft by hand, so not even an earlier draft may be replaced.
 _DRAFT = FileKind("empty, as the file for --suggest-config must be", lambda _: False)
+_PASSED_ON = (
+    *("depth", "config", "platform", "backend", "rounded"),
+    *("strict", "seed", "workers", "timeout", "scheduler"),
+)
 _ONLY_IN_A_RUN = (
     *("report", "junit", "html", "suggest-config", "resume", "shard", "scheduler"),
     *("platform", "backend", "config", "strict"),
@@ -91,19 +100,17 @@ def _run(args: argparse.Namespace, paths: list[Path], earlier: Report | None) ->
         )
     if args.suggest_config:
         storage.require_writable(args.suggest_config, _DRAFT)
-    same = ("depth", "config", "platform", "strict", "seed", "workers", "timeout", "scheduler")
-    given = {name: getattr(args, name) for name in same}
-    given |= {"backend": args.backend, "rounded": args.rounded}
+    given = {name: getattr(args, name) for name in _PASSED_ON}
     given["drafting"] = bool(args.suggest_config)
     options = Options(ops=args.op, dtypes=args.dtype, shard=_shard(args.shard), **given)
     with start(options) as started:
         if journal and args.resume:
             cases = [job.case for job in started.jobs]
+            recovered = journal.recover(started.blank.environment, cases, earlier)
+            # A failing case must run again if a draft is wanted and it has none.
             started.finished = {
                 key: result
-                for key, result in journal.recover(
-                    started.blank.environment, cases, earlier
-                ).items()
+                for key, result in recovered.items()
                 if result.drafts or result.verdict != "fail" or not options.drafting
             }
             print(f"resuming with {len(started.finished)} finished case(s)", file=sys.stderr)
@@ -133,18 +140,16 @@ def _lower(args: argparse.Namespace) -> int:
         if any(word.partition("=")[0] == f"--{name}" for word in args.words):
             raise UsageError(f"--lower-for runs nothing, so it takes no --{name}")
     platforms = [*dict.fromkeys(args.lower_for)]
-    found = [
-        *cross_lowering.cross_lower(
-            select(args.op, args.dtype, args.depth, args.rounded), platforms
-        )
-    ]
-    for each in found:
-        if each.error or args.verbose:
-            what = f"ERROR {each.error}" if each.error else each.skipped or "lowered"
-            print(printable(f"{each.name}: {what}"))
-    failed, skipped = (sum(bool(getattr(f, key)) for f in found) for key in ("error", "skipped"))
+    cases = select(args.op, args.dtype, args.depth, args.rounded)
+    lowerings = list(cross_lowering.cross_lower(cases, platforms))
+    for lowering in lowerings:
+        if lowering.error or args.verbose:
+            what = f"ERROR {lowering.error}" if lowering.error else lowering.skipped or "lowered"
+            print(printable(f"{lowering.name}: {what}"))
+    failed = sum(1 for lowering in lowerings if lowering.error)
+    skipped = sum(1 for lowering in lowerings if lowering.skipped)
     print(
-        f"{'FAILED' if failed else 'OK'}: {sum(f.programs for f in found):,} programs lowered for "
+        f"{'FAILED' if failed else 'OK'}: {sum(f.programs for f in lowerings):,} programs lowered for "
         f"{' and '.join(platforms)}, {failed} failed, {skipped} skipped. None was compiled or run."
     )
     return int(failed > 0)

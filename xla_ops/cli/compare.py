@@ -1,4 +1,8 @@
-"""Hold a function of whole arrays against its formula, with no tolerance to guess."""
+"""Hold a function of whole arrays against its formula, with no tolerance to guess.
+
+This is `xla-ops compare`. It turns its options into a call of `xla_ops.compare`, prints the
+comparison, and writes it to the outputs as a report of one case.
+"""
 
 import argparse
 import re
@@ -14,7 +18,7 @@ from xla_ops.cli import options, outputs
 from xla_ops.cli.options import BACKEND, EXPLAIN, PLATFORM, PLOT, option
 from xla_ops.engine.compare import compare
 from xla_ops.engine.loading import load_function
-from xla_ops.engine.recording import Entry
+from xla_ops.engine.recording import PendingCase
 from xla_ops.errors import UsageError
 from xla_ops.explaining.api import of_comparison
 from xla_ops.numbers import formats, notation
@@ -65,7 +69,7 @@ def run(args: argparse.Namespace) -> int:
         return _run(args, entry)
 
 
-def _run(args: argparse.Namespace, entry: Entry) -> int:
+def _run(args: argparse.Namespace, entry: PendingCase) -> int:
     plot = options.plot_path(args.plot)
     domain: dict[int, Any] = dict.fromkeys(args.probabilities or (), "probabilities")
     for position, *ends in args.domain or ():
@@ -84,7 +88,7 @@ def _run(args: argparse.Namespace, entry: Entry) -> int:
             for name in ("grad", "inside", "accumulator", "seed", "backend")
         },
     }
-    found = compare(
+    comparison = compare(
         function,
         *map(_array, args.arg),
         fixed=args.fixed or (),
@@ -92,17 +96,17 @@ def _run(args: argparse.Namespace, entry: Entry) -> int:
         lengths={first: others} if others else first,
         **shared,
     )
-    found = replace(found, again=found.again and outputs.command(args))
-    entry.add(summary=str(found), failure=None if found else str(found))
-    print(found.to_json() if args.json else found)
-    if args.explain and found.count and not found and (worst := found.worst):
+    comparison = replace(comparison, again=comparison.again and outputs.command(args))
+    entry.add(summary=str(comparison))
+    print(comparison.to_json() if args.json else comparison)
+    if args.explain and comparison.count and not comparison and (worst := comparison.worst):
         why = options.print_explanation(args, lambda: of_comparison(function, worst.args, shared))
         entry.add(explanation=why)
-    if plot and found.count:
-        found.plot(plot)
+    if plot and comparison.count:
+        comparison.plot(plot)
     elif plot:
         print("there is nothing to plot, since no element was judged", file=sys.stderr)
-    return int(found.verdict != "pass")
+    return int(comparison.verdict != "pass")
 
 
 def _function(spec: str) -> Any:

@@ -1,4 +1,8 @@
-"""Compare two reports, across versions, devices or flags. Exits 1 if any case is worse."""
+"""Compare two reports, across versions, devices or flags. Exits 1 if any case is worse.
+
+This is `xla-ops diff`. `reporting.diff` finds the changes, and this module decides which of them
+set the exit status.
+"""
 
 import argparse
 import sys
@@ -32,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
         for path in paths:
             storage.write(path, html.render_diff(old, new, changes), outputs.PAGE)
     print(diff.describe(old, new, changes))
-    failing = {"worse", *("gone", "new") * args.same_cases}
+    failing = {"worse", "gone", "new"} if args.same_cases else {"worse"}
     if args.same_bits:
         failing = {*diff.STATUSES} - {"same"}
     return int(any(change.status in failing for change in changes))

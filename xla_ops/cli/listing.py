@@ -1,4 +1,8 @@
-"""List the ops with their meanings, dtypes, aliases and standard bounds."""
+"""List the ops with their meanings, dtypes, aliases and standard bounds.
+
+This is `xla-ops list`. It reads the catalogue and the standard config, and runs nothing. With
+`--markdown` it prints docs/ops.md.
+"""
 
 import argparse
 import inspect
@@ -22,7 +26,6 @@ _GROUPS = {
     "4-bit integers": formats.INT4S,
 }
 _ROW = "{:<20} {:<8} {:>6}  "
-_KINDS = {"c": "c", "b": "b"}
 _PREFACE = """\
 # Ops
 
@@ -74,11 +77,9 @@ def _print_table(standard: config.Config) -> None:
         for op in catalog.ALL.values()
     }
     for name, op in rows.items():
-        kinds = dict.fromkeys(
-            _KINDS.get(d.kind, "f") if d not in formats.ALL_INTEGERS else "i" for d in op.dtypes
-        )
+        kinds = {_kind_letter(dtype) for dtype in op.dtypes}
         usual = [formats.FLOAT32] if formats.FLOAT32 in op.dtypes else op.dtypes[:1]
-        bound = _bounds(op, standard, usual) + "x" * (op.unit != "ulp")
+        bound = _bounds(op, standard, usual) + ("" if op.unit == "ulp" else "x")
         start = _ROW.format(
             name, " ".join(sorted(kinds, key="fcib".index)), bound if op.target is None else ""
         )
@@ -89,6 +90,12 @@ def _print_table(standard: config.Config) -> None:
     print(
         "ULPs; x marks a multiple of a bound on the rounding. `xla-ops list NAME` shows an op in full."
     )
+
+
+def _kind_letter(dtype: DType) -> str:
+    if dtype in formats.ALL_INTEGERS:
+        return "i"
+    return dtype.kind if dtype.kind in "cb" else "f"
 
 
 def _meaning(op: Op) -> str:
@@ -121,4 +128,4 @@ def _bounds(op: Op, standard: config.Config, among: Sequence[DType]) -> str:
         dtypes["exact" if bound == "0" else bound].append(dtype)
     if len(dtypes) == 1:
         return next(iter(dtypes))
-    return "; ".join(f"{bound} ({_dtypes(some)})" for bound, some in dtypes.items())
+    return "; ".join(f"{bound} ({_dtypes(group)})" for bound, group in dtypes.items())

@@ -1,4 +1,9 @@
-"""Measure the error of an op, or of your own function."""
+"""Measure the error of an op, or of your own function.
+
+This is `xla-ops measure`. It prints the measurement, and writes it to the outputs as a report of
+one case. Given a bound, a tolerance or a property, it judges the measurement as `assert_accurate`
+does, and exits 1 on a failure.
+"""
 
 import argparse
 import sys
@@ -19,7 +24,7 @@ from xla_ops.engine.measure import prepare
 from xla_ops.engine.metrics.allowance import Allowance
 from xla_ops.engine.mixing import unless_it_mixes
 from xla_ops.engine.properties import properties_named, with_properties
-from xla_ops.engine.recording import Entry
+from xla_ops.engine.recording import PendingCase
 from xla_ops.engine.references.derivative import derivative
 from xla_ops.engine.targets.elementwise import CONTEXTS
 from xla_ops.errors import UsageError
@@ -27,7 +32,8 @@ from xla_ops.explaining.api import of_witness
 from xla_ops.numbers import formats, notation
 from xla_ops.numbers.formats import DType
 from xla_ops.numbers.notation import printable
-from xla_ops.records import measurements, serialization
+from xla_ops.records import serialization
+from xla_ops.records.measurement import Finding, Measurement, PropertyName
 from xla_ops.reporting import text
 
 
@@ -37,9 +43,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--dtype D", "of the operands; repeat it for one each (default: float32)", action="append")
     add("--like L", "the right answer: an op, or a formula as module:function or file.py:function")
     add("--derivative N", "measure the derivative in operand N, from 0", type=int)
-    which = parser.add_mutually_exclusive_group()
-    option(which, "--inputs auto|all|N", "which inputs to try (default: auto)", default="auto")
-    option(which, "--at X", "try one input, in decimal or hex: a value per operand", nargs="+")
+    exclusive = parser.add_mutually_exclusive_group()
+    option(exclusive, "--inputs auto|all|N", "which inputs to try (default: auto)", default="auto")
+    option(exclusive, "--at X", "try one input, in decimal or hex: a value per operand", nargs="+")
     add("--domain LOW HIGH", "inclusive; repeat it for one per operand", action="append")
     add(
         "--context C",
@@ -66,7 +72,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--rtol R", "see --atol; either can stand in for --max-ulp", type=float, default=0.0)
     add(
         "--property P",
-        f"exit 1 unless the function has it: {', '.join(get_args(measurements.PropertyName))}",
+        f"exit 1 unless the function has it: {', '.join(get_args(PropertyName))}",
         action="append",
     )
     add(*PLOT)
@@ -80,7 +86,7 @@ def run(args: argparse.Namespace) -> int:
         return _run(args, entry)
 
 
-def _run(args: argparse.Namespace, entry: Entry) -> int:
+def _run(args: argparse.Namespace, entry: PendingCase) -> int:
     allowance = Allowance.checked(args.max_ulp, args.atol, args.rtol)
     bounded = allowance != Allowance()
     if args.allow and not bounded:
@@ -106,19 +112,21 @@ def _run(args: argparse.Namespace, entry: Entry) -> int:
         backend=args.backend,
     )
     experiment = replace(experiment, digests=entry.wanted)
-    asked = properties_named(args.property or (), experiment)
+    properties = properties_named(args.property or (), experiment)
     measurement, findings = (
-        _held(args, experiment, budget) if budget else (experiment.measure(), [])
+        _measure_against(args, experiment, budget) if budget else (experiment.measure(), [])
     )
     unless_it_mixes(measurement, experiment.target)
     any_flushing = bool(args.allow and budget and "flushed" in budget.faults)
-    measurement = with_properties(measurement, experiment, asked, any_flushing=any_flushing)
+    measurement = with_properties(measurement, experiment, properties, any_flushing=any_flushing)
     problems = printable(
-        text.problems(measurement, findings) if budget else "\n".join(text.broken(measurement))
+        text.problems(measurement, findings)
+        if budget
+        else "\n".join(text.broken_properties(measurement))
     )
     entry.measured(measurement, experiment.target.device)
-    if budget or asked:
-        entry.held(findings, problems)
+    if budget or properties:
+        entry.judged(findings, problems)
     print(
         serialization.to_json(measurement).decode().rstrip()
         if args.json
@@ -126,10 +134,9 @@ def _run(args: argparse.Namespace, entry: Entry) -> int:
     )
     if problems:
         print(f"\nFAILED\n{problems}", file=sys.stderr if args.json else sys.stdout)
-    witnesses = [f.witness for kind, f in measurement.faults.items() if kind in ("nan", "inf")]
-    if args.explain and (
-        witness := next(iter(witnesses), measurement.worst_margin or measurement.worst)
-    ):
+    non_finite = [f.witness for kind, f in measurement.faults.items() if kind in ("nan", "inf")]
+    witness = non_finite[0] if non_finite else measurement.worst_margin or measurement.worst
+    if args.explain and witness:
         why = options.print_explanation(args, lambda: of_witness(experiment, witness))
         entry.add(explanation=why)
     if plot:
@@ -137,9 +144,9 @@ def _run(args: argparse.Namespace, entry: Entry) -> int:
     return 1 if problems else 0
 
 
-def _held(
+def _measure_against(
     args: argparse.Namespace, experiment: Experiment, budget: Budget
-) -> tuple[measurements.Measurement, list[measurements.Finding]]:
+) -> tuple[Measurement, list[Finding]]:
     if not args.allow:
         budget = flushing.as_measured(budget, experiment.target, experiment.metric)
     measurement, findings = budget.hold(experiment)
@@ -172,11 +179,13 @@ def _number(word: str) -> int | float:
 
 
 def _one_input(words: list[str], dtypes: list[DType]) -> Given:
-    each = dtypes * len(words) if len(dtypes) == 1 else dtypes
-    if len(each) != len(words):
-        raise UsageError(f"--at has {len(words)} value(s), but there are {len(each)} dtypes")
+    operand_dtypes = dtypes * len(words) if len(dtypes) == 1 else dtypes
+    if len(operand_dtypes) != len(words):
+        raise UsageError(
+            f"--at has {len(words)} value(s), but there are {len(operand_dtypes)} dtypes"
+        )
     # It fills an array as long as a check's, so that the same machine code computes it.
     return Given(
-        [np.array([notation.parse(*pair)]) for pair in zip(words, each, strict=True)],
+        [np.array([notation.parse(*pair)]) for pair in zip(words, operand_dtypes, strict=True)],
         repeat_to=CHUNK,
     )

@@ -1,4 +1,8 @@
-"""Join reports, such as those of shards, into one."""
+"""Join reports, such as those of shards, into one.
+
+This is `xla-ops merge`. `reporting.merge` does the work, and the exit status is the verdict of the
+joined report.
+"""
 
 import argparse
 from pathlib import Path
@@ -20,5 +24,5 @@ def run(args: argparse.Namespace) -> int:
     with outputs.claimed(args, inputs=args.sources):
         report = merge([(str(path), storage.read_report(path)) for path in args.sources])
         outputs.write(args, report)
-    terminal.View(len(report.results), verbose=args.verbose).whole(report)
+    terminal.View(len(report.results), verbose=args.verbose).show(report)
     return 0 if report.ok else 1

@@ -1,4 +1,7 @@
-"""How commands declare their options, and those that several share."""
+"""The helper with which subcommands declare their options, and the options that several share.
+
+A shared option is a pair of its usage and its help, to be unpacked into `option`.
+"""
 
 import argparse
 import sys
@@ -17,17 +20,20 @@ PLOT = "--plot FILE.png", "draw where the error lies"
 CONFIG = "--config FILE", "a TOML file or a built-in config (default: the platform's)"
 
 
-def option(parser: Any, usage: str, purpose: str, **more: Any) -> None:
-    """Adds one that reads like `usage` in the help. Without a value there, it is a switch."""
+def option(parser: "argparse._ActionsContainer", usage: str, purpose: str, **settings: Any) -> None:
+    """Adds an option that reads like `usage` in the help. If that names no value, it is a switch."""
     flag, *names = usage.split()
-    shape = (
-        {"metavar": names[0]} if len(names) == 1 else {"metavar": (*names,), "nargs": len(names)}
-    )
-    parser.add_argument(flag, help=purpose, **(shape if names else {"action": "store_true"}) | more)
+    if not names:
+        settings.setdefault("action", "store_true")
+    elif len(names) == 1:
+        settings["metavar"] = names[0]
+    else:
+        settings |= {"metavar": tuple(names), "nargs": len(names)}
+    parser.add_argument(flag, help=purpose, **settings)
 
 
 def plot_path(name: str | None) -> Path | None:
-    """Fails before a run, rather than after it."""
+    """Returns where a plot goes, and raises now if it could not be written after the run."""
     if name is None:
         return None
     plots.require_matplotlib()
@@ -38,7 +44,7 @@ def plot_path(name: str | None) -> Path | None:
 
 
 def print_explanation(args: argparse.Namespace, explanation: Callable[[], object]) -> str:
-    """Beside JSON it goes to stderr. It never changes the exit status."""
+    """Prints an explanation, to stderr if stdout has JSON. It never changes the exit status."""
     try:
         text = str(explanation())
     except UsageError as error:

@@ -1,4 +1,8 @@
-"""The files that a report can be written to."""
+"""The `--report`, `--junit` and `--html` options that the subcommands share.
+
+A subcommand claims its outputs before it starts, so that a wrong path costs no run and two runs
+never write one file. It writes them at its end.
+"""
 
 import argparse
 import os
@@ -12,7 +16,7 @@ from xla_ops.engine import recording
 from xla_ops.errors import UsageError
 from xla_ops.records import shell, storage
 from xla_ops.records.file_kinds import FileKind
-from xla_ops.records.measurements import Report
+from xla_ops.records.reports import Report
 from xla_ops.reporting import html, junit
 
 
@@ -26,9 +30,9 @@ def _is_our_page(data: bytes) -> bool:
     return bool(re.match(start, data, re.DOTALL)) and data.rstrip().endswith(b"</html>")
 
 
-JUNIT = FileKind("a whole JUnit file from xla_ops", _is_our_junit)
-PAGE = FileKind("a whole page from xla_ops", _is_our_page)
-_FORMS = {
+JUNIT = FileKind("a complete JUnit file from xla_ops", _is_our_junit)
+PAGE = FileKind("a complete page from xla_ops", _is_our_page)
+_OUTPUTS = {
     "report": ("FILE.json", "write the results as JSON", storage.REPORT),
     "junit": ("FILE.xml", "write the results as JUnit XML", JUNIT),
     "html": ("FILE.html", "write the results as one self-contained page", PAGE),
@@ -37,7 +41,7 @@ _FORMS = {
 
 def add_arguments(parser: argparse.ArgumentParser, *, runs: bool = False) -> None:
     """A command that `runs` cases is a test to Bazel, which says where it wants their XML."""
-    for name, (metavar, purpose, _) in _FORMS.items():
+    for name, (metavar, purpose, _) in _OUTPUTS.items():
         parser.add_argument(f"--{name}", type=Path, metavar=metavar, help=purpose)
     if runs and (path := os.environ.get("XML_OUTPUT_FILE")):
         parser.set_defaults(junit=Path(path))
@@ -47,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser, *, runs: bool = False) -> Non
 def claimed(
     args: argparse.Namespace, *, inputs: Iterable[Path] = (), new_results: bool = True
 ) -> Iterator[list[Path]]:
-    """The outputs asked for, which no other run may write meanwhile.
+    """Gives the paths of the outputs, and keeps other runs from writing them meanwhile.
 
     Each must be writable, and none may replace another, an input, or a file of another kind.
     If the command makes `new_results`, the old report is set aside until they are written.
@@ -62,7 +66,7 @@ def claimed(
     paths = []
     with ExitStack() as claims:
         # The report comes first, so that it is set aside even if another output is refused.
-        for name, (_, _, kind) in _FORMS.items():
+        for name, (_, _, kind) in _OUTPUTS.items():
             if path := getattr(args, name, None):
                 take(path)
                 if name == "report":
@@ -89,8 +93,8 @@ def write(args: argparse.Namespace, report: Report) -> None:
 
 
 def command(args: argparse.Namespace) -> str:
-    """The one that is running, without the outputs, which a repeat would replace."""
-    flags, words, kept = [f"--{name}" for name in _FORMS], iter(args.words), ["xla-ops"]
+    """Returns the running command, without its outputs, since a repeat would replace those."""
+    flags, words, kept = [f"--{name}" for name in _OUTPUTS], iter(args.words), ["xla-ops"]
     for word in words:
         if word in flags:
             next(words, None)
@@ -100,14 +104,14 @@ def command(args: argparse.Namespace) -> str:
 
 
 @contextmanager
-def recorded(args: argparse.Namespace) -> Iterator[recording.Entry]:
-    """The one case of a command, which is written to the outputs unless the call is wrong."""
-    kept = recording.Recording(lambda: (f"xla-ops {args.command}", command(args)))
+def recorded(args: argparse.Namespace) -> Iterator[recording.PendingCase]:
+    """Records the one case of a command, and writes it to the outputs unless the call is wrong."""
+    cases = recording.Recording(lambda: (f"xla-ops {args.command}", command(args)))
     with claimed(args) as paths:
         with (
-            recording.into(kept) if paths else nullcontext(),
+            recording.into(cases) if paths else nullcontext(),
             recording.entry(args.function) as entry,
         ):
             yield entry
         if paths:
-            write(args, machine.report_of(kept))
+            write(args, machine.report_of(cases))

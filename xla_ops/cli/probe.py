@@ -1,4 +1,7 @@
-"""Measure what this device does with subnormals, a * b + c, each matmul mode and each accuracy."""
+"""Measure what this device does with subnormals, a * b + c, each matmul mode and each accuracy.
+
+This is `xla-ops probe`, which prints what `xla_ops.probe` returns.
+"""
 
 import argparse
 
@@ -14,6 +17,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    found = probe(args.platform)
-    print(serialization.to_json(found).decode().rstrip() if args.json else describe(found))
+    result = probe(args.platform)
+    print(serialization.to_json(result).decode().rstrip() if args.json else describe(result))
     return 0

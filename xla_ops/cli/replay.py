@@ -1,10 +1,13 @@
-"""Run a table of inputs on the device and through the reference."""
+"""Run a table of inputs on the device and through the reference.
+
+This is `xla-ops replay`. `conformance.vectors` reads and judges the table. This module prints the
+rows on which the device is wrong, and those on which the table's own expected value is.
+"""
 
 import argparse
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +19,7 @@ from xla_ops.engine.targets.devices import find_device
 from xla_ops.numbers import formats, notation
 from xla_ops.numbers.formats import is_signalling
 
-_MOST_LINES = 20
+_MAX_LINES = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,46 +48,44 @@ def run(args: argparse.Namespace) -> int:
     return status
 
 
-def _show(found: VectorResults) -> bool:
-    """Prints it, and says whether anything is amiss."""
-    rows = found.rows
+def _show(results: VectorResults) -> bool:
+    """Prints the results for one op and dtype, and returns whether any row is wrong or undecided."""
+    rows = results.rows
     wrong, known, undecided, unspecified = (
-        found.verdicts == verdict for verdict in ("fail", "known", "undecided", "unspecified")
+        results.verdicts == verdict for verdict in ("fail", "known", "undecided", "unspecified")
     )
     largest = (
-        f", max error {notation.ulps(found.error.max())} ULP" if found.error.max() >= 0 else ""
+        f", max error {notation.ulps(results.error.max())} ULP" if results.error.max() >= 0 else ""
     )
     print(f"{rows.op.name}, {rows.dtype}: {rows.lines.size:,} rows{largest}")
-    print(
-        f"  the device is wrong on {wrong.sum():,}"
-        + f", and deviates as known on {known.sum():,}" * bool(known.any())
-    )
-    print(*_lines(found, wrong), sep="", end="")
+    deviations = f", and deviates as known on {known.sum():,}" if known.any() else ""
+    print(f"  the device is wrong on {wrong.sum():,}{deviations}")
+    print(*_lines(results, wrong), sep="", end="")
     if rows.has_expected.any():
-        print(f"  the file is wrong on {found.file_wrong.sum():,}")
-        print(*_lines(found, found.file_wrong), sep="", end="")
+        print(f"  the file is wrong on {results.file_wrong.sum():,}")
+        print(*_lines(results, results.file_wrong), sep="", end="")
     if undecided.any():
         print(f"  the reference cannot decide {undecided.sum():,}")
-        print(*_lines(found, undecided), sep="", end="")
+        print(*_lines(results, undecided), sep="", end="")
     if unspecified.any():
         print(f"  JAX leaves the result open on {unspecified.sum():,}")
-    return bool((wrong | undecided | found.file_wrong).any())
+    return bool((wrong | undecided | results.file_wrong).any())
 
 
-def _lines(found: VectorResults, mask: formats.Array) -> Iterator[str]:
-    rows, indices = found.rows, np.flatnonzero(mask)
-    for index in indices[:_MOST_LINES]:
-        values = {"device": found.got[index]}
-        if found.verdicts[index] != "undecided":
-            values["right"] = found.want[index]
+def _lines(results: VectorResults, mask: formats.Array) -> Iterator[str]:
+    rows, indices = results.rows, np.flatnonzero(mask)
+    for index in indices[:_MAX_LINES]:
+        values = {"device": results.got[index]}
+        if results.verdicts[index] != "undecided":
+            values["right"] = results.want[index]
         if rows.has_expected[index]:
             values["file"] = rows.expected[index]
-        said = ", ".join(f"{name} {_spelled(value)}" for name, value in values.items())
-        inputs = ", ".join(_spelled(operand[index]) for operand in rows.operands)
-        yield f"    line {rows.lines[index]}: at {inputs}: {said}\n"
-    if indices.size > _MOST_LINES:
-        yield f"    and {indices.size - _MOST_LINES:,} more\n"
+        outputs = ", ".join(f"{name} {_value_text(value)}" for name, value in values.items())
+        inputs = ", ".join(_value_text(operand[index]) for operand in rows.operands)
+        yield f"    line {rows.lines[index]}: at {inputs}: {outputs}\n"
+    if indices.size > _MAX_LINES:
+        yield f"    and {indices.size - _MAX_LINES:,} more\n"
 
 
-def _spelled(value: Any) -> str:
+def _value_text(value: np.generic) -> str:
     return "snan" if is_signalling(np.array([value]))[0] else notation.decimal(value)

@@ -1,4 +1,7 @@
-"""Show a stored report, or write it in another form."""
+"""Show a stored report, or write it in another form.
+
+This is `xla-ops show`. It runs nothing, and its exit status is the verdict of the report.
+"""
 
 import argparse
 from pathlib import Path
@@ -20,5 +23,5 @@ def run(args: argparse.Namespace) -> int:
     with outputs.claimed(args, inputs=[args.source], new_results=False) as paths:
         outputs.write(args, report)
     if args.verbose or not paths:
-        terminal.View(len(report.results), verbose=args.verbose).whole(report)
+        terminal.View(len(report.results), verbose=args.verbose).show(report)
     return 0 if report.ok else 1

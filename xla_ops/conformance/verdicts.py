@@ -1,4 +1,9 @@
-"""Holds a case against a config."""
+"""Runs one case of a check, and gives it a verdict by holding it against a config.
+
+`check` makes a `Job` for each case and sends it to a worker. A case passes if it keeps its bound,
+and is `known` if a deviation in the config covers each of its findings. A case that the compiler
+refuses fails, unless the config lists it as unsupported.
+"""
 
 import time
 from collections.abc import Iterator
@@ -20,7 +25,8 @@ from xla_ops.engine.targets.devices import find_device, lack, refusal
 from xla_ops.engine.targets.foreign import XLA, Refused, name_of
 from xla_ops.numbers import notation
 from xla_ops.records import shell
-from xla_ops.records.measurements import Measurement, Result, Verdict
+from xla_ops.records.measurement import Measurement
+from xla_ops.records.results import Result, Verdict, verdict_of
 
 
 @dataclass(frozen=True)
@@ -39,42 +45,44 @@ class Job:
 
     def run(self) -> Result:
         start = time.perf_counter()
-        result = self._judged()
+        result = self._judge()
         return structs.replace(result, seconds=round(time.perf_counter() - start, 3))
 
-    def _judged(self) -> Result:
+    def _judge(self) -> Result:
         case, op = self.case, catalog.ALL[self.case.op]
         device = find_device(self.platform, self.backend)
-        listed = self.config.listing(op, case.dtype, case.variant)
+        unsupported = self.config.listing(op, case.dtype, case.variant)
         try:
             if reason := absence(case, device):
                 return self.result("skipped", reason=reason)
-            if listed and not listed.run:
-                return self.result("skipped", reason=f"unsupported, and not run: {listed.reason}")
+            if unsupported and not unsupported.run:
+                return self.result(
+                    "skipped", reason=f"unsupported, and not run: {unsupported.reason}"
+                )
             if reason := lack(device, case.dtype) or lack(device, op.result(case.dtype)):
-                return self._refused(reason, listed)
-            result = self._measured(device)
+                return self._refused(reason, unsupported)
+            result = self._measure(device)
         except Refused as refused:
             if device.has_run.is_set():
                 # A skip would hide what the other programs gave.
                 return self.result("error", reason=f"only some of its programs ran. {refused}")
-            return self._refused(str(refused), listed)
+            return self._refused(str(refused), unsupported)
         except Exception as error:
             # XLA has no error of its own for a refusal, so the op is compiled once more, alone.
             if op.elementwise and not case.rounded:
                 function = self.implementation or op.function
                 function = accuracy.in_mode(op.name, case.mode) if case.mode else function
                 if reason := refusal(device, function, op.operands(case.dtype)):
-                    return self._refused(reason, listed)
+                    return self._refused(reason, unsupported)
             return self.result("error", reason=f"{type(error).__name__}: {error}")
-        if not listed:
+        if not unsupported:
             return result
-        note = f"It now compiles, though the config lists it as unsupported: {listed.reason}"
+        note = f"It now compiles, though the config lists it as unsupported: {unsupported.reason}"
         return structs.replace(result, stale=(*result.stale, note))
 
-    def _refused(self, reason: str, listed: Unsupported | None) -> Result:
-        if listed:
-            return self.result("skipped", reason=f"unsupported: {listed.reason}\n{reason}")
+    def _refused(self, reason: str, unsupported: Unsupported | None) -> Result:
+        if unsupported:
+            return self.result("skipped", reason=f"unsupported: {unsupported.reason}\n{reason}")
         advice = (
             "No config can list a rounded op as unsupported."
             if self.case.rounded
@@ -82,7 +90,7 @@ class Job:
         )
         return self.result("fail", reason=f"{reason}\n{advice}")
 
-    def _measured(self, device: Any) -> Result:
+    def _measure(self, device: Any) -> Result:
         case, op = self.case, catalog.ALL[self.case.op]
         budget = self.config.budget(op, case.dtype, case.variant)
         experiment = experiment_of(case, self.implementation or op.function, device, self.seed)
@@ -90,41 +98,46 @@ class Job:
         if measurement.undecided:
             reason = f"the right result is undecided at {measurement.undecided:,} inputs"
             return self.result("error", measurement, reason=reason)
-        failed = any(finding.cause is None for finding in findings)
-        drafting = self.drafting and failed and not op.whole
+        verdict = verdict_of(findings)
+        drafting = self.drafting and verdict == "fail" and not op.whole
         describe = drafts.describe if op.elementwise else array_drafts.describe
         return self.result(
-            "fail" if failed else "known" if findings else "pass",
+            verdict,
             measurement,
             findings=reproducers.attached(findings, experiment, budget, self._writer(experiment)),
-            stale=tuple(_stale(experiment, budget)),
+            stale=tuple(_stale_deviations(experiment, budget)),
             drafts=describe(experiment, budget) if drafting else (),
         )
 
-    def result(self, verdict: Verdict, measured: Measurement | None = None, **more: Any) -> Result:
+    def result(
+        self, verdict: Verdict, measured: Measurement | None = None, **overrides: Any
+    ) -> Result:
         case = self.case
-        more |= {"op": case.op, "dtype": case.dtype.name, "context": case.variant}
-        more["backend"] = name_of(self.backend)
-        more["bound"] = self.config.bound(catalog.ALL[case.op], case.dtype, case.variant)
+        overrides |= {"op": case.op, "dtype": case.dtype.name, "context": case.variant}
+        overrides["backend"] = name_of(self.backend)
+        overrides["bound"] = self.config.bound(catalog.ALL[case.op], case.dtype, case.variant)
         fields = structs.asdict(measured) if measured else {}
-        return Result(id=case.id, verdict=verdict, **fields | more)
+        return Result(id=case.id, verdict=verdict, **fields | overrides)
 
     def _writer(self, experiment: Experiment) -> reproducers.Writer:
+        """Returns what writes the shell command that reproduces a finding of this case."""
         case, platform = self.case, experiment.target.device.platform
         backend = name_of(self.backend)
         words = [case.op, "--dtype", case.dtype.name]
         words += ["--platform", platform] if backend == XLA else ["--backend", backend]
-        if case.rounded:
-            words += ["--depth", case.depth] * (case.depth != "quick")
-            words += ["--seed", str(self.seed)] * bool(self.seed)
-            return lambda *_: shell.command(["xla-ops", "check", "--rounded", "--op", *words])
-        if case.mode or not catalog.ALL[case.op].elementwise:
-            words += ["--depth", case.depth] * (case.depth != "quick" and not case.mode)
-            words += ["--seed", str(self.seed)] * bool(self.seed)
-            words += ["--config", self.config.name] * (self.config.name not in (platform, backend))
-            # So that a known deviation shows too.
+        if case.rounded or case.mode or not catalog.ALL[case.op].elementwise:
+            if case.depth != "quick" and (case.rounded or not case.mode):
+                words += ["--depth", case.depth]
+            if self.seed:
+                words += ["--seed", str(self.seed)]
+            if case.rounded:
+                return lambda *_: shell.command(["xla-ops", "check", "--rounded", "--op", *words])
+            if self.config.name not in (platform, backend):
+                words += ["--config", self.config.name]
+            # With --strict, a known deviation shows too.
             return lambda *_: shell.command(["xla-ops", "check", "--op", *words, "--strict"])
-        words += [] if case.gradient is None else ["--derivative", str(case.gradient)]
+        if case.gradient is not None:
+            words += ["--derivative", str(case.gradient)]
         inputs = [
             "--inputs",
             str(inputs_of(case, experiment.target.device)),
@@ -134,10 +147,10 @@ class Job:
         return reproducers.as_command(experiment, words, inputs)
 
 
-def _stale(experiment: Experiment, budget: Budget) -> Iterator[str]:
-    plain = replace(budget, exemptions=())
+def _stale_deviations(experiment: Experiment, budget: Budget) -> Iterator[str]:
+    without_deviations = replace(budget, exemptions=())
     for exemption in budget.exemptions:
-        if exemption.witness and not plain.hold(experiment.at(exemption.witness))[1]:
+        if exemption.witness and not without_deviations.hold(experiment.at(exemption.witness))[1]:
             place = ", ".join(
                 str(w) if isinstance(w, Layout) else notation.decimal(w) for w in exemption.witness
             )

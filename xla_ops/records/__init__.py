@@ -1,1 +1,1 @@
-"""Results as plain data, their JSON and their files. No JAX."""
+"""Results as small frozen records, with their JSON and their files. Nothing here imports JAX."""

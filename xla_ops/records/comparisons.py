@@ -1,9 +1,15 @@
-"""What `compare` found, as plain data, as text and as JSON."""
+"""The `Comparison` that `compare` returns, with its text, its JSON and its plot.
+
+`compare` runs a function of arrays on several *families* of inputs, such as normal or very large
+values, and holds each output element against a formula. An element's *score* is its error divided
+by the rounding noise, which is the error that sound arithmetic would make there. A report stores a
+comparison as a `ComparisonResult`, without the arrays.
+"""
 
 import math
 import os
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 import numpy as np
@@ -13,9 +19,12 @@ from xla_ops.numbers import notation
 from xla_ops.numbers.formats import Array
 from xla_ops.records import plots
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 Verdict = Literal["pass", "wrong", "unstable", "undecided"]
 
-_WORDS = {
+_MEANINGS = {
     "wrong": "it is further from the formula than rounding explains",
     "unstable": "the formula's steps could lose this much when rounded, but the problem need not",
     "undecided": "the formula's value could not be worked out",
@@ -46,7 +55,7 @@ class Comparison:
     worst: Worst | None
     """None if nothing was judged."""
     scores: dict[str, float] = field(default_factory=dict)
-    """For each family of inputs that was judged."""
+    """The largest score in each family of inputs that was judged."""
     count: int = 0
     """How many elements were judged."""
     undecided: int = 0
@@ -55,6 +64,7 @@ class Comparison:
     where: str = ""
     """Which part of the output fails, in words."""
     again: str = ""
+    """The call or the command that gives the failure again."""
     backend: str = "xla"
     _map: Array | None = None
     _is_cut: bool = False
@@ -62,34 +72,39 @@ class Comparison:
     _digests: tuple[str | None, str | None] = (None, None)
 
     def __str__(self) -> str:
-        on = f", on {self.backend}" * (self.backend != "xla")
+        on = "" if self.backend == "xla" else f", on {self.backend}"
         lines, worst = [f"{self.name}{on}: {self.verdict}"], self.worst
         if self.verdict == "pass":
             lines[0] += (
-                f", score {_number(self.score)} of at most {self.limit:g}, over {self.count:,} elements"
+                f", score {_score_text(self.score)} of at most {self.limit:g}, over {self.count:,} elements"
             )
             width = max(map(len, self.scores))
             lines += [
-                f"  {family:<{width}}  {_number(score)}" for family, score in self.scores.items()
+                f"  {family:<{width}}  {_score_text(score)}"
+                for family, score in self.scores.items()
             ]
         elif worst and not self.count:
+            # The shapes or the dtypes differ, and `where` says which.
             lines[0] += (
                 f": its {worst.output} has the {self.where} {worst.got}, and the formula's has {worst.want}"
-                + ". End the formula with a cast if that is meant" * (self.where == "dtype")
             )
+            if self.where == "dtype":
+                lines[0] += ". End the formula with a cast if that is meant"
         else:
             judged = self.count or self.undecided
-            lines[0] += f": {_WORDS[self.verdict] if judged else 'the formula has no value here'}"
+            lines[0] += (
+                f": {_MEANINGS[self.verdict] if judged else 'the formula has no value here'}"
+            )
         if worst and self.count and self.verdict in ("wrong", "unstable"):
             passed = sum(score <= self.limit for score in self.scores.values())
             got, want = map(notation.decimal, (worst.got, worst.want))
+            others = f"; it passed on {passed} other kind(s)" if passed else ""
+            cut = " (in the cut-down output)" if self._is_cut else ""
             lines += [
-                f"  inputs  {worst.family}"
-                + f"; it passed on {passed} other kind(s)" * bool(passed),
+                f"  inputs  {worst.family}{others}",
                 f"  where   {self.where}",
-                f"  worst   {worst.output} at {list(worst.index)}: got {got}, want {want}"
-                + " (in the cut-down output)" * self._is_cut,
-                f"  score   {_number(self.score)}, against a limit of {self.limit:g}",
+                f"  worst   {worst.output} at {list(worst.index)}: got {got}, want {want}{cut}",
+                f"  score   {_score_text(self.score)}, against a limit of {self.limit:g}",
                 f"  again   {self.again}",
             ]
         if self.undecided:
@@ -108,7 +123,7 @@ class Comparison:
         return self.verdict == "pass"
 
     def to_json(self) -> str:
-        """All but the arguments. An infinite score is null, and values are decimal strings."""
+        """Gives all but the arguments as JSON. An infinite score is null, and values are strings."""
         data = {name: value for name, value in vars(self).items() if not name.startswith("_")}
         if worst := self.worst:
             got, want = (
@@ -124,7 +139,7 @@ class Comparison:
             }
         return msgspec.json.format(msgspec.json.encode(data), indent=1).decode()
 
-    def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
+    def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
         """A matplotlib figure of the scores over the worst output, also saved to `path` if given."""
         if self._map is None or self.worst is None:
             raise UsageError("there is nothing to plot, since no element was judged")
@@ -132,12 +147,14 @@ class Comparison:
         return plots.draw_scores(self._map, self.limit, title, path)
 
 
-def _number(score: float) -> str:
-    return "infinite" if math.isinf(score) else f"{score:.2f}" if score < 1e4 else f"{score:.3g}"
+def _score_text(score: float) -> str:
+    if math.isinf(score):
+        return "infinite"
+    return f"{score:.2f}" if score < 1e4 else f"{score:.3g}"
 
 
 def whereabouts(failing: Array) -> str:
-    """Which elements of an array are true, as slices."""
+    """Describes where the true elements of a mask lie, with a slice for each axis."""
     count = int(failing.sum())
     if count == failing.size:
         return f"all {count:,} elements" if count > 1 else "its one element"

@@ -1,8 +1,13 @@
-"""Error against input on a coarse grid: what a plot needs, small enough to store."""
+"""The largest error and the kinds of fault on a coarse grid of inputs, small enough to store.
+
+A measurement keeps such a grid as its `profile`. Plots draw it, and `diff` uses it to see whether
+faults have moved. An axis is linear over a narrow domain. Otherwise it is logarithmic in the
+magnitude, for each sign, and squeezes the extremes so that ordinary values get most of the room.
+"""
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Literal, Self, SupportsFloat
 
 import msgspec
 import numpy as np
@@ -12,10 +17,10 @@ from xla_ops.numbers.formats import Array, FloatFormat
 # In the order of their bits in a grid.
 FaultKind = Literal["flushed", "nan", "inf", "zero_sign", "wrong", "range"]
 # On a logarithmic axis, sizes between these powers of two get half of the room.
-_ORDINARY = (-6.0, 7.0)
+_ORDINARY_EXPONENTS = (-6.0, 7.0)
 _SHARES = (0, 0.25, 0.75, 1)
 # From this size on, arithmetic on a linear axis could overflow.
-_LINEAR = 1e300
+_MAX_LINEAR = 1e300
 
 
 class Axis(msgspec.Struct, frozen=True, kw_only=True):
@@ -27,12 +32,19 @@ class Axis(msgspec.Struct, frozen=True, kw_only=True):
     """The base-2 logarithms of the format's smallest and largest size. None on a linear axis."""
 
     def __post_init__(self) -> None:
-        if self.low > self.high or (not self.exponents and max(-self.low, self.high) >= _LINEAR):
+        if self.low > self.high or (
+            not self.exponents and max(-self.low, self.high) >= _MAX_LINEAR
+        ):
             raise ValueError(f"an axis cannot run from {self.low} to {self.high}")
 
     @classmethod
     def over(
-        cls, name: str, fmt: FloatFormat, domain: tuple[Any, Any] | None, *, cells: int
+        cls,
+        name: str,
+        fmt: FloatFormat,
+        domain: tuple[SupportsFloat, SupportsFloat] | None,
+        *,
+        cells: int,
     ) -> Self:
         low, high = (
             float(np.clip(float(end), fmt.min, fmt.max)) for end in domain or (-np.inf, np.inf)
@@ -41,7 +53,7 @@ class Axis(msgspec.Struct, frozen=True, kw_only=True):
         farthest = max(abs(low), abs(high))
         linear = (
             domain is not None
-            and farthest < _LINEAR
+            and farthest < _MAX_LINEAR
             and (farthest <= 100 * nearest or (not nearest and farthest <= 1000))
         )
         exponents = None if linear else (float(np.log2(fmt.smallest)) - 1, float(np.log2(fmt.max)))
@@ -49,12 +61,14 @@ class Axis(msgspec.Struct, frozen=True, kw_only=True):
 
     @np.errstate(all="ignore")
     def position(self, values: Array) -> Array:
-        """From 0 at `low` to 1 at `high`. NaN goes with the largest values."""
-        wide = self._warp(np.append(values, [self.low, self.high]))
-        return np.clip(np.nan_to_num((wide[:-2] - wide[-2]) / (wide[-1] - wide[-2]), nan=1), 0, 1)
+        """Maps values to the range from 0 at `low` to 1 at `high`. NaN goes with the largest."""
+        warped = self._warp(np.append(values, [self.low, self.high]))
+        return np.clip(
+            np.nan_to_num((warped[:-2] - warped[-2]) / (warped[-1] - warped[-2]), nan=1), 0, 1
+        )
 
     def edge(self, cell: int) -> float:
-        """Where a cell begins. The outer cells reach to infinity."""
+        """Returns the value at which a cell begins. The outer cells reach to infinity."""
         if not 0 < cell < self.cells:
             return -np.inf if cell <= 0 else np.inf
         ends = np.array([self.low, self.high])
@@ -66,10 +80,10 @@ class Axis(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def _knots(self) -> list[float]:
         assert self.exponents
-        least, most = self.exponents
-        if least < _ORDINARY[0] and _ORDINARY[1] < most:
-            return [least, *_ORDINARY, most]
-        return [least + share * (most - least) for share in _SHARES]
+        smallest, largest = self.exponents
+        if smallest < _ORDINARY_EXPONENTS[0] and _ORDINARY_EXPONENTS[1] < largest:
+            return [smallest, *_ORDINARY_EXPONENTS, largest]
+        return [smallest + share * (largest - smallest) for share in _SHARES]
 
     @np.errstate(all="ignore")
     def _warp(self, values: Array) -> Array:
@@ -82,7 +96,7 @@ class Axis(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class ErrorGrid(msgspec.Struct, frozen=True, kw_only=True):
-    """Cells are in row-major order."""
+    """A grid over one or two real operands, or a complex one. Cells are in row-major order."""
 
     axes: tuple[Axis, ...]
     errors: bytes

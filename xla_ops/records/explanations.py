@@ -1,4 +1,8 @@
-"""What `explain` found, as plain data and as text."""
+"""The `Explanation` that `explain` returns, and its text.
+
+An explanation lists the causes of the error at one input, each with its share of that error. A
+cause names the source line where the error arises, and may name a later line that magnifies it.
+"""
 
 import linecache
 from dataclasses import dataclass, field
@@ -23,7 +27,7 @@ Kind = Literal[
 
 @dataclass(frozen=True, kw_only=True)
 class Place:
-    """A step of the function, and a line of the user's that led to it."""
+    """An equation of the function's jaxpr, and the line of the user's source that led to it."""
 
     file: str
     line: int
@@ -34,31 +38,34 @@ class Place:
 
     def lines(self, label: str) -> list[str]:
         source = linecache.getline(self.file, self.line).strip()
-        rest = [*filter(None, [source]), self.step, *self.through]
-        first = f"  {label:<13}{notation.path(self.file)}" + f":{self.line}" * bool(self.line)
-        return [first, *(" " * 17 + text for text in rest)]
+        details = [source, self.step, *self.through] if source else [self.step, *self.through]
+        number = f":{self.line}" if self.line else ""
+        heading = f"  {label:<13}{notation.path(self.file)}{number}"
+        return [heading, *(" " * 17 + detail for detail in details)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Cause(Place):
     kind: Kind
     share: float
-    """Of the final error, from 0 to 1."""
+    """This cause's share of the final error, from 0 to 1."""
     amplifier: Place | None = None
-    """The later step that magnifies it. That is often the one to change."""
+    """The later equation that magnifies the error, which is often the one to change."""
     cure: str = ""
     gain: float | None = None
     """How many times smaller the error was in a replay with this line exact."""
 
     def __str__(self) -> str:
         lines = [f"{self.kind}: {self.share:.0%} of the error", *self.lines("arises at")]
-        lines += self.amplifier.lines("magnified at") if self.amplifier else []
+        if self.amplifier:
+            lines += self.amplifier.lines("magnified at")
         if self.gain and self.gain >= 2:
-            less = "all but gone" if self.gain > 1e6 else f"{self.gain:,.0f} times smaller"
+            effect = "all but gone" if self.gain > 1e6 else f"{self.gain:,.0f} times smaller"
             lines.append(
-                f"  {'replayed':<13}with the line where it arises exact, the error is {less}"
+                f"  {'replayed':<13}with the line where it arises exact, the error is {effect}"
             )
-        lines += [f"  {'try':<13}{self.cure}"] * bool(self.cure)
+        if self.cure:
+            lines.append(f"  {'try':<13}{self.cure}")
         return notation.printable("\n".join(lines))
 
 
@@ -78,7 +85,7 @@ class Explanation:
     __repr__ = __str__
 
     def in_brief(self) -> str:
-        """The top cause, or why there is none."""
+        """Describes the top cause, or says why there is none."""
         if self.causes:
             return f"The top cause is {self.causes[0]}"
         return notation.printable(" ".join(self.notes))

@@ -1,4 +1,8 @@
-"""Decides by its content whether an existing file may be replaced by an output."""
+"""Decides by its content whether an existing file may be replaced by an output.
+
+A slip such as `--report kernels.py` must not destroy a user's file. So each output has a
+`FileKind`, and `storage` and the plots replace only a file that is empty or of that same kind.
+"""
 
 import os
 import re
@@ -39,14 +43,14 @@ class FileKind:
 
 
 def descriptor(path: Path) -> int | None:
-    """The open file that a name such as /dev/stdout stands for, wherever the shell has sent it."""
+    """Returns the file descriptor that a name such as /dev/stdout stands for, if there is one."""
     name = os.path.abspath(path)
     match = re.fullmatch(r"/(?:dev|proc/self)/fd/(\d+)", name)
     return int(match[1]) if match else _STANDARD_STREAMS.get(name)
 
 
 def is_stream(path: Path) -> bool:
-    """Whether it is a device, a pipe or an open file, which is written to and never replaced."""
+    """Says whether a path is a device, a pipe or a descriptor, which cannot be replaced."""
     if descriptor(path) is not None:
         return path.exists()
     return path.exists() and not path.is_file() and not path.is_dir()

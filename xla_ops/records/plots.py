@@ -1,4 +1,8 @@
-"""Error against input, as a picture."""
+"""Draws errors with matplotlib, for `Measurement.plot` and `Comparison.plot`.
+
+A measurement becomes a curve over one operand, or a map over two. A comparison becomes a map of the
+scores over its worst output. Matplotlib is optional, so it is imported only for drawing.
+"""
 
 import io
 import os
@@ -6,7 +10,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 
@@ -16,11 +20,19 @@ from xla_ops.numbers.formats import Array
 from xla_ops.records.error_grid import Axis, ErrorGrid, FaultKind
 from xla_ops.records.file_kinds import FileKind
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
 FAULT_COLOURS = ("#8c8c8c", "#d62728", "#ff7f0e", "#9467bd", "#000000", "#e377c2")
 _MARKERS = "s", "x", "^", "o", "+", "D"
 # Larger errors are drawn at this height, so that they do not flatten the rest.
-TOP = 1e9
-# The simplest numbers first, and then those that still have room.
+_MAX_DRAWN = 1e9
+# Above this error, the scale of errors is logarithmic.
+_MAX_LINEAR = 50
+# Tick labels closer than this share of the axis would overlap.
+_TICK_GAP = 0.068
+# The candidates for ticks on a logarithmic axis. The simplest come first, and so get the room.
 _TICK_SIZES = [
     10.0**power for power in (0, 2, -2, 1, -1, 38, 300, 4, -4, 20, -20, 100, -100, 10, -10, 3, -3)
 ]
@@ -64,7 +76,7 @@ def _is_our_plot(data: bytes) -> bool:
 PLOT = FileKind("a plot from xla_ops", _is_our_plot)
 
 
-def _save(figure: Any, path: str | os.PathLike[str]) -> None:
+def _save(figure: "Figure", path: str | os.PathLike[str]) -> None:
     import matplotlib
 
     if isinstance(path, str | os.PathLike):
@@ -77,14 +89,14 @@ def _save(figure: Any, path: str | os.PathLike[str]) -> None:
         figure.savefig(path, dpi=_DPI)
 
 
-def require_matplotlib() -> Any:
+def require_matplotlib() -> "type[Figure]":
     try:
-        from matplotlib import figure
+        from matplotlib.figure import Figure
     except ImportError:
         raise UsageError(
             'plots need matplotlib, which comes with the extra `plot`: pip install ".[plot]"'
         ) from None
-    return figure
+    return Figure
 
 
 def _centres(axis: Axis) -> Array:
@@ -95,26 +107,27 @@ def _centres(axis: Axis) -> Array:
 class Plot:
     grid: ErrorGrid
     peak: float
-    worst: tuple[Any, ...]
+    worst: tuple[np.generic, ...]
     bound: float | None
     counts: Mapping[FaultKind, int]
     allowance: str | None = None
-    """If the grid holds shares of it, and not ULPs."""
+    """The allowed error in words, if the grid holds shares of that error and not ULPs."""
 
     @property
     def _quantity(self) -> str:
         return "share of the allowance" if self.allowance else "error in ULPs"
 
-    def draw(self, title: str, path: str | os.PathLike[str] | None) -> Any:
+    def draw(self, title: str, path: str | os.PathLike[str] | None) -> "Figure":
         profile = self.grid
-        figure = require_matplotlib().Figure(
+        figure = require_matplotlib()(
             figsize=(_WIDTH, _HEIGHTS["curve" if len(profile.axes) == 1 else "map"]),
             layout="constrained",
         )
         axes = figure.subplots()
         errors, faults = profile.grids()
-        errors = np.minimum(errors, TOP)
-        (self._draw_curve if errors.ndim == 1 else self._draw_map)(axes, errors, faults)
+        errors = np.minimum(errors, _MAX_DRAWN)
+        draw = self._draw_curve if errors.ndim == 1 else self._draw_map
+        draw(axes, errors, faults)
         for axis, drawn in zip(profile.axes, (axes.xaxis, axes.yaxis), strict=False):
             drawn.set_ticks(*ticks(axis))
             drawn.set_label_text(
@@ -153,7 +166,7 @@ class Plot:
             if kind in self.counts
         ]
 
-    def _draw_curve(self, axes: Any, errors: Array, faults: Array) -> None:
+    def _draw_curve(self, axes: "Axes", errors: Array, faults: Array) -> None:
         centres = _centres(self.grid.axes[0])
         axes.bar(
             centres,
@@ -163,10 +176,10 @@ class Plot:
             linewidth=0,
             label="largest share" if self.allowance else "largest error",
         )
-        top = max(min(self.peak, TOP), min(self.bound or 0, TOP), 0.5)
-        if top > 50:
+        top = max(min(self.peak, _MAX_DRAWN), min(self.bound or 0, _MAX_DRAWN), 0.5)
+        if top > _MAX_LINEAR:
             axes.set_yscale("symlog", linthresh=1)
-        if self.bound is not None and self.bound <= TOP:
+        if self.bound is not None and self.bound <= _MAX_DRAWN:
             axes.axhline(
                 self.bound,
                 color="#d62728",
@@ -178,7 +191,7 @@ class Plot:
             place = notation.decimal(self.worst[0])
             axes.plot(
                 *self._worst_position(),
-                min(self.peak, TOP),
+                min(self.peak, _MAX_DRAWN),
                 "k*",
                 label=f"worst, at {place}",
                 clip_on=False,
@@ -191,15 +204,21 @@ class Plot:
                 clip_on=False,
                 **style,
             )
-        label = self._quantity + (f" (cut off at {TOP:g})" if self.peak > TOP else "")
-        axes.set(xlim=(0, 1), ylim=(0, top**1.25 if top > 50 else top * 1.25), ylabel=label)
+        label = self._quantity + (f" (cut off at {_MAX_DRAWN:g})" if self.peak > _MAX_DRAWN else "")
+        axes.set(
+            xlim=(0, 1), ylim=(0, top**1.25 if top > _MAX_LINEAR else top * 1.25), ylabel=label
+        )
 
-    def _draw_map(self, axes: Any, errors: Array, faults: Array) -> None:
+    def _draw_map(self, axes: "Axes", errors: Array, faults: Array) -> None:
         from matplotlib import colormaps, colors
 
-        bound = self.bound if self.bound and self.bound < TOP else None
+        bound = self.bound if self.bound and self.bound < _MAX_DRAWN else None
         top = bound or max(np.nanmax(errors, initial=0), 0.5)
-        norm = colors.SymLogNorm(1, vmin=0, vmax=top) if top > 50 else colors.Normalize(0, top)
+        norm = (
+            colors.SymLogNorm(1, vmin=0, vmax=top)
+            if top > _MAX_LINEAR
+            else colors.Normalize(0, top)
+        )
         palette = colormaps["YlGnBu"].with_extremes(over="#d62728", bad="#eeeeee")
         image = axes.imshow(errors.T, origin="lower", extent=(0, 1, 0, 1), norm=norm, cmap=palette)
         limit = self.allowance or f"the bound of {bound or 0:g}"
@@ -221,10 +240,11 @@ class Plot:
 
 
 def ticks(axis: Axis) -> tuple[Array, list[str]]:
+    """Returns the positions and the labels of an axis's ticks. The HTML page uses them too."""
     if axis.exponents is None:
-        # The page has ticks too, and needs no matplotlib.
         rough = max((axis.high - axis.low) / 7, 1e-300)
-        step = next(s for k in (1, 2, 5, 10) if (s := k * 10 ** np.floor(np.log10(rough))) >= rough)
+        decade = 10 ** np.floor(np.log10(rough))
+        step = next(k * decade for k in (1, 2, 5, 10) if k * decade >= rough)
         values = (
             (np.floor(axis.low / step) + np.arange(10)) * step
             if axis.low < axis.high
@@ -234,21 +254,23 @@ def ticks(axis: Axis) -> tuple[Array, list[str]]:
         signed = [sign * size for size in _TICK_SIZES for sign in (1, -1)]
         values = np.array([0, *signed, axis.low, axis.high])
     values = values[(axis.low <= values) & (values <= axis.high)]
-    kept: dict[float, str] = {}
+    labels: dict[float, str] = {}
     for value, position in zip(values, axis.position(values), strict=True):
-        if all(abs(position - other) > 0.068 for other in kept):
-            kept[position] = f"{value + 0.0:.8g}".replace("e+", "e")
-    return np.array(list(kept)), list(kept.values())
+        if all(abs(position - other) > _TICK_GAP for other in labels):
+            labels[position] = f"{value + 0.0:.8g}".replace("e+", "e")
+    return np.array(list(labels)), list(labels.values())
 
 
 def draw_scores(
     scores: Array, limit: float, title: str, path: str | os.PathLike[str] | None
-) -> Any:
-    """A map of an array's scores, with all axes but the last as rows. A pixel shows its largest."""
-    figure = require_matplotlib().Figure(figsize=(_WIDTH, _HEIGHTS["scores"]), layout="constrained")
+) -> "Figure":
+    """Draws a map of scores, with all axes but the last as rows. A pixel shows its largest score."""
+    figure = require_matplotlib()(figsize=(_WIDTH, _HEIGHTS["scores"]), layout="constrained")
     from matplotlib import colormaps, colors
 
-    table = shown = np.minimum(scores.reshape(-1, scores.shape[-1] if scores.ndim else 1), TOP)
+    table = shown = np.minimum(
+        scores.reshape(-1, scores.shape[-1] if scores.ndim else 1), _MAX_DRAWN
+    )
     for axis, length in enumerate(table.shape):
         shown = np.maximum.reduceat(shown, np.arange(0, length, -(-length // 256)), axis)
     axes, (rows, columns) = figure.subplots(), table.shape

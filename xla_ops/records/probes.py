@@ -1,4 +1,8 @@
-"""What `probe` saw a device do, as plain data."""
+"""The records that `probe` returns: what a device was seen to do.
+
+A probe runs a few small programs and passes no verdict. `engine.targets.probe` fills these records,
+and `reporting.probe` prints them.
+"""
 
 from typing import Literal
 
@@ -29,9 +33,9 @@ class MatmulProbe(msgspec.Struct, frozen=True, kw_only=True):
     mode: str
     size: int
     bits: int
-    """How many significand bits it keeps, of 24."""
+    """How many of the 24 significand bits the mode keeps."""
     rounding: str | None
-    """How it drops the rest: one of `emulate`'s roundings or "other". None if it keeps all."""
+    """How the rest are dropped: one of `emulate`'s roundings, "other", or None if all are kept."""
 
 
 class AccuracyProbe(msgspec.Struct, frozen=True, kw_only=True):

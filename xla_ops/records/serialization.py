@@ -1,17 +1,30 @@
-"""Records as JSON, with the migration and the checks of stored reports."""
+"""Writes records as JSON and reads them back, for `storage`, the journal and `--json`.
+
+A NumPy scalar is stored with its dtype and its bits, so that it comes back exactly. A report of an
+older format is migrated as it is read. A report whose verdicts contradict its own figures is
+refused, so that a damaged or edited file cannot show a pass.
+"""
 
 import re
-import shlex
 from collections import Counter
-from typing import Any, TypeVar, get_args
+from collections.abc import Iterator, Sequence
+from typing import TypeVar, get_args
 
 import msgspec
 import numpy as np
 
 from xla_ops.errors import UsageError
 from xla_ops.numbers import formats, notation
-from xla_ops.records import shell
-from xla_ops.records.measurements import FORMAT_VERSION, Finding, Report, Result, Unit
+from xla_ops.records import migrations
+from xla_ops.records.measurement import Unit
+from xla_ops.records.reports import FORMAT_VERSION, Report
+from xla_ops.records.results import (
+    AnyResult,
+    ComparisonResult,
+    MeasurementResult,
+    Result,
+    verdict_of,
+)
 
 _DTYPES = {dtype.name: dtype for dtype in formats.DTYPES}
 _Record = TypeVar("_Record")
@@ -26,7 +39,7 @@ def from_json(data: bytes | str, kind: type[_Record]) -> _Record:
     try:
         return msgspec.json.decode(data, type=kind, dec_hook=_decode_scalar)
     except (msgspec.DecodeError, RecursionError) as error:
-        raise UsageError(f"it is not a whole xla_ops report: {error}") from None
+        raise UsageError(f"it is not a complete xla_ops report: {error}") from None
 
 
 class _Versioned(msgspec.Struct):
@@ -39,79 +52,82 @@ def report_from_json(data: bytes | str) -> Report:
         raise UsageError(
             f"it has format version {version}, and this xla_ops reads 1 to {FORMAT_VERSION}; a newer one may read it"
         )
-    report = from_json(data, Report)
+    if version == FORMAT_VERSION:
+        report = from_json(data, Report)
+    else:
+        report = migrations.migrate(from_json(data, migrations.OldReport))
     require_consistent(report.results)
-    return _from_version_1(report) if version == 1 else report
+    return report
 
 
-def _from_version_1(report: Report) -> Report:
-    """Its commands lack the run's flags, and those that run a check its config."""
-    environment, replace = report.environment, msgspec.structs.replace
-    prefix = shell.settings({"XLA_FLAGS": environment.xla_flags})
-
-    def completed(finding: Finding) -> Finding:
-        if not (command := finding.command):
-            return finding
-        if command.startswith("xla-ops check") and environment.config != environment.platform:
-            command += f" --config {shlex.quote(environment.config)}"
-        return replace(finding, command=prefix + command)
-
-    results = (replace(r, findings=(*map(completed, r.findings),)) for r in report.results)
-    return replace(report, format_version=FORMAT_VERSION, results=tuple(results))
-
-
-def require_consistent(results: tuple[Result, ...]) -> None:
+def require_consistent(results: Sequence[AnyResult]) -> None:
     """Refuses stored results that no run can have written."""
     repeats = Counter(result.id for result in results)
     for result in results:
-        if flaw := "is there more than once" if repeats[result.id] > 1 else _flaw(result):
-            raise UsageError(f"the case {result.id} {flaw}")
+        if repeats[result.id] > 1:
+            raise UsageError(f"the case {result.id} is there more than once")
+        if isinstance(result, ComparisonResult):
+            contradictions = _comparison_contradictions(result)
+        else:
+            _require_well_formed(result)
+            contradictions = _measurement_contradictions(result)
+        if why := next(contradictions, None):
+            raise UsageError(f"the case {result.id} has the verdict {result.verdict}, but {why}")
 
 
-def _flaw(result: Result) -> str | None:
-    if result.dtype not in _DTYPES and result.test is None:
-        return f"has the unknown dtype {result.dtype!r}"
-    findings = result.findings
-    if any(f.kind in get_args(Unit) and None in (f.limit, f.witness.ulp) for f in findings):
-        return "has a finding without its `limit` or its witness's `ulp`"
+def _require_well_formed(result: Result) -> None:
+    if result.dtype not in _DTYPES and not isinstance(result, MeasurementResult):
+        raise UsageError(f"the case {result.id} has the unknown dtype {result.dtype!r}")
+    if any(f.kind in get_args(Unit) and None in (f.limit, f.witness.ulp) for f in result.findings):
+        raise UsageError(
+            f"the case {result.id} has a finding without its `limit` or its witness's `ulp`"
+        )
+
+
+def _comparison_contradictions(result: ComparisonResult) -> Iterator[str]:
+    if (result.verdict == "pass") != (result.comparison_verdict == "pass"):
+        yield f"its comparison says {result.comparison_verdict}"
+    if result.verdict == "pass" and (not result.count or result.undecided):
+        yield "not all was judged"
+    if result.verdict == "pass" and max([result.score, *result.scores.values()]) > result.limit:
+        yield "a score is over its limit"
+
+
+def _measurement_contradictions(result: Result) -> Iterator[str]:
     if result.verdict == "error":
-        return None
-    shown = "fail" if any(not f.cause for f in findings) else "known" if findings else "pass"
+        return
     was_refused = result.verdict == "fail" and result.reason
     if result.verdict == "skipped" or was_refused:
-        contradictions = {"it was measured": bool(result.count or findings)}
-    elif result.test is not None and result.verdict != "known":
-        passes = result.verdict == "pass"
-        contradictions = {
-            "its `failure` says otherwise": bool(result.failure) != (result.verdict == "fail"),
-            "it has findings": bool(findings) and result.verdict != "fail",
-            "not all was judged": passes and (not result.count or result.undecided > 0),
-            "a score is over its bound": passes
-            and max(result.scores.values(), default=0) > (result.bound or 0),
-        }
+        if result.count or result.findings:
+            yield "it was measured"
+    elif isinstance(result, MeasurementResult) and result.verdict != "known":
+        if bool(result.failure) != (result.verdict == "fail"):
+            yield "its `failure` says otherwise"
+        if result.findings and result.verdict != "fail":
+            yield "it has findings"
+        if result.verdict == "pass" and (not result.count or result.undecided):
+            yield "not all was judged"
     else:
-        over = result.bound is not None and result.max_ulp > result.bound
-        contradictions = {
-            f"its findings say {shown}": result.verdict != shown,
-            "no input was judged": not result.count,
-            "some inputs are undecided": result.undecided > 0,
-            "it gives the reason of an error or a skip": bool(result.reason),
-            "no finding accounts for its error": over and not findings,
-            # Only flushing can be allowed outright.
-            "no finding accounts for its faults": bool(result.faults.keys() - {"flushed"})
-            and not findings,
-        }
-    return next(
-        (
-            f"has the verdict {result.verdict}, but {why}"
-            for why, holds in contradictions.items()
-            if holds
-        ),
-        None,
-    )
+        yield from _check_contradictions(result)
 
 
-def _encode_scalar(scalar: np.generic) -> dict[str, Any]:
+def _check_contradictions(result: Result) -> Iterator[str]:
+    if result.verdict != (verdict := verdict_of(result.findings)):
+        yield f"its findings say {verdict}"
+    if not result.count:
+        yield "no input was judged"
+    if result.undecided:
+        yield "some inputs are undecided"
+    if result.reason:
+        yield "it gives the reason of an error or a skip"
+    if not result.findings and result.bound is not None and result.max_ulp > result.bound:
+        yield "no finding accounts for its error"
+    # Only flushing can be allowed outright.
+    if not result.findings and result.faults.keys() - {"flushed"}:
+        yield "no finding accounts for its faults"
+
+
+def _encode_scalar(scalar: np.generic) -> dict[str, str]:
     parts = [scalar.real, scalar.imag] if scalar.dtype.kind == "c" else [scalar]
     patterns = formats.bits(np.array(parts))
     return {
@@ -126,7 +142,7 @@ class _StoredScalar(msgspec.Struct):
     bits: str
 
 
-def _decode_scalar(_: type, data: Any) -> np.generic:
+def _decode_scalar(_: type, data: object) -> np.generic:
     try:
         stored = msgspec.convert(data, _StoredScalar)
     except msgspec.ValidationError as error:

@@ -1,4 +1,8 @@
-"""Commands that give the same results in a fresh shell."""
+"""Writes the shell commands that reproduce a finding or run a test again.
+
+Each command starts with the environment variables that can change a result, so that it gives the
+same result in a fresh shell.
+"""
 
 import os
 import shlex
@@ -17,7 +21,7 @@ _SETTINGS = (
 
 
 def settings(environment: Mapping[str, str] = os.environ) -> str:
-    """What goes before a command."""
+    """Returns the variable assignments that go before a command, each followed by a space."""
     return "".join(f"{k}={shlex.quote(environment[k])} " for k in _SETTINGS if environment.get(k))
 
 

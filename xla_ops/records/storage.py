@@ -1,7 +1,8 @@
-"""Reads files up to a limit, and writes them whole or not at all, one run at a time.
+"""Reads files up to a size limit, and writes them atomically, one run at a time.
 
-A run moves the old report to `NAME.set-aside` before it starts, and removes that only once it has
-written a complete one. So however it ends, the old data is kept and cannot pass for the new.
+Every command and test runner writes its outputs through this module. A run moves the old report to
+`NAME.set-aside` before it starts, and removes that file only once it has written a complete report.
+So however the run ends, the old data is kept and cannot pass for the new.
 """
 
 import argparse
@@ -15,8 +16,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from xla_ops.errors import UsageError
-from xla_ops.records import measurements, serialization
+from xla_ops.records import serialization
 from xla_ops.records.file_kinds import FileKind, descriptor, has_content, is_stream
+from xla_ops.records.reports import Report
+from xla_ops.records.results import why_not_passed
 
 if sys.platform != "win32":
     import fcntl
@@ -32,7 +35,7 @@ REPORT = FileKind(
 
 @contextmanager
 def naming(*place: object) -> Iterator[None]:
-    """Puts a file, and a key or a line in it, in front of what goes wrong."""
+    """Turns an error in the block into a `UsageError` that starts with a file, and a key or line."""
     try:
         yield
     except (ValueError, OSError) as error:
@@ -56,7 +59,7 @@ def read_text(path: Path, limit: int) -> str:
         return data.decode("utf-8-sig")
 
 
-def read_report(path: Path) -> measurements.Report:
+def read_report(path: Path) -> Report:
     if not (has_content(path) or is_stream(path)) and has_content(aside(path)):
         raise UsageError(missing_run(path))
     text = read_text(path, MAX_REPORT_BYTES)
@@ -65,7 +68,7 @@ def read_report(path: Path) -> measurements.Report:
 
 
 def require_writable(path: Path, kind: FileKind) -> None:
-    """Fails before a run, rather than after it."""
+    """Raises if an output could not be written, so that a run fails before its work is done."""
     with naming(f"cannot write {path}"):
         if path.is_dir():
             raise UsageError("it is a directory")
@@ -110,7 +113,7 @@ def _locked(lock: Path) -> BinaryIO:
 
 
 def write(path: Path, data: bytes, kind: FileKind) -> None:
-    """Checks the kind again, since a file may have appeared during the run."""
+    """Replaces a file atomically. Its kind is checked again, since it may be new since the start."""
     kind.require_replaceable(path)
     with naming(f"cannot write {path}"):
         if is_stream(path):
@@ -121,15 +124,15 @@ def write(path: Path, data: bytes, kind: FileKind) -> None:
                 stream.write(data)
             return
         target = path.resolve()
-        draft = target.with_name(f".xla_ops.{os.getpid()}.tmp")
+        temporary = target.with_name(f".xla_ops.{os.getpid()}.tmp")
         try:
-            with draft.open("wb") as file:
+            with temporary.open("wb") as file:
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
-            draft.replace(target)
+            temporary.replace(target)
         finally:
-            draft.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
 
 
 def aside(path: Path) -> Path:
@@ -145,16 +148,18 @@ def missing_run(path: Path) -> str:
     )
 
 
-def is_complete(report: measurements.Report) -> bool:
-    """Whether its run came to an end and measured something, so that it supersedes an older one."""
+def is_complete(report: Report) -> bool:
+    """Says whether a run ended and measured something, so that its report supersedes an older one."""
     if not report.results:
         return report.shard is not None
     measured = any(result.verdict not in ("error", "skipped") for result in report.results)
-    return measured and all(result.reason != UNFINISHED for result in report.results)
+    return measured and all(why_not_passed(result) != UNFINISHED for result in report.results)
 
 
-def _is_blank(report: measurements.Report) -> bool:
-    return not report.shard and all(result.reason == UNFINISHED for result in report.results)
+def _is_blank(report: Report) -> bool:
+    return not report.shard and all(
+        why_not_passed(result) == UNFINISHED for result in report.results
+    )
 
 
 @contextmanager
@@ -162,18 +167,18 @@ def renewing(path: Path) -> Iterator[None]:
     """Claims a report for a run, and sets the old one aside."""
     require_writable(path, REPORT)
     with claim(path):
-        kept = aside(path)
+        set_aside = aside(path)
         if has_content(path):
             old = read_report(path)
             # What one failed run left must not displace the report from before it.
-            is_leftover = _is_blank(old) or (has_content(kept) and not is_complete(old))
+            is_leftover = _is_blank(old) or (has_content(set_aside) and not is_complete(old))
             if not is_leftover:
-                REPORT.require_replaceable(kept)
+                REPORT.require_replaceable(set_aside)
             with naming(f"cannot write {path}"):
                 if is_leftover:
                     path.resolve().unlink()
                 else:
-                    path.resolve().replace(kept)
+                    path.resolve().replace(set_aside)
         yield
 
 
@@ -190,17 +195,17 @@ def set_aside_early(words: Sequence[str], *flags: str) -> None:
                 pass
 
 
-def write_report(path: Path, report: measurements.Report) -> str:
+def write_report(path: Path, report: Report) -> str:
     """Ends what `renewing` began, and says for the user what became of the files."""
-    kept = aside(path)
-    if has_content(kept) and _is_blank(report):
-        return f"recorded nothing, so the old report is kept as {kept}"
+    set_aside = aside(path)
+    if has_content(set_aside) and _is_blank(report):
+        return f"recorded nothing, so the old report is kept as {set_aside}"
     write(path, serialization.to_json(report), REPORT)
     outcome = f"wrote {len(report.results)} case(s) to {path}"
-    if has_content(kept) and not is_complete(report):
-        return f"{outcome}; the run is incomplete, so the old report is kept as {kept}"
+    if has_content(set_aside) and not is_complete(report):
+        return f"{outcome}; the run is incomplete, so the old report is kept as {set_aside}"
     # A file of another kind that happens to have this name stays.
     with suppress(UsageError, OSError):
-        REPORT.require_replaceable(kept)
-        kept.unlink()
+        REPORT.require_replaceable(set_aside)
+        set_aside.unlink()
     return outcome

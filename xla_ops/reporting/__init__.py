@@ -1,1 +1,1 @@
-"""Views of records, for people and for CI systems."""
+"""Views of reports, for people and for CI systems. Nothing here imports JAX."""

@@ -1,11 +1,24 @@
-"""What changed between two reports."""
+"""Finds what changed between two reports and puts it into words, for `xla-ops diff`.
+
+Cases are paired by their ids, and each pair gets a status such as "worse". A change of verdict
+decides the status where it can. Otherwise the figures do: `shortfalls` lists the losses, and with
+the runs swapped the gains. One loss makes a case worse, whatever it gained.
+"""
 
 import textwrap
 from collections import Counter
 from dataclasses import dataclass
 
 from xla_ops.numbers.notation import one_line, printable
-from xla_ops.records.measurements import Report, Result, differences
+from xla_ops.records.reports import Report, differences
+from xla_ops.records.results import (
+    AnyResult,
+    ComparisonResult,
+    Result,
+    largest_error,
+    user_test,
+    why_not_passed,
+)
 from xla_ops.reporting import text
 from xla_ops.reporting.shortfalls import Shortfall, shortfalls
 
@@ -16,13 +29,13 @@ _FAILING = ("fail", "error")
 @dataclass(frozen=True)
 class Change:
     status: str
-    old: Result | None
-    new: Result | None
+    old: AnyResult | None
+    new: AnyResult | None
     reasons: tuple[str, ...] = ()
     """Each is a line, followed by lines with its witnesses."""
 
     @property
-    def result(self) -> Result:
+    def result(self) -> AnyResult:
         result = self.new or self.old
         assert result is not None
         return result
@@ -44,11 +57,14 @@ class Change:
 
     @property
     def growth(self) -> float:
-        return (self.new.max_ulp + 0.5) / (self.old.max_ulp + 0.5) if self.old and self.new else 1.0
+        """The ratio of the new largest error to the old. Adding a half keeps it finite at zero."""
+        if not (self.old and self.new):
+            return 1.0
+        return (largest_error(self.new) + 0.5) / (largest_error(self.old) + 0.5)
 
 
 def compare(old: Report, new: Report) -> list[Change]:
-    """A change for each case, the worse first, and of those the newly failing."""
+    """Returns a change for each case: the worse first, and among those the newly failing."""
     before, after = _by_name(old), _by_name(new)
     same_config = old.environment.config_digest == new.environment.config_digest
     same_seed = all(
@@ -67,28 +83,30 @@ def _urgency(change: Change) -> tuple[int, bool, bool, float]:
     return STATUSES.index(change.status), not change.newly_failing, same_verdict, size
 
 
-def _by_name(report: Report) -> dict[str, Result]:
-    """A run on one backend meets that on another, though a user's case has its backend in its id."""
-    alike = len({result.backend for result in report.results if result.dtype}) == 1
+def _by_name(report: Report) -> dict[str, AnyResult]:
+    """Keys cases by id, less the backend if there is only one, so that two backends can be paired."""
+    one_backend = len({result.backend for result in report.results if result.dtype}) == 1
     return {
-        "".join(r.id.rsplit(f"/{r.backend}", 1)) if alike and r.backend != "xla" else r.id: r
+        "".join(r.id.rsplit(f"/{r.backend}", 1)) if one_backend and r.backend != "xla" else r.id: r
         for r in report.results
     }
 
 
-def _change(old: Result | None, new: Result | None, same_config: bool, same_seed: bool) -> Change:
-    if old is None and new and new.test and new.verdict in _FAILING:
+def _change(
+    old: AnyResult | None, new: AnyResult | None, same_config: bool, same_seed: bool
+) -> Change:
+    if old is None and new and user_test(new) and new.verdict in _FAILING:
         # It may well be an old case, under another function's name or dtype.
         return Change("worse", old, new, (_reason(f"new, and {new.verdict}", *_evidence(new)),))
     if old is None or new is None:
         return Change("new" if old is None else "gone", old, new)
     losses, gains = [], []
     # Figures that differ for the same bits tell of the harness, and not of the device.
-    if _measured(old) and _measured(new) and not _same_bits(old, new):
-        losses = [_as_loss(each) for each in shortfalls(old, new, same_seed)]
-        gains = [_as_gain(each) for each in shortfalls(new, old, same_seed)]
+    if _was_measured(old) and _was_measured(new) and not _same_bits(old, new):
+        losses = [_as_loss(shortfall) for shortfall in shortfalls(old, new, same_seed)]
+        gains = [_as_gain(shortfall) for shortfall in shortfalls(new, old, same_seed)]
     status = _by_verdict(old, new, same_config)
-    other_bound = _measured(old) and _measured(new) and old.allowance != new.allowance
+    other_bound = _was_measured(old) and _was_measured(new) and _allowance(old) != _allowance(new)
     if status == "better" and other_bound and losses:
         # A bound that was loosened must not hide what it was loosened for.
         status = None
@@ -97,52 +115,57 @@ def _change(old: Result | None, new: Result | None, same_config: bool, same_seed
         headline = f"verdict {old.verdict} -> {new.verdict}"
         if other_bound:
             headline += ", under another bound"
-        elif not (status or same_config or new.test):
+        elif not (status or same_config or user_test(new)):
             headline += ", under another config"
         verdict = [_reason(headline, *_evidence(new))]
     if status == "worse" or (losses and not status):
         return Change("worse", old, new, (*verdict, *losses))
     if status == "better" or gains:
         return Change("better", old, new, (*verdict, *gains))
-    same = _same_bits(old, new) or not _measured(new)
+    same = _same_bits(old, new) or not _was_measured(new)
     return Change("same" if same else "changed in bits", old, new, tuple(verdict))
 
 
-def _by_verdict(old: Result, new: Result, same_config: bool) -> str | None:
-    """The status that the two verdicts decide, or None if they leave it to the figures."""
+def _by_verdict(old: AnyResult, new: AnyResult, same_config: bool) -> str | None:
+    """Returns the status that the two verdicts decide, or None if they leave it to the figures."""
     if old.verdict == new.verdict:
-        if _measured(old) == _measured(new):
+        if _was_measured(old) == _was_measured(new):
             return None
-        return "better" if _measured(new) else "worse"
+        return "better" if _was_measured(new) else "worse"
     if old.verdict == "skipped":
         return "worse" if new.verdict in _FAILING else "better"
     if old.verdict == "error":
         return "better"
-    if new.verdict in ("skipped", "error") or not _measured(new):
+    if new.verdict in ("skipped", "error") or not _was_measured(new):
         return "worse"
     if "measured" in (old.verdict, new.verdict):
         return "worse" if new.verdict == "fail" else None
-    if not (same_config or new.test or not _measured(old)):
+    if not (same_config or user_test(new) or not _was_measured(old)):
         return None
     order = ("pass", "known", "fail")
     return "worse" if order.index(new.verdict) > order.index(old.verdict) else "better"
 
 
-def _evidence(result: Result) -> list[object]:
-    """Why a result has its verdict. Empty if it passes."""
-    findings = [f for f in result.findings if result.verdict == "known" or not f.cause]
-    if result.reason or not findings:
-        return [result.reason or result.failure]
-    return [f"{text.headline(finding)}, {finding.witness}" for finding in findings]
+def _evidence(result: AnyResult) -> list[str | None]:
+    """Says why a result has its verdict."""
+    if isinstance(result, Result) and not result.reason:
+        findings = [f for f in result.findings if result.verdict == "known" or not f.cause]
+        if findings:
+            return [f"{text.headline(finding)}, {finding.witness}" for finding in findings]
+    return [why_not_passed(result)]
 
 
-def _as_loss(found: Shortfall) -> str:
-    return _reason(f"{found.what} {found.good} -> {found.bad}", found.witness)
+def _allowance(result: AnyResult) -> str | float:
+    return result.limit if isinstance(result, ComparisonResult) else result.allowance
 
 
-def _as_gain(found: Shortfall) -> str:
-    before = found.witness and f"before, {found.witness}"
-    return _reason(f"{found.what} {found.bad} -> {found.good}", before)
+def _as_loss(shortfall: Shortfall) -> str:
+    return _reason(f"{shortfall.what} {shortfall.good} -> {shortfall.bad}", shortfall.witness)
+
+
+def _as_gain(shortfall: Shortfall) -> str:
+    before = shortfall.witness and f"before, {shortfall.witness}"
+    return _reason(f"{shortfall.what} {shortfall.bad} -> {shortfall.good}", before)
 
 
 def _reason(headline: str, *details: object) -> str:
@@ -150,12 +173,12 @@ def _reason(headline: str, *details: object) -> str:
     return "\n".join([one_line(headline), *indented])
 
 
-def _measured(result: Result) -> bool:
+def _was_measured(result: AnyResult) -> bool:
     # Older reports have the inputs without a derivative in `count`.
-    return result.count + result.no_derivative > 0
+    return result.count > 0 or (isinstance(result, Result) and result.no_derivative > 0)
 
 
-def _same_bits(a: Result, b: Result) -> bool:
+def _same_bits(a: AnyResult, b: AnyResult) -> bool:
     digests = (a.inputs_digest, a.outputs_digest)
     return all(digests) and digests == (b.inputs_digest, b.outputs_digest)
 
@@ -178,8 +201,8 @@ def describe(old: Report, new: Report, changes: list[Change]) -> str:
         if not group:
             continue
         lines.append(f"\n{status.upper()} ({len(group)})")
-        names = [text.name(c.result) + " (other inputs)" * c.other_inputs for c in group]
-        if not any(change.reasons or change.result.test for change in group):
+        names = [text.name(c.result) + (" (other inputs)" if c.other_inputs else "") for c in group]
+        if not any(change.reasons or user_test(change.result) for change in group):
             lines.append(
                 textwrap.fill(
                     ", ".join(names),
@@ -193,9 +216,9 @@ def describe(old: Report, new: Report, changes: list[Change]) -> str:
             continue
         for name, change in zip(names, group, strict=True):
             lines += [f"  {name}", *(textwrap.indent(reason, "    ") for reason in change.reasons)]
-    if unlike := sum(change.other_inputs for change in changes):
+    if other_inputs := sum(change.other_inputs for change in changes):
         lines.append(
-            f"\nIn {unlike} case(s) the two runs did not try the same inputs, which may explain a difference."
+            f"\nIn {other_inputs} case(s) the two runs did not try the same inputs, which may explain a difference."
         )
     lines.append(f"\n{totals(changes)}")
     return printable("\n".join(lines))

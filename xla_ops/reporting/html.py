@@ -1,8 +1,13 @@
-"""A report, or the difference between two, as one self-contained page."""
+"""Writes a report, or the difference between two, as one self-contained page, for `--html`.
+
+This module turns the cases into JSON data and fills the template in `page/`. The scripts there
+build the table and draw the plots in the browser. A *side* is one run of a case: a report's cases
+have one, and a diff's have the old and the new.
+"""
 
 import base64
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from importlib import resources
 from typing import Any, get_args
@@ -15,9 +20,18 @@ from xla_ops.numbers import formats
 from xla_ops.numbers.notation import one_line, printable
 from xla_ops.records import plots
 from xla_ops.records.error_grid import Axis, FaultKind
-from xla_ops.records.measurements import Report, Result, coverage, differences, label
+from xla_ops.records.reports import Report, differences
+from xla_ops.records.results import (
+    AnyResult,
+    ComparisonResult,
+    MeasurementResult,
+    Result,
+    UserResult,
+    user_test,
+)
 from xla_ops.reporting import diff, text
 
+_Json = dict[str, Any]
 _WORST_FIRST = ("error", "fail", "known", "skipped", "measured", "pass")
 _COMMON_FIRST = sorted(formats.DTYPES, key=lambda d: (d in formats.RARE, d in formats.FLOAT8S))
 
@@ -28,19 +42,12 @@ def render(report: Report) -> bytes:
 
 
 def render_diff(old: Report, new: Report, changes: Sequence[diff.Change]) -> bytes:
-    cases = [
-        _case(
-            change.result,
-            change.status,
-            [_side(r) if r else None for r in (change.old, change.new)],
-        )
-        | {
-            "reasons": printable(
-                "\n".join([*change.reasons, *["The inputs differ."] * change.other_inputs])
-            )
-        }
-        for change in changes
-    ]
+    cases = []
+    for change in changes:
+        sides = [_side(result) if result else None for result in (change.old, change.new)]
+        reasons = [*change.reasons, "The inputs differ."] if change.other_inputs else change.reasons
+        case = _case(change.result, change.status, sides)
+        cases.append(case | {"reasons": printable("\n".join(reasons))})
     counts = Counter(change.status for change in changes)
     headline = ", ".join(f"{counts[s]} {s}" for s in diff.STATUSES if counts[s] or s == "worse")
     changed = differences(old.environment, new.environment) or "The environments are the same."
@@ -53,7 +60,7 @@ def _page(
     ok: bool,
     reports: dict[str, Report],
     statuses: Sequence[str],
-    cases: list[dict[str, Any]],
+    cases: list[_Json],
     changed: str = "",
 ) -> bytes:
     folder = resources.files("xla_ops.reporting") / "page"
@@ -69,7 +76,7 @@ def _page(
     runs = [
         {
             "title": title,
-            "line": printable(text.setting(report) + f"\n{text.totals(report)}" * bool(title)),
+            "line": printable(text.setting(report) + (f"\n{text.totals(report)}" if title else "")),
             "environment": {
                 k: v for k, v in structs.asdict(report.environment).items() if v not in ("", None)
             },
@@ -97,40 +104,51 @@ def _page(
     )
 
 
-def _case(result: Result, status: str, sides: Sequence[dict[str, Any] | None]) -> dict[str, Any]:
-    names = {"op": result.op, "label": label(result), "dtype": result.dtype}
-    names |= {"context": result.context, "test": result.test or ""}
-    return {k: one_line(v) for k, v in names.items()} | {
-        "id": result.id,
-        "status": status,
-        "sides": sides,
-    }
+def _case(result: AnyResult, status: str, sides: Sequence[_Json | None]) -> _Json:
+    names = {"op": result.op, "label": text.label(result), "dtype": result.dtype}
+    names |= {"context": result.context, "test": user_test(result) or ""}
+    case: _Json = {key: one_line(name) for key, name in names.items()}
+    return case | {"id": result.id, "status": status, "sides": sides}
 
 
-def _side(result: Result) -> dict[str, Any]:
-    """One run of a case."""
-    size, limit = (result.max_ulp, result.bound) if result.margin is None else (result.margin, 1)
-    shown = result.failure if result.failure != result.summary and not result.findings else None
-    notes = [(text.describe(structs.replace(f, command=None)), f.command) for f in result.findings]
-    notes += [(note, None) for note in filter(None, (shown, *result.stale, result.explanation))]
-    notes += [("", result.command)] * bool(result.command)
-    return {
+def _side(result: AnyResult) -> _Json:
+    side: _Json = {
         "verdict": result.verdict,
         "count": result.count,
-        "coverage": coverage(result) if result.count else "",
-        "size": size,
-        "limit": limit,
+        "coverage": text.coverage(result),
         "error": text.error(result),
         "bound": text.bound(result),
-        "faults": [*result.faults],
         "summary": printable(str(result)),
-        "notes": [(printable(note), command and printable(command)) for note, command in notes],
-        "scores": [(printable(family), score) for family, score in result.scores.items()],
-        "plot": _plot(result),
+        "notes": [
+            (printable(note), command and printable(command)) for note, command in _notes(result)
+        ],
+        "faults": [],
+        "scores": [],
+        "plot": None,
     }
+    if isinstance(result, ComparisonResult):
+        scores = [(printable(family), score) for family, score in result.scores.items()]
+        return side | {"size": result.score, "limit": result.limit, "scores": scores}
+    size, limit = (result.max_ulp, result.bound) if result.margin is None else (result.margin, 1)
+    return side | {"size": size, "limit": limit, "faults": [*result.faults], "plot": _plot(result)}
 
 
-def _plot(result: Result) -> dict[str, Any] | None:
+def _notes(result: AnyResult) -> Iterator[tuple[str, str | None]]:
+    """Yields the paragraphs below a case's summary, each with a command to copy or None."""
+    if isinstance(result, Result):
+        for finding in result.findings:
+            yield text.describe(structs.replace(finding, command=None)), finding.command
+        if isinstance(result, MeasurementResult) and result.failure and not result.findings:
+            yield result.failure, None
+        yield from ((note, None) for note in result.stale)
+    if isinstance(result, UserResult):
+        if result.explanation:
+            yield result.explanation, None
+        if result.command:
+            yield "", result.command
+
+
+def _plot(result: Result) -> _Json | None:
     if (profile := result.profile) is None or not (result.worst or result.faults):
         return None
     return {
@@ -142,7 +160,7 @@ def _plot(result: Result) -> dict[str, Any] | None:
 
 
 @cache
-def _axis(axis: Axis) -> dict[str, Any]:
+def _axis(axis: Axis) -> _Json:
     places, labels = plots.ticks(axis)
     ticks = [*zip(np.round(places, 3).tolist(), labels, strict=True)]
     return {"name": printable(axis.name), "cells": axis.cells, "ticks": ticks}

@@ -1,4 +1,8 @@
-"""A report as JUnit XML."""
+"""Writes a report as JUnit XML, which CI systems and Bazel read, for `--junit`.
+
+Each case becomes a `testcase`, and the environment becomes the suite's properties. A `known` case
+is a failure only in a strict report.
+"""
 
 from collections import Counter
 from xml.etree import ElementTree as xml
@@ -6,7 +10,8 @@ from xml.etree import ElementTree as xml
 from msgspec import structs
 
 from xla_ops.numbers.notation import printable
-from xla_ops.records.measurements import Report
+from xla_ops.records.reports import Report
+from xla_ops.records.results import UserResult
 from xla_ops.reporting import text
 
 
@@ -34,7 +39,7 @@ def render(report: Report) -> bytes:
         xml.SubElement(properties, "property", name=name, value=printable(str(value)))
     for result in report.results:
         names = {"classname": f"xla_ops.{result.op}", "name": f"{result.dtype}_{result.context}"}
-        if result.test:
+        if isinstance(result, UserResult):
             names = {"classname": result.test, "name": result.id.removeprefix(f"{result.test}::")}
         if result.seconds is not None:
             names["time"] = f"{result.seconds:.3f}"

@@ -1,4 +1,8 @@
-"""Joins the reports of shards, or of runs with different selections."""
+"""Joins the reports of shards, or of runs with different selections, for `xla-ops merge`.
+
+The shards of one check come out in the order of a single run. The reports of users' tests can be
+merged with a check that ran on the same machine.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,17 +10,17 @@ from datetime import UTC
 from itertools import zip_longest
 
 from xla_ops.errors import UsageError
-from xla_ops.records.measurements import Report, Shard, differences
+from xla_ops.records.reports import Report, Shard, differences
 
 
 def merge(reports: Sequence[tuple[str, Report]]) -> Report:
-    """From reports with their file names. A missing shard or a mixed environment is an error."""
-    checks = [each for each in reports if each[1].environment.config]
+    """Merges reports, each given with its file name. A missing shard or a mixed environment raises."""
+    checks = [(name, report) for name, report in reports if report.environment.config]
     first_name, first = (checks or reports)[0]
     for name, report in reports:
         if differing := differences(first.environment, report.environment):
             raise UsageError(f"{first_name} and {name} are of different environments: {differing}")
-        if report.environment.config and _split(report.shard) != _split(first.shard):
+        if report.environment.config and _sharding(report.shard) != _sharding(first.shard):
             raise UsageError(f"{first_name} and {name} are not shards of one selection of cases")
     if first.shard:
         by_index = {report.shard.index: report for _, report in reports if report.shard}
@@ -54,5 +58,5 @@ def merge(reports: Sequence[tuple[str, Report]]) -> Report:
     )
 
 
-def _split(shard: Shard | None) -> tuple[int, str] | None:
+def _sharding(shard: Shard | None) -> tuple[int, str] | None:
     return (shard.count, shard.selection) if shard else None

@@ -1,4 +1,8 @@
-"""A probe as text."""
+"""Lays out a `Probe` as three tables of text, for `xla-ops probe`.
+
+The tables show how the device treats subnormals and a * b + c, what each matmul mode keeps of its
+operands, and what each value of `accuracy=` changes.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
@@ -18,53 +22,55 @@ def describe(probe: Probe) -> str:
             "dtype", "run time, 1", "run time, 2^20", "constant, 1", "constant, 2^20", "fused"
         ),
     ]
-    for name, found in probe.formats.items():
+    for name, format_probe in probe.formats.items():
         lines.append(
-            f"{name:<14}skipped: {found.skipped}"
-            if found.skipped
-            else _ROW.format(name, *_cells(found))
+            f"{name:<14}skipped: {format_probe.skipped}"
+            if format_probe.skipped
+            else _ROW.format(name, *_cells(format_probe))
         )
     lines.append("\nWhat each matmul mode keeps of float32 operands:\n")
     lines.append(_MATMUL_ROW.format("mode", "shape", "bits of 24", "rounding"))
-    for seen in probe.matmul:
+    for matmul in probe.matmul:
         lines.append(
             _MATMUL_ROW.format(
-                seen.mode, f"{seen.size}x{seen.size}", seen.bits, seen.rounding or "none"
+                matmul.mode, f"{matmul.size}x{matmul.size}", matmul.bits, matmul.rounding or "none"
             )
         )
-    if all(seen.bits == 24 for seen in probe.matmul if seen.mode == "tensorfloat32"):
+    if all(matmul.bits == 24 for matmul in probe.matmul if matmul.mode == "tensorfloat32"):
         lines.append("\ntensorfloat32 is ignored on this device: it gives full float32.")
         lines.append("To foresee a GPU's results here, use xla_ops.precision.emulate.")
     return "\n".join([*lines, *_accuracies(probe.accuracy)])
 
 
-def _accuracies(found: Sequence[AccuracyProbe]) -> Iterator[str]:
-    def cell(seen: AccuracyProbe) -> str:
-        error = "faulty" if seen.max_ulp is None else notation.ulps(seen.max_ulp)
-        return "-" if seen.skipped else error + "*" * seen.changed
+def _accuracies(probes: Sequence[AccuracyProbe]) -> Iterator[str]:
+    def cell(probe: AccuracyProbe) -> str:
+        error = "faulty" if probe.max_ulp is None else notation.ulps(probe.max_ulp)
+        if probe.skipped:
+            return "-"
+        return f"{error}*" if probe.changed else error
 
     def row(first: str, cells: Iterable[str]) -> str:
-        return (f"{first:<14}" + "".join(f"{each:<10}" for each in cells)).rstrip()
+        return (f"{first:<14}" + "".join(f"{text:<10}" for text in cells)).rstrip()
 
     yield "\nThe error in float32 for each value of `accuracy=`, in ULPs and on a sample:\n"
-    yield row("op", dict.fromkeys(seen.mode.removeprefix("accuracy_") for seen in found))
-    yield from (row(op, map(cell, modes)) for op, modes in groupby(found, lambda seen: seen.op))
-    if any(seen.changed for seen in found):
+    yield row("op", dict.fromkeys(probe.mode.removeprefix("accuracy_") for probe in probes))
+    yield from (row(op, map(cell, modes)) for op, modes in groupby(probes, lambda probe: probe.op))
+    if any(probe.changed for probe in probes):
         yield "\n* The results differ from those without the argument."
     else:
         yield "\naccuracy= is ignored on this device: no result changes."
-    if any(seen.skipped for seen in found):
+    if any(probe.skipped for probe in probes):
         yield "- This jax or the compiler refuses it; --json says why."
 
 
-def _cells(found: FormatProbe) -> list[str]:
+def _cells(probe: FormatProbe) -> list[str]:
     cells = []
-    for seen in found.subnormals:
-        sides = {"inputs": seen.inputs_flushed, "outputs": seen.outputs_flushed}
+    for subnormals in probe.subnormals:
+        sides = {"inputs": subnormals.inputs_flushed, "outputs": subnormals.outputs_flushed}
         flushed = [
             side if extent == "yes" else f"some {side[:-4]}"
             for side, extent in sides.items()
             if extent != "no"
         ]
         cells.append(", ".join(flushed) or "none")
-    return [*cells, str(found.fused)]
+    return [*cells, str(probe.fused)]

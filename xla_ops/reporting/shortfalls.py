@@ -1,11 +1,17 @@
-"""The ways in which one run of a case falls short of another. Swapped, they are its gains."""
+"""Lists the ways in which one run of a case, `bad`, is worse than another, `good`.
+
+`diff` calls `shortfalls` once for the losses, and again with the runs swapped for the gains. Two
+runs seldom try the same inputs or round in the same order, so each rule has some slack. Without it,
+another seed would count as a regression. The amounts of slack are calibrated, not derived.
+"""
 
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from xla_ops.numbers import notation
-from xla_ops.records.measurements import UNITS, Result, Witness
+from xla_ops.records.measurement import UNITS, Witness
+from xla_ops.records.results import INFINITE_SCORE, AnyResult, ComparisonResult, user_test
 from xla_ops.reporting.fault_places import Pair, by_chance
 
 
@@ -14,19 +20,22 @@ class Shortfall(NamedTuple):
     good: str
     bad: str
     witness: object = None
-    """From the bad run."""
+    """Where the bad run shows it: a witness, or a place in words."""
 
 
-def shortfalls(good: Result, bad: Result, same_seed: bool) -> list[Shortfall]:
-    """Each way in which `bad` is worse than `good`. `same_seed` speaks of checks alone."""
-    if good.mean_score is not None and bad.mean_score is not None:
+def shortfalls(good: AnyResult, bad: AnyResult, same_seed: bool) -> list[Shortfall]:
+    """Lists each way in which `bad` is worse than `good`. `same_seed` matters only for checks."""
+    if isinstance(good, ComparisonResult) and isinstance(bad, ComparisonResult):
         return [*_larger_scores(good, bad)]
+    if isinstance(good, ComparisonResult) or isinstance(bad, ComparisonResult):
+        # A score cannot be held against an error in ULPs.
+        return []
     pair = Pair(good, bad)
-    found = [*_new_faults(pair), *[*_larger_errors(pair, same_seed)][:1]]
+    losses = [*_new_faults(pair), *[*_larger_errors(pair, same_seed)][:1]]
     for name, broken in bad.properties.items():
         if broken.count and name in good.properties and not good.properties[name].count:
-            found.append(Shortfall(name, "holds", "is broken", broken.describe(name)))
-    return found
+            losses.append(Shortfall(name, "holds", "is broken", broken.describe(name)))
+    return losses
 
 
 def _new_faults(pair: Pair) -> Iterator[Shortfall]:
@@ -40,10 +49,13 @@ def _new_faults(pair: Pair) -> Iterator[Shortfall]:
 
 
 def _larger_errors(pair: Pair, same_seed: bool) -> Iterator[Shortfall]:
-    """The most telling first. The largest error may come from a tail, and hide all the rest."""
+    """Yields the signs of larger errors, the most telling first.
+
+    The largest error alone is not enough, since one from a tail of the domain can hide the rest.
+    """
     good, bad = pair.good, pair.bad
     # A check that was stored without its fixed inputs has only its seed to go by.
-    seeded_alike = same_seed and not (bad.test or pair.same_fixed_inputs)
+    seeded_alike = same_seed and not (user_test(bad) or pair.same_fixed_inputs)
     strict = pair.same_inputs or good.exhaustive or seeded_alike
     maxima = []
     # Beside a pole, a search's largest error is mere luck. The grid then speaks for the rest.
@@ -87,20 +99,22 @@ def _larger_peaks(pair: Pair) -> Iterator[Shortfall]:
             yield Shortfall(name, f"{before:.3g}", f"{after:.3g}", witness)
 
 
-def _larger_scores(good: Result, bad: Result) -> Iterator[Shortfall]:
+def _larger_scores(good: ComparisonResult, bad: ComparisonResult) -> Iterator[Shortfall]:
     """A failing comparison stops early, so only the families that both runs reached count."""
     for family, after in bad.scores.items():
         before = good.scores.get(family, math.inf)
         # The largest of many rounding errors moves this much when only their order changes.
-        if after > 1.5 * before + 0.25 or before <= (bad.bound or 0) < after:
-            witness = bad.worst if after == bad.max_ulp else None
+        if after > 1.5 * before + 0.25 or before <= bad.limit < after:
+            witness = bad.worst if after == bad.score else None
             yield Shortfall(f"score on {family} inputs", _score(before), _score(after), witness)
-    before, after = good.mean_score or 0, bad.mean_score or 0
+    if good.mean_score is None or bad.mean_score is None:
+        return
+    before, after = good.mean_score, bad.mean_score
+    # The mean shows a bias that the largest score hides. Its own noise falls with the count.
     chance = 5 / math.sqrt(max(bad.count, 1))
     if good.scores.keys() == bad.scores.keys() and after > before * (1.05 + chance) + 0.001:
         yield Shortfall("mean score", f"{before:.3g}", f"{after:.3g}")
 
 
 def _score(score: float) -> str:
-    """A report holds an infinite score as the largest float64."""
-    return "infinite" if score > 1e308 else notation.ulps(score)
+    return "infinite" if score >= INFINITE_SCORE else notation.ulps(score)

@@ -1,4 +1,8 @@
-"""A report in the terminal: a summary that fits one screen, and the failures in full."""
+"""Shows a report in the terminal, for `check`, `show` and `merge`.
+
+A short report, or any report with `--verbose`, gets a row for each case. A long one gets a progress
+bar while it runs, and a summary that fits one screen. Failures are always shown in full.
+"""
 
 import sys
 import textwrap
@@ -12,7 +16,9 @@ from rich.console import Console
 from rich.text import Text
 
 from xla_ops.numbers.notation import one_line, printable
-from xla_ops.records.measurements import UNITS, Report, Result, coverage, label
+from xla_ops.records.measurement import UNITS
+from xla_ops.records.reports import Report
+from xla_ops.records.results import AnyResult, ComparisonResult, Result, user_test
 from xla_ops.reporting import text
 
 _ROW = "{:<32} {:<18} {:>10} {:>9} {:>5}  "
@@ -25,8 +31,8 @@ _STYLES = {
     "measured": "",
 }
 # A table of so many cases fits a screen.
-_FEW = 16
-_QUIET_SECONDS = 60
+_MAX_ROWS = 16
+_LOG_INTERVAL_SECONDS = 60
 
 
 class _Console(Console):
@@ -38,31 +44,31 @@ class _Console(Console):
 class View:
     def __init__(self, cases: int, *, verbose: bool) -> None:
         self._console = _Console(soft_wrap=True, highlight=False)
-        self._cases, self._in_full = cases, verbose or cases <= _FEW
+        self._cases, self._has_rows = cases, verbose or cases <= _MAX_ROWS
         self._test: str | None = None
 
     def _print(self, *pieces: str | tuple[str, str]) -> None:
         self._console.print(Text.assemble(*pieces))
 
-    def whole(self, report: Report) -> None:
+    def show(self, report: Report) -> None:
         self.header(report)
-        for result in report.results if self._in_full else ():
+        for result in report.results if self._has_rows else ():
             self._row(result)
         self.footer(report)
 
     def header(self, report: Report) -> None:
         self._print(printable(text.setting(report)))
-        if self._in_full:
+        if self._has_rows:
             titles = _ROW.format("op", "dtype", "coverage", "max error", "bound")
             self._print((f"\n{titles}verdict faults", "bold"))
 
     @contextmanager
     def progress(self) -> Iterator[Callable[[Result], None]]:
-        """Rows, or a bar, or for a log a line now and then."""
-        if self._in_full:
+        """Gives a callback for each finished case. It prints a row, moves a bar, or logs a line."""
+        if self._has_rows:
             yield self._row
             return
-        console, verdicts, said = _Console(stderr=True), Counter[str](), time.monotonic()
+        console, verdicts, last_logged = _Console(stderr=True), Counter[str](), time.monotonic()
         columns = *progress.Progress.get_default_columns()[:2], progress.MofNCompleteColumn()
         with progress.Progress(
             *columns, console=console, transient=True, disable=not console.is_terminal
@@ -70,52 +76,57 @@ class View:
             task = bar.add_task("checking", total=self._cases)
 
             def advance(result: Result) -> None:
-                nonlocal said
+                nonlocal last_logged
                 verdicts[result.verdict] += 1
                 failed = f"{verdicts['fail'] + verdicts['error']} failed"
                 bar.update(task, advance=1, description=f"checking, {failed}")
-                if not console.is_terminal and time.monotonic() > said + _QUIET_SECONDS:
-                    said = time.monotonic()
+                if (
+                    not console.is_terminal
+                    and time.monotonic() > last_logged + _LOG_INTERVAL_SECONDS
+                ):
+                    last_logged = time.monotonic()
                     print(f"{verdicts.total()} of {self._cases} cases, {failed}", file=sys.stderr)
 
             yield advance
 
-    def _row(self, result: Result) -> None:
-        if result.test != self._test:
-            self._test = result.test
-            self._print((one_line(result.test or "the catalogue"), "bold"))
+    def _row(self, result: AnyResult) -> None:
+        if user_test(result) != self._test:
+            self._test = user_test(result)
+            self._print((one_line(self._test or "the catalogue"), "bold"))
         cells = _ROW.format(
-            "  " * bool(result.test) + label(result),
+            f"  {text.label(result)}" if self._test else text.label(result),
             result.dtype,
-            coverage(result) if result.count else "-",
+            text.coverage(result) or "-",
             text.error(result) or "-",
             text.bound(result) or "-",
         )
-        faults = textwrap.shorten(
-            " ".join(result.faults), max(text.WIDTH - len(cells) - 9, 2), placeholder=" +"
-        )
+        kinds = " ".join(result.faults) if isinstance(result, Result) else ""
+        faults = textwrap.shorten(kinds, max(text.WIDTH - len(cells) - 9, 2), placeholder=" +")
         gap = " " * max(8 - len(result.verdict), 1) if faults else ""
         self._print(one_line(cells), (result.verdict, _STYLES[result.verdict]), gap + faults)
 
     def footer(self, report: Report) -> None:
         for result in report.results:
             details = text.details(result, strict=report.strict)
-            if details and (self._in_full or result.verdict != "skipped"):
+            if details and (self._has_rows or result.verdict != "skipped"):
                 title = printable(f"\n{result.verdict.upper()} {text.name(result)}\n")
                 self._print(
                     (title, _STYLES[result.verdict]), textwrap.indent(printable(details), "  ")
                 )
-        (self._notes if self._in_full else self._summary)(report)
+        if self._has_rows:
+            self._notes(report)
+        else:
+            self._summary(report)
         self._print((text.totals(report), "bold green" if report.ok else "bold red"))
 
     def _summary(self, report: Report) -> None:
         self._print()
-        kinds: dict[str, Callable[[Result], object]] = {
-            "failed": lambda r: r.verdict in ("fail", "error"),
-            "known": lambda r: r.verdict == "known",
-            "stale": lambda r: r.stale,
-            "skipped": lambda r: r.verdict == "skipped",
-            "not judged": lambda r: r.unspecified,
+        groups: dict[str, list[AnyResult]] = {
+            "failed": [r for r in report.results if r.verdict in ("fail", "error")],
+            "known": [r for r in report.results if r.verdict == "known"],
+            "stale": [r for r in report.measurements if r.stale],
+            "skipped": [r for r in report.results if r.verdict == "skipped"],
+            "not judged": [r for r in report.measurements if r.unspecified],
         }
         meanings = {
             "known": " over the bound or faulty, for a cause that the config states; see --strict",
@@ -123,32 +134,37 @@ class View:
             "stale": " with a deviation whose witness no longer fails, or listed as unsupported in vain",
             "not judged": " in part, where JAX promises no result",
         }
-        for kind, holds in kinds.items():
-            if some := [*filter(holds, report.results)]:
-                count = f"{len(some)} case{'s' * (len(some) > 1)}{meanings.get(kind, '')}"
+        for kind, group in groups.items():
+            if group:
+                count = text.cases(len(group)) + meanings.get(kind, "")
                 self._print((f"{kind:<11}", _STYLES.get(kind, "bold")), count)
                 self._print(
-                    _listed(r.test or (r.dtype if kind == "skipped" else r.op) for r in some)
+                    _name_list(
+                        user_test(r) or (r.dtype if kind == "skipped" else r.op) for r in group
+                    )
                 )
         self._print("\n--verbose lists each case.")
 
     def _notes(self, report: Report) -> None:
-        for result in report.results:
+        for result in report.measurements:
             if result.unspecified:
-                seen = one_line(f"NOT JUDGED {text.name(result)}: {result.unspecified}")
-                self._print(textwrap.fill(seen, text.WIDTH, subsequent_indent="  "))
-        for result in report.results:
+                note = one_line(f"NOT JUDGED {text.name(result)}: {result.unspecified}")
+                self._print(textwrap.fill(note, text.WIDTH, subsequent_indent="  "))
+        for result in report.measurements:
             for stale in result.stale:
                 note = textwrap.fill(
                     printable(stale), text.WIDTH, initial_indent="  ", subsequent_indent="  "
                 )
                 self._print((printable(f"\nSTALE {text.name(result)}\n"), "yellow"), note)
         self._print("\nErrors are in ULPs, and lower bounds where coverage does not say 'all'.")
-        for unit in dict.fromkeys(r.unit for r in report.results if r.unit != "ulp"):
-            some = (r for r in report.results if r.unit == unit)
-            names = ", ".join(dict.fromkeys("comparisons" if r.summary else r.op for r in some))
+        units = dict.fromkeys(
+            ("noise", "comparisons") if isinstance(r, ComparisonResult) else (r.unit, r.op)
+            for r in report.results
+        )
+        for unit in dict.fromkeys(unit for unit, _ in units if unit != "ulp"):
+            names = ", ".join(name for its_unit, name in units if its_unit == unit)
             self._print(textwrap.fill(one_line(f"For {names}, x means {UNITS[unit]}."), text.WIDTH))
-        if any(result.margin is not None for result in report.results):
+        if any(result.margin is not None for result in report.measurements):
             self._print("Under a tolerance, x is the share of it that is used.")
         if not report.strict and any(result.verdict == "known" for result in report.results):
             self._print(
@@ -156,8 +172,8 @@ class View:
             )
 
 
-def _listed(names: Iterable[str]) -> str:
-    """In at most three lines, the most frequent first."""
+def _name_list(names: Iterable[str]) -> str:
+    """Lists names in at most three lines, the most frequent first."""
     ranked, indent = ", ".join(name for name, _ in Counter(names).most_common()), " " * 11
     return textwrap.fill(
         one_line(ranked),

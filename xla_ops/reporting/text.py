@@ -1,4 +1,8 @@
-"""Findings and results in plain words."""
+"""Puts findings and results into words, for the terminal, JUnit, the page and the assertions.
+
+A *finding* is one way in which a case misses its bound: a fault, or an error that is too large. The
+functions here return plain strings, and each view escapes them for its own medium.
+"""
 
 import re
 import sys
@@ -9,7 +13,19 @@ from datetime import UTC
 from typing import get_args
 
 from xla_ops.numbers import notation
-from xla_ops.records.measurements import UNITS, Finding, Measurement, Report, Result, Verdict, label
+from xla_ops.records import measurement as measurements
+from xla_ops.records.measurement import UNITS, Finding, Measurement
+from xla_ops.records.reports import Report
+from xla_ops.records.results import (
+    INFINITE_SCORE,
+    AnyResult,
+    ComparisonResult,
+    Result,
+    UserResult,
+    Verdict,
+    user_test,
+    why_not_passed,
+)
 
 WIDTH = 100
 
@@ -23,42 +39,70 @@ FAULTS = {
 }
 
 
-def name(result: Result) -> str:
-    if not result.test:
+def label(result: AnyResult) -> str:
+    return measurements.label(result.op, result.context)
+
+
+def name(result: AnyResult) -> str:
+    """Names a case in one line. A user's case starts with its test."""
+    if not isinstance(result, UserResult):
         return f"{label(result)} {result.dtype}"
-    gives, number = result.result_dtype, re.search(r"#\d+$", result.id)
-    where = f"on {result.backend}" * (result.backend != "xla")
-    parts = label(result), result.dtype, gives and f"to {gives}", where, number and number[0]
+    parts = [label(result), result.dtype]
+    if isinstance(result, Result) and result.result_dtype:
+        parts.append(f"to {result.result_dtype}")
+    if result.backend != "xla":
+        parts.append(f"on {result.backend}")
+    parts += re.findall(r"#\d+$", result.id)
     return notation.one_line(f"{result.test}: {' '.join(filter(None, parts))}".removesuffix(": "))
 
 
-def error(result: Result) -> str:
-    """For a table's cell. What is not in ULPs is a multiple of something, and marked so."""
+def coverage(result: AnyResult) -> str:
+    """Says for a table's cell how many inputs or elements were judged."""
+    if not result.count:
+        return ""
+    exhaustive = isinstance(result, Result) and result.exhaustive
+    return measurements.coverage(result.count, exhaustive)
+
+
+def error(result: AnyResult) -> str:
+    """Gives the largest error for a table's cell. An "x" marks a figure that is not in ULPs."""
+    if isinstance(result, ComparisonResult):
+        if result.score == INFINITE_SCORE:
+            return "inf"
+        return f"{notation.ulps(result.score)}x" if result.worst else ""
     if result.margin is not None:
         return f"{notation.ulps(result.margin)}x"
     if result.max_ulp == sys.float_info.max:
         return "inf"
-    return notation.ulps(result.max_ulp) + "x" * (result.unit != "ulp") if result.worst else ""
+    return notation.ulps(result.max_ulp) + _unit_mark(result) if result.worst else ""
 
 
-def bound(result: Result) -> str:
+def bound(result: AnyResult) -> str:
+    if isinstance(result, ComparisonResult):
+        return f"{result.limit:g}x"
     if result.margin is not None:
         return "1x"
-    if result.bound is None and result.test:
+    if result.bound is None and user_test(result):
         return ""
-    return f"{result.bound:g}" + "x" * (result.unit != "ulp") if result.bound else "exact"
+    return f"{result.bound:g}{_unit_mark(result)}" if result.bound else "exact"
+
+
+def _unit_mark(result: Result) -> str:
+    return "" if result.unit == "ulp" else "x"
 
 
 def setting(report: Report) -> str:
-    """What ran where, and when."""
+    """Says what ran where, and when."""
     env = report.environment
-    kind = f" ({env.device_kind})" * (env.device_kind != env.platform)
+    kind = "" if env.device_kind == env.platform else f" ({env.device_kind})"
     where = (
         f"{env.platform}{kind}" if env.backend == "xla" else f"{env.backend} {env.backend_version}"
     )
     parts = [f"jax {env.jax} on {where.strip()}"]
-    parts += [f"config {env.config}", f"depth {env.depth}"] * bool(env.config)
-    parts += [f"{report.date.astimezone(UTC):%Y-%m-%d %H:%M} UTC"] if report.date else []
+    if env.config:
+        parts += [f"config {env.config}", f"depth {env.depth}"]
+    if report.date:
+        parts.append(f"{report.date.astimezone(UTC):%Y-%m-%d %H:%M} UTC")
     lines = [", ".join(parts), env.xla_flags and f"XLA_FLAGS={env.xla_flags}", env.config_note]
     if env.max_inputs:
         lines.append(
@@ -78,7 +122,7 @@ def headline(finding: Finding) -> str:
 
 
 def describe(finding: Finding, title: str | None = None) -> str:
-    """A finding with its witness in decimal and hex, its cause and its command."""
+    """Describes a finding: its witness in decimal and hex, its cause and its command."""
     witness = finding.witness
     count = len(witness.inputs)
     names = "xyzw"[:count] if count <= 4 else [f"x{number}" for number in range(count)]
@@ -111,39 +155,45 @@ def describe(finding: Finding, title: str | None = None) -> str:
     return "\n".join(lines)
 
 
-def details(result: Result, *, strict: bool) -> str:
-    """Why a result does not pass. Empty if it does."""
-    if why := result.reason or result.failure:
-        return "\n".join(filter(None, (why, result.explanation, result.command)))
-    return "\n".join(
-        describe(finding) for finding in result.findings if strict or not finding.cause
-    )
+def details(result: AnyResult, *, strict: bool) -> str:
+    """Says why a result does not pass. The text is empty if it passes."""
+    if why := why_not_passed(result):
+        if isinstance(result, UserResult):
+            return "\n".join(filter(None, (why, result.explanation, result.command)))
+        return why
+    findings = result.findings if isinstance(result, Result) else ()
+    return "\n".join(describe(finding) for finding in findings if strict or not finding.cause)
+
+
+def cases(count: int) -> str:
+    return "1 case" if count == 1 else f"{count} cases"
 
 
 def totals(report: Report) -> str:
     counts = Counter(result.verdict for result in report.results)
-    parts = [f"{len(report.results)} case{'s' * (len(report.results) != 1)}"]
+    parts = [cases(len(report.results))]
     parts += [f"{counts[verdict]} {verdict}" for verdict in get_args(Verdict) if counts[verdict]]
-    scope = ["strict"] * report.strict
-    scope += [f"only shard {report.shard.index}/{report.shard.count}"] if report.shard else []
-    remark = f" ({', '.join(scope)})" * bool(scope)
+    scope = ["strict"] if report.strict else []
+    if report.shard:
+        scope.append(f"only shard {report.shard.index}/{report.shard.count}")
+    remark = f" ({', '.join(scope)})" if scope else ""
     return f"{'OK' if report.ok else 'FAILED'}: {', '.join(parts)}{remark}"
 
 
-def broken(measurement: Measurement) -> list[str]:
+def broken_properties(measurement: Measurement) -> list[str]:
     """A line for each property that does not hold."""
-    found = measurement.properties.items()
-    return [f"{name}: {each.describe(name)}" for name, each in found if each.count]
+    outcomes = measurement.properties.items()
+    return [f"{name}: {outcome.describe(name)}" for name, outcome in outcomes if outcome.count]
 
 
 def problems(measurement: Measurement, findings: Sequence[Finding]) -> str:
-    """Why a measurement does not pass. Empty if it does."""
+    """Says why a measurement does not pass. The text is empty if it passes."""
     over = None
     if measurement.margin is not None:
         share = notation.ulps(measurement.margin)
         over = f"{share if float(share) > 1 else 'just over 1'} times the allowance, {measurement.allowance}"
     lines = [describe(finding, over if finding.kind == "ulp" else None) for finding in findings]
-    lines += broken(measurement)
+    lines += broken_properties(measurement)
     if measurement.undecided:
         lines.append(
             f"the right result is undecided at {measurement.undecided:,} inputs, which cannot pass"

@@ -1,4 +1,8 @@
-"""The assertion on a function's accuracy."""
+"""`assert_accurate`, the assertion on the accuracy of an elementwise function.
+
+It measures the function as `measure` does, and holds the result against the user's bound. A
+failure's message has the worst inputs, the arguments that reproduce them, and the top cause.
+"""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -12,15 +16,15 @@ from xla_ops.engine.metrics.allowance import Allowance
 from xla_ops.engine.mixing import unless_it_mixes
 from xla_ops.engine.properties import properties_named, with_properties
 from xla_ops.explaining.api import of_witness, postscript
-from xla_ops.records.measurements import Measurement
+from xla_ops.records.measurement import Measurement
 from xla_ops.reporting import text
 
 
-class _Default(tuple[str, ...]):
+class _DefaultFaults(tuple[str, ...]):
     """Tells the default from the same value spelled out."""
 
 
-_BY_DEFAULT = _Default(["flushed"])
+_BY_DEFAULT = _DefaultFaults(["flushed"])
 
 
 def assert_accurate(
@@ -45,17 +49,20 @@ def assert_accurate(
     budget = plain_budget(Allowance.checked(max_ulp, atol, rtol), allow)
     with recording.entry(fn) as entry:
         experiment = replace(prepare(fn, **measure_arguments), digests=entry.wanted)
-        asked = properties_named(properties, experiment)
+        wanted_properties = properties_named(properties, experiment)
         any_flushing = allow is not _BY_DEFAULT and "flushed" in budget.faults
         if allow is _BY_DEFAULT:
             budget = flushing.as_measured(budget, experiment.target, experiment.metric)
         measurement, findings = budget.hold(experiment)
         unless_it_mixes(measurement, experiment.target)
-        measurement = with_properties(measurement, experiment, asked, any_flushing=any_flushing)
+        measurement = with_properties(
+            measurement, experiment, wanted_properties, any_flushing=any_flushing
+        )
         write = reproducers.as_arguments(experiment)
         shown = reproducers.attached(findings, experiment, budget, write)
         entry.measured(measurement, experiment.target.device)
-        entry.held(shown, problems := text.problems(measurement, shown))
+        problems = text.problems(measurement, shown)
+        entry.judged(shown, problems)
         if problems:
             why = shown and postscript(lambda: of_witness(experiment, shown[0].witness, brief=True))
             entry.add(explanation=why.strip() if why else None)

@@ -1,4 +1,8 @@
-"""Generates the tests of a binary function at each kind of broadcast."""
+"""`binary_suite`, which generates the tests of a binary function at each kind of broadcast.
+
+A compiler may emit other code when an operand is a scalar or is broadcast. So each test fills a
+pair of shapes with a short list of values, and judges every result against the op's reference.
+"""
 
 import math
 import sys
@@ -9,6 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 from absl.testing import absltest
+from jax.typing import DTypeLike
 
 from xla_ops import catalog
 from xla_ops.catalog.record import Op
@@ -43,7 +48,7 @@ def binary_suite(
     fn: Function,
     *,
     like: Function | None = None,
-    dtypes: Iterable[Any] | None = None,
+    dtypes: Iterable[DTypeLike] | None = None,
     max_ulp: float | None = None,
     values: tuple[Sequence[Any], Sequence[Any]] | None = None,
 ) -> type[absltest.TestCase]:
@@ -58,8 +63,8 @@ def binary_suite(
       max_ulp: Default: the op's standard bound.
       values: A list for each operand, repeated to fill the shapes. Default: the op's own.
     """
-    own = catalog.lookup(fn)
-    if like is None and own is None:
+    catalog_op = catalog.lookup(fn)
+    if like is None and catalog_op is None:
         raise UsageError("fn is not an op, so say what it should compute with `like`")
     op = catalog.find(like or fn)
     if op.arity != 2:
@@ -73,12 +78,16 @@ def binary_suite(
         raise UsageError(
             "a suite needs at least one dtype, and at least one value for each of two operands"
         )
-    function: Any = own.function if own else fn
+    function: Any = catalog_op.function if catalog_op else fn
     bound = None if max_ulp is None else checked_bound(max_ulp)
 
     def make_test(dtype: DType, case: str) -> Callable[[absltest.TestCase], None]:
         op.reference([dtype])
-        lists = op.listed(dtype) if values is None else [_array(some, dtype) for some in values]
+        lists = (
+            op.listed(dtype)
+            if values is None
+            else [_array(operand_values, dtype) for operand_values in values]
+        )
 
         def test(self: absltest.TestCase) -> None:
             if reason := lack(device := find_device(None), dtype):
@@ -87,9 +96,13 @@ def binary_suite(
                 self.fail(reason)
             with x64_for(dtype, op.result(dtype)):
                 if case.startswith("incompatible"):
-                    _assert_refuses(self, function, lists, _SHAPES[case], is_op=own is not None)
+                    _assert_refuses(
+                        self, function, lists, _SHAPES[case], is_op=catalog_op is not None
+                    )
                 else:
-                    _assert_right(self, function, op, lists, _SHAPES[case], bound, is_op=own is op)
+                    _assert_right(
+                        self, function, op, lists, _SHAPES[case], bound, is_op=catalog_op is op
+                    )
 
         return test
 
@@ -107,7 +120,12 @@ def _array(values: Sequence[Any], dtype: DType) -> Array:
 
 
 def _assert_refuses(
-    test: absltest.TestCase, function: Any, lists: Sequence[Array], shapes: Shapes, *, is_op: bool
+    test: absltest.TestCase,
+    function: Callable[..., jax.Array],
+    lists: Sequence[Array],
+    shapes: Shapes,
+    *,
+    is_op: bool,
 ) -> None:
     # JAX's own functions raise TypeError here.
     with test.assertRaises(ValueError if is_op else (ValueError, TypeError)) as raised:
@@ -118,7 +136,7 @@ def _assert_refuses(
 
 def _assert_right(
     test: absltest.TestCase,
-    function: Any,
+    function: Callable[..., jax.Array],
     op: Op,
     lists: Sequence[Array],
     shapes: Shapes,
@@ -141,11 +159,13 @@ def _assert_right(
     )
     budget = flushing.as_measured(budget, target, metric)
 
-    # The smaller operand's list turns, so that every value is the scalar once and meets the others.
-    turning = int(math.prod(shapes[1]) <= math.prod(shapes[0]))
+    # The smaller operand's list rotates, so that every value is the scalar once and meets the others.
+    rotated = int(math.prod(shapes[1]) <= math.prod(shapes[0]))
     run, rows = jax.jit(function), []
-    for turn in range(len(lists[turning])):
-        operands = [np.resize(np.roll(lists[i], -turn * (i == turning)), shapes[i]) for i in (0, 1)]
+    for shift in range(len(lists[rotated])):
+        operands = [
+            np.resize(np.roll(lists[i], -shift if i == rotated else 0), shapes[i]) for i in (0, 1)
+        ]
         got = np.asarray(run(*operands))
         test.assertEqual((got.shape, got.dtype), (shape, op.result(dtype)))
         rows.append([np.broadcast_to(array, shape).ravel() for array in (*operands, got)])

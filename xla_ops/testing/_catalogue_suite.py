@@ -1,4 +1,8 @@
-"""Generates a test for each case of the check."""
+"""`catalogue_suite`, which turns `xla_ops.check` into a class of tests.
+
+Each test runs one case in the test's own process, so that a test runner can select, shard and
+report the cases like any other tests.
+"""
 
 import os
 import sys
@@ -6,7 +10,6 @@ from collections.abc import Callable
 from typing import Any
 
 from absl.testing import absltest
-from msgspec import structs
 
 from xla_ops import catalog
 from xla_ops.conformance import config as configs
@@ -37,12 +40,13 @@ def catalogue_suite(
 
     def make_test(case: Case) -> Callable[[absltest.TestCase], None]:
         def test(self: absltest.TestCase) -> None:
-            own = configs.for_device(device := find_device(platform, backend), loaded)
+            device_config = configs.for_device(device := find_device(platform, backend), loaded)
             with recording.entry(case.op) as entry:
                 implementation = catalog.ALL[case.op].implementation
-                result = Job(case, own, platform, implementation, backend=backend).run()
+                result = Job(case, device_config, platform, implementation, backend=backend).run()
                 failure = text.details(result, strict=False) if result.verdict == "fail" else None
-                entry.result, entry.device = structs.replace(result, failure=failure), device
+                entry.measured(result, device)
+                entry.add(failure=failure)
             if result.verdict == "skipped":
                 self.skipTest(result.reason)
             if details := text.details(result, strict=strict):

@@ -1,20 +1,24 @@
-"""Compares two arrays of any dtypes, and says where they differ most."""
+"""Compares two arrays of any dtypes for `assertAllClose`, and says where they differ most.
+
+Most elements are judged in float64. Where that would overflow, underflow or round a large integer,
+they are judged again with exact fractions, so that no difference is lost in the comparison itself.
+"""
 
 import math
 import sys
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 
 from xla_ops.errors import UsageError
 from xla_ops.numbers import formats, notation
 from xla_ops.numbers.formats import Array, DType
-from xla_ops.testing._numbers import wide
+from xla_ops.testing._numbers import widened
 
 
 @np.errstate(all="ignore")
 def difference(got: Array, want: Array, dtype: DType, atol: float, rtol: float) -> str | None:
+    """Returns the message of a failure, or None if all elements are within the tolerances."""
     tolerances = [_tolerance("atol", atol), _tolerance("rtol", rtol)]
     if want.ndim and got.shape != want.shape:
         return f"the shapes differ: got {got.shape}, want {want.shape}"
@@ -25,7 +29,7 @@ def difference(got: Array, want: Array, dtype: DType, atol: float, rtol: float) 
         return None
     inexact = formats.is_inexact(dtype)
     ulp = (
-        formats.format_of(dtype).ulp(np.abs(formats.split(wide(want))).max(axis=0))
+        formats.format_of(dtype).ulp(np.abs(formats.split(widened(want))).max(axis=0))
         if inexact
         else np.ones(want.size)
     )
@@ -49,7 +53,7 @@ def difference(got: Array, want: Array, dtype: DType, atol: float, rtol: float) 
     )
 
 
-def _tolerance(name: str, given: Any) -> Array:
+def _tolerance(name: str, given: object) -> Array:
     values = np.asarray(given)
     if values.dtype.kind in "cSU" or not (values.astype(np.float64) >= 0).all():
         raise UsageError(f"{name} must be a number that is zero or more, got {given!r}")
@@ -57,8 +61,8 @@ def _tolerance(name: str, given: Any) -> Array:
 
 
 def _judge(got: Array, want: Array, atol: Array, rtol: Array) -> tuple[Array, Array, Array]:
-    """Which elements fail, how far apart each pair is, and how far it may be."""
-    x, y = wide(got), wide(want)
+    """Returns which elements fail, how far apart each pair is, and how far apart it may be."""
+    x, y = widened(got), widened(want)
     same = np.all(
         [(a == b) | (np.isnan(a) & np.isnan(b)) for a, b in ((x.real, y.real), (x.imag, y.imag))],
         axis=0,
@@ -81,7 +85,7 @@ def _judge(got: Array, want: Array, atol: Array, rtol: Array) -> tuple[Array, Ar
     return ~close, gap, allowed
 
 
-def _judge_exactly(got: Any, want: Any, atol: float, rtol: float) -> tuple[bool, float]:
+def _judge_exactly(got: complex, want: complex, atol: float, rtol: float) -> tuple[bool, float]:
     real, imag = Fraction(want.real), Fraction(want.imag)
     gap = _modulus(Fraction(got.real) - real, Fraction(got.imag) - imag)
     rtol = rtol if want else 0
@@ -92,10 +96,10 @@ def _judge_exactly(got: Any, want: Any, atol: float, rtol: float) -> tuple[bool,
 
 
 def _modulus(real: Fraction, imag: Fraction) -> Fraction:
-    """Exact if a part is zero, and otherwise to float64's precision at any magnitude."""
+    """Returns |real + i imag|: exactly if a part is zero, and else to float64's precision."""
     small, large = sorted((abs(real), abs(imag)))
     return large * Fraction(math.hypot(1, small / large)) if small else large
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     return notation.decimal(value) if isinstance(value, np.generic) else repr(value)

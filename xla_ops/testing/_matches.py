@@ -1,4 +1,7 @@
-"""The assertion on a function of whole arrays."""
+"""`assert_matches`, the assertion on a function of arrays.
+
+It runs `compare`, and on a failure `explain`, so that the message names the line at fault.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -19,7 +22,7 @@ def assert_matches(fn: Callable[..., Any], *args: Any, **compare_arguments: Any)
     with recording.entry(fn) as entry:
         comparison = compare(fn, *args, **compare_arguments)
         if comparison.verdict != "pass":
-            why = _why(comparison, fn, compare_arguments)
+            why = _top_cause(comparison, fn, compare_arguments)
             entry.add(explanation=why.strip() or None)
             error = AssertionError(f"{comparison}{why}")
             vars(error)["comparison"] = comparison
@@ -27,7 +30,8 @@ def assert_matches(fn: Callable[..., Any], *args: Any, **compare_arguments: Any)
     return comparison
 
 
-def _why(comparison: Comparison, fn: Callable[..., Any], options: dict[str, Any]) -> str:
-    if not (comparison.count and (worst := comparison.worst)) or comparison.verdict == "undecided":
+def _top_cause(comparison: Comparison, fn: Callable[..., Any], options: dict[str, Any]) -> str:
+    worst = comparison.worst
+    if worst is None or not comparison.count or comparison.verdict == "undecided":
         return ""
     return postscript(lambda: of_comparison(fn, worst.args, options, brief=True))

@@ -1,4 +1,8 @@
-"""The assertion on the precision that a function's products ask for."""
+"""`assert_full_precision`, the assertion on the precision that a function's products ask for.
+
+It reads the traced program through `precision.audit` and runs nothing, so on a CPU it finds the
+products that an accelerator would compute in fewer bits.
+"""
 
 from collections.abc import Callable, Iterable
 from typing import Any

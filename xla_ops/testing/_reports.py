@@ -1,4 +1,8 @@
-"""`--xla-ops-report` for absltest. The plugin for pytest is a package of its own."""
+"""The `--xla-ops-report` flag for absltest. The plugin for pytest is a package of its own.
+
+Importing `xla_ops.testing` defines the flag. Parsing the flag opens a recording, and the report is
+written when the process exits.
+"""
 
 import atexit
 import os
@@ -7,7 +11,6 @@ import threading
 import unittest
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 from absl import flags
 from msgspec import structs
@@ -20,7 +23,7 @@ from xla_ops.records import shell, storage
 
 
 class _Absltest:
-    """It has no hooks, so the running test and the outcomes are found on the stack."""
+    """Finds the running test and the outcomes on the call stack, since absltest has no hooks."""
 
     def __init__(self) -> None:
         self._folder, self._outcomes = os.getcwd(), unittest.TestResult()
@@ -45,9 +48,10 @@ class _Absltest:
         failed = self._outcomes.failures + self._outcomes.errors
         return {self._name(test): text.strip().splitlines()[-1] for test, text in failed}
 
-    def _name(self, test: Any) -> str:
-        """As pytest names it."""
-        if not isinstance(test := getattr(test, "test_case", test), unittest.TestCase):
+    def _name(self, test: object) -> str:
+        """Names a test as pytest does, so that the reports of the two runners can be compared."""
+        test = getattr(test, "test_case", test)  # A subtest counts as its parent.
+        if not isinstance(test, unittest.TestCase):
             return str(test)
         file = getattr(sys.modules[type(test).__module__], "__file__", None) or "."
         return "::".join(
@@ -56,7 +60,7 @@ class _Absltest:
 
 
 class _ReportFlag(flags.Flag):  # type: ignore[misc]
-    def parse(self, argument: Any) -> None:
+    def parse(self, argument: str) -> None:
         if argument and argument != self.value:
             try:
                 _record(Path(argument).absolute())
@@ -68,13 +72,13 @@ class _ReportFlag(flags.Flag):  # type: ignore[misc]
 def _record(path: Path) -> None:
     stack, runner = ExitStack(), _Absltest()
     stack.enter_context(storage.renewing(path))
-    kept = stack.enter_context(recording.into(recording.Recording(runner.origin)))
+    cases = stack.enter_context(recording.into(recording.Recording(runner.origin)))
 
     @atexit.register
     def write() -> None:
         try:
             with stack:
-                report, failures = machine.report_of(kept), runner.failures()
+                report, failures = machine.report_of(cases), runner.failures()
                 # Python sets this when an exception, such as that of Ctrl-C, ends the program.
                 if hasattr(sys, "last_value"):
                     failures["absltest"] = storage.UNFINISHED

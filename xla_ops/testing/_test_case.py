@@ -1,4 +1,8 @@
-"""A base class for numerical tests."""
+"""`TestCase`, a base class for numerical tests.
+
+It gives each test its own matmul precision and tolerances, and restores JAX's setting afterwards.
+`_numbers` reads the two sides of its assertions, and `_compare` compares them.
+"""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -14,12 +18,12 @@ from xla_ops.precision._setting import OPTION, mode_named
 from xla_ops.testing import _compare, _numbers
 
 
-class _Default(float):
+class _DefaultTolerance(float):
     """Tells a default tolerance from the same number spelled out."""
 
 
 _DEFAULT_TOLERANCES = {
-    formats.dtype_named(name): _Default(tolerance)
+    formats.dtype_named(name): _DefaultTolerance(tolerance)
     for name, tolerance in {
         "f8e4m3fn": 0.125,
         "f8e5m2": 0.25,
@@ -41,10 +45,10 @@ def _by_dtype(tolerances: Mapping[Any, float]) -> dict[DType, float]:
     return {formats.dtype_named(name): value for name, value in tolerances.items()}
 
 
-def _shrunk(atol: float, size: float, dtype: DType) -> float:
-    """A default `atol`, which suits values near 1, for values of at most `size`.
+def _scaled_atol(atol: float, size: float, dtype: DType) -> float:
+    """Scales a default `atol`, which suits values near 1, down to values of at most `size`.
 
-    Left as it is, it would take zeros for any array of small values.
+    Without this, an array of zeros would pass for any array of small values.
     """
     if not 0 < size < 1:
         return atol
@@ -102,8 +106,8 @@ class TestCase(parameterized.TestCase):  # type: ignore[misc]
 
     def assertAllClose(
         self,
-        got: Any,
-        want: Any,
+        got: object,
+        want: object,
         *,
         atol: float | None = None,
         rtol: float | None = None,
@@ -121,14 +125,14 @@ class TestCase(parameterized.TestCase):  # type: ignore[misc]
         got, want, dtype = _numbers.arrays(got, want)
         if atol is None:
             atol = _by_dtype(type(self).atol | self.atol).get(dtype, 0)
-            if isinstance(atol, _Default):
-                atol = _shrunk(atol, size, dtype)
+            if isinstance(atol, _DefaultTolerance):
+                atol = _scaled_atol(atol, size, dtype)
         if rtol is None:
             rtol = _by_dtype(type(self).rtol | self.rtol).get(dtype, 0)
         if difference := _compare.difference(got, want, dtype, atol, rtol):
             self.fail(self._formatMessage(msg, difference))
 
-    def assertAllEqual(self, got: Any, want: Any, *, msg: str | None = None) -> None:
+    def assertAllEqual(self, got: object, want: object, *, msg: str | None = None) -> None:
         """Fails unless all values are equal. NaN matches NaN, and the two zeros match."""
         __tracebackhide__ = True
         self.assertAllClose(got, want, atol=0, rtol=0, msg=msg)

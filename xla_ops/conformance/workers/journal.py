@@ -1,13 +1,18 @@
-"""Keeps each finished case on disk, so that an interrupted run can be resumed."""
+"""Keeps each finished case of a check on disk, so that `--resume` can continue an interrupted run.
+
+The run appends a line for each case as it ends, and the command deletes the journal once the report
+is written. A journal is resumed only in the environment that wrote it.
+"""
 
 from collections.abc import Iterable
 from pathlib import Path
 
 from xla_ops.conformance.cases import Case
 from xla_ops.errors import UsageError
-from xla_ops.records import measurements, serialization, storage
+from xla_ops.records import serialization, storage
 from xla_ops.records.file_kinds import FileKind, has_content
-from xla_ops.records.measurements import Environment, Report, Result
+from xla_ops.records.reports import Environment, Report, differences
+from xla_ops.records.results import Result
 
 JOURNAL = FileKind(
     "the journal of a check",
@@ -25,9 +30,9 @@ class Journal:
     def recover(
         self, environment: Environment, cases: Iterable[Case], report: Report | None
     ) -> dict[str, Result]:
-        """Those of `cases` that an earlier run finished: from the journal, or else from its `report`.
+        """Returns the cases that an earlier run finished, from the journal or else from `report`.
 
-        An `error` is not finished, since a crash or a timeout may not happen again.
+        An `error` does not count as finished, since a crash or a timeout may not happen again.
         """
         if has_content(self.path):
             source = str(self.path)
@@ -35,13 +40,14 @@ class Journal:
             lines = storage.read(self.path, storage.MAX_REPORT_BYTES).split(b"\n")[:-1]
             with storage.naming(source):
                 earlier = serialization.report_from_json(lines[0] if lines else b"")
+                # A check's case has the same keys in every format, but for its optional `kind`.
                 results = tuple(serialization.from_json(line, Result) for line in lines[1:])
                 serialization.require_consistent(results)
         elif report:
-            source, earlier, results = "the earlier report", report, report.results
+            source, earlier, results = "the earlier report", report, report.measurements
         else:
             return {}
-        if differing := measurements.differences(earlier.environment, environment):
+        if differing := differences(earlier.environment, environment):
             raise UsageError(
                 f"cannot resume from {source}, since the environment differs: {differing}"
             )
