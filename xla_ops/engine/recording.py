@@ -125,7 +125,9 @@ class PendingCase:
     device: Any = None
 
     def measured(self, measurement: Measurement, device: Any) -> None:
-        fields = {"id": "", "verdict": "measured"} | structs.asdict(measurement)
+        """A check's `Result` is a measurement too, and keeps its verdict."""
+        fields: dict[str, Any] = {"id": "", "verdict": "measured"}
+        fields |= structs.asdict(measurement)
         self.result, self.device = MeasurementResult(**fields, test=""), device
 
     def judged(self, findings: Sequence[Finding], failure: str) -> None:

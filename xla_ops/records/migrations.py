@@ -48,7 +48,8 @@ def migrate(old: OldReport) -> Report:
             findings = (_with_flags(finding, old.environment) for finding in result.findings)
             result = structs.replace(result, findings=tuple(findings))
         results.append(_in_own_record(result))
-    fields = structs.asdict(old) | {"format_version": FORMAT_VERSION, "results": tuple(results)}
+    fields = structs.asdict(old)
+    fields.update(format_version=FORMAT_VERSION, results=tuple(results))
     return Report(**fields)
 
 
@@ -78,8 +79,9 @@ def _comparison(old: OldResult, summary: str) -> ComparisonResult:
         raise UsageError(
             f"the case {old.id} has the verdict {old.verdict}, but its `failure` says otherwise"
         )
-    renamed = {"score": old.max_ulp, "limit": old.bound, "worst": _worst_element(old)}
-    fields = structs.asdict(old) | renamed | {"comparison_verdict": verdict[1]}
+    fields = structs.asdict(old)
+    fields.update(score=old.max_ulp, limit=old.bound, comparison_verdict=verdict[1])
+    fields["worst"] = _worst_element(old)
     return ComparisonResult(**{name: fields[name] for name in ComparisonResult.__struct_fields__})
 
 
