@@ -61,7 +61,7 @@ class GrossErrorTest(parameterized.TestCase):
     )
     @np.errstate(all="ignore")
     def test_fails_in_the_region_of(self, known):
-        version = next(v for v in VERSIONS if known.holds_on(v, "cpu"))
+        version = next(v for v in VERSIONS if known.scope.includes(v, "cpu"))
         context = known.contexts[0]
         for name in known.ops:
             for dtype, exemption in known.exemptions.items():
@@ -100,7 +100,7 @@ class GrossErrorTest(parameterized.TestCase):
         if not catalog.ALL[name].elementwise
     )
     def test_fails_at_the_layout_of(self, known, name, dtype):
-        op, version = catalog.ALL[name], next(v for v in VERSIONS if known.holds_on(v, "cpu"))
+        op, version = catalog.ALL[name], next(v for v in VERSIONS if known.scope.includes(v, "cpu"))
         budget = CPU.on(version, "cpu").budget(op, dtype)
         for gross in (42.5, -np.inf if name == "reduce_min" else np.inf):
 

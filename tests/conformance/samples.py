@@ -3,7 +3,7 @@
 import functools
 
 from xla_ops import catalog, derivative
-from xla_ops.conformance.deviations import GRADIENTS
+from xla_ops.conformance.selectors import GRADIENTS
 from xla_ops.engine.inputs.choices import Sample
 from xla_ops.engine.inputs.spaces import Space
 from xla_ops.engine.references.answers import answer

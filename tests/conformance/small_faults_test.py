@@ -11,7 +11,7 @@ from tests.conformance.samples import sample
 from xla_ops import catalog
 from xla_ops.conformance import config
 from xla_ops.conformance.cases import Case, absence, experiment_of
-from xla_ops.conformance.deviations import GRADIENTS
+from xla_ops.conformance.selectors import GRADIENTS
 from xla_ops.engine.metrics.regions import quantities
 from xla_ops.engine.metrics.ulps import Ulps
 from xla_ops.engine.references.derivative import Derivative

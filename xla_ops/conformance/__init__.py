@@ -1,1 +1,1 @@
-"""Holds measurements against a config: cases, budgets and verdicts."""
+"""Runs `xla-ops check`: picks cases, measures them, and judges them against a config."""

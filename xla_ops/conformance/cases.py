@@ -1,4 +1,10 @@
-"""The cases of a check."""
+"""Lists the cases of a check, and builds the experiment of each.
+
+A `Case` is plain data: an op, a dtype and a context, such as `jit`, a gradient or a matmul mode.
+`select` turns a user's ops, dtypes and depth into cases, and a worker calls `experiment_of` to run
+one. Elementwise ops, matrix products and reductions each have their own cases and experiment;
+`_KINDS` chooses by the unit in which the op's error is measured.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -11,7 +17,7 @@ from xla_ops import catalog, precision
 from xla_ops.catalog.record import Op
 from xla_ops.conformance import reductions, rounded
 from xla_ops.conformance.config import ROUNDED
-from xla_ops.conformance.deviations import GRADIENTS
+from xla_ops.conformance.selectors import GRADIENTS
 from xla_ops.engine.experiment import Experiment
 from xla_ops.engine.inputs.matrices import Matrices
 from xla_ops.engine.measure import prepare
@@ -30,11 +36,11 @@ from xla_ops.rounded._floats import DTYPES as ROUNDED_DTYPES
 
 DEPTHS = ("quick", "full")
 # A float64 reference cannot judge float64.
-_REDUCED = (*(d for d in formats.FLOATS if d != FLOAT64), np.dtype(np.int32))
+_REDUCTION_DTYPES = (*(d for d in formats.FLOATS if d != FLOAT64), np.dtype(np.int32))
 Function = Callable[..., Any]
 # In a quick check these stand for all ops in a rare dtype.
 _REPRESENTATIVE = ("add", "mul", "less", "exp")
-# What kernels quantise and dequantise, besides float32.
+# A quick check also tries these conversions, by source dtype, since quantised kernels use them.
 _QUANTISING = {
     BFLOAT16: ("saturate_to_float8_e4m3fn", "saturate_to_float4_e2m1fn", "saturate_to_int8"),
     np.dtype(np.int32): ("convert_to_bfloat16", "saturate_to_int8"),
@@ -58,10 +64,12 @@ class Case:
 
     @property
     def variant(self) -> str:
-        """What configs and reports know as its context."""
+        """The name that configs and reports use as the context of this case."""
         if self.rounded:
-            return self.rounded + f"_{self.context}" * (self.context != "jit")
-        return self.mode or (self.context if self.gradient is None else GRADIENTS[self.gradient])
+            return self.rounded if self.context == "jit" else f"{self.rounded}_{self.context}"
+        if self.mode:
+            return self.mode
+        return self.context if self.gradient is None else GRADIENTS[self.gradient]
 
     @property
     def id(self) -> str:
@@ -69,23 +77,28 @@ class Case:
 
 
 def is_central(op: Op, dtype: DType) -> bool:
-    """Whether it has no rare dtype, and is no conversion but a plain one between floats."""
+    """Whether a case gets every context and the large samples.
+
+    A case in a rare dtype does not. Among conversions, only plain ones between common floats do.
+    """
     if op.target is None:
         return dtype not in formats.RARE
     return not op.listed_as and {dtype, op.target} <= formats.COMMON_FLOATS
 
 
 def is_quick(op: Op, dtype: DType) -> bool:
-    """Whether a quick check tries it, if no dtype is asked for."""
-    if is_central(op, dtype) or op.target is None:
-        return is_central(op, dtype) or op.name in _REPRESENTATIVE
+    """Whether a quick check tries this op in this dtype, when no dtype is asked for."""
+    if is_central(op, dtype):
+        return True
+    if op.target is None:
+        return op.name in _REPRESENTATIVE
     if op.target == FLOAT32:
         return dtype == FLOAT64 or not op.listed_as
     return dtype == FLOAT32 or op.name in _QUANTISING.get(dtype, ())
 
 
-def absence(case: Case, device: Any = None) -> str | None:
-    """Why a case cannot even be put to a device's compiler, if it cannot. That is no refusal."""
+def absence(case: Case, device: jax.Device | Foreign | None = None) -> str | None:
+    """Why a case cannot reach the device's compiler, or None. Such a case is skipped, not refused."""
     op = catalog.ALL[case.op]
     if not (op.installed or case.rounded):
         return f"the installed jax has no {op.path}"
@@ -97,8 +110,8 @@ def absence(case: Case, device: Any = None) -> str | None:
     return accuracy.absence(op.name) if case.mode in accuracy.MODES else None
 
 
-def inputs_of(case: Case, device: Any = None) -> str | int:
-    """As `measure` takes them."""
+def inputs_of(case: Case, device: jax.Device | Foreign | None = None) -> str | int:
+    """How many inputs a case gets, in the form of `measure`'s argument `inputs`."""
     op = catalog.ALL[case.op]
     if case.rounded and case.depth == "full" and case.context == "jit" and not max_inputs(device):
         return "all" if op.arity * formats.width(case.dtype) <= 32 else 1 << 24
@@ -113,16 +126,19 @@ def inputs_of(case: Case, device: Any = None) -> str | int:
     return 1 << 16 if formats.needs_x64(case.dtype) or case.dtype.kind == "c" else 1 << 20
 
 
-def _in_contexts(op: Op, case: Case) -> Iterator[Case]:
+def _elementwise_cases(op: Op, case: Case) -> Iterator[Case]:
     yield case
     if not is_central(op, case.dtype):
         return
-    # Each context takes many compilations, so they run in an op's most common float and integer dtype.
-    central = [dtype for dtype in op.dtypes if is_central(op, dtype)]
-    common = [d for d in (FLOAT32, np.dtype(np.int32)) if d in central] or central[-1:]
+    # Each context takes many compilations, so only an op's most common dtypes get them.
     full = case.depth == "full"
-    # JAX's own functions are made of the ops, so those stand for them in other contexts.
-    if case.dtype in (common if full else [FLOAT32] * op.contexts_when_quick) and not op.path:
+    if full:
+        central = [dtype for dtype in op.dtypes if is_central(op, dtype)]
+        common = [d for d in (FLOAT32, np.dtype(np.int32)) if d in central] or central[-1:]
+    else:
+        common = [FLOAT32] if op.contexts_when_quick else []
+    # A function of JAX's library has a `path`. It is made of ops, which stand for it in contexts.
+    if case.dtype in common and not op.path:
         yield from (replace(case, context=context) for context in CONTEXTS[1:])
     if case.dtype == FLOAT32 and op.name in accuracy.OPS and not op.path:
         yield from (replace(case, mode=mode) for mode in accuracy.MODES)
@@ -130,7 +146,7 @@ def _in_contexts(op: Op, case: Case) -> Iterator[Case]:
         yield from (replace(case, gradient=i) for i, slope in enumerate(op.gradients) if slope)
 
 
-def _elementwise(case: Case, fn: Function, device: Any, seed: int) -> Experiment:
+def _elementwise(case: Case, fn: Function, device: jax.Device | Foreign, seed: int) -> Experiment:
     like: Any = case.op
     if case.gradient is not None:
         fn, like = Derivative(fn, case.gradient), derivative(like, case.gradient)
@@ -139,19 +155,19 @@ def _elementwise(case: Case, fn: Function, device: Any, seed: int) -> Experiment
     options = {"dtype": case.dtype, "context": case.context, "seed": seed, "device": device}
     experiment = prepare(fn, like=like, inputs=inputs_of(case, device), **options)
     wanted = catalog.ALL[case.op].result(case.dtype) if case.gradient is None else case.dtype
-    if (gives := experiment.target.result_dtype) != wanted:
-        raise UsageError(f"{case.op} returned dtype {gives} for {case.dtype}, and not {wanted}")
+    if (returned := experiment.target.result_dtype) != wanted:
+        raise UsageError(f"{case.op} returned dtype {returned} for {case.dtype}, and not {wanted}")
     if case.rounded:
         experiment = rounded.with_hard_cases(experiment, case.op, seed)
     # A search follows the outputs, and two runs of a check must try the same inputs.
     return replace(experiment, search=None, also=None)
 
 
-def _in_modes(_: Op, case: Case) -> Iterator[Case]:
+def _product_cases(_: Op, case: Case) -> Iterator[Case]:
     return (replace(case, mode=mode) for mode in MODES)
 
 
-def _product(case: Case, fn: Function, device: Any, seed: int) -> Experiment:
+def _product(case: Case, fn: Function, device: jax.Device | Foreign, seed: int) -> Experiment:
     @precision.scope(case.variant)
     def product(a: jax.Array, b: jax.Array) -> jax.Array:
         return (jax.vmap(fn) if a.ndim == 3 else fn)(a, b)
@@ -170,77 +186,76 @@ def _product(case: Case, fn: Function, device: Any, seed: int) -> Experiment:
     )
 
 
-def _if_judged(_: Op, case: Case) -> Iterator[Case]:
-    if case.dtype in _REDUCED:
+def _reduction_cases(_: Op, case: Case) -> Iterator[Case]:
+    if case.dtype in _REDUCTION_DTYPES:
         yield case
 
 
-def _reduction(case: Case, fn: Function, device: Any, seed: int) -> Experiment:
+def _reduction(case: Case, fn: Function, device: jax.Device | Foreign, seed: int) -> Experiment:
     op, full = catalog.ALL[case.op], case.depth == "full"
     return reductions.experiment(op, fn, case.dtype, full=full, device=device, seed=seed)
 
 
 # For the unit that an op is measured in: its cases in one dtype, and the experiment of each.
 _KINDS = {
-    "ulp": (_in_contexts, _elementwise),
-    "forward_bound": (_in_modes, _product),
-    "noise": (_if_judged, _reduction),
+    "ulp": (_elementwise_cases, _elementwise),
+    "forward_bound": (_product_cases, _product),
+    "noise": (_reduction_cases, _reduction),
 }
 
 
-def experiment_of(case: Case, fn: Function, device: Any, seed: int) -> Experiment:
-    """With `fn` in the place of the op."""
+def experiment_of(case: Case, fn: Function, device: jax.Device | Foreign, seed: int) -> Experiment:
+    """The experiment of a case, with `fn` running in the place of the op."""
     op = catalog.ALL[case.op]
     if not case.rounded:
-        return _KINDS[op.unit][1](case, fn, device, seed)
+        _, build_experiment = _KINDS[op.unit]
+        return build_experiment(case, fn, device, seed)
     fn = rounded.function(op, case.rounded)
     if op.elementwise:
         return _elementwise(case, fn, device, seed)
     return rounded.on_arrays(op.name, fn, case.dtype, device, seed)
 
 
-def _of_rounded(op: Op, case: Case) -> Iterator[Case]:
+def _rounded_cases(op: Op, case: Case) -> Iterator[Case]:
     if op.name in rounded.OPS and case.dtype in ROUNDED_DTYPES:
         yield from (replace(case, rounded=form) for form in rounded.forms(op))
         if case.depth == "full" and op.elementwise:
             yield from (replace(case, rounded=ROUNDED, context=context) for context in CONTEXTS[1:])
 
 
-def select(ops: Any, dtypes: Any, depth: str, of_rounded: bool = False) -> list[Case]:
+def select(ops: object, dtypes: object, depth: str, of_rounded: bool = False) -> list[Case]:
     """The cases for some ops and dtypes, or for all where that is None."""
     if depth not in DEPTHS:
         raise unknown("depth", depth, DEPTHS)
     chosen = [
         op
-        for spec in (catalog.ALL if ops is None else _several(ops))
+        for spec in (catalog.ALL if ops is None else _as_iterable(ops))
         for op in [*(catalog.members(spec) or [catalog.find(spec)]), *catalog.namesakes(spec)]
     ]
     if of_rounded:
         rounded.require(
-            chosen if ops is not None else [], [] if dtypes is None else _several(dtypes)
+            chosen if ops is not None else [], [] if dtypes is None else _as_iterable(dtypes)
         )
-    wanted = formats.DTYPES if dtypes is None else [*map(formats.dtype_named, _several(dtypes))]
-    cases = [
-        case
-        for op in chosen
-        for dtype in op.dtypes
-        if dtype in wanted and (dtypes is not None or depth == "full" or is_quick(op, dtype))
-        for case in (_of_rounded if of_rounded else _KINDS[op.unit][0])(
-            op, Case(op.name, dtype, depth)
-        )
-    ]
+    wanted = formats.DTYPES if dtypes is None else [*map(formats.dtype_named, _as_iterable(dtypes))]
+    every_dtype = dtypes is not None or depth == "full"
+    cases: list[Case] = []
+    for op in chosen:
+        cases_of = _rounded_cases if of_rounded else _KINDS[op.unit][0]
+        for dtype in op.dtypes:
+            if dtype in wanted and (every_dtype or is_quick(op, dtype)):
+                cases += cases_of(op, Case(op.name, dtype, depth))
     if not cases:
         named = [] if ops is None else chosen[:3]
-        takes = "".join(map(_takes, named))
-        raise UsageError(f"the selection matches no case{takes}")
+        hints = "".join(map(_dtypes_hint, named))
+        raise UsageError(f"the selection matches no case{hints}")
     return list(dict.fromkeys(cases))
 
 
-def _takes(op: Op) -> str:
+def _dtypes_hint(op: Op) -> str:
     if op.formula:
-        return f"; {op.name} is checked in {', '.join(str(d) for d in op.dtypes if d in _REDUCED)}"
+        return f"; {op.name} is checked in {', '.join(str(d) for d in op.dtypes if d in _REDUCTION_DTYPES)}"
     return f"; {op.name} takes {', '.join(map(str, op.dtypes))}"
 
 
-def _several(spec: Any) -> Iterable[Any]:
+def _as_iterable(spec: object) -> Iterable[Any]:
     return spec if isinstance(spec, Iterable) and not isinstance(spec, str) else [spec]

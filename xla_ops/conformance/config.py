@@ -1,4 +1,9 @@
-"""Configs: the bounds that ops must meet, and a backend's known deviations from them."""
+"""Loads a config: the bounds that ops must meet, and a backend's known deviations from them.
+
+A config is a TOML file that extends another, down to `standard.toml`; docs/configs.md has the
+format. `load` reads the entire chain into one `Config`, and `Config.on` drops the entries for other
+machines and versions of jax. A check then asks it for the `Budget` of each case.
+"""
 
 import hashlib
 import os
@@ -16,21 +21,14 @@ from xla_ops import catalog
 from xla_ops.catalog.record import Op
 from xla_ops.conformance import unsupported
 from xla_ops.conformance.budget import Budget
-from xla_ops.conformance.deviations import (
-    GRADIENTS,
-    Deviation,
-    DeviationTable,
-    dtypes_named,
-    flushable,
-    matches,
-    parse_deviation,
-)
+from xla_ops.conformance.deviations import Deviation, DeviationTable, float_dtype, parse_deviation
+from xla_ops.conformance.selectors import GRADIENTS, dtypes_named, matches
 from xla_ops.conformance.symptoms import Symptom
 from xla_ops.conformance.unsupported import Unsupported, UnsupportedTable
 from xla_ops.engine.metrics.allowance import checked_bound
 from xla_ops.engine.targets import accuracy, processor
 from xla_ops.engine.targets.devices import backend_of
-from xla_ops.engine.targets.foreign import XLA
+from xla_ops.engine.targets.foreign import XLA, Foreign
 from xla_ops.errors import UsageError
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import DType
@@ -38,7 +36,7 @@ from xla_ops.records import storage
 from xla_ops.records.storage import naming
 
 MAX_BYTES = 1 << 20
-# A zone's key has one bit for each.
+# Each deviation takes one bit in the key of a tally's zone, which limits their number.
 MAX_DEVIATIONS_PER_CASE = 60
 
 # The contexts of `xla_ops.rounded` start with this. No config can excuse anything in them.
@@ -53,6 +51,8 @@ _File = TypeVar("_File")
 
 
 class _Part(msgspec.Struct, forbid_unknown_fields=True):
+    """The keys that an included file may have."""
+
     bounds: dict[str, Any] = {}
     gradient_bounds: dict[str, Any] = {}
     deviation: list[DeviationTable] = []
@@ -71,16 +71,16 @@ class _ConfigFile(_Part):
 class Config:
     name: str = ""
     digest: str = ""
-    """Of what it and the configs that it extends say."""
+    """A hash of the contents of this config and of all that it extends."""
     bounds: Mapping[tuple[str, str, DType], float] = field(default_factory=dict)
-    """By table, op and dtype."""
+    """The key is "bounds" or "gradient_bounds", the op's name and the dtype."""
     flush: frozenset[DType] = frozenset()
     deviations: tuple[Deviation, ...] = ()
     unsupported: tuple[Unsupported, ...] = ()
     models: Mapping[str, str] = field(default_factory=dict)
 
     def bound(self, op: Op, dtype: DType, context: str = "jit") -> float | None:
-        """In ULPs; None for integer and bool results, which must be exact."""
+        """The bound in the op's unit. It is None for integer and bool results, which must be exact."""
         if not formats.is_inexact(op.result(dtype)):
             return None
         if context.startswith(ROUNDED):
@@ -93,12 +93,16 @@ class Config:
         return self.bounds[table, op.name, dtype]
 
     def on(self, jax_version: str, *names: str) -> "Config":
-        """With only the entries that hold for a version, and for `Deviation.holds_on`'s names."""
-        held = [d for d in self.deviations if d.holds_on(jax_version, *names)]
+        """Keeps only the entries for a version of jax and a machine.
+
+        `names` are the device's kind and, as far as given, the backend, the system and the
+        instruction set.
+        """
+        deviations = [d for d in self.deviations if d.scope.includes(jax_version, *names)]
         if len(names) > 2:
-            held = [d.seen_from(names[2]) for d in held]
-        listed = [entry for entry in self.unsupported if entry.holds_on(jax_version, *names)]
-        return replace(self, deviations=tuple(held), unsupported=tuple(listed))
+            deviations = [d.with_caveat(system=names[2]) for d in deviations]
+        listed = [entry for entry in self.unsupported if entry.scope.includes(jax_version, *names)]
+        return replace(self, deviations=tuple(deviations), unsupported=tuple(listed))
 
     def listing(self, op: Op, dtype: DType, context: str = "jit") -> Unsupported | None:
         """The entry that lists a case as unsupported. One that forbids running it comes first."""
@@ -108,22 +112,25 @@ class Config:
         return min(entries, key=lambda entry: entry.run, default=None)
 
     def caveat(self, system: str) -> str:
-        """Empty unless some deviations were measured on other systems only."""
+        """A warning if some deviations were measured on other systems only, and else ""."""
         others = {
             s for d in self.deviations if not matches(system, d.measured_on) for s in d.measured_on
         }
-        where = " and ".join(sorted(others))
-        return f"Its deviations were measured on {where}, and not on {system}." * bool(others)
+        if not others:
+            return ""
+        return (
+            f"Its deviations were measured on {' and '.join(sorted(others))}, and not on {system}."
+        )
 
     def of(self, op: str) -> "Config":
-        """Only what concerns one op, which is all that its worker needs."""
+        """Keeps only what concerns one op, so that less is sent to its worker."""
         bounds = {key: bound for key, bound in self.bounds.items() if key[1] == op}
         return replace(
             self, bounds=bounds, deviations=tuple(d for d in self.deviations if op in d.ops)
         )
 
     def flushes(self, *dtypes: DType) -> bool:
-        """Whether flushing is expected where these dtypes meet: the narrowest range decides."""
+        """Whether an op on these dtypes may flush. The dtype with the narrowest range decides."""
         involved = [formats.format_of(dtype) for dtype in dtypes if formats.is_inexact(dtype)]
         emin = max((fmt.emin for fmt in involved), default=0)
         return any(fmt.dtype in self.flush for fmt in involved if fmt.emin == emin)
@@ -148,11 +155,14 @@ class Config:
         )
 
 
-def for_device(device: Any, source: Config | str | os.PathLike[str] | None = None) -> Config:
-    """A config as it holds in this process for a device. Default: that of its platform."""
-    if not isinstance(source, Config):
-        usual = source is None
-        source = for_platform(device.platform, backend_of(device)) if usual else load(source or "")
+def for_device(
+    device: jax.Device | Foreign, source: Config | str | os.PathLike[str] | None = None
+) -> Config:
+    """The entries of a config that apply to a device here. The default is its platform's config."""
+    if source is None:
+        source = for_platform(device.platform, backend_of(device))
+    elif not isinstance(source, Config):
+        source = load(source)
     names = device.device_kind, backend_of(device), processor.system(), processor.isa()
     return source.on(jax.__version__, *names)
 
@@ -176,28 +186,28 @@ def load(source: str | os.PathLike[str], _extended_by: tuple[Path, ...] = ()) ->
         is_root = path.resolve() == BUILT_IN["standard"].resolve()
         base = Config() if is_root else load(file.extends, (*_extended_by, path))
     with naming(path, "flush"):
-        flush = base.flush if file.flush is None else frozenset(map(flushable, file.flush))
+        flush = base.flush if file.flush is None else frozenset(map(float_dtype, file.flush))
     parts: dict[Path, _Part] = {}
     for name in file.include:
         with naming(path, "include"):
-            own = _FOLDER / f"{name}.toml" if name in _BUILT_IN_PARTS else path.parent / name
-            parts[own] = _read(own, _Part)
+            part_path = _FOLDER / f"{name}.toml" if name in _BUILT_IN_PARTS else path.parent / name
+            parts[part_path] = _read(part_path, _Part)
     parts[path] = file
-    bounds, named, deviations = dict(base.bounds), dict(base.models), [*base.deviations]
+    bounds, models, deviations = dict(base.bounds), dict(base.models), [*base.deviations]
     listed = [*base.unsupported]
     for part in parts.values():
-        named |= part.models
-    for own, part in parts.items():
-        bounds |= _tables_of_bounds(part, own)
+        models |= part.models
+    for part_path, part in parts.items():
+        bounds |= _tables_of_bounds(part, part_path)
         deviations += (
             replace(
-                parse_deviation(table, named, own, f"deviation[{i}]"),
+                parse_deviation(table, models, part_path, f"deviation[{i}]"),
                 measured_on=(*file.measured_on,),
             )
             for i, table in enumerate(part.deviation)
         )
         listed += (
-            unsupported.parse(table, own, f"unsupported[{i}]")
+            unsupported.parse(table, part_path, f"unsupported[{i}]")
             for i, table in enumerate(part.unsupported)
         )
     return Config(
@@ -207,7 +217,7 @@ def load(source: str | os.PathLike[str], _extended_by: tuple[Path, ...] = ()) ->
         ).hexdigest(),
         bounds=bounds,
         flush=flush,
-        models=named,
+        models=models,
         deviations=tuple(deviations),
         unsupported=tuple(listed),
     )
@@ -234,7 +244,10 @@ def _tables_of_bounds(part: _Part, path: Path) -> dict[tuple[str, str, DType], f
 
 def _bounds(entry: Any) -> dict[DType, float]:
     table = entry if isinstance(entry, dict) else {"default": entry}
-    narrowest_last = sorted(table, key=lambda name: -len(dtypes_named(name)))
+    # Where several keys name a dtype, the one that names the fewest dtypes wins.
+    most_specific_last = sorted(table, key=lambda name: -len(dtypes_named(name)))
     return {
-        dtype: checked_bound(table[name]) for name in narrowest_last for dtype in dtypes_named(name)
+        dtype: checked_bound(table[name])
+        for name in most_specific_last
+        for dtype in dtypes_named(name)
     }

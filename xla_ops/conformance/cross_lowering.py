@@ -1,4 +1,8 @@
-"""Lowers the programs of a check for a platform that need not be there. Nothing is run."""
+"""Lowers each case for GPU or TPU without the device, to find missing lowering rules.
+
+`check --lower-for` calls this. Each experiment is built as usual, but on a stand-in device that
+lowers every program for the chosen platforms and returns zeros. Nothing is compiled or run.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,11 +21,12 @@ PLATFORMS = {"gpu": ("cuda", "rocm"), "tpu": ("tpu",)}
 
 
 @dataclass(frozen=True, eq=False)
-class _Absent(Foreign):
-    """It lowers each program, and gives zeros."""
+class _LoweringDevice(Foreign):
+    """A stand-in device that lowers each program, and returns zeros as its results."""
 
     platforms: Sequence[str] = ()
     lowered: list[int] = field(default_factory=list)
+    """One entry for each program, since a frozen record cannot hold a counter."""
 
     def compiled(self, function: Callable[..., Any], arrays: Sequence[Any]) -> Any:
         traced = jax.jit(lambda *operands: function(*operands)).trace(*arrays)
@@ -32,37 +37,37 @@ class _Absent(Foreign):
 
 
 @dataclass(frozen=True)
-class Rehearsed:
+class CrossLowered:
     name: str
     programs: int = 0
     skipped: str | None = None
     error: str | None = None
 
 
-def cross_lower(cases: Sequence[Case], platforms: Sequence[str]) -> Iterator[Rehearsed]:
-    """Each case, and then each program that a sweep runs beside the op."""
+def cross_lower(cases: Sequence[Case], platforms: Sequence[str]) -> Iterator[CrossLowered]:
+    """Lowers each case, and then each program that a device sweep runs beside the op."""
     names = [name for platform in platforms for name in PLATFORMS[platform]]
 
-    def tried(name: str, lower: Callable[..., Any], *args: Any) -> Rehearsed:
-        absent = _Absent("lowering", None, platforms=names)  # type: ignore[arg-type]
+    def attempt(name: str, lower: Callable[..., object], *args: object) -> CrossLowered:
+        device = _LoweringDevice("lowering", None, platforms=names)  # type: ignore[arg-type]
         try:
-            lower(absent, *args)
+            lower(device, *args)
         except Exception as error:
-            return Rehearsed(name, error=f"{type(error).__name__}: {error}")
-        return Rehearsed(name, len(absent.lowered))
+            return CrossLowered(name, error=f"{type(error).__name__}: {error}")
+        return CrossLowered(name, len(device.lowered))
 
     for case in cases:
-        why = absence(case)
-        yield Rehearsed(case.id, skipped=why) if why else tried(case.id, _lower, case)
+        reason = absence(case)
+        yield CrossLowered(case.id, skipped=reason) if reason else attempt(case.id, _lower, case)
     for name, function, specs in sweep.programs():
-        yield tried(f"sweep/{name}", _Absent.compiled, function, specs)
+        yield attempt(f"sweep/{name}", _LoweringDevice.compiled, function, specs)
 
 
-def _lower(absent: _Absent, case: Case) -> None:
+def _lower(device: _LoweringDevice, case: Case) -> None:
     op = catalog.ALL[case.op]
-    # Op by op, it is made of the same primitives.
+    # An eager call runs the same primitives as a jitted one, which can be lowered.
     case = replace(case, context="jit") if case.context == "eager" else case
-    experiment = experiment_of(case, op.implementation or op.function, absent, 0)
+    experiment = experiment_of(case, op.implementation or op.function, device, 0)
     target = experiment.target
     with target.scope():
         call = target.caller(experiment.inputs.length)

@@ -1,43 +1,41 @@
-"""One known deviation: from its table in a config to the exemptions that it grants."""
+"""Turns a `[[deviation]]` table of a config into the exemptions that it grants.
+
+A deviation is a known fault of a backend. It names the cases and machines that it applies to, a
+region of inputs, what the wrong results look like, and a *witness*: one input that shows the fault.
+`config.load` calls `parse_deviation`, which checks every key and names the one that is wrong.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 import numpy as np
-from packaging.specifiers import SpecifierSet
 
 from xla_ops import catalog
 from xla_ops.catalog.record import Op
 from xla_ops.conformance import models
-from xla_ops.conformance.budget import Exemption, fault_kinds
+from xla_ops.conformance.budget import Exemption, WitnessInput, fault_kinds
 from xla_ops.conformance.lowerings import LOWERINGS, ArraySymptom
+from xla_ops.conformance.selectors import (
+    VALUE_CONTEXTS,
+    Scope,
+    context_named,
+    dtypes_named,
+    matches,
+    parse_scope,
+)
 from xla_ops.conformance.symptoms import LIMITS, Symptom
 from xla_ops.engine.metrics.allowance import checked_bound
 from xla_ops.engine.metrics.regions import OF_LAYOUTS, OPERANDS, Ends, InputRegion, part_names
-from xla_ops.engine.targets import accuracy, processor
-from xla_ops.engine.targets.elementwise import CONTEXTS
 from xla_ops.errors import UsageError, unknown
 from xla_ops.numbers import formats, notation
 from xla_ops.numbers.formats import DType
-from xla_ops.precision._setting import MODES
 from xla_ops.records.storage import naming
 
-# The contexts of a check that judge the derivative in each operand.
-GRADIENTS = tuple(f"grad_{name}" for name in OPERANDS)
-_OF_VALUES = (*CONTEXTS, *accuracy.MODES, *MODES)
-
-_GROUPS = {
-    "default": formats.DTYPES,
-    "narrow": tuple(d for d in formats.FORMATS if formats.width(d) <= 16),
-    "complex": formats.COMPLEXES,
-}
-
-
+# One table of a region: for each quantity, an interval or a class of values.
 _Box = dict[str, tuple[float | str, float | str] | Literal["nan", "subnormal"]]
 
 
@@ -63,31 +61,18 @@ class DeviationTable(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     model_dtype: str | None = None
 
 
-def matches(name: str, patterns: Sequence[str]) -> bool:
-    return any(fnmatch(name.lower(), pattern.lower()) for pattern in patterns or "*")
-
-
 @dataclass(frozen=True, kw_only=True)
 class Deviation:
     ops: tuple[str, ...]
     exemptions: Mapping[DType, Exemption]
     contexts: tuple[str, ...]
-    device_kinds: tuple[str, ...]
-    backends: tuple[str, ...]
-    systems: tuple[str, ...]
-    isas: tuple[str, ...]
-    jax: SpecifierSet
-    witness: tuple[Any, ...]
-    """An input of the first op, dtype and context that shows it."""
+    scope: Scope
+    witness: WitnessInput
+    """An input that shows the fault in the first op, dtype and context."""
     measured_on: tuple[str, ...] = ()
 
-    def holds_on(self, jax_version: str, *names: str) -> bool:
-        """`names` are a device's kind and, as far as given, a backend, a system and an ISA."""
-        patterns = self.device_kinds, self.backends, self.systems, self.isas
-        named = all(map(matches, names, patterns))
-        return named and self.jax.contains(jax_version, prereleases=True)
-
-    def seen_from(self, system: str) -> "Deviation":
+    def with_caveat(self, system: str) -> "Deviation":
+        """Adds a remark to the cause if the deviation was not measured on this system."""
         if matches(system, self.measured_on):
             return self
         remark = f" Measured on {' and '.join(self.measured_on)}, and not on {system}."
@@ -97,35 +82,16 @@ class Deviation:
     def exemption(self, op: str, dtype: DType, context: str) -> Exemption | None:
         if op not in self.ops or dtype not in self.exemptions or context not in self.contexts:
             return None
-        is_first = (op, dtype, context) == (
-            self.ops[0],
-            next(iter(self.exemptions)),
-            self.contexts[0],
-        )
-        return replace(self.exemptions[dtype], witness=self.witness if is_first else ())
+        first_case = self.ops[0], next(iter(self.exemptions)), self.contexts[0]
+        witness = self.witness if (op, dtype, context) == first_case else ()
+        return replace(self.exemptions[dtype], witness=witness)
 
 
-def _context(name: str) -> str:
-    if name.strip().lower() not in (*_OF_VALUES, *GRADIENTS):
-        raise unknown("context", name, (*_OF_VALUES, *GRADIENTS))
-    return name.strip().lower()
-
-
-def _isa(name: str) -> str:
-    if name.strip().upper() not in processor.ISAS:
-        raise unknown("instruction set", name, processor.ISAS)
-    return name.strip().upper()
-
-
-def flushable(name: str) -> DType:
+def float_dtype(name: str) -> DType:
     dtype = formats.dtype_named(name)
     if dtype not in formats.FORMATS:
         raise UsageError(f"{dtype} is not a float dtype; a complex one follows its parts")
     return dtype
-
-
-def dtypes_named(name: str) -> tuple[DType, ...]:
-    return _GROUPS.get(name.strip().lower()) or (formats.dtype_named(name),)
 
 
 def _excused_dtypes(name: str) -> list[DType]:
@@ -135,21 +101,21 @@ def _excused_dtypes(name: str) -> list[DType]:
 
 
 def _excused_ops(name: str) -> list[Op]:
-    """Likewise, `convert` and `saturate` stand for those that give a common float."""
+    """For the same reason, `convert` and `saturate` mean only the conversions to common floats."""
     named = catalog.members(name)
     return [op for op in named if len(named) == 1 or op.target in formats.COMMON_FLOATS]
 
 
-def _box(box: _Box, dtype: DType) -> dict[str, Ends]:
-    """With each end that is a formula, such as "2 * tiny", worked out for `dtype`."""
+def _evaluated_box(box: _Box, dtype: DType) -> dict[str, Ends]:
+    """Evaluates for `dtype` each end of an interval that is a formula, such as "2 * tiny"."""
 
     def end(value: float | str) -> float:
         if not isinstance(value, str):
             return value
         if not formats.is_inexact(dtype):
             raise UsageError(f"an end of an interval of {dtype} must be a number, got {value!r}")
-        nothing = {"x": np.zeros((1, 1))}
-        return float(models.parse(value, [], {}).estimate(nothing, formats.format_of(dtype))[0])
+        no_operands = {"x": np.zeros((1, 1))}
+        return float(models.parse(value, [], {}).estimate(no_operands, formats.format_of(dtype))[0])
 
     return {
         name: ends if isinstance(ends, str) else (end(ends[0]), end(ends[1]))
@@ -158,7 +124,7 @@ def _box(box: _Box, dtype: DType) -> dict[str, Ends]:
 
 
 def parse_deviation(
-    table: DeviationTable, named: Mapping[str, str], path: Path, key: str
+    table: DeviationTable, shared_models: Mapping[str, str], path: Path, key: str
 ) -> Deviation:
     with naming(path, f"{key}.ops"):
         listed = (op for name in table.ops for op in _excused_ops(name))
@@ -166,7 +132,7 @@ def parse_deviation(
         if not ops:
             raise UsageError("name at least one op")
         if len({op.elementwise for op in ops}) > 1:
-            raise UsageError("elementwise ops and those on whole arrays need entries of their own")
+            raise UsageError("elementwise ops and ops on arrays need entries of their own")
     elementwise = ops[0].elementwise
     with naming(path, f"{key}.dtypes"):
         dtypes = [dtype for name in table.dtypes for dtype in _excused_dtypes(name)]
@@ -174,28 +140,30 @@ def parse_deviation(
             raise UsageError("name at least one dtype")
         for op in ops:
             for dtype in dtypes:
+                # A group of conversions may include one to this very dtype, which has no case.
                 if len(ops) == 1 or op.target is None or op.target != dtype:
                     op.require([dtype])
     with naming(path, f"{key}.region"):
         boxes = table.region if isinstance(table.region, list) else [table.region]
         regions = {
-            dtype: InputRegion.parse([_box(box, dtype) for box in boxes], dtype) for dtype in dtypes
+            dtype: InputRegion.parse([_evaluated_box(box, dtype) for box in boxes], dtype)
+            for dtype in dtypes
         }
-        names = (*(OPERANDS[: min(op.arity for op in ops)] if elementwise else OF_LAYOUTS), "want")
+        arity = min(op.arity for op in ops)
+        names = (*OPERANDS[:arity], "want") if elementwise else (*OF_LAYOUTS, "want")
         for condition in regions[dtypes[0]].conditions():
             if condition.name not in names:
                 what = "operand" if elementwise and condition.name in OPERANDS else "quantity"
                 raise UsageError(f"there is no {what} {condition.name}, only {', '.join(names)}")
     with naming(path, f"{key}.contexts"):
-        contexts = _OF_VALUES if table.contexts is None else tuple(map(_context, table.contexts))
-    with naming(path, f"{key}.isas"):
-        isas = tuple(map(_isa, table.isas))
-    with naming(path, f"{key}.jax"):
-        versions = SpecifierSet(table.jax)
+        contexts = VALUE_CONTEXTS
+        if table.contexts is not None:
+            contexts = tuple(map(context_named, table.contexts))
+    scope = parse_scope(table, path, key)
     with naming(path, f"{key}.faults"):
         faults = fault_kinds(table.faults)
     symptoms = {
-        dtype: _symptom(table, named, ops, dtype, f"{path}: {key}")
+        dtype: _symptom(table, shared_models, ops, dtype, f"{path}: {key}")
         if elementwise
         else _array_symptom(table, ops, dtype, f"{path}: {key}")
         for dtype in dtypes
@@ -212,7 +180,7 @@ def parse_deviation(
     with naming(path, f"{key}.cause"):
         if not table.cause.strip() and not table.published:
             raise UsageError("say why it happens")
-    source = table.published and f"Published, not measured: {table.published}"
+    source = f"Published, not measured: {table.published}" if table.published else ""
     cause = " ".join(f"{table.cause} {source}".split())
     return Deviation(
         ops=tuple(op.name for op in ops),
@@ -223,26 +191,22 @@ def parse_deviation(
             for dtype, region in regions.items()
         },
         contexts=contexts,
-        device_kinds=tuple(table.device_kinds),
-        backends=tuple(table.backends),
-        systems=tuple(table.systems),
-        isas=isas,
-        jax=versions,
+        scope=scope,
         witness=witness,
     )
 
 
-def _witness(texts: Sequence[str], op: Op, dtype: DType) -> tuple[Any, ...]:
+def _witness(texts: Sequence[str], op: Op, dtype: DType) -> WitnessInput:
     if op.elementwise:
         if len(texts) != op.arity:
             raise UsageError(f"give one value for each of {op.name}'s {op.arity} operand(s)")
         return tuple(map(notation.parse, texts, op.operands(dtype)))
     if op.whole:
         raise UsageError(f"{op.name} has no layouts to name, so its entries take no witness")
-    found = tuple(layout for layout in op.layouts if [str(layout)] == texts)
-    if not found:
+    layouts = tuple(layout for layout in op.layouts if [str(layout)] == texts)
+    if not layouts:
         raise UsageError(f'give one layout as a failure names it, such as "{op.layouts[0]}"')
-    return found
+    return layouts
 
 
 def _array_symptom(
@@ -252,48 +216,55 @@ def _array_symptom(
     with naming(f"{key}.model"):
         for name in names:
             if name not in LOWERINGS:
-                raise unknown("model of an op on whole arrays", name, LOWERINGS)
+                raise unknown("model of an op on arrays", name, LOWERINGS)
             if any(op.name not in LOWERINGS[name].ops for op in ops):
                 raise UsageError(f"{name} is a model of {', '.join(LOWERINGS[name].ops)} only")
     with naming(f"{key}.ops"):
-        described, sized = names or table.values, table.max_ulp or table.faults
-        if table.max_abs or table.max_rel or table.model_dtype or (described and sized):
+        is_exact, is_bounded = names or table.values, table.max_ulp or table.faults
+        if table.max_abs or table.max_rel or table.model_dtype or (is_exact and is_bounded):
             raise UsageError(
-                "an op on whole arrays takes `model` and `values`, or else `max_ulp` and `faults`"
+                "an op on arrays takes `model` and `values`, or else `max_ulp` and `faults`"
             )
     with naming(f"{key}.values"):
         values = [notation.parse(str(value), ops[0].result(dtype)) for value in table.values]
-    return ArraySymptom(values=values, lowerings=names) if described else None
+    return ArraySymptom(values=values, lowerings=names) if is_exact else None
 
 
 def _symptom(
-    table: DeviationTable, named: Mapping[str, str], ops: Sequence[Op], dtype: DType, key: str
+    table: DeviationTable,
+    shared_models: Mapping[str, str],
+    ops: Sequence[Op],
+    dtype: DType,
+    key: str,
 ) -> Symptom | None:
-    """None if a number of ULPs and the kinds of fault are all that the table says."""
-    given = {name: limit for name in LIMITS if (limit := getattr(table, name))}
+    """The symptom of an elementwise op, or None if the table has only `max_ulp` and `faults`."""
+    given_limits = {name: limit for name in LIMITS if (limit := getattr(table, name))}
     texts = [table.model] if isinstance(table.model, str) else table.model
-    if not (texts or table.values or given.keys() - {"max_ulp"} or isinstance(table.max_ulp, str)):
+    if not (
+        texts or table.values or given_limits.keys() - {"max_ulp"} or isinstance(table.max_ulp, str)
+    ):
         return None
     result = ops[0].result(dtype)
     with naming(f"{key}.ops"):
         if any(op.result(dtype) != result for op in ops):
             raise UsageError("their results differ in dtype, so give each an entry of its own")
-        modelled = formats.is_integer(result) and result == dtype
-        if (given or (texts and not modelled)) and not formats.is_inexact(result):
-            keys = "`model`, " * modelled + "`values` or `faults`"
+        takes_model = formats.is_integer(result) and result == dtype
+        if (given_limits or (texts and not takes_model)) and not formats.is_inexact(result):
+            keys = "`model`, `values` or `faults`" if takes_model else "`values` or `faults`"
             raise UsageError(f"a result of {result} takes {keys}, and nothing else")
     dtypes = dict.fromkeys(OPERANDS[: min(op.arity for op in ops)], dtype) | {"want": result}
     names = [part for quantity in dtypes.items() for part in part_names(*quantity)]
 
-    def model(text: str, parts: int, *more_names: str) -> models.Model:
-        if len((parsed := models.parse(text, [*names, *more_names], named)).parts) != parts:
+    def model(text: str, parts: int, *extra_names: str) -> models.Model:
+        parsed = models.parse(text, [*names, *extra_names], shared_models)
+        if len(parsed.parts) != parts:
             raise UsageError(
                 "the result must be " + ("one value" if parts == 1 else "a pair: real, imag")
             )
         return parsed
 
     limits: dict[str, float | models.Model] = {}
-    for name, limit in given.items():
+    for name, limit in given_limits.items():
         with naming(f"{key}.{name}"):
             if not isinstance(limit, str) and not 0 < limit < math.inf:
                 raise UsageError(f"it must be a positive, finite number or a formula, got {limit}")
@@ -303,7 +274,7 @@ def _symptom(
     with naming(f"{key}.values"):
         values = tuple(notation.parse(str(value), result) for value in table.values)
     with naming(f"{key}.model_dtype"):
-        steps_in = None if table.model_dtype is None else flushable(table.model_dtype)
+        model_dtype = None if table.model_dtype is None else float_dtype(table.model_dtype)
     with naming(f"{key}.model"):
         parsed = tuple(model(text, 2 if result.kind == "c" else 1) for text in texts)
-    return Symptom(limits=limits, values=values, models=parsed, steps_in=steps_in)
+    return Symptom(limits=limits, values=values, models=parsed, model_dtype=model_dtype)

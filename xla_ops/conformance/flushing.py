@@ -1,4 +1,9 @@
-"""The default budget, which excuses only the flushing that the device is measured to do."""
+"""The default budget of `measure` and the assertions, which excuses only the device's flushing.
+
+Many devices flush subnormals to zero, and a user's function cannot help that. But a function may
+also lose a subnormal that the device would have kept. `as_measured` allows the fault `flushed` only
+where the measured behaviour of the device explains it, so the function's own flushing still fails.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -19,39 +24,39 @@ from xla_ops.records.measurements import Finding, Unit
 
 
 def as_measured(budget: Budget, target: Target, metric: Metric) -> Budget:
-    """`budget`, with `flushed` allowed just where the target's device explains it."""
+    """Returns `budget` with `flushed` allowed only where the target's device explains it."""
     budget = replace(budget, faults=budget.faults | {"flushed"})
     flushing = Flushing.of(target)
     if not flushing.keeps_any or not isinstance(metric, Ulps):
         return budget
-    return _Measured(**vars(budget), flushing=flushing, reference=metric.reference)
+    return _DeviceFlushingBudget(**vars(budget), flushing=flushing, reference=metric.reference)
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Measured(Budget):
-    """It tallies the function's own flushing in a section after those of its exemptions."""
+class _DeviceFlushingBudget(Budget):
+    """A budget with one more section, after those of its exemptions, for unexplained flushing."""
 
     flushing: Flushing
     reference: Reference
 
-    def focus(self, *more: Section) -> Focus:
-        return super().focus(Section(EVERYWHERE, self._unexcused), *more)
+    def focus(self, *extra: Section) -> Focus:
+        return super().focus(Section(EVERYWHERE, self._unexplained), *extra)
 
     def findings(self, tally: Tally, unit: Unit = "ulp") -> list[Finding]:
         bit = 1 << len(self.exemptions)
-        own = Tally(zones={key: zone for key, zone in tally.zones.items() if key & bit})
+        unexplained = Tally(zones={key: zone for key, zone in tally.zones.items() if key & bit})
         strict = Budget(max_ulp=self.max_ulp, exemptions=self.exemptions)
-        flushed = [found for found in strict.findings(own, unit) if found.kind == "flushed"]
+        flushed = [f for f in strict.findings(unexplained, unit) if f.kind == "flushed"]
         return [*super().findings(tally, unit), *flushed]
 
     @np.errstate(all="ignore")
-    def _unexcused(self, results: Results, _: Array) -> Array:
-        own, judged = self.flushing.own(self.reference, results), results.judged
-        if not own.any() or not judged.exact_values or self.max_ulp <= 0.5:
-            return own
+    def _unexplained(self, results: Results, _: Array) -> Array:
+        unexplained, judged = self.flushing.own(self.reference, results), results.judged
+        if not unexplained.any() or not judged.exact_values or self.max_ulp <= 0.5:
+            return unexplained
         # A zero beside the smallest subnormal may be no more than a rounding error. A zero of the
         # wrong sign, a NaN and an infinity never are.
         got = results.outcome.got
         gap, ulp = judged.gap(got).max(axis=0), judged.exact_values.ulp.max(axis=0)
         differs = (formats.split(got) != judged.want).any(axis=0)
-        return own & ~(differs & np.isfinite(gap) & (gap <= self.max_ulp * ulp))
+        return unexplained & ~(differs & np.isfinite(gap) & (gap <= self.max_ulp * ulp))

@@ -1,4 +1,9 @@
-"""What a known fault of an op on whole arrays is: the very result of a named, faulty lowering."""
+"""Reproduces known faulty lowerings of ops on arrays, such as a sum that adds its terms in order.
+
+A deviation for a reduction, a scan or a product names one of `LOWERINGS` as its `model`. Each is
+written here in NumPy, and a result counts as known only if it is exactly what that lowering gives.
+`Budget` asks through `ArraySymptom`, and `array_drafts` tries them all on a new failure.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,8 +23,8 @@ from xla_ops.numbers.products import as_matrices
 
 class Lowering(NamedTuple):
     ops: tuple[str, ...]
-    gives: Callable[..., Array]
-    """From a layout, the results and the operands: which of the results it would give."""
+    matches: Callable[..., Array]
+    """Takes a layout, the results and the operands, and marks the results that it reproduces."""
 
 
 def _same(a: Array, b: Array) -> Array:
@@ -45,21 +50,21 @@ def _matmul_in_order(layout: Layout, got: Array, a: Array, b: Array) -> Array:
 
 
 def _conv_in_order(layout: Layout, got: Array, x: Array, kernel: Array) -> Array:
-    """Place after place of the window, and in each place channel after channel."""
+    """Adds the products one position of the window after another, with channels innermost."""
     window, stride = kernel.shape[2:], layout.options.get("stride", 1)
     padding = layout.options.get("padding", "valid").upper()
     pads = lax.padtype_to_pads(x.shape[2:], window, [stride] * len(window), padding)
     x = np.pad(x, [(0, 0), (0, 0), *pads])
     total = np.zeros_like(got)
-    for *place, channel in np.ndindex(*window, kernel.shape[1]):
-        reach = zip(place, got.shape[2:], strict=True)
-        seen = x[:, channel, None, *(slice(at, at + stride * n, stride) for at, n in reach)]
-        total += seen * kernel[:, channel, *place].reshape(-1, *[1] * len(window))
+    for *position, channel in np.ndindex(*window, kernel.shape[1]):
+        spans = zip(position, got.shape[2:], strict=True)
+        patch = x[:, channel, None, *(slice(at, at + stride * n, stride) for at, n in spans)]
+        total += patch * kernel[:, channel, *position].reshape(-1, *[1] * len(window))
     return _same(got, total)
 
 
 def _scan(x: Array, block: int) -> Array:
-    """Along the first axis: in order within each block, plus the scan of the blocks before it."""
+    """Scans the first axis in order within each block, and adds the scan of the earlier totals."""
     if len(x) <= block:
         return np.add.accumulate(x, 0, x.dtype)
     padded = np.concatenate([x, np.zeros((-len(x) % block, *x.shape[1:]), x.dtype)])
@@ -90,18 +95,18 @@ LOWERINGS = {
 
 @dataclass(frozen=True, kw_only=True)
 class ArraySymptom:
-    """A result shows it if it is one of `values`, or what one of `lowerings` gives."""
+    """A result has the symptom if it is one of `values`, or what one of `lowerings` gives."""
 
     values: Sequence[np.generic] = ()
     lowerings: Sequence[str] = ()
 
     @np.errstate(all="ignore")
     def shown_by(self, scored: Scored | Product) -> Array:
-        """For each result, flat."""
+        """A flat mask of the results that have the symptom."""
         outcome = scored.outcome
         got, shown = outcome.got.reshape(outcome.shape), np.zeros(outcome.got.size, bool)
         for value in self.values:
             shown |= _same(outcome.got, np.asarray(value))
         for name in self.lowerings:
-            shown |= LOWERINGS[name].gives(scored.layout, got, *outcome.operands).ravel()
+            shown |= LOWERINGS[name].matches(scored.layout, got, *outcome.operands).ravel()
         return shown

@@ -1,4 +1,9 @@
-"""How to see a failure again."""
+"""Writes the command, or the Python arguments, that show a failure again.
+
+`attached` gives each finding a reproducer. It first runs the finding's *witness*, its worst input,
+alone, because some failures depend on the rest of the array. If the witness then passes, the
+reproducer repeats the entire run. A `Writer` supplies the wording, for a shell or for Python.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -15,32 +20,33 @@ from xla_ops.numbers import formats, notation
 from xla_ops.records import shell
 from xla_ops.records.measurements import Finding, Witness
 
-# From a finding's own budget, and its witness if that fails without the other inputs.
+# A writer takes the budget that a finding exceeds, and its witness if that fails when run alone.
 Writer = Callable[[Budget, Witness | None], str]
 
 
 def attached(
     findings: Sequence[Finding], experiment: Experiment, budget: Budget, write: Writer
 ) -> tuple[Finding, ...]:
-    """Each finding with a reproducer. That of a failure has been seen to fail."""
+    """Returns the findings, each with a reproducer in its `command`."""
 
     def reproducer(finding: Finding) -> str:
         witness = finding.witness
-        own = replace(
+        exceeded = replace(
             budget, max_ulp=finding.limit or budget.max_ulp, exemptions=(), detailed=False
         )
         if not witness.inputs:
-            return write(own, None)
-        # Text drops a NaN's bits, and a result from the wrong place is right if all inputs are alike.
+            return write(exceeded, None)
+        # The witness may pass alone: text drops a NaN's payload, and a result that was taken from
+        # the wrong position is right when all inputs are equal.
         printed = [notation.parse(notation.hexadecimal(v), v.dtype) for v in witness.inputs]
-        alone = finding.cause or own.hold(experiment.at(printed, witness.size))[1]
-        return write(own, witness if alone else None)
+        fails_alone = finding.cause or exceeded.hold(experiment.at(printed, witness.size))[1]
+        return write(exceeded, witness if fails_alone else None)
 
     return tuple(structs.replace(finding, command=reproducer(finding)) for finding in findings)
 
 
 def as_command(experiment: Experiment, function: Sequence[str], inputs: Sequence[str]) -> Writer:
-    """From the arguments of `xla-ops measure` that name the function, and that choose the inputs."""
+    """A writer of `xla-ops measure` commands. `function` and `inputs` are arguments of that."""
 
     def write(budget: Budget, witness: Witness | None) -> str:
         words = ["xla-ops", "measure", *function]
@@ -53,18 +59,18 @@ def as_command(experiment: Experiment, function: Sequence[str], inputs: Sequence
         if allowance.max_ulp is not None:
             words += ["--max-ulp", repr(allowance.max_ulp).removesuffix(".0")]
         for flag, value in (("--atol", allowance.atol), ("--rtol", allowance.rtol)):
-            words += [flag, repr(value)] * bool(value)
+            if value:
+                words += [flag, repr(value)]
         if budget.faults != {"flushed"}:
-            words += [
-                word for kind in sorted(budget.faults) or ["none"] for word in ("--allow", kind)
-            ]
+            for kind in sorted(budget.faults) or ["none"]:
+                words += ["--allow", kind]
         return shell.command(words)
 
     return write
 
 
 def as_arguments(experiment: Experiment) -> Writer:
-    """For a call in Python."""
+    """A writer of the arguments for a call in Python."""
 
     def write(_: Budget, witness: Witness | None) -> str:
         if witness is None:
@@ -78,6 +84,7 @@ def as_arguments(experiment: Experiment) -> Writer:
 
 
 def _shape(witness: Witness, usual: int) -> tuple[int, ...] | None:
+    """The shape that the witness failed in, or None if a rerun needs no shape to be given."""
     if witness.context in ("vmap", "sizes") or witness.size in (None, 0, usual):
         return None
     is_usual = witness.context in SCALAR_CONTEXTS and usual == CHUNK
@@ -86,8 +93,6 @@ def _shape(witness: Witness, usual: int) -> tuple[int, ...] | None:
 
 def _literal(value: np.generic) -> str:
     number = formats.widen(np.asarray(value)).item()
-    return (
-        repr(number)
-        if np.isfinite(number) and value.dtype.kind != "c"
-        else f'{type(number).__name__}("{number!r}")'
-    )
+    if np.isfinite(number) and value.dtype.kind != "c":
+        return repr(number)
+    return f'{type(number).__name__}("{number!r}")'

@@ -1,4 +1,9 @@
-"""The cases that a config lists as unsupported: a backend may refuse these, and no others."""
+"""The cases that a config lists as unsupported. A backend may refuse these, and no others.
+
+A case is *refused* if the compiler rejects it or the device lacks its dtype. That is a failure
+unless an `[[unsupported]]` table covers the case. This module parses those tables for
+`config.load`, and drafts new ones from a run's refusals for `check --suggest-config`.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -6,21 +11,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
-from packaging.specifiers import SpecifierSet
 
 from xla_ops import catalog
 from xla_ops.catalog.record import Op
-from xla_ops.conformance.deviations import GRADIENTS, dtypes_named, matches
-from xla_ops.engine.targets import accuracy, processor
-from xla_ops.engine.targets.elementwise import CONTEXTS
-from xla_ops.errors import UsageError, unknown
+from xla_ops.conformance.selectors import Scope, context_named, dtypes_named, parse_scope
+from xla_ops.errors import UsageError
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import DType
-from xla_ops.precision._setting import MODES
 from xla_ops.records.measurements import Result
 from xla_ops.records.storage import naming
-
-_CONTEXTS = (*CONTEXTS, *accuracy.MODES, *GRADIENTS, *MODES)
 
 
 class UnsupportedTable(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
@@ -43,16 +42,10 @@ class Unsupported:
     ops: frozenset[str]
     dtypes: frozenset[DType]
     contexts: frozenset[str]
-    patterns: tuple[Sequence[str], ...]
-    """For the device's kind, the backend, the system and the instruction set."""
-    jax: SpecifierSet
+    scope: Scope
     run: bool
     """False if the cases crash or hang the backend, so that they must not be tried."""
     reason: str
-
-    def holds_on(self, jax_version: str, *names: str) -> bool:
-        named = all(map(matches, names, self.patterns))
-        return named and self.jax.contains(jax_version, prereleases=True)
 
     def covers(self, op: Op, dtype: DType, context: str) -> bool:
         # An entry without ops is about the dtypes themselves, so it covers conversions to them too.
@@ -75,11 +68,8 @@ def parse(table: UnsupportedTable, path: Path, key: str) -> Unsupported:
     with naming(path, f"{key}.dtypes"):
         dtypes = [dtype for name in table.dtypes or () for dtype in dtypes_named(name)]
     with naming(path, f"{key}.contexts"):
-        contexts = [_one_of(_CONTEXTS, "context", name) for name in table.contexts or ()]
-    with naming(path, f"{key}.isas"):
-        isas = [_one_of(processor.ISAS, "instruction set", name) for name in table.isas]
-    with naming(path, f"{key}.jax"):
-        versions = SpecifierSet(table.jax)
+        contexts = [context_named(name) for name in table.contexts or ()]
+    scope = parse_scope(table, path, key)
     with naming(path, f"{key}.reason"):
         if not table.reason.strip():
             raise UsageError("say why it is unsupported")
@@ -87,18 +77,10 @@ def parse(table: UnsupportedTable, path: Path, key: str) -> Unsupported:
         ops=frozenset(op.name for op in ops),
         dtypes=frozenset(dtypes),
         contexts=frozenset(contexts),
-        patterns=(table.device_kinds, table.backends, table.systems, isas),
-        jax=versions,
+        scope=scope,
         run=table.run,
         reason=" ".join(table.reason.split()),
     )
-
-
-def _one_of(choices: Sequence[str], what: str, name: str) -> str:
-    for choice in choices:
-        if choice.lower() == name.strip().lower():
-            return choice
-    raise unknown(what, name, choices)
 
 
 def is_refused(result: Result) -> bool:
@@ -112,16 +94,16 @@ def draft(results: Sequence[Result]) -> Iterator[tuple[dict[str, list[str]], str
     A dtype in which every case was refused gets one entry. The other cases are grouped by op,
     and ops that were refused in the same dtypes and contexts share an entry.
     """
-    left = [*filter(is_refused, results)]
+    remaining = [*filter(is_refused, results)]
     for dtype in formats.DTYPES:
         involved = [r for r in results if _involves(r, dtype) and r.verdict != "skipped"]
-        # A run of a single op says nothing of the dtype as a whole.
+        # A run of a single op says nothing of the dtype in general.
         is_lacking = all(map(is_refused, involved)) and len({r.op for r in involved}) > 1
-        if is_lacking and (covered := [r for r in left if _involves(r, dtype)]):
+        if is_lacking and (covered := [r for r in remaining if _involves(r, dtype)]):
             yield {"dtypes": [dtype.name]}, _reason(covered)
-            left = [r for r in left if not _involves(r, dtype)]
+            remaining = [r for r in remaining if not _involves(r, dtype)]
     by_dtype: dict[tuple[str, str], list[Result]] = defaultdict(list)
-    for result in left:
+    for result in remaining:
         by_dtype[result.op, result.dtype].append(result)
     by_op: dict[tuple[str, tuple[str, ...]], list[Result]] = defaultdict(list)
     for (op, name), refused in by_dtype.items():
@@ -145,5 +127,5 @@ def _involves(result: Result, dtype: DType) -> bool:
 
 def _reason(refused: Sequence[Result]) -> str:
     """What the backend said of the first case, without the advice that follows it."""
-    said = " ".join(str(refused[0].reason).splitlines()[:-1])
-    return said if len(refused) == 1 else f"For {refused[0].id}, {said}"
+    message = " ".join(str(refused[0].reason).splitlines()[:-1])
+    return message if len(refused) == 1 else f"For {refused[0].id}, {message}"

@@ -1,1 +1,1 @@
-"""Other people's tables of inputs and results."""
+"""Reads and replays test vectors: other projects' files of inputs and expected results."""

@@ -1,4 +1,9 @@
-"""The names of C's mathematical functions, and the ops that mean the same."""
+"""Maps the names of C's mathematical functions, such as `cacoshf`, to our ops and dtypes.
+
+The test files of C libraries name their functions in this way. `files` parses each name into a
+`CName`, and `resolve` gives the op and dtype that its rows are replayed with, or the reason why
+they must be left out.
+"""
 
 from dataclasses import dataclass
 
@@ -27,8 +32,8 @@ _RENAMED = {
     **dict.fromkeys(("rint", "nearbyint", "roundeven"), "round_nearest_even"),
     **dict.fromkeys(("scalbn", "scalbln"), "ldexp"),
 }
-# These never stand for the op of the same name.
-_NAMESAKES = {
+# These C functions do not mean the op of the same name, for the reason given.
+_OTHER_MEANINGS = {
     "remainder": "C's rounds the quotient to nearest, while the op `remainder` is C's fmod",
     "gamma": "in C it may mean lgamma or tgamma; give one of those as --op",
     "frexp": "it has two results",
@@ -46,11 +51,11 @@ class CName:
     @property
     def op(self) -> Op | None:
         op = catalog.ALL.get(_RENAMED.get(self.base, self.base))
-        return op if op and op.elementwise and self.base not in _NAMESAKES else None
+        return op if op and op.elementwise and self.base not in _OTHER_MEANINGS else None
 
     @property
     def is_known(self) -> bool:
-        return bool(self.op) or self.base in _NAMESAKES or self.base in _RENAMED
+        return bool(self.op) or self.base in _OTHER_MEANINGS or self.base in _RENAMED
 
     @property
     def part_dtype(self) -> DType | None:
@@ -58,17 +63,17 @@ class CName:
 
 
 @dataclass(frozen=True, eq=False)
-class Function:
-    """What some rows of a file are of."""
+class TestedFunction:
+    """The op and dtype that some rows of a file test."""
 
     op: Op | None
     dtype: DType | None
-    lack: str
-    """Why such rows cannot be replayed, if they cannot."""
+    skip_reason: str
+    """Why such rows cannot be replayed, or "". It continues a phrase such as "3 rows"."""
 
 
 def parse(word: str) -> CName:
-    """The whole word is tried first: the f of `erf`, the l of `ceil` and the c of `cos` are their own."""
+    """Tries the entire word first, so that `erf`, `ceil` and `cos` keep their f, l and c."""
     word = word.strip().lower().removesuffix("_r")
     for suffix in filter(word.endswith, _SUFFIXES):
         base = word.removesuffix(suffix)
@@ -84,21 +89,23 @@ def dtype_of(name: CName, part: DType | None) -> DType | None:
     return np.result_type(part, np.complex64) if part in (FLOAT32, FLOAT64) else part
 
 
-def function(name: CName, part: DType | None) -> Function:
-    """`part` is the dtype of the operands, or of their parts."""
+def resolve(name: CName, part: DType | None) -> TestedFunction:
+    """`part` is the dtype of the operands, or of their real and imaginary parts."""
     op, dtype = name.op, dtype_of(name, part)
     if op is None:
-        reason = _NAMESAKES.get(name.base, "no op has its meaning")
-        lack = f"of {name.base}: {reason}"
+        reason = _OTHER_MEANINGS.get(name.base, "no op has its meaning")
+        skip_reason = f"of {name.base}: {reason}"
     elif dtype is None:
-        lack = "in long double, or another type that is wider than float64"
+        skip_reason = "in long double, or another type that is wider than float64"
     elif dtype not in op.dtypes or (name.is_complex and dtype.kind != "c"):
-        kind = "complex " * (name.is_complex and dtype.kind != "c")
-        lack = f"of {name.base}: the op does not take {kind}{dtype}"
+        kind = "complex " if name.is_complex and dtype.kind != "c" else ""
+        skip_reason = f"of {name.base}: the op does not take {kind}{dtype}"
     elif not op.installed:
-        lack = f"of {name.base}: the installed jax lacks it"
+        skip_reason = f"of {name.base}: the installed jax lacks it"
     elif not (formats.is_inexact(dtype) and formats.is_inexact(op.result(dtype))):
-        lack = f"of {name.base}: such a file holds floats, and the op does not take and give them"
+        skip_reason = (
+            f"of {name.base}: such a file holds floats, and the op does not take and give them"
+        )
     else:
-        lack = ""
-    return Function(op, dtype, lack)
+        skip_reason = ""
+    return TestedFunction(op, dtype, skip_reason)

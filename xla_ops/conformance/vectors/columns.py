@@ -1,4 +1,9 @@
-"""Gathers the entries of one op and dtype, of which there may be millions, into arrays."""
+"""Collects the parsed lines of one op and dtype into the arrays of a `Rows`.
+
+A C library's file may have millions of lines, so `files` adds them one at a time to a compact
+buffer of float64 values. `Columns.rows` converts that to the op's dtypes at the end, and leaves out
+each line with a value that its dtype cannot hold exactly.
+"""
 
 from array import array
 
@@ -6,7 +11,7 @@ import numpy as np
 
 from xla_ops.catalog.record import Op
 from xla_ops.conformance.vectors import text
-from xla_ops.conformance.vectors.libraries import Entry
+from xla_ops.conformance.vectors.libraries import ParsedLine
 from xla_ops.conformance.vectors.rows import Rows
 from xla_ops.errors import UsageError
 from xla_ops.numbers import formats
@@ -16,27 +21,31 @@ from xla_ops.numbers.formats import Array, DType
 class Columns:
     def __init__(self, op: Op, dtype: DType, *, has_results: bool):
         self._op, self._dtype, self._has_results = op, dtype, has_results
-        self._dtypes = [*op.operands(dtype), *[op.result(dtype)] * has_results]
-        self._parts = [part for each in self._dtypes for part in _parts(each)]
-        self._result_words = len(_parts(op.result(dtype))) * has_results
+        self._dtypes = [*op.operands(dtype)]
+        self._result_words = 0
+        if has_results:
+            self._dtypes.append(op.result(dtype))
+            self._result_words = len(_parts(op.result(dtype)))
+        self._parts = [part for column in self._dtypes for part in _parts(column)]
         self._operand_words = len(self._parts) - self._result_words
         self._lines, self._values = array("q"), array("d")
         self._any_sign: list[tuple[int, int]] = []
-        self._lost: list[int] = []
+        self._unrepresentable_lines: list[int] = []
 
-    def add(self, line: int, entry: Entry) -> None:
-        if len(entry.operands) != self._operand_words or len(entry.result) != self._result_words:
+    def add(self, line: int, parsed: ParsedLine) -> None:
+        if len(parsed.operands) != self._operand_words or len(parsed.result) != self._result_words:
+            expected, actual = f"takes {self._operand_words} number(s)", str(len(parsed.operands))
+            if self._has_results:
+                expected += f" and gives {self._result_words}"
+                actual += f" and {len(parsed.result)}"
             raise UsageError(
-                f"{self._op.name} of {self._dtype} takes {self._operand_words} number(s)"
-                + f" and gives {self._result_words}" * self._has_results
-                + f", but the row has {len(entry.operands)}"
-                + f" and {len(entry.result)}" * self._has_results
+                f"{self._op.name} of {self._dtype} {expected}, but the row has {actual}"
             )
-        values = [*map(text.number, (*entry.operands, *entry.result), self._parts)]
+        values = [*map(text.number, (*parsed.operands, *parsed.result), self._parts)]
         if None in values:
-            self._lost.append(line)
+            self._unrepresentable_lines.append(line)
             return
-        for part in entry.any_sign:
+        for part in parsed.any_sign:
             self._any_sign.append((part, len(self._lines)))
         self._lines.append(line)
         self._values.extend(values)  # type: ignore[arg-type]
@@ -67,7 +76,7 @@ class Columns:
             any_sign=any_sign[: len(_parts(result)), kept],
             signed_zeros=True,
         )
-        return rows, sorted(self._lost + lines[~kept].tolist())
+        return rows, sorted(self._unrepresentable_lines + lines[~kept].tolist())
 
 
 def _parts(dtype: DType) -> list[DType]:

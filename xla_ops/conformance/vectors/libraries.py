@@ -1,18 +1,24 @@
-"""One line of the test files of CORE-MATH, musl, CPython and glibc. All are read in lower case."""
+"""Parses one line of a test file from CORE-MATH, musl, CPython or glibc.
+
+There is one function for each project's format. `files` chooses it, and calls it on each line in
+lower case. It returns a `ParsedLine`, whose numbers are still text, or None for a line with no
+test.
+"""
 
 import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from xla_ops.conformance.vectors.c_names import Function
+from xla_ops.conformance.vectors.c_names import TestedFunction
 from xla_ops.conformance.vectors.text import with_newlines
 from xla_ops.errors import UsageError
 from xla_ops.numbers.formats import FLOAT32, FLOAT64, DType
 
-# From a function's name in C, whether it is complex besides, and the dtype of its parts.
-Naming = Callable[[str, bool, DType | None], Function]
+# A resolver takes a function's name in C, whether the line shows that it is complex, and the
+# dtype of its real parts.
+Resolver = Callable[[str, bool, DType | None], TestedFunction]
 
-_DIRECTED = "in a rounding mode other than to nearest"
+_DIRECTED_ROUNDING = "in a rounding mode other than to nearest"
 _C_COMMENT = re.compile(
     r"//[^\n]*|/\*.*?(?:\*/|(?P<open>\Z))"
     r"|#[ \t]*+if[ \t]++0\b.*?(?:#[ \t]*+(?:else|elif|endif)\b|(?P<open_if>\Z))",
@@ -35,24 +41,24 @@ _GLIBC_FORMATS: dict[str, DType | None] = {
 _GLIBC_INPUT = re.compile(r"[a-z]\w*\s(?!.*\s:\s).*")
 
 
-class Entry(NamedTuple):
-    """A complex value takes two words."""
+class ParsedLine(NamedTuple):
+    """The operands and the result are lists of words. A complex value takes two words."""
 
-    function: Function
+    function: TestedFunction
     operands: Sequence[str] = ()
     result: Sequence[str] = ()
     any_sign: Sequence[int] = ()
-    """The parts of the result whose sign is open."""
-    lack: str = ""
+    """The parts of the result that may have either sign: 0 is the real part, 1 the imaginary."""
+    skip_reason: str = ""
 
 
-def core_math(line: str, function: Function) -> Entry | None:
+def core_math(line: str, function: TestedFunction) -> ParsedLine | None:
     """`x` or `x,y`. As in CORE-MATH, what follows the operands after a space is a remark."""
     line = line.partition("#")[0].replace('"', "").replace(";", ",").rstrip(", \t")
     if not (words := line.replace(",", " , ").split()):
         return None
-    if function.lack or len(words) == 1:
-        return Entry(function, words)
+    if function.skip_reason or len(words) == 1:
+        return ParsedLine(function, words)
     count = _operand_words(function)
     if len(words) >= 2 * count - 1 and set(words[1 : 2 * count - 1 : 2]) == {","}:
         operands, rest = words[: 2 * count : 2], words[2 * count - 1 :]
@@ -60,49 +66,52 @@ def core_math(line: str, function: Function) -> Entry | None:
         operands, rest = words[:count], words[count:]
     if rest and (rest[0] == "," or "0x" in rest[0]):
         operands += [word for word in rest if word != ","]
-    return Entry(function, operands)
+    return ParsedLine(function, operands)
 
 
 def without_c_comments(text: str) -> str:
-    """Each line keeps its number."""
+    """Removes comments and `#if 0` blocks, but keeps their newlines so that line numbers hold."""
     text = with_newlines(text)
 
     def blank(match: re.Match[str]) -> str:
         if match.lastgroup:
             line = text.count("\n", 0, match.start()) + 1
             raise UsageError(f"line {line}: its comment or #if 0 never ends")
-        return "\n" * match[0].count("\n") + "#" * match[0].startswith("#")
+        newlines = "\n" * match[0].count("\n")
+        # The rest of the line of an #else, #elif or #endif must still be skipped as a directive.
+        return f"{newlines}#" if match[0].startswith("#") else newlines
 
     return _C_COMMENT.sub(blank, text)
 
 
-def musl(line: str, function: Function) -> Entry:
+def musl(line: str, function: TestedFunction) -> ParsedLine:
     """`T(mode, operands, result, its error, exceptions)`, with the sign of gamma before the last."""
     if not (match := _MUSL_ROW.fullmatch(line)):
         raise UsageError("it is not of the form T(RN, operands, result, error, exceptions)")
-    if function.lack or match["mode"] != "n":
-        return Entry(function, lack=_DIRECTED)
+    if function.skip_reason or match["mode"] != "n":
+        return ParsedLine(function, skip_reason=_DIRECTED_ROUNDING)
     cells, count = [cell.strip() for cell in match["cells"].split(",")], _operand_words(function)
-    if len(cells) not in (count + 3, count + 3 + _gives_a_sign(function)):
+    lengths = (count + 3, count + 4) if _gives_a_sign(function) else (count + 3,)
+    if len(cells) not in lengths:
         raise UsageError(
             f"it has {len(cells)} values after RN, not {count} operand(s), a result, its error and exceptions"
         )
-    return Entry(function, cells[:count], [cells[count]])
+    return ParsedLine(function, cells[:count], [cells[count]])
 
 
-def cpython(line: str, naming: Naming) -> Entry:
+def cpython(line: str, resolve: Resolver) -> ParsedLine:
     """`id function operands -> result flags`."""
     left, arrow, right = (side.split() for side in line.partition("--")[0].partition("->"))
     result = [word for word in right if word not in _CPYTHON_FLAGS]
     if not arrow or len(left) < 3 or len(result) not in (1, 2):
         raise UsageError("it is not of the form: id function operands -> result flags")
     name = "tgamma" if left[1] == "gamma" else left[1]
-    function = naming(name, len(result) == 2 and len(left) % 2 == 0, FLOAT64)
+    function = resolve(name, len(result) == 2 and len(left) % 2 == 0, FLOAT64)
     any_sign = [part for word in right for part in _CPYTHON_FLAGS.get(word, ())]
-    return Entry(function, left[2:], result, any_sign)
+    return ParsedLine(function, left[2:], result, any_sign)
 
 
-def glibc(line: str, naming: Naming) -> Entry | None:
+def glibc(line: str, resolve: Resolver) -> ParsedLine | None:
     """`= function mode format operands : results : flags`, below the input that it was made from.
 
     The flags tell of exceptions, errno and glibc's own faults. None of that changes the result.
@@ -115,23 +124,28 @@ def glibc(line: str, naming: Naming) -> Entry | None:
     (result, flags), kind = tail, head[3].partition(":")[0]
     if kind not in _GLIBC_FORMATS:
         raise UsageError(f"{kind!r} is not one of glibc's formats")
-    function = naming(head[1], False, _GLIBC_FORMATS[kind])
+    function = resolve(head[1], False, _GLIBC_FORMATS[kind])
     if "arg_fmt" in head[3]:
-        return Entry(function, lack="with a result in a narrower type than the operands")
-    if function.lack or head[2] != "tonearest":
-        return Entry(function, lack=_DIRECTED)
+        return ParsedLine(
+            function, skip_reason="with a result in a narrower type than the operands"
+        )
+    if function.skip_reason or head[2] != "tonearest":
+        return ParsedLine(function, skip_reason=_DIRECTED_ROUNDING)
     any_sign = [
         part
         for part, word in enumerate(result)
         if "ignore-zero-inf-sign" in flags and re.fullmatch(r".*_infty|-?0x0p\+0f?", word)
     ]
-    return Entry(function, head[4:], result[:1] if _gives_a_sign(function) else result, any_sign)
+    return ParsedLine(
+        function, head[4:], result[:1] if _gives_a_sign(function) else result, any_sign
+    )
 
 
-def _operand_words(function: Function) -> int:
+def _operand_words(function: TestedFunction) -> int:
     assert function.op and function.dtype is not None
-    return sum(1 + (dtype.kind == "c") for dtype in function.op.operands(function.dtype))
+    return sum(2 if dtype.kind == "c" else 1 for dtype in function.op.operands(function.dtype))
 
 
-def _gives_a_sign(function: Function) -> bool:
+def _gives_a_sign(function: TestedFunction) -> bool:
+    """C's lgamma also returns the sign of gamma, which these files list after its result."""
     return function.op is not None and function.op.name == "lgamma"

@@ -1,9 +1,14 @@
-"""Runs other people's vectors, and tells a wrong device from a wrong file."""
+"""Runs test vectors on a device, and tells a wrong device from a wrong file.
+
+`xla-ops replay` calls this for each op and dtype of a file. The device's results are judged against
+our own reference and the config, as in a check. The file's expected values are compared with that
+reference separately, so a mistake in the file never counts against the device.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
+import jax
 import numpy as np
 
 from xla_ops.conformance.budget import Budget
@@ -12,6 +17,7 @@ from xla_ops.conformance.vectors.rows import Rows
 from xla_ops.engine.inputs.choices import CHUNK
 from xla_ops.engine.measure import prepare
 from xla_ops.engine.metrics.ulps import Ulps
+from xla_ops.engine.targets.foreign import Foreign
 from xla_ops.engine.targets.outcome import Outcome
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array
@@ -19,19 +25,19 @@ from xla_ops.numbers.formats import Array
 
 @dataclass(frozen=True, kw_only=True)
 class VectorResults:
-    """Arrays with an entry per row."""
+    """The outcome of a replay. Each array has an entry for each row."""
 
     rows: Rows
     got: Array
     want: Array
     error: Array
-    """The device's, in ULPs; negative where there is none."""
+    """The device's error in ULPs. It is negative where a result has no measurable error."""
     verdicts: Array
-    """On the device: pass, known or fail; or else undecided or unspecified."""
+    """The device's verdict: "pass", "known", "fail", "undecided" or "unspecified"."""
     file_wrong: Array
 
 
-def replay(rows: Rows, config: Config, device: Any) -> VectorResults:
+def replay(rows: Rows, config: Config, device: jax.Device | Foreign) -> VectorResults:
     experiment = prepare(rows.op.name, inputs=tuple(rows.operands), device=device)
     metric, budget = experiment.metric, config.budget(rows.op, rows.dtype)
     assert isinstance(metric, Ulps)
@@ -53,21 +59,21 @@ def replay(rows: Rows, config: Config, device: Any) -> VectorResults:
 
 
 def _judged(outcomes: Sequence[Outcome], metric: Ulps, budget: Budget) -> tuple[Array, ...]:
-    """Each row is shown with the worst of the results that it has in any place."""
+    """Judges one chunk. A row that ran more than once, as padding, gets its worst result."""
     first, *repeats = outcomes
-    number_of = {key: number for number, key in enumerate(_keys(first))} if repeats else {}
-    repeated = [number_of[key] for outcome in repeats for key in _keys(outcome)]
-    numbers = np.array([*range(first.got.size), *repeated])
+    row_of = {key: row for row, key in enumerate(_operand_bits(first))} if repeats else {}
+    repeated = [row_of[key] for outcome in repeats for key in _operand_bits(outcome)]
+    row_indices = np.array([*range(first.got.size), *repeated])
     got = np.concatenate([outcome.got for outcome in outcomes])
-    operands = [operand[numbers] for operand in first.operands]
-    results = metric.judge(Outcome(operands, got, numbers, (CHUNK,)), exact=True)
+    operands = [operand[row_indices] for operand in first.operands]
+    results = metric.judge(Outcome(operands, got, row_indices, (CHUNK,)), exact=True)
     verdicts = np.select(
         [results.judged.undecided, results.judged.unspecified],
         ["undecided", "unspecified"],
         budget.verdicts(results),
     )
-    order = np.lexsort([-results.judged.error, verdicts == "pass", verdicts != "fail", numbers])
-    worst = order[np.unique(numbers[order], return_index=True)[1]]
+    order = np.lexsort([-results.judged.error, verdicts == "pass", verdicts != "fail", row_indices])
+    worst = order[np.unique(row_indices[order], return_index=True)[1]]
     judged = results.judged.at(worst)
     exact = judged.exact_values
     want = formats.join(judged.want, got.dtype) if exact else judged.want
@@ -75,14 +81,14 @@ def _judged(outcomes: Sequence[Outcome], metric: Ulps, budget: Budget) -> tuple[
     return got[worst], want, judged.error, verdicts[worst], either_sign
 
 
-def _keys(outcome: Outcome) -> list[tuple[bytes, ...]]:
+def _operand_bits(outcome: Outcome) -> list[tuple[bytes, ...]]:
     patterns = (operand.view(f"V{operand.itemsize}").tolist() for operand in outcome.operands)
     return list(zip(*patterns, strict=True))
 
 
 @np.errstate(all="ignore")
 def _file_wrong(rows: Rows, want: Array, either_sign: Array, bound: float) -> Array:
-    """Where the expected value is further from the right one than the file may be."""
+    """Marks the rows whose expected value is further from the right one than their tolerance."""
     if not formats.is_inexact(want.dtype):
         return np.asarray(rows.expected != want)
     given, right = formats.split(rows.expected), formats.split(want)

@@ -1,4 +1,7 @@
-"""The vectors of one op and dtype, whatever file they came from."""
+"""The test vectors of one op and dtype, in the same form whatever file they came from.
+
+`tables` and `columns` build a `Rows`, and `replay` runs it.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +12,7 @@ from xla_ops.numbers.formats import Array, DType
 
 @dataclass(frozen=True, kw_only=True)
 class Rows:
-    """Arrays with an entry per row."""
+    """Each array has an entry for each row, and `lines` holds the rows' line numbers."""
 
     op: Op
     dtype: DType
@@ -18,10 +21,10 @@ class Rows:
     has_expected: Array
     expected: Array
     tolerance: Array
-    """In ULPs, or NaN if the file gives none."""
+    """The tolerance in ULPs, or NaN if the file gives none."""
     resolution: Array
     """Half a unit in the last digit that was written of `expected`."""
     any_sign: Array
-    """With a row per part: where the file leaves the sign of `expected` open."""
+    """For the real and any imaginary part of `expected`: where the file allows either sign."""
     signed_zeros: bool
     """Whether the file means the sign of each zero, which a spreadsheet does not keep."""

@@ -1,4 +1,9 @@
-"""Reads a table of test vectors: one of NumPy's validation sets, or plain CSV."""
+"""Reads a table of test vectors: one of NumPy's validation sets, or plain CSV.
+
+Tables often come from a spreadsheet, so `read` has to guess the separator, the decimal mark, the
+header and each column's *role*: an operand, the expected result, a tolerance or a dtype. Where a
+guess could change a value, it raises an error that says what to write instead.
+"""
 
 import csv
 import re
@@ -8,7 +13,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
@@ -16,6 +20,7 @@ from xla_ops.catalog.record import Op
 from xla_ops.conformance.vectors.rows import Rows
 from xla_ops.conformance.vectors.text import lines, nan, narrowed
 from xla_ops.engine.measure import reference
+from xla_ops.engine.metrics.regions import OPERANDS
 from xla_ops.errors import UsageError
 from xla_ops.numbers import formats, notation
 from xla_ops.numbers.formats import DType
@@ -25,8 +30,10 @@ MAX_BYTES = 16 << 20
 MAX_ROWS = 200_000
 _MAX_TITLES = 1_000
 _MAX_COLUMNS = 1_000
+# The separator is guessed from the last lines, which are surely data, and the width from the first.
+_SEPARATOR_LINES = 200
+_WIDTH_LINES = 50
 
-_OPERANDS = ["x", "y", "z", "w"]
 _ROLES = {
     **dict.fromkeys(("x", "x1", "a", "in", "input", "input1", "lhs"), "x"),
     **dict.fromkeys(("y", "x2", "b", "q", "other", "input2", "rhs"), "y"),
@@ -45,22 +52,23 @@ _VALUE = re.compile(
 )
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
+# A line's number and its cells.
 Cells = tuple[int, list[str]]
 
 
 @dataclass(frozen=True)
 class _Row:
     line: int
-    inputs: tuple[Any, ...]
-    expected: Any | None
+    inputs: tuple[np.generic, ...]
+    expected: np.generic | None
     tolerance: float | None
-    """In ULPs, if the file gives one."""
+    """The tolerance in ULPs, if the file gives one."""
     resolution: float
     """Half a unit in the last digit that was written of `expected`."""
 
 
 def read(text: str, op: Op, dtype: DType | None) -> list[Rows]:
-    """The rows by dtype. `dtype` is that of all rows, or selects among those that name their own."""
+    """The rows by dtype. `dtype` filters rows that name theirs, and is given to all others."""
     if len(text) > MAX_BYTES:
         raise UsageError(f"it is larger than the limit of {MAX_BYTES >> 20} MiB")
     header, data = _split(lines(text, _SKIPPED))
@@ -74,19 +82,21 @@ def read(text: str, op: Op, dtype: DType | None) -> list[Rows]:
                     f"it has {len(cells)} values, but the columns are {', '.join(roles)}"
                 )
             named = {role: cell for role, cell in zip(roles, cells, strict=False) if cell}
-            own = (
+            row_dtype = (
                 formats.dtype_named(named["dtype"].split(".")[-1])
                 if "dtype" in named
                 else dtype or formats.FLOAT32
             )
-            if own == (dtype or own):
-                rows[own].append(_row(number, named, op, own, raw_bits=header == _NUMPY_COLUMNS))
+            if row_dtype == (dtype or row_dtype):
+                rows[row_dtype].append(
+                    _row(number, named, op, row_dtype, raw_bits=header == _NUMPY_COLUMNS)
+                )
     if not rows:
         raise UsageError(f"it has no row of {dtype}")
-    return [_together(some, op, own) for own, some in rows.items()]
+    return [_as_arrays(group, op, row_dtype) for row_dtype, group in rows.items()]
 
 
-def _together(rows: Sequence[_Row], op: Op, dtype: DType) -> Rows:
+def _as_arrays(rows: Sequence[_Row], op: Op, dtype: DType) -> Rows:
     blank = np.zeros((), op.result(dtype))[()]
     return Rows(
         op=op,
@@ -104,38 +114,39 @@ def _together(rows: Sequence[_Row], op: Op, dtype: DType) -> Rows:
 
 def _split(source: Iterator[tuple[int, str]]) -> tuple[list[str], list[Cells]]:
     """The header, if there is one, and the rows below it, without empty outer columns."""
-    filled = list(islice(source, _MAX_TITLES + MAX_ROWS + 1))
-    last = [line for _, line in filled[-200:]]
+    numbered = list(islice(source, _MAX_TITLES + MAX_ROWS + 1))
+    last = [line for _, line in numbered[-_SEPARATOR_LINES:]]
     # A comma may be a decimal mark, so any other separator wins.
-    mark = next((m for m in "\t;|," if 2 * sum(m in line for line in last) > len(last)), " ")
-    parsed = ((number, _cells(number, line, mark)) for number, line in filled)
+    separator = next((m for m in "\t;|," if 2 * sum(m in line for line in last) > len(last)), " ")
+    parsed = ((number, _cells(number, line, separator)) for number, line in numbered)
     titles: list[Cells] = []
     for first in islice(parsed, _MAX_TITLES):
         if any(map(_VALUE.fullmatch, first[1])):
             break
         titles.append(first)
     else:
-        where = f" in its first {_MAX_TITLES:,} lines" * (len(filled) > _MAX_TITLES)
+        where = f" in its first {_MAX_TITLES:,} lines" if len(numbered) > _MAX_TITLES else ""
         raise UsageError(f"it has no row of values{where}")
-    if len(filled) - len(titles) > MAX_ROWS:
+    if len(numbered) - len(titles) > MAX_ROWS:
         raise UsageError(f"it has more than the limit of {MAX_ROWS:,} rows")
     titles = [title for title in titles if title[1]]
     # Text below a line that names an operand is a bad row, and no header.
-    naming = [
+    header_indices = [
         i
         for i, (_, cells) in enumerate(titles)
         if len(cells) >= len(titles[-1][1]) and "x" in (_ROLES.get(c.lower()) for c in cells)
     ]
-    rows = [row for row in (*titles[naming[-1] if naming else -1 :], first, *parsed) if row[1]]
+    start = header_indices[-1] if header_indices else -1
+    rows = [row for row in (*titles[start:], first, *parsed) if row[1]]
     margin = min(next(i for i, cell in enumerate(cells) if cell) for _, cells in rows)
     rows = [(number, cells[margin:]) for number, cells in rows]
     header = [cell.lower() for cell in rows[0][1]] if titles else []
     return header, [row for row in rows if [cell.lower() for cell in row[1]] != header]
 
 
-def _cells(number: int, line: str, mark: str) -> list[str]:
-    line = (line.strip() if mark == " " else line).rstrip(mark)
-    cells = next(csv.reader([line], delimiter=mark, skipinitialspace=True), [])
+def _cells(number: int, line: str, separator: str) -> list[str]:
+    line = (line.strip() if separator == " " else line).rstrip(separator)
+    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
     cells = [cell.strip().removeprefix("'").replace("\N{MINUS SIGN}", "-") for cell in cells]
     while cells and not cells[-1]:
         cells.pop()
@@ -145,6 +156,7 @@ def _cells(number: int, line: str, mark: str) -> list[str]:
 
 
 def _with_decimal_points(rows: Sequence[Cells]) -> list[Cells]:
+    """Turns decimal commas into points, unless a comma could just as well group thousands."""
     commas = [
         (number, cell)
         for number, cells in rows
@@ -166,7 +178,7 @@ def _with_decimal_points(rows: Sequence[Cells]) -> list[Cells]:
 
 def _roles(header: list[str], data: Sequence[Cells], op: Op) -> list[str]:
     """What each column holds: by the header if that names the operands, else by position."""
-    operands = _OPERANDS[: op.arity]
+    operands = OPERANDS[: op.arity]
     known = (
         _ROLES
         | dict.fromkeys(map(str.lower, (op.name, *op.aliases)), "expected")
@@ -191,7 +203,7 @@ def _roles(header: list[str], data: Sequence[Cells], op: Op) -> list[str]:
                 )
             roles[others[0]] = "expected"
         return roles
-    width = max(len(cells) for _, cells in data[:50])
+    width = max(len(cells) for _, cells in data[:_WIDTH_LINES])
     if width > op.arity + 1 or (len(header) == width and "expected" in roles[:-1]):
         raise UsageError(
             f"its {width} columns need a header that names {', '.join(operands)} and expected"
@@ -218,20 +230,18 @@ def _refuse_nameless(header: list[str], data: Sequence[Cells], *, has_results: b
 
 def _row(number: int, cells: dict[str, str], op: Op, dtype: DType, *, raw_bits: bool) -> _Row:
     op.require([dtype])
-    operands = _OPERANDS[: op.arity]
+    operands = OPERANDS[: op.arity]
     if missing := [name for name in operands if name not in cells]:
         raise UsageError(f"it has no value for {missing[0]}")
     expected = cells.get("expected")
-    tolerance = (
-        float(notation.parse(cells["tolerance"], formats.FLOAT64, strict=True))
-        if "tolerance" in cells
-        else None
-    )
-    if tolerance is not None and not tolerance >= 0:
-        raise UsageError(f"a tolerance must be from 0 up, got {tolerance}")
+    tolerance = None
+    if "tolerance" in cells:
+        tolerance = float(notation.parse(cells["tolerance"], formats.FLOAT64, strict=True))
+        if not tolerance >= 0:
+            raise UsageError(f"a tolerance must be from 0 up, got {tolerance}")
     inputs = tuple(
-        _operand(cells[name], own, raw_bits)
-        for name, own in zip(operands, op.operands(dtype), strict=True)
+        _operand(cells[name], operand_dtype, raw_bits)
+        for name, operand_dtype in zip(operands, op.operands(dtype), strict=True)
     )
     return _Row(
         line=number,
@@ -242,21 +252,23 @@ def _row(number: int, cells: dict[str, str], op: Op, dtype: DType, *, raw_bits: 
     )
 
 
-def _operand(text: str, dtype: DType, raw_bits: bool) -> Any:
-    """A whole number is meant to its last nonzero digit: 16777217 is no float32, but 1e11 is."""
+def _operand(text: str, dtype: DType, raw_bits: bool) -> np.generic:
+    """An integer is meant exactly to its last nonzero digit: 16777217 is no float32, but 1e11 is."""
     value = _value(text, dtype, raw_bits)
     words = notation.parts(text.lower(), dtype) if formats.is_inexact(dtype) else ()
     for word, read in zip(words, (value.real, value.imag), strict=False):
         digits = len(word.strip("+-0"))
-        whole = digits and word.lstrip("+-").isdecimal()
-        if whole and Decimal(f"{float(read):.{digits - 1}e}") != Decimal(word):
+        is_integer = digits and word.lstrip("+-").isdecimal()
+        if is_integer and Decimal(f"{float(read):.{digits - 1}e}") != Decimal(word):
             raise UsageError(
                 f"{text!r} has too many digits for {dtype}; write {notation.decimal(value)}, or give a wider dtype"
             )
     return value
 
 
-def _expected(text: str, op: Op, dtype: DType, inputs: tuple[Any, ...], raw_bits: bool) -> Any:
+def _expected(
+    text: str, op: Op, dtype: DType, inputs: tuple[np.generic, ...], raw_bits: bool
+) -> np.generic:
     """A decimal beyond the dtype's range stands for infinity or zero only if it is the true result."""
     dtype = op.result(dtype)
     try:
@@ -271,7 +283,7 @@ def _expected(text: str, op: Op, dtype: DType, inputs: tuple[Any, ...], raw_bits
         raise
 
 
-def _value(text: str, dtype: DType, raw_bits: bool) -> Any:
+def _value(text: str, dtype: DType, raw_bits: bool) -> np.generic:
     if dtype in formats.FORMATS and (special := nan(text.lower())) is not None:
         value = narrowed(np.array([special]), dtype)[0][0]
         if np.isnan(formats.widen(np.array(value))):

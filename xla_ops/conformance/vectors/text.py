@@ -1,4 +1,8 @@
-"""What all files of vectors share: numbered lines, and numbers as C spells them."""
+"""Splits a file of test vectors into numbered lines, and parses numbers as C spells them.
+
+Both the tables and the files of C libraries use this. Numbers are read into float64 first, and
+`narrowed` converts an array of them to the op's dtype. Signalling NaNs survive both stages.
+"""
 
 import math
 import re
@@ -32,7 +36,7 @@ _MACROS = {"plus_infty": math.inf, "minus_infty": -math.inf, "huge_val": math.in
 
 
 def lines(text: str, skipped: str) -> Iterator[tuple[int, str]]:
-    """Each line with its number, but for those that start with the pattern `skipped`."""
+    """Yields each line with its number, except empty ones and those that start with `skipped`."""
     text = "\n" + with_newlines(text)
     number = end = 0
     for match in re.finditer(rf"\n(?!{skipped})(?P<line>.+)", text, re.MULTILINE):
@@ -55,9 +59,9 @@ def nan(word: str) -> float | None:
 
 
 def number(word: str, dtype: DType) -> float | None:
-    """A lower-case C constant in float64, or None if it is plain already that `dtype` loses it.
+    """Parses a lower-case C constant into float64, or gives None if it is outside `dtype`.
 
-    A decimal is rounded to `dtype`. Whether that holds any other value is for `narrowed` to say.
+    A decimal is rounded to `dtype`. A hex float is not, and `narrowed` tells whether it fits.
     """
     if dtype.kind == "i":
         value = int(notation.parse(word.rstrip("l"), np.dtype(np.int64)))
@@ -66,7 +70,8 @@ def number(word: str, dtype: DType) -> float | None:
         return float.fromhex(word)
     if (special := nan(word)) is not None:
         return special
-    if macro := _MACROS.get(word[word.startswith(("-", "+")) :]):
+    unsigned = word[1:] if word.startswith(("-", "+")) else word
+    if macro := _MACROS.get(unsigned):
         return -macro if word.startswith("-") else macro
     if suffixed := _SUFFIXED.fullmatch(word):
         word = suffixed[1]
@@ -81,7 +86,7 @@ def number(word: str, dtype: DType) -> float | None:
 
 @np.errstate(all="ignore")
 def narrowed(wide: Array, dtype: DType) -> tuple[Array, Array]:
-    """Float64 values in a real `dtype`, where a cast would quiet a NaN, and which it holds exactly."""
+    """Converts to a real `dtype` without quieting NaNs, and marks the values that fit exactly."""
     values = wide.astype(dtype)
     fits = (values.astype(np.float64) == wide) | np.isnan(wide)
     if (signals := formats.is_signalling(wide)).any() and formats.FORMATS[dtype].has_inf:
@@ -90,6 +95,6 @@ def narrowed(wide: Array, dtype: DType) -> tuple[Array, Array]:
 
 
 def _signalling(dtype: DType) -> Array:
-    """A positive and a negative one, with the bit below the quiet bit set."""
+    """A positive and a negative signalling NaN, with the bit below the quiet bit set."""
     infinities = formats.bits(np.array([np.inf, -np.inf]).astype(dtype))
     return np.asarray(infinities | 1 << formats.FORMATS[dtype].precision - 3).view(dtype)

@@ -1,4 +1,9 @@
-"""Runs cases on the workers of a Dask scheduler."""
+"""Runs the cases of a check on the workers of a Dask scheduler, for `check --scheduler`.
+
+`Cluster` is a `Pool` like those in `pools`. Each thread of a Dask worker runs its cases in a child
+process, so that a crash or a hang does not kill that Dask worker. A report describes one machine,
+so a worker that differs from the first one is an error.
+"""
 
 import multiprocessing
 import threading
@@ -15,11 +20,12 @@ from xla_ops.records.measurements import Machine, Result, differences
 
 _CONNECT_SECONDS = 10
 _NO_WORKER_SECONDS = 60
+_POLL_SECONDS = 0.1
 _local = threading.local()
 
 
 def _worker(platform: str | None) -> Worker:
-    """A process for this thread of a Dask worker, so that a crash or a hang spares that worker."""
+    """The child process of this thread. A new one is started when the platform changes."""
     if getattr(_local, "platform", ()) != platform:
         if hasattr(_local, "worker"):
             _local.worker.close()
@@ -30,7 +36,7 @@ def _worker(platform: str | None) -> Worker:
     return _local.worker
 
 
-def _describe(platform: str | None, backend: Any) -> Machine:
+def _describe(platform: str | None, backend: object) -> Machine:
     worker, name = _worker(platform), name_of(backend)
     if name not in _local.machines:
         try:
@@ -62,7 +68,7 @@ class Cluster:
         except (OSError, ValueError) as error:
             raise UsageError(f"cannot reach a Dask scheduler at {address}: {error}") from None
 
-    def describe(self, platform: str | None, backend: Any) -> Machine:
+    def describe(self, platform: str | None, backend: object) -> Machine:
         (future,) = self._finished([self._client.submit(_describe, platform, backend, pure=False)])
         self._machine: Machine = future.result()
         return self._machine
@@ -79,7 +85,7 @@ class Cluster:
                 yield futures[future].result("error", reason="several Dask workers died on it")
 
     def _finished(self, futures: list[Any]) -> Iterator[Any]:
-        """Futures as they finish. Waiting for ever on an empty cluster would help nobody."""
+        """Yields the futures as they finish. It raises if the cluster stays without workers."""
         last_seen = time.monotonic()
         while futures:
             if self._client.status != "running":
@@ -91,7 +97,7 @@ class Cluster:
             done = {future for future in futures if future.done()}
             futures = [future for future in futures if future not in done]
             yield from done
-            time.sleep(0.1)
+            time.sleep(_POLL_SECONDS)
 
     def close(self) -> None:
         self._client.close()

@@ -1,11 +1,14 @@
-"""What a worker runs on."""
+"""Describes the machine that a process runs on: its device, processor, versions and flags.
+
+Every report records this, since any of it can change a numerical result. A check calls `describe`
+in a worker, because only the workers may hold the device.
+"""
 
 import os
 import re
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 import jax
 from msgspec import structs
@@ -23,10 +26,12 @@ _LIBRARIES = re.compile(
 _DRIVER_FILES = (Path("/proc/driver/nvidia/version"), Path("/sys/module/amdgpu/version"))
 
 
-def describe(platform: Any, backend: Any = None) -> tuple[Machine, int]:
+def describe(
+    platform: jax.Device | Foreign | str | None, backend: object = None
+) -> tuple[Machine, int]:
     """This process's machine, and how many devices of the platform it sees."""
     device = find_device(platform, backend)
-    found = Machine(
+    machine = Machine(
         xla_ops=metadata.version("xla_ops"),
         jax=jax.__version__,
         jaxlib=metadata.version("jaxlib"),
@@ -39,18 +44,18 @@ def describe(platform: Any, backend: Any = None) -> tuple[Machine, int]:
         isa=processor.isa(),
     )
     if isinstance(device, Foreign):
-        own = {"backend_version": device.version, "backend_digest": device.digest}
-        return structs.replace(found, **own, max_inputs=device.max_inputs), 1
+        identity = {"backend_version": device.version, "backend_digest": device.digest}
+        return structs.replace(machine, **identity, max_inputs=device.max_inputs), 1
     if device.platform != "cpu":
-        found = structs.replace(
-            found,
+        machine = structs.replace(
+            machine,
             runtime=" ".join(device.client.platform_version.split()),
             libraries=_libraries(),
             driver=_driver() if device.platform == "gpu" else "",
             tf32_override=os.environ.get("NVIDIA_TF32_OVERRIDE", ""),
             libtpu_args=os.environ.get("LIBTPU_INIT_ARGS", ""),
         )
-    return found, len(jax.local_devices(backend=device.client))
+    return machine, len(jax.local_devices(backend=device.client))
 
 
 def _libraries() -> str:
@@ -71,11 +76,11 @@ def now() -> datetime:
     return datetime.now(UTC).replace(microsecond=0)
 
 
-def report_of(kept: Recording) -> Report:
-    """Takes the cases that it has so far."""
-    found = structs.asdict(describe(kept.device)[0])
-    environment = Environment(**found, config="", config_digest="", depth="", seed=0)
-    return Report(date=now(), environment=environment, results=tuple(kept.take()))
+def report_of(recording: Recording) -> Report:
+    """Moves the results that a user's run has recorded so far into a report."""
+    machine = structs.asdict(describe(recording.device)[0])
+    environment = Environment(**machine, config="", config_digest="", depth="", seed=0)
+    return Report(date=now(), environment=environment, results=tuple(recording.take()))
 
 
 def default_platform() -> str | None:

@@ -1,4 +1,9 @@
-"""Runs cases in worker processes, so that a crash or a hang costs only its own case."""
+"""Runs cases in worker processes, so that a crash or a hang costs only its own case.
+
+A `Pool` takes the jobs of a check from `run` and returns their results. `Processes` is the usual
+one, `InProcess` starts no workers, and `cluster.Cluster` uses Dask. A `Worker` that crashes or
+times out is killed, its case becomes an `error`, and a new process is started for the next case.
+"""
 
 import concurrent.futures
 import contextlib
@@ -25,19 +30,19 @@ _START_SECONDS = 300
 
 
 class Pool(Protocol):
-    def describe(self, platform: str | None, backend: Any) -> Machine:
-        """What the cases will run on. Call it first."""
+    def describe(self, platform: str | None, backend: object) -> Machine:
+        """Describes the machine that the cases will run on. Call this before `run`."""
 
     def run(self, jobs: Sequence[Job], timeout: float) -> Iterator[Result]:
-        """A result for each job, as it finishes."""
+        """Yields a result for each job, in the order in which they finish."""
 
     def close(self) -> None: ...
 
 
 class InProcess:
-    """For a debugger, or for a process that already holds the only TPU. A crash is fatal."""
+    """Runs cases in this process, for a debugger or if it holds the only TPU. A crash is fatal."""
 
-    def describe(self, platform: str | None, backend: Any) -> Machine:
+    def describe(self, platform: str | None, backend: object) -> Machine:
         return machine.describe(platform, backend)[0]
 
     def run(self, jobs: Sequence[Job], timeout: float) -> Iterator[Result]:
@@ -68,8 +73,9 @@ def _start_worker(parent: int) -> None:
 
 
 class Worker:
-    """One process, started when needed. In a pool of several, a crash would break them all.
+    """One process, which is started when it is first needed.
 
+    Each has its own executor, because one crash breaks all processes of an executor.
     loky does not import the caller's `__main__` again, so a plain script or a notebook can use it.
     """
 
@@ -81,16 +87,18 @@ class Worker:
         # loky replaces a worker that has grown by 300 MB. That is wanted: XLA keeps what it compiles.
         warnings.filterwarnings("ignore", "A worker (was restarted|stopped while)", module="loky")
 
-    def call(self, function: Callable[..., _T], *args: Any, timeout: float = _START_SECONDS) -> _T:
+    def call(
+        self, function: Callable[..., _T], *args: object, timeout: float = _START_SECONDS
+    ) -> _T:
         try:
             with self._lock:
                 if self._closed:
                     raise Lost("the run has ended")
-                fresh = self._executor is None
+                is_new = self._executor is None
                 executor = self._executor = self._executor or loky.ProcessPoolExecutor(
                     1, initializer=_start_worker, initargs=(os.getpid(),), env=self._environment
                 )
-            if fresh:
+            if is_new:
                 # Starting Python and JAX does not count against a case's time.
                 executor.submit(os.getpid).result(_START_SECONDS)
             return executor.submit(function, *args).result(timeout)
@@ -99,12 +107,8 @@ class Worker:
             raise Lost(f"no result after {timeout:g} s, so the worker was killed") from None
         except loky.BrokenProcessPool as error:
             self._stop()
-            codes = (
-                str(error)
-                .partition("The exit codes of the workers are ")[2]
-                .partition("\n")[0]
-                .strip("{}")
-            )
+            after_label = str(error).partition("The exit codes of the workers are ")[2]
+            codes = after_label.partition("\n")[0].strip("{}")
             raise Lost(f"the worker crashed: {codes or error}") from None
 
     def run(self, job: Job, timeout: float) -> Result:
@@ -135,10 +139,10 @@ class Processes:
         self._limit = limit
         self._workers: list[Worker] = []
 
-    def describe(self, platform: str | None, backend: Any) -> Machine:
+    def describe(self, platform: str | None, backend: object) -> Machine:
         self._workers.append(Worker(pinning.inherited_settings(platform)))
         try:
-            found, devices = self._workers[0].call(machine.describe, platform, backend)
+            described, devices = self._workers[0].call(machine.describe, platform, backend)
         except Lost as lost:
             raise UsageError(
                 f"cannot start JAX on {platform or 'its default platform'}: {lost}"
@@ -147,16 +151,13 @@ class Processes:
             raise UsageError(
                 "the backend cannot be pickled for the workers. Give its class or its name, or workers=0"
             ) from error
-        settings = pinning.worker_settings(
-            found,
-            devices,
-            self._limit or (loky.cpu_count() if found.platform == "cpu" else devices),
-        )
-        if found.platform != "cpu":
+        usual_count = loky.cpu_count() if described.platform == "cpu" else devices
+        settings = pinning.worker_settings(described, devices, self._limit or usual_count)
+        if described.platform != "cpu":
             # The first worker has seen, and may hold, all of the accelerators.
             self._workers.pop().close()
         self._workers += [Worker(environment) for environment in settings[len(self._workers) :]]
-        return found
+        return described
 
     def run(self, jobs: Sequence[Job], timeout: float) -> Iterator[Result]:
         idle: queue.LifoQueue[Worker] = queue.LifoQueue()
@@ -172,9 +173,8 @@ class Processes:
 
         threads = concurrent.futures.ThreadPoolExecutor(len(self._workers))
         try:
-            for future in concurrent.futures.as_completed(
-                [threads.submit(run, job) for job in jobs]
-            ):
+            futures = [threads.submit(run, job) for job in jobs]
+            for future in concurrent.futures.as_completed(futures):
                 yield future.result()
         finally:
             threads.shutdown(wait=False, cancel_futures=True)

@@ -1,4 +1,9 @@
-"""A run of the catalogue on one platform."""
+"""One run of `check`, from the user's options to the report.
+
+`start` selects the cases, loads the config, starts a pool of workers and makes a `Job` for each
+case. `Run.execute` then runs those that have no result yet, which is how an interrupted run is
+resumed. The command line uses these two directly, and `xla_ops.check` wraps them.
+"""
 
 import hashlib
 import os
@@ -6,7 +11,6 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 from msgspec import structs
 
@@ -28,8 +32,8 @@ TIMEOUT_SECONDS = 1800.0
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    ops: Any = None
-    dtypes: Any = None
+    ops: object = None
+    dtypes: object = None
     depth: str = "quick"
     config: str | os.PathLike[str] | None = None
     platform: str | None = None
@@ -40,7 +44,7 @@ class Options:
     shard: tuple[int, int] | None = None
     scheduler: str | None = None
     drafting: bool = False
-    backend: Any = XLA
+    backend: object = XLA
     rounded: bool = False
 
 
@@ -50,13 +54,13 @@ class Run:
     pool: Pool
     timeout: float
     blank: Report
-    """The report to be, without results."""
+    """The final report, so far without results."""
     finished: dict[str, Result] = field(default_factory=dict)
 
     def execute(
         self, on_result: Callable[[Result], None] = lambda _: None, journal: Journal | None = None
     ) -> Report:
-        """Runs what is not finished. `on_result` gets every result, in the catalogue's order."""
+        """Runs the unfinished jobs. `on_result` gets every result, in the catalogue's order."""
         unreported = deque(job.case.id for job in self.jobs)
 
         def report_in_order() -> None:
@@ -66,8 +70,8 @@ class Run:
         if journal:
             journal.start(self.blank.environment, self.finished.values())
         report_in_order()
-        left = [job for job in self.jobs if job.case.id not in self.finished]
-        for result in self.pool.run(left, self.timeout):
+        unfinished = [job for job in self.jobs if job.case.id not in self.finished]
+        for result in self.pool.run(unfinished, self.timeout):
             self.finished[result.id] = result
             if journal:
                 journal.add(result)
@@ -86,18 +90,21 @@ def start(options: Options) -> Iterator[Run]:
         raise UsageError("the rounded ops are allowed no deviation, so no config goes with them")
     source = "standard" if options.rounded else options.config
     config = None if source is None else configs.load(source)
-    usual = machine.default_platform() if is_xla(options.backend) else "cpu"
-    platform = options.platform or usual
+    default_platform = machine.default_platform() if is_xla(options.backend) else "cpu"
+    platform = options.platform or default_platform
     require_no_device(platform, options.backend)
     with closing(_pool(options)) as pool:
-        found = pool.describe(platform, options.backend)
-        config = config or configs.for_platform(found.platform, found.backend)
-        note = config.caveat(found.system)
-        config = config.on(found.jax, found.device_kind, found.backend, found.system, found.isa)
+        described = pool.describe(platform, options.backend)
+        config = config or configs.for_platform(described.platform, described.backend)
+        note = config.caveat(described.system)
+        config = config.on(
+            described.jax, described.device_kind, described.backend, described.system, described.isa
+        )
+        # A budget is built only to find a missing bound before any case runs.
         for case in cases:
             config.budget(catalog.ALL[case.op], case.dtype, case.variant)
         environment = Environment(
-            **structs.asdict(found),
+            **structs.asdict(described),
             config=config.name,
             config_digest=config.digest,
             depth=options.depth,
@@ -105,19 +112,22 @@ def start(options: Options) -> Iterator[Run]:
             config_note=note,
         )
         index, count = options.shard or (0, 1)
-        shard = Shard(index=index, count=count, selection=_digest(cases)) if options.shard else None
+        shard = (
+            Shard(index=index, count=count, selection=_selection_digest(cases))
+            if options.shard
+            else None
+        )
         jobs = [
             Job(
                 case,
-                config.of(op.name),
+                config.of(case.op),
                 platform,
-                op.implementation,
+                catalog.ALL[case.op].implementation,
                 options.seed,
                 options.drafting,
                 options.backend,
             )
             for case in cases[index::count]
-            for op in [catalog.ALL[case.op]]
         ]
         yield Run(
             jobs=jobs,
@@ -150,13 +160,13 @@ def _pool(options: Options) -> Pool:
     return InProcess() if options.workers == 0 else Processes(options.workers)
 
 
-def _digest(cases: list[Case]) -> str:
+def _selection_digest(cases: list[Case]) -> str:
     return hashlib.blake2b(" ".join(case.id for case in cases).encode(), digest_size=8).hexdigest()
 
 
 def check(
-    ops: Any = None,
-    dtypes: Any = None,
+    ops: object = None,
+    dtypes: object = None,
     depth: str = "quick",
     config: str | os.PathLike[str] | None = None,
     *,
@@ -164,7 +174,7 @@ def check(
     strict: bool = False,
     workers: int | None = None,
     timeout: float = TIMEOUT_SECONDS,
-    backend: Any = XLA,
+    backend: object = XLA,
     rounded: bool = False,
 ) -> Report:
     """Holds the catalogue's ops against a config. See `report.ok` and `report.results`.
@@ -182,8 +192,17 @@ def check(
       backend: "xla", "stablehlo", "iree", "module:object" or a `Backend`, which workers get pickled.
       rounded: Whether to check `xla_ops.rounded` instead, at 0.5 ULP and with no deviation.
     """
-    chosen = {"ops": ops, "dtypes": dtypes, "depth": depth, "config": config, "backend": backend}
-    chosen["rounded"] = rounded
-    options = Options(**chosen, platform=platform, strict=strict, workers=workers, timeout=timeout)
+    options = Options(
+        ops=ops,
+        dtypes=dtypes,
+        depth=depth,
+        config=config,
+        platform=platform,
+        strict=strict,
+        workers=workers,
+        timeout=timeout,
+        backend=backend,
+        rounded=rounded,
+    )
     with start(options) as run:
         return run.execute()
