@@ -118,7 +118,7 @@ class DeviceKindTest(absltest.TestCase):
     def test_each_tpu_pattern_matches_a_kind_that_jax_knows(self):
         source = "".join(p.read_text() for p in Path(jax.__file__).parent.rglob("tpu_info.py"))
         kinds = re.findall(r'"(TPU ?v?\d[^"]*)"', source)
-        deviations = tomllib.loads((Path(__file__).parents[2] / "configs/tpu.toml").read_text())
+        deviations = tomllib.loads(config.BUILT_IN["tpu"].read_text())
         for pattern in {p for each in deviations["deviation"] for p in each["device_kinds"]}:
             self.assertNotEmpty(fnmatch.filter(kinds, pattern), pattern)
 
