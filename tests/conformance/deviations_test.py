@@ -19,7 +19,7 @@ from xla_ops.engine.targets.outcome import Outcome
 from xla_ops.numbers import formats
 
 CPU = config.load("cpu")
-VERSIONS = ("0.10.2", "0.12.2")
+VERSIONS = ("0.10.2", "0.12.2", "0.11.2")
 # At some inputs these give only the rounding noise of large terms. A gross error must exceed that.
 ALL_NOISE = {
     ("beta", "grad_x"),
