@@ -24,7 +24,7 @@ from xla_ops.engine.measure import prepare
 from xla_ops.engine.metrics.forward_bound import ForwardBound
 from xla_ops.engine.references.derivative import Derivative, derivative
 from xla_ops.engine.targets import accuracy
-from xla_ops.engine.targets.devices import jax_lacks, max_inputs
+from xla_ops.engine.targets.devices import Device, jax_lacks, max_inputs
 from xla_ops.engine.targets.elementwise import CONTEXTS
 from xla_ops.engine.targets.foreign import Foreign
 from xla_ops.engine.targets.target import ArrayFunction
@@ -97,7 +97,7 @@ def is_quick(op: Op, dtype: DType) -> bool:
     return dtype == FLOAT32 or op.name in _QUANTISING.get(dtype, ())
 
 
-def absence(case: Case, device: jax.Device | Foreign | None = None) -> str | None:
+def absence(case: Case, device: Device | None = None) -> str | None:
     """Why a case cannot reach the device's compiler, or None. Such a case is skipped, not refused."""
     op = catalog.ALL[case.op]
     if not (op.installed or case.rounded):
@@ -110,7 +110,7 @@ def absence(case: Case, device: jax.Device | Foreign | None = None) -> str | Non
     return accuracy.absence(op.name) if case.mode in accuracy.MODES else None
 
 
-def inputs_of(case: Case, device: jax.Device | Foreign | None = None) -> str | int:
+def inputs_of(case: Case, device: Device | None = None) -> str | int:
     """How many inputs a case gets, in the form of `measure`'s argument `inputs`."""
     op = catalog.ALL[case.op]
     if case.rounded and case.depth == "full" and case.context == "jit" and not max_inputs(device):
@@ -146,14 +146,22 @@ def _elementwise_cases(op: Op, case: Case) -> Iterator[Case]:
         yield from (replace(case, gradient=i) for i, slope in enumerate(op.gradients) if slope)
 
 
-def _elementwise(case: Case, fn: Function, device: jax.Device | Foreign, seed: int) -> Experiment:
+def _elementwise(case: Case, fn: Function, device: Device, seed: int) -> Experiment:
     like: Any = case.op
     if case.gradient is not None:
         fn, like = Derivative(fn, case.gradient), derivative(like, case.gradient)
     if case.mode:
         fn = accuracy.in_mode(case.op, case.mode)
-    options = {"dtype": case.dtype, "context": case.context, "seed": seed, "device": device}
-    experiment = prepare(fn, like=like, inputs=inputs_of(case, device), **options)
+    inputs = inputs_of(case, device)
+    experiment = prepare(
+        fn,
+        like=like,
+        inputs=inputs,
+        dtype=case.dtype,
+        context=case.context,
+        seed=seed,
+        device=device,
+    )
     wanted = catalog.ALL[case.op].result(case.dtype) if case.gradient is None else case.dtype
     if (returned := experiment.target.result_dtype) != wanted:
         raise UsageError(f"{case.op} returned dtype {returned} for {case.dtype}, and not {wanted}")
@@ -167,7 +175,7 @@ def _product_cases(_: Op, case: Case) -> Iterator[Case]:
     return (replace(case, mode=mode) for mode in MODES)
 
 
-def _product(case: Case, fn: Function, device: jax.Device | Foreign, seed: int) -> Experiment:
+def _product(case: Case, fn: Function, device: Device, seed: int) -> Experiment:
     @precision.scope(case.variant)
     def product(a: jax.Array, b: jax.Array) -> jax.Array:
         return (jax.vmap(fn) if a.ndim == 3 else fn)(a, b)
@@ -191,7 +199,7 @@ def _reduction_cases(_: Op, case: Case) -> Iterator[Case]:
         yield case
 
 
-def _reduction(case: Case, fn: Function, device: jax.Device | Foreign, seed: int) -> Experiment:
+def _reduction(case: Case, fn: Function, device: Device, seed: int) -> Experiment:
     op, full = catalog.ALL[case.op], case.depth == "full"
     return reductions.experiment(op, fn, case.dtype, full=full, device=device, seed=seed)
 
@@ -204,7 +212,7 @@ _KINDS = {
 }
 
 
-def experiment_of(case: Case, fn: Function, device: jax.Device | Foreign, seed: int) -> Experiment:
+def experiment_of(case: Case, fn: Function, device: Device, seed: int) -> Experiment:
     """The experiment of a case, with `fn` running in the place of the op."""
     op = catalog.ALL[case.op]
     if not case.rounded:

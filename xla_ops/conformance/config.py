@@ -27,8 +27,8 @@ from xla_ops.conformance.symptoms import Symptom
 from xla_ops.conformance.unsupported import Unsupported, UnsupportedTable
 from xla_ops.engine.metrics.allowance import checked_bound
 from xla_ops.engine.targets import accuracy, processor
-from xla_ops.engine.targets.devices import backend_of
-from xla_ops.engine.targets.foreign import XLA, Foreign
+from xla_ops.engine.targets.devices import Device, backend_of
+from xla_ops.engine.targets.foreign import XLA
 from xla_ops.errors import UsageError
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import DType
@@ -155,9 +155,7 @@ class Config:
         )
 
 
-def for_device(
-    device: jax.Device | Foreign, source: Config | str | os.PathLike[str] | None = None
-) -> Config:
+def for_device(device: Device, source: Config | str | os.PathLike[str] | None = None) -> Config:
     """The entries of a config that apply to a device here. The default is its platform's config."""
     if source is None:
         source = for_platform(device.platform, backend_of(device))

@@ -23,8 +23,7 @@ from xla_ops.engine.inputs.choices import Sample
 from xla_ops.engine.inputs.terms import Terms
 from xla_ops.engine.measure import reference
 from xla_ops.engine.metrics.definition import Definition
-from xla_ops.engine.targets.devices import max_inputs
-from xla_ops.engine.targets.foreign import Foreign
+from xla_ops.engine.targets.devices import Device, max_inputs
 from xla_ops.engine.targets.target import ArrayFunction
 from xla_ops.errors import UsageError
 from xla_ops.numbers import formats, reproducible
@@ -135,7 +134,7 @@ _DEFINITIONS: dict[str, Callable[..., Array]] = {
 
 
 def on_arrays(
-    op: str, fn: Callable[..., jax.Array], dtype: DType, device: jax.Device | Foreign, seed: int
+    op: str, fn: Callable[..., jax.Array], dtype: DType, device: Device, seed: int
 ) -> Experiment:
     stepwise = op in ("softmax", "logsumexp")
     caveat = "held to its definition, which is not correctly rounded" if stepwise else ""

@@ -8,7 +8,6 @@ reference separately, so a mistake in the file never counts against the device.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import jax
 import numpy as np
 
 from xla_ops.conformance.budget import Budget
@@ -17,7 +16,7 @@ from xla_ops.conformance.vectors.rows import Rows
 from xla_ops.engine.inputs.choices import CHUNK
 from xla_ops.engine.measure import prepare
 from xla_ops.engine.metrics.ulps import Ulps
-from xla_ops.engine.targets.foreign import Foreign
+from xla_ops.engine.targets.devices import Device
 from xla_ops.engine.targets.outcome import Outcome
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array
@@ -37,7 +36,7 @@ class VectorResults:
     file_wrong: Array
 
 
-def replay(rows: Rows, config: Config, device: jax.Device | Foreign) -> VectorResults:
+def replay(rows: Rows, config: Config, device: Device) -> VectorResults:
     experiment = prepare(rows.op.name, inputs=tuple(rows.operands), device=device)
     metric, budget = experiment.metric, config.budget(rows.op, rows.dtype)
     assert isinstance(metric, Ulps)

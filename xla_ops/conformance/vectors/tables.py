@@ -284,6 +284,7 @@ def _expected(
 
 
 def _value(text: str, dtype: DType, raw_bits: bool) -> np.generic:
+    value: np.generic
     if dtype in formats.FORMATS and (special := nan(text.lower())) is not None:
         value = narrowed(np.array([special]), dtype)[0][0]
         if np.isnan(formats.widen(np.array(value))):
@@ -295,7 +296,8 @@ def _value(text: str, dtype: DType, raw_bits: bool) -> np.generic:
             )
         if int(text, 16) >> formats.width(dtype):
             raise UsageError(f"{text!r} has more bits than {dtype}")
-        return np.array(int(text, 16), f"u{dtype.itemsize}").view(dtype)[()]
+        value = np.array([int(text, 16)], f"u{dtype.itemsize}").view(dtype)[0]
+        return value
     return notation.parse(text, dtype, strict=True)
 
 

@@ -15,7 +15,7 @@ from msgspec import structs
 
 from xla_ops.engine.recording import Recording
 from xla_ops.engine.targets import processor
-from xla_ops.engine.targets.devices import backend_of, find_device
+from xla_ops.engine.targets.devices import Device, backend_of, find_device
 from xla_ops.engine.targets.foreign import Foreign
 from xla_ops.records.measurements import Environment, Machine, Report
 
@@ -26,9 +26,7 @@ _LIBRARIES = re.compile(
 _DRIVER_FILES = (Path("/proc/driver/nvidia/version"), Path("/sys/module/amdgpu/version"))
 
 
-def describe(
-    platform: jax.Device | Foreign | str | None, backend: object = None
-) -> tuple[Machine, int]:
+def describe(platform: Device | str | None, backend: object = None) -> tuple[Machine, int]:
     """This process's machine, and how many devices of the platform it sees."""
     device = find_device(platform, backend)
     machine = Machine(
