@@ -25,6 +25,7 @@ from xla_ops.engine.metrics.regions import EVERYWHERE, OPERANDS, part_names, qua
 from xla_ops.numbers import formats, notation
 from xla_ops.numbers.formats import Array, DType
 from xla_ops.records.measurements import Report
+from xla_ops.records.results import Result
 
 # Both limits keep a draft short enough to read. With more values than this, it gives a limit.
 MAX_LISTED_VALUES = 4
@@ -88,6 +89,7 @@ def describe(experiment: Experiment, budget: Budget) -> tuple[str, ...]:
 def config(report: Report, extends: str) -> str:
     """The text of a config with an entry for each failure and refusal, for a person to complete."""
     env = report.environment
+    results = [result for result in report.results if isinstance(result, Result)]
     lines = [
         "# A draft. Each entry says what was seen. A deviation will not load without its cause.",
         f"extends = {json.dumps(extends, ensure_ascii=False)}",
@@ -97,14 +99,14 @@ def config(report: Report, extends: str) -> str:
         if env.backend == "xla"
         else f"backends = [{json.dumps(env.backend, ensure_ascii=False)}]"
     )
-    for selectors, reason in unsupported.draft(report.results):
+    for selectors, reason in unsupported.draft(results):
         lines += [
             "\n[[unsupported]]",
             *(f"{key} = {json.dumps(names)}" for key, names in selectors.items()),
             scope,
             f"reason = {json.dumps(notation.printable(reason), ensure_ascii=False)}",
         ]
-    for result in report.results:
+    for result in results:
         if result.verdict == "fail" and not (result.drafts or unsupported.is_refused(result)):
             lines.append(
                 f"\n# {result.id} fails. It can have no deviations; set bounds.{result.op} instead."
