@@ -1,4 +1,4 @@
-"""An op is a function, a record and a bound."""
+"""A new primitive is one record."""
 
 import dataclasses
 from unittest import mock
@@ -6,19 +6,33 @@ from unittest import mock
 import jax.numpy as jnp
 import numpy as np
 from absl.testing import absltest
+from jax.extend import core
+from jax.interpreters import mlir
 
 import xla_ops
 from tests.helpers import check, run_cli, scratch
-from xla_ops import catalog, ops
+from xla_ops import catalog, ops, precision
 from xla_ops.catalog.record import Op, smooth
 from xla_ops.numbers import balls, enclosures, formats, reals
-from xla_ops.ops._operands import op
+from xla_ops.program.primitives import PRIMITIVES
 
 
-@op(formats.FLOAT16, formats.FLOAT64, formats.FLOAT32)
+def primitive_lowered_as(implementation):
+    """A JAX primitive of which the package knows nothing."""
+    primitive = core.Primitive("gudermannian")
+    primitive.def_impl(implementation)
+    primitive.def_abstract_eval(lambda x: x)
+    mlir.register_lowering(primitive, mlir.lower_fun(implementation, multiple_results=False))
+    return primitive
+
+
+SOUND = primitive_lowered_as(lambda x: jnp.arctan(jnp.sinh(x)))
+ROUGH = primitive_lowered_as(lambda x: jnp.arctan(jnp.sinh(x)) * 1.001)
+
+
 def gudermannian(angle, /):
     """atan(sinh(x))."""
-    return jnp.arctan(jnp.sinh(angle))
+    return SOUND.bind(angle)
 
 
 RECORD = Op(
@@ -29,15 +43,53 @@ RECORD = Op(
             reals.analytic(lambda b: b.sinh(), limits=(-np.inf, np.inf))(x), reals.lift(1)
         ),
     ),
+    takes=(formats.FLOAT16, formats.FLOAT32, formats.FLOAT64),
     slopes=(lambda x: 1 / ops.cosh(x),),
     enclose=enclosures.ODD,
 )
 BOUND = "bounds.gudermannian = 2"
+ROWS = np.random.default_rng(0).normal(size=(4, 32)).astype(np.float32)
 
 
-class MadeUpOpTest(absltest.TestCase):
+def layer(x):
+    return gudermannian(x - x.mean(-1, keepdims=True))
+
+
+def rough_layer(x):
+    return ROUGH.bind(x - x.mean(-1, keepdims=True))
+
+
+class UnknownPrimitiveTest(absltest.TestCase):
+    def test_is_refused_without_its_record(self):
+        with self.assertRaisesRegex(ValueError, "cannot use `gudermannian`"):
+            xla_ops.compare(jnp.tanh, ROWS, like=layer)
+        with self.assertRaisesRegex(ValueError, "cannot see inside"):
+            precision.audit(layer, ROWS)
+
+
+class MadeUpPrimitiveTest(absltest.TestCase):
     def setUp(self):
-        self.enterContext(mock.patch.dict(catalog.ALL, gudermannian=RECORD))
+        self.enterContext(mock.patch.dict(catalog.ALL))
+        self.enterContext(mock.patch.dict(PRIMITIVES))
+        catalog.register(RECORD)
+
+    def test_is_measured(self):
+        self.assertLess(xla_ops.measure(gudermannian, inputs=4096).max_ulp, 16)
+        self.assertGreater(
+            xla_ops.measure(ROUGH.bind, like=gudermannian, inputs=4096).max_ulp, 8000
+        )
+
+    def test_is_compared(self):
+        self.assertEqual(xla_ops.compare(layer, ROWS).verdict, "pass")
+        self.assertEqual(xla_ops.compare(rough_layer, ROWS, like=layer).verdict, "wrong")
+
+    def test_is_explained(self):
+        (cause,) = xla_ops.explain(rough_layer, ROWS, like=layer).causes
+        self.assertEqual(cause.kind, "inaccurate primitive")
+        self.assertStartsWith(cause.step, "gudermannian(")
+
+    def test_hides_no_product_from_an_audit(self):
+        self.assertEmpty(precision.audit(layer, ROWS))
 
     def test_is_listed(self):
         self.assertRegex(

@@ -1,14 +1,13 @@
 """Holds the NumPy meaning of a function against what JAX gives in float64."""
 
-from functools import partial
-
 import jax
 import numpy as np
 from absl.testing import parameterized
 
-from xla_ops.catalog.primitives import scalar
+from xla_ops.domains.reals import Reals
 from xla_ops.engine.references.array_formula import ArrayFormula, true_backward_pass
 from xla_ops.program import jaxprs
+from xla_ops.program.interpreter import run
 
 
 def normal(*shape):
@@ -25,8 +24,8 @@ def flat(function):
 
 @np.errstate(all="ignore")
 def in_numpy(closed, args, wide=np.float64):
-    lift = partial(scalar.widened, wide=wide)
-    return ArrayFormula(closed).program.run([*map(lift, args)], scalar.exactly, lift)
+    reals = Reals(wide)
+    return run(ArrayFormula.of(closed).program, reals, [*map(reals.value, args)])
 
 
 def in_jax(function, *args):
@@ -41,7 +40,7 @@ class Case(parameterized.TestCase):
 
     def assert_agrees(self, closed, args, wanted, tolerance=1e-10):
         for wide in (np.float64, np.longdouble):
-            pairs = zip(in_numpy(closed, args, wide), map(scalar.widened, wanted), strict=True)
+            pairs = zip(in_numpy(closed, args, wide), map(Reals().value, wanted), strict=True)
             for number, (got, want) in enumerate(pairs):
                 where = f"result {number} in {wide.__name__}"
                 self.assertEqual(got.shape, want.shape, where)
@@ -65,5 +64,5 @@ class Case(parameterized.TestCase):
 
         values, gradients = in_jax(both, args, cotangents)
         self.assert_agrees(closed, args, values, tolerance)
-        backward = true_backward_pass(closed, cotangents)
+        backward = true_backward_pass(ArrayFormula.of(closed).program, cotangents)
         self.assert_agrees(backward, [*args, *cotangents], gradients, tolerance)

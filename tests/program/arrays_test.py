@@ -16,7 +16,7 @@ from xla_ops import catalog, ops
 from xla_ops.engine.references.array_formula import ArrayFormula, true_backward_pass
 from xla_ops.errors import UsageError
 from xla_ops.numbers import formats
-from xla_ops.program import jaxprs
+from xla_ops.program import jaxprs, reader
 
 
 def whole(dtype):
@@ -360,7 +360,7 @@ class RulesTest(Case):
 
     def test_a_derivative_is_not_taken_through_bits(self):
         with self.assertRaisesRegex(UsageError, "bitcast_convert_type.*`like`"):
-            true_backward_pass(jaxprs.trace(lambda x: [jnp.ldexp(x, 2)], X)[0], [X])
+            true_backward_pass(reader.read(jaxprs.trace(lambda x: [jnp.ldexp(x, 2)], X)[0]), [X])
         # It copies only a sign.
         self.check_with_gradient(ops.floor_mod, X, X[::-1])
 
@@ -392,7 +392,7 @@ class RulesTest(Case):
     def test_refusals(self, name):
         closed, _ = jaxprs.trace(REFUSED[name], X)
         with self.assertRaisesRegex(UsageError, rf"{name}.*arrays_test.py:\d+\. \w+"):
-            ArrayFormula(closed)
+            ArrayFormula.of(closed)
 
     @parameterized.parameters(
         (lambda x, i: x.at[i].add(1.0), 6),
@@ -400,7 +400,7 @@ class RulesTest(Case):
         (lambda x, i: jax.vmap(lambda row, i: row.at[i].add(1.0))(x.T, i), 1),
     )
     def test_a_scatter_is_granted_only_the_sums_that_it_can_have(self, function, terms):
-        self.assertEqual(ArrayFormula(jaxprs.trace(function, X, ROWS)[0]).longest_sum, terms)
+        self.assertEqual(ArrayFormula.of(jaxprs.trace(function, X, ROWS)[0]).longest_sum, terms)
 
 
 if __name__ == "__main__":

@@ -11,10 +11,11 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
 from tests.program.array_cases import IMAGE, ROWS, Case, X, in_numpy
-from xla_ops.catalog.primitives import scalar
+from xla_ops.domains.reals import Reals
 from xla_ops.engine.references.array_formula import ArrayFormula
 from xla_ops.errors import UsageError
 from xla_ops.program import jaxprs
+from xla_ops.program.interpreter import applied_equations, run
 
 try:
     from jax.experimental.pallas import triton as plgpu
@@ -118,15 +119,15 @@ class KernelsTest(Case):
             in_numpy(jaxprs.trace(undefined, X)[0], [X])
 
     def test_every_sum_is_applied_and_counted(self):
-        program, seen = ArrayFormula(jaxprs.trace(gram, X)[0]).program, []
+        program, seen = ArrayFormula.of(jaxprs.trace(gram, X)[0]).program, []
 
-        def apply(step, args):
-            seen.append(step.name)
-            return scalar.exactly(step, args)
+        def observe(equation, operands, results):
+            seen.append(equation.name)
+            return results
 
-        program.run([X], apply, scalar.widened)
+        run(program, Reals(), [X], observe)
         for name in ("add", "dot_general"):
-            self.assertEqual([n for step, n in program.leaves() if step.name == name], [6])
+            self.assertEqual([n for e, n in applied_equations(program) if e.name == name], [6])
             self.assertEqual(seen.count(name), 6)
 
     @parameterized.parameters(

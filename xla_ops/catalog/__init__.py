@@ -1,5 +1,6 @@
 """One record per op: the op, its exact meaning, its dtypes and its hard inputs."""
 
+from itertools import chain
 from typing import Any
 
 from xla_ops.catalog import (
@@ -18,20 +19,36 @@ from xla_ops.catalog import (
     numpy_functions,
     parametric,
     predicates,
+    primitives,
     reductions,
     special,
     spellings,
     trigonometric,
 )
+from xla_ops.catalog.primitives import from_ops
 from xla_ops.catalog.record import Op
 from xla_ops.errors import UsageError, unknown
+from xla_ops.program.primitives import PRIMITIVES, Primitive
 
 _FAMILIES = (
     *(arithmetic, division, predicates, bitwise, exponential, trigonometric, special),
     *(complex_functions, conversion, arrays, reductions),
     *(numpy_functions, activations, entropies, named_functions, parametric, hypergeometric),
 )
-ALL: dict[str, Op] = {op.name: op for family in _FAMILIES for op in family.OPS}
+ALL: dict[str, Op] = {}
+
+
+def register(record: Op | Primitive) -> None:
+    """Makes a record known to `measure`, `compare`, `explain`, `check` and `precision`."""
+    if isinstance(record, Op):
+        ALL[record.name] = record
+    for primitive in from_ops.records(record) if isinstance(record, Op) else [record]:
+        PRIMITIVES[primitive.name] = primitive
+
+
+# A primitive's own record comes last, since it wins over that of an op with the same name.
+for _record in chain(*(family.OPS for family in _FAMILIES), primitives.RECORDS):
+    register(_record)
 
 
 def elementwise() -> list[Op]:

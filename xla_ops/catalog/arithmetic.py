@@ -25,6 +25,7 @@ from xla_ops.numbers.formats import Array, FloatFormat
 from xla_ops.numbers.reals import Real
 from xla_ops.numbers.reference import Reference
 from xla_ops.numbers.steps import in_steps
+from xla_ops.program.primitives import Rounding
 
 
 def add_to_odd(x: Array, y: Array) -> Array:
@@ -37,7 +38,9 @@ def add_to_odd(x: Array, y: Array) -> Array:
 
 
 def _maximum(x: Array, y: Array) -> Array:
-    return np.where(x == y, np.where(np.signbit(x), y, x), np.maximum(x, y))
+    """NumPy leaves open which of two zeros is the larger."""
+    larger, tied = np.maximum(x, y), x == y
+    return np.where(tied, np.where(np.signbit(x), y, x), larger) if np.any(tied) else larger
 
 
 def _round_half_away(x: Array) -> Array:
@@ -187,6 +190,7 @@ OPS = (
         slopes=(lambda x, y: 1.0, lambda x, y: 1.0),
         enclose=directly(intervals.add),
         primitives=("add_any",),
+        rounding=Rounding.ADDITION,
     ),
     Op(
         ops.sub,
@@ -197,6 +201,7 @@ OPS = (
         hard=_sums,
         slopes=(lambda x, y: 1.0, lambda x, y: -1.0),
         enclose=directly(lambda a, b: intervals.add(a, intervals.neg(b))),
+        rounding=Rounding.ADDITION,
     ),
     Op(
         ops.mul,

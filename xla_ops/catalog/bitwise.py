@@ -8,11 +8,17 @@ from xla_ops.catalog.record import Op
 from xla_ops.numbers import integers
 
 OPS = (
-    Op(ops.bitwise_and, aliases=("And",), integer=operator.and_),
-    Op(ops.bitwise_or, aliases=("Or",), integer=operator.or_),
-    Op(ops.bitwise_xor, aliases=("Xor",), integer=operator.xor),
-    Op(ops.bitwise_not, aliases=("Invert", "Not"), integer=operator.invert),
-    Op(ops.left_shift, aliases=("ShiftLeft",), integer=integers.left_shift, listed=lists.shifts),
+    Op(ops.bitwise_and, aliases=("And",), integer=operator.and_, primitives=("and",)),
+    Op(ops.bitwise_or, aliases=("Or",), integer=operator.or_, primitives=("or",)),
+    Op(ops.bitwise_xor, aliases=("Xor",), integer=operator.xor, primitives=("xor",)),
+    Op(ops.bitwise_not, aliases=("Invert", "Not"), integer=operator.invert, primitives=("not",)),
+    Op(
+        ops.left_shift,
+        aliases=("ShiftLeft",),
+        integer=integers.left_shift,
+        listed=lists.shifts,
+        primitives=("shift_left",),
+    ),
     Op(ops.right_shift, integer=integers.right_shift, listed=lists.shifts),
     Op(ops.logical_and, integer=operator.mul),
     Op(ops.logical_or, integer=lambda x, y: x + y > 0),

@@ -14,6 +14,7 @@ from xla_ops.numbers.enclosures import directly
 from xla_ops.numbers.formats import Array, FloatFormat
 from xla_ops.numbers.reference import Reference
 from xla_ops.numbers.steps import in_steps
+from xla_ops.program.primitives import Rounding
 
 DIV = Reference(fast=np.divide, exact=reals.div, error=None, native=np.divide)
 _QUOTIENT_RULE = (lambda x, y: 1 / y, lambda x, y: -x / y**2)
@@ -84,6 +85,7 @@ OPS = (
         integer=integers.remainder,
         slopes=(lambda x, y: 1.0, lambda x, y: -ops.truncate_div(x, y)),
         primitives=("rem",),
+        rounding=Rounding.ONCE,
     ),
     _whole(
         ops.floor_mod,

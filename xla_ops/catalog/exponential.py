@@ -7,6 +7,7 @@ from math import inf, nan
 import jax.numpy as jnp
 import numpy as np
 from flint import arb
+from scipy import special
 
 from xla_ops import ops
 from xla_ops.catalog import complex_functions, lists
@@ -129,6 +130,7 @@ OPS = (
         ops.rsqrt,
         smooth(lambda x: 1 / np.sqrt(x), lambda x: reals.div(arb(1), reals.sqrt(x))),
         slopes=(lambda x: -ops.rsqrt(x) / (2 * x),),
+        on_arrays=lambda x: 1 / np.sqrt(x),
     ),
     _root(
         ops.cbrt,
@@ -156,6 +158,7 @@ OPS = (
         hard_complex=complex_functions.near_overflow,
         slopes=(ops.exp,),
         enclose=DECAY,
+        on_arrays=np.exp,
     ),
     Op(
         ops.exp2,
@@ -163,6 +166,7 @@ OPS = (
         hard=growth_limits(1),
         slopes=(lambda x: ops.exp2(x) * np.log(2),),
         enclose=DECAY,
+        on_arrays=np.exp2,
     ),
     Op(
         ops.expm1,
@@ -175,6 +179,7 @@ OPS = (
         hard=_LN2,
         slopes=(ops.exp,),
         enclose=ODD,
+        on_arrays=np.expm1,
     ),
     _pole_at_zero(
         ops.log,
@@ -213,6 +218,7 @@ OPS = (
         hard=_LN2,
         slopes=(lambda x: ops.logistic(x) * ops.logistic(-x),),
         enclose=DECAY,
+        on_arrays=special.expit,
     ),
     Op(
         ops.pow,
@@ -230,5 +236,6 @@ OPS = (
         contexts_when_quick=True,
         poles=True,
         enclose=power,
+        on_arrays=np.pow,
     ),
 )

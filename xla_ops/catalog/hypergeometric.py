@@ -98,6 +98,7 @@ OPS = (
         poles=True,
         domain=_confluent_domain,
         sample=SAMPLE,
+        is_approximated=True,
     ),
     library(
         "jax.scipy.special.hyp2f1",
@@ -110,5 +111,6 @@ OPS = (
         poles=True,
         domain=_gauss_domain,
         sample=SAMPLE,
+        is_approximated=True,
     ),
 )

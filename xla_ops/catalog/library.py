@@ -4,6 +4,8 @@ import pkgutil
 from collections.abc import Callable
 from typing import Any
 
+from scipy import special
+
 from xla_ops.catalog.record import Op
 from xla_ops.numbers.formats import FLOATS, DType
 from xla_ops.ops._operands import compiled
@@ -38,6 +40,9 @@ def library(
         raise AttributeError(f"the installed jax has no {path}")
 
     facts = {"listed_as": path.rpartition(".")[2]} | facts
+    module, _, name = path.rpartition(".")
+    if module == "jax.scipy.special":
+        facts.setdefault("on_arrays", getattr(special, name, None))
     function = resolved(path)
     return Op(
         function or absent,

@@ -91,6 +91,7 @@ OPS = (
         hard=hard.around(1, 2, 4, 8, 12, 2.0**64, limits=hard.bell_limits(1)),
         slopes=(lambda x: 2 * x * _erfcx(x) - 2 / sqrt(pi),),
         enclose=Curve(always, _slow_to_the(1), "at_infinity"),
+        is_approximated=True,
     ),
     _special(
         "dawsn",
@@ -99,6 +100,7 @@ OPS = (
         hard=hard.around(_DAWSN_PEAK, 3.25, 6.25),
         slopes=(lambda x: 1 - 2 * x * _dawsn(x),),
         enclose=Curve(_no_turn_at(_DAWSN_PEAK), own_scale),
+        is_approximated=True,
     ),
     _wide_only(
         "ndtr",
@@ -117,6 +119,7 @@ OPS = (
         hard=hard.around(1, sqrt(2), 5, 8, 10, 20, limits=hard.square_overflows),
         slopes=(lambda x: 2 / sqrt(2 * pi) / _erfcx(-x / sqrt(2)),),
         enclose=Curve(always, _slow_to_the(-1), "at_infinity"),
+        is_approximated=True,
     ),
     _wide_only(
         "ndtri",
@@ -125,6 +128,7 @@ OPS = (
         hard=hard.around(0.5, e**-2, 1 - e**-2, e**-32, limits=hard.both_tails),
         slopes=(lambda p: sqrt(2 * pi) * ops.exp(_ndtri(p) ** 2 / 2),),
         **_of_a_probability,
+        is_approximated=True,
     ),
     _special(
         "logit",
@@ -176,6 +180,7 @@ OPS = (
         breaks=(at_zero,),
         slopes=(lambda x: _i1e(x) - ops.sign(x) * _i0e(x),),
         enclose=Curve(one_side, own_scale, "at_infinity"),
+        primitives=("bessel_i0e",),
     ),
     _special(
         "i1",
@@ -193,6 +198,7 @@ OPS = (
         breaks=(at_zero,),
         slopes=(lambda x: _i0e(x) - _i1e(x) * (ops.sign(x) + 1 / x),),
         enclose=Curve(lambda a: one_side(a) & _no_turn_at(_I1E_PEAK)(a), own_scale),
+        primitives=("bessel_i1e",),
     ),
     _special(
         "exp1",
@@ -204,6 +210,7 @@ OPS = (
         poles=True,
         enclose=Curve(one_side, lambda a: unit_scale(a) & a.slow_beside(0), "at_infinity"),
         domain=((0.25, inf),) * _EXP1_HANGS,
+        is_approximated=True,
     ),
     _special(
         "expi",
@@ -220,6 +227,7 @@ OPS = (
         poles=True,
         enclose=Curve(one_side, lambda a: unit_scale(a) & a.slow_beside(0)),
         domain=((0, inf),) * _EXP1_HANGS,
+        is_approximated=True,
     ),
     _wide_only(
         "spence",
@@ -229,5 +237,6 @@ OPS = (
         breaks=(at_zero,),
         slopes=(lambda x: jnp.where(x == 1, -1.0, ops.log(x) / (1 - x)),),
         enclose=Curve(lambda a: (a.low >= 0) | (a.high < 0), away_from(0)),
+        is_approximated=True,
     ),
 )

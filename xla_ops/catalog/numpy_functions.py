@@ -144,6 +144,7 @@ OPS = (
         real=arithmetic.FMA,
         definition=lambda x, y, z: x * y + z,
         hard=arithmetic.fused_sums,
+        on_arrays=lambda x, y, z: x * y + z,
     ),
     _like(
         "floor_div",

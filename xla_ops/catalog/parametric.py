@@ -265,6 +265,7 @@ OPS = (
         poles=True,
         domain=_beta_domain,
         sample=SAMPLE,
+        is_approximated=True,
     ),
     library(
         "jax.scipy.special.betainc",
@@ -322,6 +323,7 @@ OPS = (
         # JAX multiplies by n!, which no format holds from 171 on.
         domain=((-2, 180), None),
         sample=SAMPLE,
+        on_arrays=lambda n, x: special.polygamma(n.astype(int), x.astype(float)),
     ),
     library(
         "jax.scipy.special.expn",
@@ -340,5 +342,6 @@ OPS = (
         poles=True,
         domain=_expn_domain,
         sample=SAMPLE,
+        is_approximated=True,
     ),
 )

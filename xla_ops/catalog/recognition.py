@@ -1,14 +1,14 @@
-"""Traces a JAX function into steps.
+"""Reads a formula so that each catalogue function in it is one equation, and means its definition.
 
-Wrappers, reshapes and casts that keep every value are dropped before anything else looks at a
-formula, so none of them can change what it means. JAX's own functions become one step each, since
-their code is a method, and often an approximation.
+JAX's code for `hyp1f1` or `ndtri` is one method of computing it, and often an approximation. A formula
+that calls such a function means the function itself. Formulas of scalars and of arrays both come
+through here, so they agree on that.
 """
 
 import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -17,139 +17,146 @@ from jax.extend import core
 
 from xla_ops import catalog
 from xla_ops.catalog.record import Op
-from xla_ops.domains.symbolic.expressions import Expression, in_order
-from xla_ops.errors import UsageError
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import DType
 from xla_ops.ops._operands import JIT_PREFIX
-from xla_ops.program import jaxprs, patterns
-from xla_ops.program.patterns import Call, Pattern
+from xla_ops.program import jaxprs, origins, patterns, reader
+from xla_ops.program.jaxprs import Jaxpr
+from xla_ops.program.patterns import Dataflow, Pattern
+from xla_ops.program.program import Equation, Program
 
-_SAME_VALUE = {
-    *("broadcast_in_dim", "copy", "optimization_barrier", "reshape", "squeeze"),
-    *("stop_gradient", "name"),
-}
+Shape = tuple[int, ...]
+_IDENTITIES = ("copy", "optimization_barrier", "name")
+_RESHAPES = ("broadcast_in_dim", "reshape", "squeeze")
 
 
 @dataclass(frozen=True)
-class Traced:
-    """A formula as JAX traced it.
+class Call:
+    """The types and parameters with which an equation applies its primitive or function."""
 
-    Each step is an `input`, a `literal` that holds an array, or has a record's or a primitive's
-    name and holds a `Call`.
+    takes: DType
+    """The dtype of its first operand."""
+    gives: DType
+    params: Mapping[str, Any]
+    is_function: bool = False
+
+    @classmethod
+    def of(cls, equation: Equation) -> "Call":
+        params, operands = equation.params, equation.operands
+        # A match starts and ends inside any casts around it, so its dtypes are kept in its parameters.
+        takes = params.get("takes", operands[0].dtype if operands else np.dtype(object))
+        return cls(takes, params.get("gives", equation.result.dtype), params, equation.is_function)
+
+
+def read_formula(
+    closed: Jaxpr, dtypes: Sequence[DType], *, of_arrays: bool, on_device: Container[str] = ()
+) -> Dataflow:
+    """The pruned program of a formula whose operands have `dtypes`.
+
+    In a formula `of_arrays`, only the functions that JAX approximates are recognised. The equations
+    of the others are right over the reals, and tell how much rounding a sound kernel may have.
     """
+    name_of = partial(_function_name, of_arrays)
+    program = reader.read(closed, function_name=name_of, on_device=on_device).pruned()
+    sources = [equation.source for equation in program.all_equations() if equation.source]
+    called = set[str]().union(*map(origins.running_jax_functions, sources))
+    setting = tuple(dict.fromkeys(dtypes)), of_arrays, bool(jax.config.values["jax_enable_x64"])
+    candidates = [
+        _pattern(op.name, dtype, shapes, *setting)
+        for op in catalog.elementwise()
+        if _jax_name(op) in called and (op.is_approximated or not of_arrays)
+        for dtype in dict.fromkeys([*dtypes, *(e.result.dtype for e in _with_results(program))])
+        for shapes in (_shapes_of_calls(op, closed) if of_arrays else [((),) * op.arity])
+    ]
+    passes_on = partial(passes_values_on, dtypes=dtypes)
+    program = patterns.with_matches_replaced(program, [*filter(None, candidates)], passes_on)
+    return Dataflow(program, passes_on)
 
-    root: Expression
-    dtype: DType
+
+def _with_results(program: Program) -> list[Equation]:
+    return [equation for equation in program.all_equations() if equation.results]
 
 
-def traced(
-    formula: Callable[..., Any],
-    dtypes: Sequence[DType],
-    *,
-    x64: bool = True,
-    operands: Sequence[DType] | None = None,
-) -> Traced:
-    """A formula of scalars of `dtypes`. Casts are judged against `operands`, if those differ."""
-    operands = tuple(operands or dtypes)
-    found, closed = _as_written(formula, dtypes, x64, operands)
-    called = jaxprs.functions_of_jax(closed)
-    records = [op for op in catalog.elementwise() if op.path.rpartition(".")[2] in called]
-    if "hypot" in called:
-        records.append(catalog.ALL["hypot"])
-    calls = (step.value for step in in_order(found.root) if isinstance(step.value, Call))
-    seen = dict.fromkeys([*dtypes, *(call.gives for call in calls)])
-    known = (_pattern(op.name, dtype, x64, operands) for op in records for dtype in seen)
-    return replace(found, root=patterns.replaced(found.root, [*filter(None, known)]))
+def _jax_name(op: Op) -> str:
+    """The name of JAX's function for it. Of our own ops, only `hypot` is more than a primitive."""
+    return "hypot" if op.name == "hypot" else op.path.rpartition(".")[2]
+
+
+def _function_name(of_arrays: bool, eqn: core.JaxprEqn, body: Jaxpr) -> str | None:
+    """The function that a call is known to be, by its name alone."""
+    name = eqn.params.get("name") or ""
+    if name.startswith(JIT_PREFIX):
+        name = name.removeprefix(JIT_PREFIX)
+        # In arrays, one of our own ops is as good as its primitives.
+        return name if not of_arrays or (name in catalog.ALL and catalog.ALL[name].path) else None
+    # Its `series_order` changes its equations, and not its meaning.
+    same_type = [v.aval.shape for v in eqn.invars] == [v.aval.shape for v in eqn.outvars]  # type: ignore[attr-defined]
+    is_plain_call = eqn.primitive.name == "custom_jvp_call" or not of_arrays
+    return (
+        "log_ndtr"
+        if same_type and is_plain_call and jaxprs.traced_from(body) == "log_ndtr"
+        else None
+    )
+
+
+def _shapes_of_calls(op: Op, closed: Jaxpr) -> set[tuple[Shape, ...]]:
+    """The shapes of operands with which a function may have been called, since its loops and
+    branches are traced otherwise for arrays than for scalars."""
+    name, shapes = _jax_name(op), {((),) * op.arity}
+    for eqn, _ in jaxprs.walk(closed):
+        body = jaxprs.body(eqn)
+        if body and jaxprs.traced_from(body) == name and len(eqn.invars) == op.arity:
+            shapes.add(tuple(aval.shape for aval in body.in_avals))
+        elif name in origins.running_jax_functions(eqn):
+            shapes.update((getattr(v.aval, "shape", ()),) * op.arity for v in eqn.outvars)
+    return shapes
 
 
 @cache
-def _pattern(name: str, dtype: DType, x64: bool, operands: tuple[DType, ...]) -> Pattern | None:
-    op: Op = catalog.ALL[name]
+def _pattern(
+    name: str,
+    dtype: DType,
+    shapes: tuple[Shape, ...],
+    formula_dtypes: tuple[DType, ...],
+    of_arrays: bool,
+    _x64: bool,
+) -> Pattern | None:
+    """A function traced alone. The setting of x64 is an argument only to key the cache."""
+    op = catalog.ALL[name]
     if not (dtype in op.dtypes or (dtype in formats.FORMATS and formats.FLOAT32 in op.dtypes)):
         return None
-    function = op.function if op.path else jax.numpy.hypot
+    function: Callable[..., Any] = op.function if op.path else jax.numpy.hypot
 
-    def one_result(*args: Any) -> Any:
+    def one_result(*args: jax.Array) -> jax.Array:
         return function(*args) if op.output is None else function(*args)[op.output]
 
     try:
-        found = _as_written(one_result, op.operands(dtype), x64, operands)[0]
-    except UsageError:
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            specs = map(jax.ShapeDtypeStruct, shapes, op.operands(dtype))
+            closed, result = jaxprs.trace(one_result, *specs)
+    except Exception:
+        # JAX does not take this dtype or these shapes, so the formula did not call it with them.
         return None
-    return Pattern(name, op.arity, found.root, Call(dtype, found.dtype, {}, is_record=True))
+    program = reader.read(closed, function_name=partial(_function_name, of_arrays)).pruned()
+    flow = Dataflow(program, partial(passes_values_on, dtypes=formula_dtypes))
+    return Pattern(name, flow, {"takes": dtype, "gives": result.dtype})
 
 
-def _as_written(
-    formula: Callable[..., Any], dtypes: Sequence[DType], x64: bool, operands: Sequence[DType]
-) -> tuple[Traced, Any]:
-    name = getattr(formula, "__name__", "the formula")
-    with jax.enable_x64(x64), warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.filterwarnings("ignore", "Explicitly requested dtype")
-        try:
-            scalars = (jax.ShapeDtypeStruct((), dtype) for dtype in dtypes)
-            closed, result = jaxprs.trace(formula, *scalars)
-        except Exception as error:
-            raise UsageError(
-                f"like={name} must be a JAX formula of {len(dtypes)} scalar(s), but it raised "
-                f"{type(error).__name__}: {error}\n"
-                "Wrap a function of NumPy, SciPy or mpmath in `xla_ops.host`"
-            ) from error
-    if getattr(result, "shape", None) != ():
-        raise UsageError(f"like={name} must give one scalar for scalar operands, but gave {result}")
-    inputs = [Expression("input", (), index) for index in range(len(dtypes))]
-    return Traced(_inlined(closed, inputs, operands)[0], result.dtype), closed
+def passes_values_on(equation: Equation, dtypes: Sequence[DType]) -> bool:
+    """Whether an equation gives its operands' values, at most broadcast as NumPy would."""
+    if equation.is_function:
+        return False
+    if equation.name == "convert_element_type":
+        return is_harmless_cast(Call.of(equation), dtypes)
+    if equation.name in _RESHAPES and equation.result.size == 1:
+        return True
+    if equation.name == "broadcast_in_dim":
+        rank, axes = equation.result.ndim, tuple(equation.params["broadcast_dimensions"])
+        return axes == tuple(range(rank - len(axes), rank))
+    return equation.name in _IDENTITIES
 
 
-def _callee(eqn: Any) -> tuple[str, Any]:
-    """An equation's record or primitive by name, and the jaxpr that it wraps if that is all it does."""
-    if (inner := jaxprs.body(eqn)) is None:
-        return jaxprs.meaning(eqn), None
-    if (name := eqn.params.get("name") or "").startswith(JIT_PREFIX):
-        return name.removeprefix(JIT_PREFIX), None
-    # Its `series_order` changes its steps, and not its meaning.
-    if jaxprs.traced_from(inner) == "log_ndtr":
-        return "log_ndtr", None
-    return eqn.primitive.name, inner
-
-
-def _inlined(closed: Any, args: Sequence[Expression], dtypes: Sequence[DType]) -> list[Expression]:
-    jaxpr = closed.jaxpr
-    consts = [Expression("literal", (), np.asarray(c)) for c in closed.consts]
-    steps = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *args], strict=True))
-
-    def step(atom: Any) -> Expression:
-        if isinstance(atom, core.Literal):
-            return Expression("literal", (), np.asarray(atom.val))
-        return steps[atom]
-
-    for eqn in jaxpr.eqns:
-        name, inner = _callee(eqn)
-        results = given = [*map(step, eqn.invars)]
-        if inner is not None:
-            results = _inlined(inner, given, dtypes)
-        elif not _keeps_value(name, eqn, dtypes):
-            results = [Expression(name, tuple(given), call) for call in _calls(name, eqn)]
-        steps |= zip(eqn.outvars, results, strict=False)
-    return [*map(step, jaxpr.outvars)]
-
-
-def _calls(name: str, eqn: Any) -> list[Call]:
-    """One for each result."""
-    takes = eqn.invars[0].aval.dtype if eqn.invars else np.dtype(object)
-    return [
-        Call(takes, result.aval.dtype, eqn.params, name != jaxprs.meaning(eqn), output)
-        for output, result in enumerate(eqn.outvars)
-    ]
-
-
-def _keeps_value(name: str, eqn: Any, dtypes: Sequence[DType]) -> bool:
-    if name in _SAME_VALUE:
-        return all(v.aval.size == 1 for v in (*eqn.invars, *eqn.outvars))
-    return name == "convert_element_type" and harmless_cast(_calls(name, eqn)[0], dtypes)
-
-
-def harmless_cast(call: Call, dtypes: Sequence[DType]) -> bool:
+def is_harmless_cast(call: Call, dtypes: Sequence[DType]) -> bool:
     """A cast to a float is not meant to round if it gives a format that holds an operand's."""
     takes, gives = call.takes, call.gives
     if takes == gives or (takes == np.bool_ and gives.kind != "c"):

@@ -17,6 +17,7 @@ from xla_ops.numbers.formats import BOOL, FORMATS, Array, DType, FloatFormat, fo
 from xla_ops.numbers.integers import wrapping
 from xla_ops.numbers.reference import Reference
 from xla_ops.ops._operands import DTYPES
+from xla_ops.program.primitives import Rounding
 from xla_ops.records.measurements import Unit
 
 # Float64 inputs, one array per operand, where implementations tend to go wrong. The sampler rounds
@@ -53,6 +54,14 @@ class Op:
     """What it can be over intervals, for a formula. A unary op with `slopes` must say."""
     primitives: tuple[str, ...] = ()
     """JAX's primitives that mean the same in a formula, besides one of its own name."""
+    on_arrays: Callable[..., Array] | None = None
+    """Its plain meaning on NumPy arrays. It is needed only where `real.fast` clamps or nudges
+    values for the sake of judging, which would be wrong in the middle of a formula."""
+    rounding: Rounding | None = None
+    """How its primitive rounds, if that does not follow from `real`."""
+    is_approximated: bool = False
+    """Whether JAX's code for it is an approximation even over the reals. A formula of arrays then
+    needs its definition too, as a formula of scalars does for every function."""
     in_formulas: bool = True
     """False if it means nothing over the reals."""
     picks: bool = False

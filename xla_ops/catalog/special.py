@@ -118,6 +118,7 @@ OPS = (
         slopes=(_bell,),
         contexts_when_quick=True,
         enclose=ODD,
+        on_arrays=special.erf,
     ),
     Op(
         ops.erfc,
@@ -125,6 +126,7 @@ OPS = (
         hard=_erfc_tail,
         slopes=(lambda x: -_bell(x),),
         enclose=DECAY,
+        on_arrays=special.erfc,
     ),
     Op(
         ops.erf_inv,
@@ -167,5 +169,6 @@ OPS = (
         breaks=(lambda x, q: (x == 1) | (q <= 0), lambda x, q: _at_poles(q)),
         slopes=(None, lambda x, q: -x * ops.zeta(x + 1, q)),
         poles=True,
+        on_arrays=lambda x, q: special.zeta(x.astype(float), q.astype(float)),
     ),
 )

@@ -85,6 +85,7 @@ OPS = (
         hard_complex=complex_functions.turned(complex_functions.periods),
         slopes=(lambda x: -ops.sin(x),),
         enclose=Curve(no_turn(np.sin), unit_scale),
+        on_arrays=np.cos,
     ),
     Op(
         ops.tan,
@@ -144,6 +145,7 @@ OPS = (
         hard_complex=complex_functions.periods,
         slopes=(ops.cosh,),
         enclose=ODD,
+        on_arrays=np.sinh,
     ),
     Op(
         ops.cosh,
@@ -157,6 +159,7 @@ OPS = (
         hard_complex=complex_functions.periods,
         slopes=(ops.sinh,),
         enclose=Curve(one_side, unit_scale),
+        on_arrays=np.cosh,
     ),
     Op(
         ops.tanh,
@@ -171,6 +174,7 @@ OPS = (
         hard_complex=complex_functions.periods,
         slopes=(lambda x: 4 * ops.logistic(2 * x) * ops.logistic(-2 * x),),
         enclose=ODD,
+        on_arrays=np.tanh,
     ),
     Op(
         ops.asinh,

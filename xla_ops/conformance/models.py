@@ -1,6 +1,7 @@
 """A model of a faulty lowering: a few lines of arithmetic, with every step rounded.
 
-It is written like Python, but it is only parsed, never run as that.
+A known deviation in a config gives one, to say exactly which wrong results it excuses. It is written
+like Python, but never run as that: it is parsed into a `Program`, which runs on a domain of its own.
 """
 
 import ast
@@ -18,6 +19,8 @@ from xla_ops.errors import UsageError, unknown
 from xla_ops.numbers import formats, reals
 from xla_ops.numbers.formats import Array, DType, FloatFormat
 from xla_ops.numbers.reference import Reference
+from xla_ops.program.interpreter import Domain, run
+from xla_ops.program.program import Constant, Equation, Program, Variable
 
 MAX_STEPS = 2000
 
@@ -52,88 +55,105 @@ _CONSTANTS: dict[str, Callable[[FloatFormat], float]] = {
 }
 
 
-@dataclass(frozen=True, eq=False)
-class Term:
-    """A step, or without `args` a number, a constant or a quantity such as `x.real`."""
-
-    name: str | float
-    args: tuple["Term", ...] = ()
-
-
 @dataclass(frozen=True)
 class Model:
-    terms: Sequence[Term]
-    """Each after its arguments."""
-    parts: tuple[Term, ...]
-    """One, or the real and the imaginary one."""
+    program: Program
+    """It gives one value, or the real and the imaginary part of one."""
+    quantities: Sequence[str]
+    """What its parameters stand for, such as `x.real`."""
+
+    @property
+    def parts(self) -> Sequence[Variable]:
+        return self.program.results
 
     def rounded(self, values: Mapping[str, Array], fmt: FloatFormat, *, flush: bool) -> Array:
-        """From `quantities`, with each step rounded. In float64, with a row per part."""
-
-        def flushed(value: Array) -> Array:
-            return np.where(flush & (np.abs(value) < fmt.tiny), np.copysign(0.0, value), value)
-
-        def once(name: str, args: Sequence[Array]) -> Array:
-            operands = [arg.astype(fmt.dtype) for arg in args]
-            reference, dtype = _reference(name, fmt)
-            if reference.native and fmt.precision >= 24:
-                return reference.native(*operands).astype(np.float64)
-            if reference is _POW and fmt.precision == 53:
-                return reference.fast(*operands)
-            return reference.rounded(operands, dtype).astype(np.float64)
-
-        def step(name: str, args: Sequence[Array]) -> Array:
-            args = [*map(flushed, args)]
-            result = once(name, args)
-            if flush and name in _LINEAR and (edge := np.abs(result) == fmt.tiny).any():
-                # Hardware flushes what only the coarser grid of subnormals would round up.
-                doubled = [arg[edge] * (1 + (i in _LINEAR[name])) for i, arg in enumerate(args)]
-                result[edge] *= np.abs(once(name, doubled)) >= 2 * fmt.tiny
-            return flushed(result)
-
-        return self._evaluate(values, fmt, step, lambda number: float(fmt.round(number)))
+        """The result with each operation rounded to `fmt`. It is in float64, with a row per part."""
+        return self._run(_Rounded(_count(values), fmt, flush), values, formats.FLOAT64)
 
     def wrapped(self, values: Mapping[str, Array], dtype: DType) -> Array:
-        """For integer operands and results, with each step wrapped into `dtype`."""
-        known: dict[Term, Array] = {}
-        for term in self.terms:
-            name, args = term.name, [known[arg] for arg in term.args]
-            if not isinstance(name, str):
-                known[term] = np.full(values["x"].shape[1], int(name)).astype(dtype)
-            elif not args:
-                known[term] = values[name][0].astype(dtype)
-            elif name in _MOVES:
-                known[term] = _MOVES[name][1](*args)
-            else:
-                known[term] = catalog.ALL[name].reference([dtype]).rounded(args, dtype)
-        return known[self.parts[0]]
+        """The result for integer operands, with each operation wrapped into `dtype`."""
+        return self._run(_Wrapping(_count(values), dtype), values, dtype)[0]
 
     def estimate(self, values: Mapping[str, Array], fmt: FloatFormat) -> Array:
         """The first part in plain float64, for a limit. Only the constants are those of `fmt`."""
-        return self._evaluate(values, fmt, lambda f, args: _reference(f, fmt)[0].fast(*args) * 1.0)[
-            0
-        ]
+        return self._run(_Float64(_count(values), fmt), values, formats.FLOAT64)[0]
 
     @np.errstate(all="ignore")
-    def _evaluate(
-        self,
-        values: Mapping[str, Array],
-        fmt: FloatFormat,
-        step: Callable[[str, Sequence[Array]], Array],
-        number: Callable[[float], float] = float,
-    ) -> Array:
-        known: dict[Term, Array] = {}
-        for term in self.terms:
-            name, args = term.name, [known[arg] for arg in term.args]
-            if not isinstance(name, str) or name in _CONSTANTS:
-                constant = _CONSTANTS[name](fmt) if isinstance(name, str) else name
-                known[term] = np.full(values["x"].shape[1], number(constant))
-            elif not args:
-                quantity, _, part = name.partition(".")
-                known[term] = values[quantity][-1 if part == "imag" else 0].astype(np.float64)
-            else:
-                known[term] = _MOVES[name][1](*args) if name in _MOVES else step(name, args)
-        return np.stack([known[part] for part in self.parts])
+    def _run(self, domain: Domain[Array], values: Mapping[str, Array], dtype: DType) -> Array:
+        names = (name.partition(".") for name in self.quantities)
+        args = [values[name][-1 if part == "imag" else 0].astype(dtype) for name, _, part in names]
+        return np.stack(run(self.program, domain, args))
+
+
+def _count(values: Mapping[str, Array]) -> int:
+    return values["x"].shape[1]
+
+
+@dataclass(frozen=True)
+class _Float64(Domain[Array]):
+    count: int
+    """How many inputs the model is run on."""
+    fmt: FloatFormat
+
+    def constant(self, constant: Constant) -> Array:
+        return self._filled(float(constant.value))
+
+    def apply(self, equation: Equation, operands: list[Array]) -> list[Array]:
+        name = equation.name
+        if name in _CONSTANTS:
+            return [self._filled(_CONSTANTS[name](self.fmt))]
+        return [_MOVES[name][1](*operands) if name in _MOVES else self._computed(name, operands)]
+
+    def _filled(self, number: float) -> Array:
+        return np.full(self.count, number)
+
+    def _computed(self, name: str, operands: Sequence[Array]) -> Array:
+        return _reference(name, self.fmt)[0].fast(*operands) * 1.0
+
+
+@dataclass(frozen=True)
+class _Rounded(_Float64):
+    flush: bool
+
+    def _filled(self, number: float) -> Array:
+        return np.full(self.count, float(self.fmt.round(number)))
+
+    def _computed(self, name: str, operands: Sequence[Array]) -> Array:
+        operands, tiny = [*map(self._flushed, operands)], self.fmt.tiny
+        result = self._rounded_once(name, operands)
+        if self.flush and name in _LINEAR and (edge := np.abs(result) == tiny).any():
+            # Hardware flushes what only the coarser grid of subnormals would round up.
+            doubled = [x[edge] * (2 if i in _LINEAR[name] else 1) for i, x in enumerate(operands)]
+            result[edge] *= np.abs(self._rounded_once(name, doubled)) >= 2 * tiny
+        return self._flushed(result)
+
+    def _rounded_once(self, name: str, operands: Sequence[Array]) -> Array:
+        operands = [operand.astype(self.fmt.dtype) for operand in operands]
+        reference, dtype = _reference(name, self.fmt)
+        if reference.native and self.fmt.precision >= 24:
+            return reference.native(*operands).astype(np.float64)
+        if reference is _POW and self.fmt.precision == 53:
+            return reference.fast(*operands)
+        return reference.rounded(operands, dtype).astype(np.float64)
+
+    def _flushed(self, value: Array) -> Array:
+        return np.where(
+            self.flush & (np.abs(value) < self.fmt.tiny), np.copysign(0.0, value), value
+        )
+
+
+@dataclass(frozen=True)
+class _Wrapping(Domain[Array]):
+    count: int
+    dtype: DType
+
+    def constant(self, constant: Constant) -> Array:
+        return np.full(self.count, int(constant.value)).astype(self.dtype)
+
+    def apply(self, equation: Equation, operands: list[Array]) -> list[Array]:
+        if equation.name in _MOVES:
+            return [_MOVES[equation.name][1](*operands)]
+        return [catalog.ALL[equation.name].reference([self.dtype]).rounded(operands, self.dtype)]
 
 
 def _reference(name: str, fmt: FloatFormat) -> tuple[Reference, DType]:
@@ -145,9 +165,9 @@ def _reference(name: str, fmt: FloatFormat) -> tuple[Reference, DType]:
 def parse(text: str, quantities: Sequence[str], named: Mapping[str, str]) -> Model:
     """Assignments and then a result. It may use `quantities`, and call the `named` models."""
     try:
-        parser = _Parser(named)
-        parts = parser.program(text, {name: parser.new(name) for name in quantities})
-        return Model(parser.terms, parts)
+        parser, parameters = _Parser(named), {name: Variable() for name in quantities}
+        parts = parser.program(text, dict(parameters))
+        return Model(Program([*parameters.values()], parser.equations, parts), [*parameters])
     except SyntaxError as error:
         raise UsageError(f"{error.msg}, in {(error.text or '').strip()!r}") from None
     except (RecursionError, MemoryError, OverflowError):
@@ -157,45 +177,47 @@ def parse(text: str, quantities: Sequence[str], named: Mapping[str, str]) -> Mod
 class _Parser:
     def __init__(self, named: Mapping[str, str]):
         self._named, self._steps = named, 0
-        self.terms: list[Term] = []
+        self.equations: list[Equation] = []
 
-    def new(self, name: str | float, *args: Term) -> Term:
-        self.terms.append(Term(name, args))
-        return self.terms[-1]
+    def new(self, name: str, *operands: Variable) -> Variable:
+        self.equations.append(Equation(name, operands, [Variable()]))
+        return self.equations[-1].result
 
-    def program(self, text: str, scope: dict[str, Term]) -> tuple[Term, ...]:
+    def program(self, text: str, scope: dict[str, Variable]) -> tuple[Variable, ...]:
         *steps, last = ast.parse("\n".join(map(str.strip, text.splitlines()))).body or [ast.Pass()]
         for step in steps:
             match step:
                 case ast.Assign([ast.Name(name)], value):
-                    scope[name] = self._term(value, scope)
+                    scope[name] = self._value(value, scope)
                 case _:
                     raise UsageError(f"only the last line is a result; got {ast.unparse(step)!r}")
         match last:
             case ast.Expr(ast.Tuple([real, imag])):
-                return self._term(real, scope), self._term(imag, scope)
+                return self._value(real, scope), self._value(imag, scope)
             case ast.Expr(ast.Call(ast.Name(name), args, [])) if name in self._named:
                 return self._call(name, args, scope)
             case ast.Expr(value):
-                return (self._term(value, scope),)
+                return (self._value(value, scope),)
         raise UsageError("its last line must be the result")
 
-    def _call(self, name: str, args: list[ast.expr], scope: dict[str, Term]) -> tuple[Term, ...]:
+    def _call(
+        self, name: str, args: list[ast.expr], scope: dict[str, Variable]
+    ) -> tuple[Variable, ...]:
         """The arguments stand for x, y and z. With none, the model sees its caller's names."""
-        given = dict(zip(OPERANDS, (self._term(arg, scope) for arg in args), strict=False))
+        given = dict(zip(OPERANDS, (self._value(arg, scope) for arg in args), strict=False))
         return self.program(self._named[name], given or dict(scope))
 
-    def _term(self, node: ast.expr, scope: dict[str, Term]) -> Term:
+    def _value(self, node: ast.expr, scope: dict[str, Variable]) -> Variable:
         self._steps += 1
         if self._steps > MAX_STEPS:
             raise UsageError(f"it has more than the limit of {MAX_STEPS:,} steps")
 
-        def step(name: str, *args: ast.expr) -> Term:
-            return self.new(name, *(self._term(arg, scope) for arg in args))
+        def step(name: str, *args: ast.expr) -> Variable:
+            return self.new(name, *(self._value(arg, scope) for arg in args))
 
         match node:
             case ast.Constant(int() | float() as number):
-                return self.new(float(number))
+                return Constant(value=float(number))
             case ast.Name() | ast.Attribute():
                 if (name := ast.unparse(node)) not in (*scope, *_CONSTANTS):
                     raise unknown("name", name, (*scope, *_CONSTANTS))

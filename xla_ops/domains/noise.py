@@ -1,4 +1,8 @@
-"""Runs a formula as floating-point arithmetic might: with noise of the size of each step's rounding."""
+"""The domain of values with rounding noise: a formula as floating-point arithmetic might run it.
+
+Each equation is evaluated over the reals, and its result is then moved at random by about as much as
+its rounding could. How far a few such runs stray from the true value is the formula's noise.
+"""
 
 import math
 from collections import defaultdict
@@ -9,11 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from xla_ops.catalog.primitives.scalar import rule_of
+from xla_ops.domains.reals import Reals, record_of, rounding_of
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array
 from xla_ops.precision._rounding import round_p
-from xla_ops.program.program import Apply, Equation, Program, is_float
+from xla_ops.program.interpreter import Domain
+from xla_ops.program.primitives import PRIMITIVES, Rounding
+from xla_ops.program.program import Constant, Equation, Program, Variable
 
 # Float32's unit roundoff.
 SINGLE = 2.0**-24
@@ -30,7 +36,7 @@ class Arithmetic:
 
     storage: float
     """Of the coarsest format among the arguments and the result."""
-    step: float
+    intermediate: float
     """Of any step."""
     follows_dtypes: bool = True
     """Whether a step may also be as coarse as its dtype in the formula."""
@@ -48,10 +54,10 @@ class Arithmetic:
         """The relative error of a sum of terms of one sign."""
         return (accumulator or self.accumulator) * (math.sqrt(terms) / 4 + terms / 6)
 
-    def coarser(self, step: Equation) -> tuple[float, float]:
+    def coarser(self, equation: Equation) -> tuple[float, float]:
         """The relative and absolute rounding of a step that the formula takes below `storage`."""
-        params, fmt = step.eqn.params, formats.FORMATS.get(step.result.dtype)
-        if step.name in ("reduce_precision", round_p.name):
+        params, fmt = equation.params, formats.FORMATS.get(equation.result.dtype)
+        if equation.name in ("reduce_precision", round_p.name):
             unit, smallest = 2.0 ** -params.get("bits", params.get("mantissa_bits", 0) + 1), 0.0
         else:
             unit, smallest = (2.0**-fmt.precision, fmt.smallest / 2) if fmt else (0.0, 0.0)
@@ -60,11 +66,13 @@ class Arithmetic:
     def unit(self, dtype: Any) -> float:
         """Of a value of `dtype`, as far as that is not below `storage`."""
         fmt = formats.FORMATS.get(dtype) if self.follows_dtypes else None
-        return max(self.step, min(2.0**-fmt.precision, self.storage) if fmt else 0.0)
+        return max(self.intermediate, min(2.0**-fmt.precision, self.storage) if fmt else 0.0)
 
-    def allowed(self, step: Equation) -> float:
+    def allowed(self, equation: Equation) -> float:
         """The noise of a step that is granted even if the problem need not have it."""
-        return self.coarser(step)[0] if self.as_written and step.name != round_p.name else 0.0
+        return (
+            self.coarser(equation)[0] if self.as_written and equation.name != round_p.name else 0.0
+        )
 
 
 def mark_inner_products(program: Program, feeds: bool = False) -> None:
@@ -73,19 +81,28 @@ def mark_inner_products(program: Program, feeds: bool = False) -> None:
     That shows only where its terms happen to cancel. In a last dot, such places are what gives a
     narrow accumulator away, so there it is not allowed.
     """
-    upstream: set[int] = set()
-    for step in reversed(program.steps):
-        inner = feeds or not upstream.isdisjoint(map(id, step.eqn.outvars))
-        step.memo[INNER] = inner and step.name == "dot_general"
-        for body in step.bodies:
-            mark_inner_products(body, inner)
-        names = [step.name, *(leaf.name for body in step.bodies for leaf, _ in body.leaves())]
-        if inner or "dot_general" in names:
-            upstream.update(map(id, step.eqn.invars))
+    upstream: set[Variable] = set()
+    for equation in reversed(program.equations):
+        is_inner = feeds or not upstream.isdisjoint(equation.results)
+        equation.cache[INNER] = is_inner and _is_dot(equation)
+        for body in equation.bodies:
+            mark_inner_products(body, is_inner)
+        nested = (each for body in equation.bodies for each in body.all_equations())
+        if is_inner or _is_dot(equation) or any(map(_is_dot, nested)):
+            upstream.update(equation.operands)
+
+
+def _is_dot(equation: Equation) -> bool:
+    record = PRIMITIVES.get(equation.name)
+    return record is not None and record.matrix_product in ("dot", "ragged dot")
 
 
 class Unrounded(np.ndarray[Any, Any]):
     """Values that nothing has rounded. Moving them about keeps the mark."""
+
+
+def unrounded(x: Array) -> Array:
+    return x.view(Unrounded) if isinstance(x, np.ndarray) and x.dtype.kind == "f" else x
 
 
 @cache
@@ -122,53 +139,68 @@ class RandomErrors:
         return result.reshape(x.shape)
 
 
-def noisy(apply: Apply, arithmetic: Arithmetic, noise: RandomErrors, *, every_step: bool) -> Apply:
-    """`apply`, with the rounding of every step, or with only what is allowed in any case."""
+@dataclass(frozen=True)
+class Noisy(Domain[Array]):
+    exact: Reals
+    arithmetic: Arithmetic
+    errors: RandomErrors
+    every_step: bool
+    """Whether every equation is rounded, or only those that are allowed to be in any case."""
 
-    def run(step: Equation, args: list[Any]) -> list[Any]:
-        rule = rule_of(step)
-        if rule.kind == "exact" or not is_float(step.result.dtype):
-            return apply(step, args)
-        coarser, smallest = arithmetic.coarser(step)
-        if not (coarser := arithmetic.allowed(step)):
+    def constant(self, constant: Constant) -> Array:
+        return unrounded(self.exact.constant(constant))
+
+    def apply(self, equation: Equation, args: list[Array]) -> list[Array]:
+        apply, arithmetic, noise, every_step = (
+            self.exact.apply,
+            self.arithmetic,
+            self.errors,
+            self.every_step,
+        )
+        rule = record_of(equation)
+        if rule.rounding.is_exact or not equation.result.is_float:
+            return apply(equation, args)
+        coarser, smallest = arithmetic.coarser(equation)
+        if not (coarser := arithmetic.allowed(equation)):
             smallest = 0.0
-        own = every_step * arithmetic.unit(step.result.dtype)
+        own = every_step * arithmetic.unit(equation.result.dtype)
         if (
-            rule.kind == "cast"
+            rule.rounding is Rounding.CAST
             and not coarser
-            and own <= arithmetic.unit(step.eqn.invars[0].aval.dtype)
+            and own <= arithmetic.unit(equation.operands[0].dtype)
         ):
-            return apply(step, args)
-        unit = max(coarser, own if step.result.ndim or rule.kind == "cast" else min(own, SINGLE))
-        if every_step and rule.kind == "addition":
+            return apply(equation, args)
+        unit = max(
+            coarser,
+            own if equation.result.ndim or rule.rounding is Rounding.CAST else min(own, SINGLE),
+        )
+        if every_step and rule.rounding is Rounding.ADDITION:
             args = [noise.relative(x, GAIN * SINGLE * isinstance(x, Unrounded)) for x in args]
-        elif every_step and rule.kind == "function":
+        elif every_step and rule.rounding is Rounding.FUNCTION:
             args, unit = [noise.relative(x, GAIN * unit) for x in args], max(unit, 4 * SINGLE)
-        elif step.name in ("sin", "cos"):
+        elif equation.name in ("sin", "cos"):
             # An angle is as good as an input, even one that is computed from a position.
             args = [noise.relative(x, GAIN * 2 * SINGLE) for x in args]
-        elif rule.kind == "sum":
-            cut = max(arithmetic.cut(step), own / 2 * step.memo[INNER])
+        elif rule.rounding is Rounding.SUM:
+            cut = max(arithmetic.cut(equation), own / 2 * equation.cache[INNER])
             args = [noise.relative(x, GAIN * cut) for x in args]
             unit *= arithmetic.rounds_sums
-        (result,) = apply(step, args)
-        terms = rule.terms(step)
+        (result,) = apply(equation, args)
+        terms = rule.terms(equation)
         spread: Array | float = max(smallest, arithmetic.underflow)
-        if every_step and rule.kind == "product":
+        if every_step and rule.rounding is Rounding.PRODUCT:
             unit += arithmetic.accumulator * math.sqrt(terms)
-        if every_step and rule.kind == "sum":
-            signed = "f" if step.name.startswith("scatter") else "fi"
+        if every_step and rule.rounding is Rounding.SUM:
+            signed = "f" if equation.name.startswith("scatter") else "fi"
             # Half a ULP of each partial sum: at random where terms cancel, in step where they do not.
-            (total,) = apply(step, [np.abs(x) if x.dtype.kind in signed else x for x in args])
+            (total,) = apply(equation, [np.abs(x) if x.dtype.kind in signed else x for x in args])
             wander = math.sqrt(terms) / 4 * np.abs(total) + terms / 6 * np.abs(result)
             spread = spread + arithmetic.accumulator * np.asarray(wander)
         result = noise.relative(np.asarray(result), GAIN * unit)
-        if rule.kind != "sum" and spread:
+        if rule.rounding is not Rounding.SUM and spread:
             # Underflow takes at most all of a value.
             return [noise.absolute(result, np.minimum(GAIN * spread, np.abs(result) / 2))]
         return [noise.absolute(result, GAIN * spread) if np.any(spread) else result]
-
-    return run
 
 
 class Mirror:
@@ -179,34 +211,38 @@ class Mirror:
     """
 
     def __init__(self) -> None:
-        self._exact: dict[Equation, list[Array]] = defaultdict(list)
+        self.exact: dict[Equation, list[Array]] = defaultdict(list)
         self._room = _MAX_MIRRORED
 
-    def recording(self, apply: Apply) -> Apply:
-        def run(step: Equation, args: list[Any]) -> list[Any]:
-            cancels = rule_of(step).kind == "addition" or step.name in ("mul", "div")
-            if cancels and self._room > 0 and is_float(step.result.dtype):
-                self._exact[step].append(args[1])
-                self._room -= args[1].size
-            return apply(step, args)
+    def record(self, equation: Equation, args: list[Array], results: list[Array]) -> list[Array]:
+        """An observer for the exact run."""
+        cancels = rounding_of(equation) is Rounding.ADDITION or equation.name in ("mul", "div")
+        if cancels and self._room > 0 and equation.result.is_float:
+            self.exact[equation].append(args[1])
+            self._room -= args[1].size
+        return results
 
-        return run
 
-    def mirroring(self, apply: Apply, sample: int) -> Apply:
-        """Of samples 2k and 2k + 1, each such step is mirrored in one."""
-        coins = np.random.default_rng(sample // 2)
-        remaining = {step: iter(operands) for step, operands in self._exact.items()}
+class Mirrored(Domain[Array]):
+    """A noisy domain, in which each equation that `Mirror` recorded is mirrored in exactly one of
+    the samples 2k and 2k + 1."""
 
-        def run(step: Equation, args: list[Any]) -> list[Any]:
-            exact = next(remaining[step], None) if step in remaining else None
-            if exact is None or any(isinstance(x, Unrounded) for x in args):
-                return apply(step, args)
-            if (coins.random() < 0.5) == sample % 2:
-                mirrored = 2 * exact - args[1]
-                # A factor or a divisor must not come near zero, where noise is no longer small.
-                added = rule_of(step).kind == "addition"
-                small = np.isfinite(exact) if added else abs(mirrored - exact) < abs(exact) / 2
-                args = [args[0], np.where(small, mirrored, args[1])]
-            return apply(step, args)
+    def __init__(self, noisy: Noisy, mirror: Mirror, sample: int):
+        self._noisy, self._sample = noisy, sample
+        self._coins = np.random.default_rng(sample // 2)
+        self._remaining = {equation: iter(values) for equation, values in mirror.exact.items()}
 
-        return run
+    def constant(self, constant: Constant) -> Array:
+        return self._noisy.constant(constant)
+
+    def apply(self, equation: Equation, args: list[Array]) -> list[Array]:
+        exact = next(self._remaining[equation], None) if equation in self._remaining else None
+        if exact is None or any(isinstance(x, Unrounded) for x in args):
+            return self._noisy.apply(equation, args)
+        if (self._coins.random() < 0.5) == self._sample % 2:
+            mirrored = 2 * exact - args[1]
+            # A factor or a divisor must not come near zero, where noise is no longer small.
+            is_added = rounding_of(equation) is Rounding.ADDITION
+            small = np.isfinite(exact) if is_added else abs(mirrored - exact) < abs(exact) / 2
+            args = [args[0], np.where(small, mirrored, args[1])]
+        return self._noisy.apply(equation, args)

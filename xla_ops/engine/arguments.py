@@ -12,7 +12,7 @@ from xla_ops.engine.inputs.families import Constraint, Slot
 from xla_ops.engine.references.array_formula import require_judgeable, require_size
 from xla_ops.errors import UsageError, UsageTypeError
 from xla_ops.numbers import formats
-from xla_ops.program.program import is_float, on_host
+from xla_ops.program.program import is_float, is_key
 
 # Up to this many float arrays are each made large on their own. More go by argument.
 _FEW = 4
@@ -85,7 +85,7 @@ def parse(args: tuple[Any, ...], fixed: Any = (), domain: Any = None) -> Argumen
     for index, (name, (_, leaf)) in enumerate(zip(names, arrays, strict=True)):
         require_size(int(np.prod(leaf.shape, dtype=object)), name)
         require_judgeable(leaf.dtype, name)
-        given = None if isinstance(leaf, jax.ShapeDtypeStruct) else on_host(leaf)
+        given = None if isinstance(leaf, jax.ShapeDtypeStruct) else _on_host(leaf)
         if (
             given is None
             and leaf.dtype not in (*formats.FORMATS, formats.BOOL)
@@ -105,6 +105,10 @@ def parse(args: tuple[Any, ...], fixed: Any = (), domain: Any = None) -> Argumen
             )
         )
     return Arguments([leaf for _, leaf in pairs], structure, slots, names)
+
+
+def _on_host(array: Any) -> Any:
+    return array if is_key(array.dtype) else np.asarray(array)
 
 
 def _key(entry: Any) -> Any:

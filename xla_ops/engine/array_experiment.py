@@ -11,9 +11,12 @@ import numpy as np
 from xla_ops.domains.noise import SINGLE, Arithmetic
 from xla_ops.engine.arguments import Arguments
 from xla_ops.engine.experiment import Experiment
-from xla_ops.engine.inputs.families import Families, Slot
+from xla_ops.engine.inputs.families import GIVEN, Families, Slot
+from xla_ops.engine.metrics.array_scores import ScoredOutput
 from xla_ops.engine.metrics.forward_bound import operand_bits
-from xla_ops.engine.metrics.noise import Noise
+from xla_ops.engine.metrics.metric import Focus, Section
+from xla_ops.engine.metrics.noise import Noise, Scored
+from xla_ops.engine.metrics.regions import EVERYWHERE
 from xla_ops.engine.metrics.scores import Scorer
 from xla_ops.engine.references import array_formula as formulas
 from xla_ops.engine.references.array_formula import ArrayFormula
@@ -23,7 +26,7 @@ from xla_ops.engine.targets.outcome import Outcome
 from xla_ops.engine.targets.target import ArrayFunction, Caller
 from xla_ops.errors import UsageError, UsageTypeError
 from xla_ops.numbers import formats
-from xla_ops.numbers.formats import DType, FloatFormat
+from xla_ops.numbers.formats import Array, DType, FloatFormat
 from xla_ops.precision import _products
 from xla_ops.precision._request import Request
 from xla_ops.precision._setting import FULL
@@ -39,6 +42,25 @@ class Mismatch(Exception):
     """The function's results differ from the formula's in their tree, a shape or a dtype."""
 
 
+class _UsersFunction(ArrayFunction):
+    """What it raises when it runs is the caller's mistake, and no fault of ours."""
+
+    def caller(self, length: int) -> Caller:
+        call = super().caller(length)
+
+        def guarded(operands: Sequence[Any]) -> list[Outcome]:
+            try:
+                return call(operands)
+            except Refused:
+                raise
+            except Exception as error:
+                raise UsageError(
+                    f"{self.name} did not run: {type(error).__name__}: {error}"
+                ) from error
+
+        return guarded
+
+
 @dataclass(frozen=True, kw_only=True)
 class Setup:
     fn: Function
@@ -49,8 +71,8 @@ class Setup:
     seed: int = 0
     inside: DType | None = None
     accumulator: DType | None = None
-    whole: frozenset[str] = frozenset()
-    """Steps of the formula that are left to the device. No verdict may rest on those."""
+    on_device: frozenset[str] = frozenset()
+    """Primitives of the formula that are left to the device. No verdict may rest on those."""
 
     @property
     def name(self) -> str:
@@ -65,7 +87,7 @@ class Setup:
             like = self.like or self.fn
             closed, wants = formulas.over_the_reals(arguments.flat(like), specs, _name(like))
             _require_alike(gives, wants, names)
-            formula, gradient = ArrayFormula(closed, self.whole), None
+            formula, gradient = ArrayFormula.of(closed, self.on_device), None
             function: Function = lambda *arrays: jax.tree.leaves(fn(*arrays))  # noqa: E731
             if self.grad:
                 floats = [leaf for leaf in jax.tree.leaves(gives) if is_float(leaf.dtype)]
@@ -81,7 +103,9 @@ class Setup:
                 own = formulas.traced(
                     function, [*specs, *cotangents], f"the gradient of {self.name}"
                 )[0]
-                gradient = ArrayFormula(formulas.true_backward_pass(closed, cotangents), self.whole)
+                gradient = ArrayFormula.of(
+                    formulas.true_backward_pass(formula.program, cotangents), self.on_device
+                )
                 slots += [
                     Slot(shape=c.shape, dtype=c.dtype, group="", fixed=True) for c in cotangents
                 ]
@@ -99,7 +123,7 @@ class Setup:
             flushes=partial(flushes, self.device),
         )
         return Experiment(
-            target=ArrayFunction(
+            target=_UsersFunction(
                 function=function,
                 name=self.name,
                 dtypes=dtypes,
@@ -109,14 +133,6 @@ class Setup:
             inputs=Families(slots, self.seed, scorer.usable, self.hard, label),
             metric=Noise(scorer),
         ), names
-
-    def run(self, call: Caller, operands: Sequence[Any]) -> list[Outcome]:
-        try:
-            return call(operands)
-        except Refused:
-            raise
-        except Exception as error:
-            raise UsageError(f"{self.name} did not run: {type(error).__name__}: {error}") from error
 
     def scope(self, arguments: Arguments) -> Any:
         return x64_for(
@@ -140,7 +156,7 @@ class Setup:
         )
         return Arithmetic(
             storage=max(2.0**-fmt.precision for fmt in (*taken, *given, *steps)),
-            step=max(2.0**-fmt.precision for fmt in steps),
+            intermediate=max(2.0**-fmt.precision for fmt in steps),
             follows_dtypes=self.inside is None,
             accumulator=2.0
             ** -formats.FORMATS[
@@ -151,10 +167,10 @@ class Setup:
             cut=cut,
         )
 
-    def _cut(self, asks_for_less: bool, step: Equation) -> float:
+    def _cut(self, asks_for_less: bool, equation: Equation) -> float:
         """A product may be cut only if both the formula and the function let the device do so."""
         bits = 24
-        for request in _products.find(step.eqn) if asks_for_less else ():
+        for request in _products.find(equation.source) if asks_for_less and equation.source else ():
             for asked in request.precisions if isinstance(request, Request) else ():
                 kept = _ALGORITHM_BITS.get(asked.partition("_")[0])
                 if asked not in FULL:
@@ -166,6 +182,18 @@ class Setup:
                     )
         # Some hardware truncates.
         return 2.0 ** (1 - bits) if bits < 24 else 0.0
+
+
+def scored_outputs(experiment: Experiment) -> list[ScoredOutput]:
+    """Runs an experiment of one call, and gives each of its outputs with every element's score."""
+    outputs: list[ScoredOutput] = []
+
+    def keep(scored: Scored, inside: Array) -> Array:
+        outputs.append(ScoredOutput(GIVEN, scored.outcome, scored.scores))
+        return inside
+
+    experiment.run(Focus([Section(EVERYWHERE, keep)]))
+    return outputs
 
 
 def setup_of(

@@ -1,9 +1,9 @@
 """`compare`: holds any function of arrays against its formula."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,15 +11,17 @@ import numpy as np
 from xla_ops.engine import arguments as parsing
 from xla_ops.engine import recording
 from xla_ops.engine.arguments import Arguments
-from xla_ops.engine.array_experiment import Mismatch, Setup, setup_of
+from xla_ops.engine.array_experiment import Mismatch, Setup, scored_outputs, setup_of
+from xla_ops.engine.experiment import Experiment
+from xla_ops.engine.metrics.array_scores import LIMIT, ScoredOutput
+from xla_ops.engine.metrics.metric import Focus
 from xla_ops.engine.metrics.noise import Noise, witness
-from xla_ops.engine.metrics.scores import LIMIT, Scores
+from xla_ops.engine.metrics.tally import Tally
 from xla_ops.engine.targets.devices import backend_of
-from xla_ops.engine.targets.digests import Digest
 from xla_ops.engine.targets.foreign import XLA
-from xla_ops.engine.targets.outcome import Outcome
 from xla_ops.errors import UsageError
-from xla_ops.records.comparisons import Comparison, Verdict, Worst, whereabouts
+from xla_ops.numbers.formats import Array
+from xla_ops.records.comparisons import Comparison, Worst, whereabouts
 
 # Once it is unstable, the other families are tried only if the formula is no more work than this.
 _CHEAP = 1 << 18
@@ -69,113 +71,31 @@ def compare(
         arguments = parsing.parse(args, fixed, domain)
         if not setup.hard and any(slot.given is None for slot in arguments.slots):
             raise UsageError("inputs='given' needs arrays, and a ShapeDtypeStruct has no values")
-        digests = Digest(entry.wanted), Digest(entry.wanted)
-        found = _compare(setup, arguments, parsing.other_lengths(lengths, arguments), digests)
-        found = (
-            replace(found, _digests=(str(digests[0]), str(digests[1]))) if entry.wanted else found
-        )
+        found = _compare(setup, arguments, parsing.other_lengths(lengths, arguments), entry.wanted)
         found = replace(found, backend=backend_of(setup.device))
         entry.compared(found, [slot.dtype for slot in arguments.slots], grad, setup.device)
     return found
 
 
-@dataclass(frozen=True)
-class _Found:
-    """One output of one call, judged."""
-
-    arguments: Arguments
-    output: str
-    outcome: Outcome
-    scores: Scores
-
-    @property
-    def family(self) -> str:
-        return self.outcome.operands.family  # type: ignore[attr-defined]
-
-    @property
-    def score(self) -> float:
-        return float(self.scores.score.max(initial=-1))
-
-    @property
-    def verdict(self) -> Verdict:
-        failing = self.scores.score > LIMIT
-        # Noise is sampled, so a few elements may seem beyond what the formula's steps explain.
-        unexplained = 10 * np.count_nonzero(failing & ~self.scores.as_written) > failing.sum()
-        return "wrong" if unexplained else "unstable" if failing.any() else "pass"
-
-    def is_worse_than(self, earlier: "_Found") -> bool:
-        """A failure on milder inputs tells more, so a later one must be far larger."""
-        margin = 1 if earlier.verdict == "pass" else 4
-        ours, theirs = (found.verdict == "wrong" for found in (self, earlier))
-        return (ours, self.score) > (theirs, margin * earlier.score)
-
-    @property
-    def worst(self) -> Worst:
-        found, count = (
-            witness(self.outcome, self.scores, self.scores.score),
-            len(self.arguments.slots),
-        )
-        return Worst(
-            args=self.arguments.filled(self.outcome.operands[:count]),
-            got=found.got,
-            want=found.want,
-            family=self.family,
-            output=self.output,
-            index=found.index or (),
-            cotangents=tuple(self.outcome.operands[count:]),
-        )
-
-
-def _judged(
-    setup: Setup, arguments: Arguments, label: str = ""
-) -> Iterator[tuple[list[_Found], int]]:
-    """For each family, its outputs and the work of one evaluation."""
-    experiment, names = setup.experiment(arguments, label)
-    metric, call = experiment.metric, experiment.target.caller(0)
-    assert isinstance(metric, Noise)
-    for operands in experiment.inputs.chunks():
-        with experiment.target.scope():
-            found: list[_Found] = []
-            for outcome in setup.run(call, operands):
-                # A gradient has nothing to add where the values already fail.
-                if outcome.output == metric.scorer.outputs and any(f.score > LIMIT for f in found):
-                    break
-                found.append(
-                    _Found(arguments, names[outcome.output], outcome, metric.scorer.scores(outcome))
-                )
-        yield found, (metric.scorer.gradient or metric.scorer.formula).work
-
-
 def _compare(
-    setup: Setup,
-    arguments: Arguments,
-    lengths: list[tuple[int, int]],
-    digests: tuple[Digest, Digest],
+    setup: Setup, arguments: Arguments, lengths: list[tuple[int, int]], digests: bool
 ) -> Comparison:
-    variants = [
-        (arguments, ""),
-        *((arguments.resized(*pair), f" at length {pair[1]}") for pair in lengths),
-    ]
-    scores: dict[str, float] = {}
-    worst: _Found | None = None
-    count = undecided = total = 0
-    summed = 0.0
+    def at_other_lengths() -> Iterator[Experiment]:
+        for old, new in lengths:
+            yield setup.experiment(arguments.resized(old, new), f" at length {new}")[0]
+
     try:
-        for outputs, work in (
-            family for variant in variants for family in _judged(setup, *variant)
-        ):
-            digests[0].add(*(outputs[0].outcome.operands if outputs else ()))
-            digests[1].add(*(found.outcome.got for found in outputs))
-            for found in outputs:
-                count += int(np.count_nonzero(found.scores.score >= 0))
-                undecided += int(found.scores.undecided.sum())
-                summed += float(np.clip(found.scores.score, 0, LIMIT).sum())
-                total += found.outcome.got.size
-                if found.score >= 0:
-                    scores[found.family] = max(found.score, scores.get(found.family, 0))
-                    worst = found if worst is None or found.is_worse_than(worst) else worst
-            if worst and (worst.verdict == "wrong" or (worst.verdict != "pass" and work > _CHEAP)):
-                break
+        experiment, names = setup.experiment(arguments)
+        assert isinstance(experiment.metric, Noise)
+        scorer = experiment.metric.scorer
+        is_cheap = (scorer.gradient or scorer.formula).work <= _CHEAP
+
+        def is_settled(tally: Tally) -> bool:
+            verdict = tally.array_scores.worst.verdict if tally.array_scores else "pass"
+            return verdict == "wrong" or (verdict == "unstable" and not is_cheap)
+
+        experiment = replace(experiment, at_other_shapes=at_other_lengths, digests=digests)
+        tally = experiment.run(Focus(), until=is_settled)
     except Mismatch as mismatch:
         output, what, got, want = mismatch.args
         args = arguments.structure.unflatten(arguments.leaves)
@@ -183,73 +103,107 @@ def _compare(
         return Comparison(
             name=setup.name, verdict="wrong", score=math.inf, limit=LIMIT, worst=shown, where=what
         )
-    failed = worst is not None and worst.verdict != "pass"
     comparison = Comparison(
         name=setup.name,
-        verdict=worst.verdict
-        if worst and failed
-        else "undecided"
-        if undecided or not count
-        else "pass",
-        score=max(scores.values(), default=0.0),
+        verdict="undecided",
+        score=0.0,
         limit=LIMIT,
-        worst=worst.worst if worst else None,
-        scores=scores,
-        count=count,
-        undecided=undecided,
-        undefined=total - count - undecided,
-        _mean=summed / max(count, 1),
-        _map=worst.scores.score if worst else None,
+        worst=None,
+        count=tally.count,
+        undecided=tally.undecided,
+        undefined=tally.undefined,
+        _digests=tally.digests or (None, None),
     )
-    if not (worst and failed):
+    if not (scores := tally.array_scores):
         return comparison
-    small = _shrunk(setup, worst)
-    shapes = ", ".join(f"{slot.dtype}{list(slot.shape)}" for slot in small.arguments.slots[:4])
-    options = f"grad=True, seed={setup.seed}, " * setup.grad
-    options += f"backend={backend_of(setup.device)!r}, " * (backend_of(setup.device) != XLA)
+    worst = scores.worst
+    comparison = replace(
+        comparison,
+        verdict="undecided" if worst.verdict == "pass" and tally.undecided else worst.verdict,
+        score=max(scores.by_family.values()),
+        worst=_worst(worst, arguments, names),
+        scores=dict(scores.by_family),
+        _mean=scores.total / tally.count,
+        _map=worst.scores.score,
+    )
+    if worst.verdict == "pass":
+        return comparison
+    small = _shrunk(setup, arguments, worst)
     return replace(
         comparison,
-        worst=replace(small.worst, family=worst.family),
-        _is_cut=small.worst.index != worst.worst.index,
+        worst=replace(_worst(small, arguments, names), family=worst.family),
+        _is_cut=_index(small) != _index(worst),
         where=whereabouts(worst.scores.score > LIMIT),
-        again=f'compare(fn, *c.worst.args, like=..., {options}inputs="given")'
-        + f", cut down to {shapes}" * (small is not worst),
+        again=_call_again(
+            setup, None if small is worst else small.outcome.operands[: len(arguments.slots)]
+        ),
     )
 
 
-def _shrunk(setup: Setup, found: _Found) -> _Found:
-    """Cuts each leading axis down to the worst element's row, if the very same values still fail."""
-    for axis in range(0 if setup.grad else len(found.outcome.shape)):
-        worst, length = found.worst, found.outcome.shape[axis]
-        for rows in (n for n in (1, 8, 128) if n < length):
-            start = worst.index[axis] // rows * rows
-            slots = [
-                replace(slot, given=array, shape=array.shape)
-                for slot, whole in zip(found.arguments.slots, found.outcome.operands, strict=True)
-                for cut in [slot.shape[axis : axis + 1] == (length,) and not slot.fixed]
-                for array in [
-                    whole[(*[slice(None)] * axis, slice(start, start + rows))] if cut else whole
-                ]
-            ]
-            index = (*worst.index[:axis], worst.index[axis] - start, *worst.index[axis + 1 :])
+def _index(output: ScoredOutput) -> tuple[int, ...]:
+    score = output.scores.score
+    return tuple(map(int, np.unravel_index(score.argmax(), score.shape)))
+
+
+def _worst(output: ScoredOutput, arguments: Arguments, names: Sequence[str]) -> Worst:
+    element, count = (
+        witness(output.outcome, output.scores, output.scores.score),
+        len(arguments.slots),
+    )
+    return Worst(
+        args=arguments.filled(output.outcome.operands[:count]),
+        got=element.got,
+        want=element.want,
+        family=output.family,
+        output=names[output.outcome.output],
+        index=_index(output),
+        cotangents=tuple(output.outcome.operands[count:]),
+    )
+
+
+def _call_again(setup: Setup, cut_down: Sequence[Array] | None) -> str:
+    options = ["like=..."]
+    if setup.grad:
+        options += ["grad=True", f"seed={setup.seed}"]
+    if backend_of(setup.device) != XLA:
+        options.append(f"backend={backend_of(setup.device)!r}")
+    text = f'compare(fn, *c.worst.args, {", ".join(options)}, inputs="given")'
+    if cut_down:
+        text += ", cut down to " + ", ".join(f"{x.dtype}{list(x.shape)}" for x in cut_down[:4])
+    return text
+
+
+def _shrunk(setup: Setup, arguments: Arguments, failure: ScoredOutput) -> ScoredOutput:
+    """The failure with each axis cut down to the worst element's rows, where that changes nothing."""
+    for axis in range(0 if setup.grad else len(failure.outcome.shape)):
+        for rows in (n for n in (1, 8, 128) if n < failure.outcome.shape[axis]):
             # A kernel may refuse a shape in any way.
             with suppress(Exception):
-                ((outputs, _),) = _judged(
-                    replace(setup, hard=False), replace(found.arguments, slots=slots)
-                )
-                small = outputs[found.outcome.output]
-                fewer = replace(
-                    small.scores, score=np.where(_only(index, small), small.scores.score, -1)
-                )
-                small = replace(small, scores=fewer)
-                same = repr((small.worst.got, small.worst.want)) == repr((worst.got, worst.want))
-                if same and small.score > LIMIT and small.outcome.got.size < found.outcome.got.size:
-                    found = small
+                if smaller := _on_fewer_rows(setup, arguments, failure, axis, rows):
+                    failure = smaller
                     break
-    return found
+    return failure
 
 
-def _only(index: tuple[int, ...], found: _Found) -> Any:
-    mask = np.zeros(found.outcome.shape, bool)
-    mask[index] = True
-    return mask
+def _on_fewer_rows(
+    setup: Setup, arguments: Arguments, failure: ScoredOutput, axis: int, rows: int
+) -> ScoredOutput | None:
+    """The failure on so many rows of an axis, if the very same values fail there."""
+    index, length = [*_index(failure)], failure.outcome.shape[axis]
+    start = index[axis] // rows * rows
+    index[axis] -= start
+    slots = []
+    for slot, array in zip(arguments.slots, failure.outcome.operands, strict=True):
+        if array.shape[axis : axis + 1] == (length,) and not slot.fixed:
+            array = array[(*[slice(None)] * axis, slice(start, start + rows))]
+        slots.append(replace(slot, given=array, shape=array.shape))
+    small = scored_outputs(
+        replace(setup, hard=False).experiment(replace(arguments, slots=slots))[0]
+    )[failure.outcome.output]
+    only = np.full(small.outcome.shape, -1.0)
+    only[*index] = small.scores.score[*index]
+    small = replace(small, scores=replace(small.scores, score=only))
+    ours, theirs = (witness(x.outcome, x.scores, x.scores.score) for x in (small, failure))
+    is_same = repr((ours.got, ours.want)) == repr((theirs.got, theirs.want))
+    is_smaller = small.outcome.got.size < failure.outcome.got.size
+    return small if is_same and is_smaller and small.score > LIMIT else None

@@ -1,8 +1,13 @@
-"""Runs an experiment by the quickest path that is sound for it."""
+"""The one loop: runs a target on inputs, has a metric judge the results, and tallies them.
+
+`measure`, `compare`, `explain` and `check` each build an `Experiment` and run it. For every input of
+an elementwise function there is a fast path, the sweep, which gives the same tally.
+"""
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -41,9 +46,26 @@ class Experiment:
     note: str | None = None
     also: "Experiment | None" = None
     """On a second result of the same function. Its errors and faults are added to these."""
+    at_other_shapes: Callable[[], Iterable["Experiment"]] = tuple
+    """Makes the experiments of the same array function at further shapes. They run after this one,
+    into the same tally."""
+    at_witness: Callable[..., "Experiment"] | None = None
+    """Makes the experiment for a deviation's witness, if that is no scalar input."""
 
-    def run(self, focus: Focus, *, host_only: bool = False) -> Tally:
-        """`host_only` takes the plain path that tests trust."""
+    def run(
+        self,
+        focus: Focus,
+        *,
+        host_only: bool = False,
+        until: Callable[[Tally], bool] = lambda _: False,
+    ) -> Tally:
+        """Runs the target on the inputs, and adds up what the metric makes of the results.
+
+        Args:
+          focus: What the metric is to keep apart.
+          host_only: Takes the plain path, which the tests hold the sweep against.
+          until: Ends the plain path early, once it is true of the tally so far.
+        """
         sweep = None if host_only else Sweep.of(self.target, self.inputs, self.metric)
         metric = sweep.metric if sweep else self.metric
         progress.announce_if_long(self.target, self.inputs, metric, on_device=bool(sweep))
@@ -51,7 +73,14 @@ class Experiment:
             focus = replace(focus, survey=self._survey(focus.allowance, sweep))
         inputs, outputs = Digest(self.digests), Digest(self.digests)
         with self.target.scope(), progress.bar(self.target.name, self.inputs.count) as advance:
-            tally = (sweep.run if sweep else self._on_host)(focus, advance, inputs, outputs)
+            if sweep:
+                tally = sweep.run(focus, advance, inputs, outputs)
+            else:
+                tally = Tally()
+                for experiment in chain([self], self.at_other_shapes()):
+                    tally = experiment._on_host(tally, focus, advance, inputs, outputs, until)
+                    if until(tally):
+                        break
         assert tally.seen >= self.inputs.count
         if self.also:
             second = replace(self.also, inputs=self.inputs).run(
@@ -62,6 +91,8 @@ class Experiment:
 
     def at(self, values: Sequence[Any], size: int | None = None) -> "Experiment":
         """The experiment on one input, in every place of arrays of `size`."""
+        if self.at_witness:
+            return self.at_witness(*values)
         usual = self.inputs.length if isinstance(self.inputs, Sample) else CHUNK
         inputs = Given([np.array([value]) for value in values], repeat_to=size or usual)
         return replace(self, inputs=inputs, search=None, digests=False)
@@ -79,9 +110,16 @@ class Experiment:
         )
 
     def _on_host(
-        self, focus: Focus, advance: Callable[[int], None], inputs: Digest, outputs: Digest
+        self,
+        tally: Tally,
+        focus: Focus,
+        advance: Callable[[int], None],
+        inputs: Digest,
+        outputs: Digest,
+        until: Callable[[Tally], bool],
     ) -> Tally:
-        call, tally = self.target.caller(self.inputs.length), Tally()
+        """`tally`, with this experiment's results added."""
+        call = self.target.caller(self.inputs.length)
         focus = replace(focus, leaders=bool(self.search))
 
         def tally_of(operands: Sequence[Array], focus: Focus) -> Tally:
@@ -98,6 +136,8 @@ class Experiment:
                 operands, replace(focus.after(tally), marks=self.digests and has_room)
             )
             advance(operands[0].size)
+            if until(tally):
+                return tally
         if tally.marks:
             packed = zlib.compress(tally.marks[: FixedInputs.MAX_MARKS].rstrip(b"\0"))
             fixed = FixedInputs(digest=str(inputs), worst=tally.total.worst, packed_marks=packed)

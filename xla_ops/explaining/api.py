@@ -9,14 +9,14 @@ import numpy as np
 
 from xla_ops.engine import arguments as parsing
 from xla_ops.engine.arguments import Arguments
-from xla_ops.engine.array_experiment import Mismatch, Setup, setup_of
+from xla_ops.engine.array_experiment import Mismatch, Setup, scored_outputs, setup_of
 from xla_ops.engine.experiment import Experiment
+from xla_ops.engine.metrics.array_scores import LIMIT, ScoredOutput, Scores
 from xla_ops.engine.metrics.noise import Noise
-from xla_ops.engine.metrics.scores import LIMIT, Scorer, Scores
+from xla_ops.engine.metrics.scores import Scorer
 from xla_ops.engine.targets.foreign import Foreign
-from xla_ops.engine.targets.outcome import Outcome
 from xla_ops.errors import UsageError
-from xla_ops.explaining.causes import MAX_WORK, explained, require_work, with_whole_steps
+from xla_ops.explaining.causes import MAX_WORK, explained, require_work, with_opaque_equations
 from xla_ops.explaining.symptom import Discrepancy, Failure, worst_of
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array
@@ -52,8 +52,10 @@ def _explain(setup: Setup, arguments: Arguments, max_work: int) -> Explanation:
             "explain needs arrays, and a ShapeDtypeStruct has no values. `compare` finds some, as `c.worst.args`"
         )
     try:
-        (symptom, only_eager), notes = with_whole_steps(
-            lambda whole: _symptom(replace(setup, hard=False, whole=whole), arguments, max_work)
+        (symptom, only_eager), notes = with_opaque_equations(
+            lambda opaque: _symptom(
+                replace(setup, hard=False, on_device=opaque), arguments, max_work
+            )
         )
     except Mismatch as mismatch:
         output, what, got, want = mismatch.args
@@ -77,9 +79,11 @@ def _symptom(setup: Setup, arguments: Arguments, max_work: int) -> tuple[Discrep
     operands = next(iter(experiment.inputs.chunks()))
     require_work(scorer.gradient or scorer.formula, max_work)
     for context in ("jit", "eager"):
-        with target.scope(), jax.default_device(setup.device):
-            outcomes = setup.run(replace(target, context=context).caller(0), operands)
-            failures, summary = _failures(scorer, outcomes, names)
+        in_context = replace(
+            experiment, target=replace(target, context=context), metric=Noise(scorer)
+        )
+        with jax.default_device(setup.device):
+            failures, summary = _failures(scorer, scored_outputs(in_context), names)
         if failures:
             break
     symptom = Discrepancy(
@@ -94,9 +98,10 @@ def _symptom(setup: Setup, arguments: Arguments, max_work: int) -> tuple[Discrep
 
 
 def _failures(
-    scorer: Scorer, outcomes: list[Outcome], names: list[str]
+    scorer: Scorer, scored: list[ScoredOutput], names: list[str]
 ) -> tuple[list[Failure], str]:
-    gots, scores = [o.got.reshape(o.shape) for o in outcomes], [*map(scorer.scores, outcomes)]
+    outcomes, scores = [each.outcome for each in scored], [each.scores for each in scored]
+    gots = [outcome.got.reshape(outcome.shape) for outcome in outcomes]
     largest = max(_usual(s.want) for s in scores)
     floats = (x for x in (*outcomes[0].operands, *gots) if x.dtype in formats.FORMATS)
     unit = max((2.0 ** -formats.FORMATS[x.dtype].precision for x in floats), default=0)

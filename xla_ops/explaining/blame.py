@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from xla_ops.catalog.primitives.scalar import rule_of
+from xla_ops.domains.reals import rounding_of
 from xla_ops.explaining.replay import Event, Replay, relative_error
 from xla_ops.explaining.symptom import Discrepancy
 from xla_ops.numbers.formats import Array
-from xla_ops.program import jaxprs
-from xla_ops.program.program import Equation, is_float
+from xla_ops.program.interpreter import applied_equations
+from xla_ops.program.program import Equation
 
 _MOST_CAUSES = 5
 _LEAST_SHARE = 0.03
@@ -37,8 +37,8 @@ class Blame:
 
 def by_line(steps: Sequence[Equation]) -> list[Steps]:
     lines = defaultdict(list)
-    for step in steps:
-        lines[step.origin.user or step.origin.library or jaxprs.in_jax(step.eqn)].append(step)
+    for equation in steps:
+        lines[equation.origin.line or equation.line_in_jax].append(equation)
     return [*map(tuple, lines.values())]
 
 
@@ -64,19 +64,19 @@ def roundings(replay: Replay, symptom: Discrepancy) -> list[Blame]:
     total, blames = sum(found.values()), []
     for line in sorted(found, key=found.__getitem__, reverse=True)[:_MOST_CAUSES]:
         if found[line] > _LEAST_SHARE * total:
-            step = _chief(line, effect)
+            equation = _chief(line, effect)
             alike = [
                 other
-                for other, _ in replay.program.leaves()
-                if other.origin == step.origin and other.name == step.name
+                for other, _ in applied_equations(replay.program)
+                if other.origin == equation.origin and other.name == equation.name
             ]
             blames.append(
                 Blame(
-                    source=replay.events[step],
+                    source=replay.events[equation],
                     share=found[line] / total,
-                    amplifier=_amplifier(replay, step if effect is alone else None, step),
+                    amplifier=_amplifier(replay, equation if effect is alone else None, equation),
                     gain=1 / max(left_without(line), 1e-12),
-                    repeats=(alike.index(step) + 1, len(alike)),
+                    repeats=(alike.index(equation) + 1, len(alike)),
                 )
             )
     return blames
@@ -112,19 +112,15 @@ def _amplifier(replay: Replay, only: Equation | None, source: Equation) -> Event
     exact: dict[tuple[Equation, int], list[Array]] = {}
     best: list[tuple[float, Event]] = []
 
-    def keep(step: Equation, run: int, args: list[Any], results: list[Any]) -> list[Any]:
-        if (
-            rule_of(step).kind not in ("exact", "cast")
-            and is_float(step.result.dtype)
-            and results[0].size
-        ):
-            exact[step, run] = [_sample(x) for x in (results[0], *args)]
+    def keep(equation: Equation, run: int, args: list[Any], results: list[Any]) -> list[Any]:
+        if rounding_of(equation).is_arithmetic and equation.result.is_float and results[0].size:
+            exact[equation, run] = [_sample(x) for x in (results[0], *args)]
         return results
 
-    def watch(step: Equation, run: int, args: list[Any], results: list[Any]) -> list[Any]:
-        if step is source or (step, run) not in exact:
+    def watch(equation: Equation, run: int, args: list[Any], results: list[Any]) -> list[Any]:
+        if equation is source or (equation, run) not in exact:
             return results
-        pairs = zip((results[0], *args), exact[step, run], strict=True)
+        pairs = zip((results[0], *args), exact[equation, run], strict=True)
         after, *before = (relative_error(_sample(x), y) for x, y in pairs)
         # A few elements cancel by chance in any sum, so each counts for little.
         size, earlier = after.mean(), max(errors.mean() for errors in before if errors.size)
@@ -132,10 +128,10 @@ def _amplifier(replay: Replay, only: Equation | None, source: Equation) -> Event
         if earlier and (born or size > _MAGNIFIES * earlier):
             index = int(after.argmax())
             event = Event.at(
-                index * (results[0].size // _SAMPLE | 1), step, args, results[0], results[0]
+                index * (results[0].size // _SAMPLE | 1), equation, args, results[0], results[0]
             )
             factor = _MAGNIFIES if born else size / earlier
-            found = Event(step, event.operands, event.got, exact[step, run][0][index])
+            found = Event(equation, event.operands, event.got, exact[equation, run][0][index])
             best[:] = [max([*best, (factor, found)], key=lambda pair: pair[0])]
         return results
 
@@ -150,8 +146,8 @@ def births(replay: Replay, symptom: Discrepancy) -> tuple[list[Blame], bool]:
     events: dict[Equation, Event] = {}
     times_zero: list[Equation] = []
 
-    def born(step: Equation, args: list[Any], results: list[Any]) -> Array:
-        if len(results) > 1 or not is_float(step.result.dtype) or step.name in ("select_n", "pad"):
+    def born(equation: Equation, args: list[Any], results: list[Any]) -> Array:
+        if len(results) > 1 or not equation.result.is_float or equation.name in ("select_n", "pad"):
             return np.asarray(False)
         (result,), floats = (
             results,
@@ -159,27 +155,29 @@ def births(replay: Replay, symptom: Discrepancy) -> tuple[list[Blame], bool]:
         )
         if np.isfinite(result).all() or not floats:
             return np.asarray(False)
-        elementwise = Event.at(0, step, args, result, result).operands
+        elementwise = Event.at(0, equation, args, result, result).operands
         had_nan = had_any = np.asarray(False)
         for x in floats:
             had_nan = had_nan | (np.isnan(x) if elementwise else np.isnan(x).any())
             had_any = had_any | (~np.isfinite(x) if elementwise else ~np.isfinite(x).all())
         return (np.isnan(result) & ~had_nan) | (np.isinf(result) & ~had_any)
 
-    def note(step: Equation, run: int, args: list[Any], results: list[Any]) -> list[Any]:
-        if step not in events and (new := born(step, args, results)).any():
-            events[step] = Event.at(int(new.argmax()), step, args, results[0], results[0])
+    def note(equation: Equation, run: int, args: list[Any], results: list[Any]) -> list[Any]:
+        if equation not in events and (new := born(equation, args, results)).any():
+            events[equation] = Event.at(int(new.argmax()), equation, args, results[0], results[0])
         if (
-            step.name in ("mul", "div")
+            equation.name in ("mul", "div")
             and (np.isnan(results[0]) & ((args[0] == 0) | (args[1] == 0))).any()
         ):
-            times_zero.append(step)
+            times_zero.append(equation)
         return results
 
     def mended(steps: Steps) -> float:
-        def mend(step: Equation, run: int, args: list[Any], results: list[Any]) -> list[Any]:
+        def mend(equation: Equation, run: int, args: list[Any], results: list[Any]) -> list[Any]:
             return (
-                [np.where(born(step, args, results), 1, results[0])] if step in steps else results
+                [np.where(born(equation, args, results), 1, results[0])]
+                if equation in steps
+                else results
             )
 
         return symptom.mean(np.isfinite(symptom.picked(replay.run(mend))))
@@ -198,7 +196,9 @@ def births(replay: Replay, symptom: Discrepancy) -> tuple[list[Blame], bool]:
             source, taken = _chief(line, mended), taken + line
             later = [*events][[*events].index(source) + 1 :]
             passes_on = (
-                events[step] for step in later if np.isinf(events[source].got) and mended((step,))
+                events[equation]
+                for equation in later
+                if np.isinf(events[source].got) and mended((equation,))
             )
             blames.append(
                 Blame(source=events[source], share=share, amplifier=next(passes_on, None))

@@ -15,8 +15,8 @@ from xla_ops.explaining import blame, compiled, diagnosis
 from xla_ops.explaining.replay import Replay, relative_error
 from xla_ops.explaining.symptom import Discrepancy
 from xla_ops.numbers import formats, notation
-from xla_ops.program import jaxprs
-from xla_ops.program.program import Equation, Refusal, is_literal
+from xla_ops.program import reader
+from xla_ops.program.program import Constant, Unsupported
 from xla_ops.records.explanations import Cause, Explanation
 
 # The error of each step is kept, at four bytes for each element.
@@ -24,29 +24,29 @@ MAX_WORK = 1 << 29
 _OTHER = "Rounding does not explain it: the function computes something other than the formula."
 
 
-def with_whole_steps(attempt: Callable[[frozenset[str]], Any]) -> tuple[Any, tuple[str, ...]]:
+def with_opaque_equations(attempt: Callable[[frozenset[str]], Any]) -> tuple[Any, tuple[str, ...]]:
     """Tries again with each step that cannot be looked into left to the device, and says which."""
-    whole: frozenset[str] = frozenset()
+    opaque: frozenset[str] = frozenset()
     while True:
         try:
             notes = (
                 f"`{name}` was run as one step, so an error inside it is not seen."
-                for name in sorted(whole)
+                for name in sorted(opaque)
             )
-            return attempt(whole), tuple(notes)
-        except Refusal as refusal:
-            if refusal.whole is None or refusal.whole in whole:
+            return attempt(opaque), tuple(notes)
+        except Unsupported as refusal:
+            if refusal.opaque_name is None or refusal.opaque_name in opaque:
                 raise UsageError(
                     str(refusal).replace("a formula cannot use", "explain cannot follow")
                 ) from None
-            whole |= {refusal.whole}
+            opaque |= {refusal.opaque_name}
 
 
 def explained(symptom: Discrepancy, max_work: int = MAX_WORK) -> Explanation:
     specs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in symptom.operands]
 
-    def replayed(whole: frozenset[str]) -> Replay:
-        formula = ArrayFormula(closed, whole)
+    def replayed(opaque: frozenset[str]) -> Replay:
+        formula = ArrayFormula(reader.read(closed, on_device=opaque).pruned())
         require_work(formula, max_work)
         worst = max(symptom.failures, key=lambda failure: failure.weights[0])
         return Replay(formula.program, symptom.operands, (worst.output, int(worst.places[0])))
@@ -54,7 +54,7 @@ def explained(symptom: Discrepancy, max_work: int = MAX_WORK) -> Explanation:
     dtypes = (spec.dtype for spec in specs if isinstance(spec.dtype, np.dtype))
     with x64_for(*dtypes), jax.default_device(symptom.device):
         closed = formulas.traced(symptom.function, specs, symptom.name)[0]
-        replay, notes = with_whole_steps(replayed)
+        replay, notes = with_opaque_equations(replayed)
         causes, why = _causes(symptom, closed, replay, specs, sees_all=not notes)
     notes = (*filter(None, [why]), *notes)
     return Explanation(name=symptom.name, summary=symptom.summary, causes=causes, notes=notes)
@@ -89,14 +89,15 @@ def _causes(
             "" if causes else _OTHER if sees_all else "No rounding that can be seen explains it.",
         )
     symptom = symptom.wanting(replay.exact)
-    # Rounding errors differ between the two runs, but not by much on the whole.
+    # Rounding errors differ between the two runs, but not by much on the opaque.
     if symptom.part(replay.stepwise) > 0.05:
         return [diagnosis.of_rounding(b, replay) for b in blame.roundings(replay, symptom)], ""
-    if (step := compiled.first_to_differ(closed, symptom)) is None:
+    if (equation := compiled.first_to_differ(reader.read(closed), symptom)) is None:
         return [], "It does not show when the function runs on these values alone."
     cause = Cause(
         **diagnosis.place(
-            step, f"{step.name} is right alone, and not when compiled with the steps before it"
+            equation,
+            f"{equation.name} is right alone, and not when compiled with the steps before it",
         ),
         kind="only under jit",
         share=1.0,
@@ -108,23 +109,22 @@ def _causes(
 def _constant(symptom: Discrepancy, specs: list[Any], replay: Replay) -> list[Cause]:
     """A number in the source is rounded when it is traced, so no step shows its error."""
     dtypes = {spec.dtype for spec in specs} & {formats.FLOAT16, formats.BFLOAT16}
-    if not dtypes or any(step.is_whole for step in replay.runs):
+    if not dtypes or any(equation.runs_on_device for equation in replay.runs):
         return []
     wide = formulas.over_the_reals(symptom.function, specs, symptom.name)[0]
     if [aval.dtype for aval in wide.in_avals] == [spec.dtype for spec in specs]:
         return []
-    if symptom.part(Replay.exactly(ArrayFormula(wide).program, symptom.operands)) > 0.25:
+    if symptom.part(Replay.exactly(reader.read(wide).pruned(), symptom.operands)) > 0.25:
         return []
     dtype, found = dtypes.pop(), []
-    for eqn, origin in jaxprs.walk(wide):
-        operands: Any = eqn.invars
-        for atom in operands:
-            if is_literal(atom) and atom.aval.shape == () and atom.aval.dtype == formats.FLOAT32:
-                value = np.float32(atom.val)
+    for equation in reader.read(wide).all_equations():
+        for operand in equation.operands:
+            if isinstance(operand, Constant) and not operand.shape and operand.dtype == np.float32:
+                value = operand.array[()]
                 rounded = formats.rounded(np.asarray(value, float), dtype)[()]
                 error = float(relative_error(float(rounded), float(value)))
                 text = f"the constant {notation.decimal(value)} is {notation.decimal(rounded)} in {dtype}"
-                found.append((error, rounded, diagnosis.place(Equation(eqn, origin, []), text)))
+                found.append((error, rounded, diagnosis.place(equation, text)))
     error, kept, where = max(found, key=lambda item: item[0], default=(0, 0, {}))
     if not error:
         return []

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from xla_ops import rounded
-from xla_ops.catalog.primitives.scalar import rule_of
+from xla_ops.domains.reals import record_of, rounding_of
 from xla_ops.explaining.blame import Blame
 from xla_ops.explaining.replay import Event, Replay
 from xla_ops.numbers import formats, notation
 from xla_ops.precision._rounding import round_p
-from xla_ops.program import jaxprs
-from xla_ops.program.program import Equation, is_float
+from xla_ops.program import origins
+from xla_ops.program.primitives import Rounding
+from xla_ops.program.program import Equation
 from xla_ops.records.explanations import Cause, Kind, Place
 from xla_ops.rounded._floats import DTYPES as ROUNDED_DTYPES
 
-_PRODUCTS = ("dot_general", "conv_general_dilated")
 _SQUARES = ("square", "integer_pow", "mul")
 _WIDEN = "compute this in float32, and cast only the result"
 _SHIFT = "subtract the maximum first, or call softplus, sigmoid or logsumexp, which do"
@@ -26,17 +26,18 @@ _SHIFT = "subtract the maximum first, or call softplus, sigmoid or logsumexp, wh
 _INACCURATE = 5
 
 
-def place(step: Equation, text: str, repeats: tuple[int, int] = (1, 1)) -> dict[str, Any]:
-    user, library = step.origin.user, step.origin.library or jaxprs.in_jax(step.eqn)
+def place(equation: Equation, text: str, repeats: tuple[int, int] = (1, 1)) -> dict[str, Any]:
+    user, library = equation.origin.user, equation.origin.library or equation.line_in_jax
     file, line = user or library or ("a function of JAX's own", 0)
     through = []
     if user and library:
         through.append(
             f"through {str(library).rpartition('-packages/')[2]}: {linecache.getline(*library).strip()}"
         )
-    through += [f"called from {caller}" for caller in jaxprs.callers(step.eqn)[1:2]]
+    if equation.source:
+        through += [f"called from {line}" for line in origins.callers(equation.source)[1:2]]
     # Each emulated product rounds two operands.
-    number, count = ((n + 1) // 2 for n in repeats) if step.name == round_p.name else repeats
+    number, count = ((n + 1) // 2 for n in repeats) if equation.name == round_p.name else repeats
     if count > 2:
         through.append(f"number {number} of {count} such steps at this line")
     return {"file": file, "line": line, "step": text, "through": tuple(through)}
@@ -51,11 +52,17 @@ def _value(value: Any, dtype: Any) -> str:
 @np.errstate(all="ignore")
 def _text(event: Event, *, inherited: bool = False) -> str:
     """`inherited` is for a step whose error comes in with its operands."""
-    step, dtype = event.step, event.step.result.dtype
-    pairs = zip(event.operands, step.eqn.invars, strict=False)
-    operands = ", ".join(_value(x, variable.aval.dtype) for x, variable in pairs)
-    name = {round_p.name: "round_operand", "convert_element_type": "cast"}.get(step.name, step.name)
-    call = f"{name}({operands})" if operands else f"{name} of {rule_of(step).terms(step):,} terms"
+    equation, dtype = event.equation, event.equation.result.dtype
+    pairs = zip(event.operands, equation.operands, strict=False)
+    operands = ", ".join(_value(x, variable.dtype) for x, variable in pairs)
+    name = {round_p.name: "round_operand", "convert_element_type": "cast"}.get(
+        equation.name, equation.name
+    )
+    call = (
+        f"{name}({operands})"
+        if operands
+        else f"{name} of {record_of(equation).terms(equation):,} terms"
+    )
     text = f"{call} in {dtype}"
     if inherited and event.size:
         return f"{text}: that error turns {float(event.exact):.8g} into {float(event.got):.8g}"
@@ -74,7 +81,7 @@ def of_rounding(blame: Blame, replay: Replay) -> Cause:
 
 def of_birth(blame: Blame, times_zero: bool) -> Cause:
     event = blame.source
-    if np.isinf(event.got) and event.step.name in ("exp", "exp2", "cosh", "sinh", "expm1"):
+    if np.isinf(event.got) and event.equation.name in ("exp", "exp2", "cosh", "sinh", "expm1"):
         return _cause(blame, "overflow", _SHIFT)
     cure = (
         "zero times this is NaN. Guard the operand too, with a second `where`: f(where(ok, x, 1))"
@@ -87,24 +94,25 @@ def of_birth(blame: Blame, times_zero: bool) -> Cause:
 def _cause(blame: Blame, kind: Kind, cure: str) -> Cause:
     later = blame.amplifier
     cause = Cause(
-        **place(blame.source.step, _text(blame.source), blame.repeats),
+        **place(blame.source.equation, _text(blame.source), blame.repeats),
         kind=kind,
         share=blame.share,
         cure=cure,
         gain=blame.gain,
     )
     return replace(
-        cause, amplifier=Place(**place(later.step, _text(later, inherited=True))) if later else None
+        cause,
+        amplifier=Place(**place(later.equation, _text(later, inherited=True))) if later else None,
     )
 
 
 def _kind(blame: Blame, replay: Replay) -> tuple[Kind, str]:
-    event, step = blame.source, blame.source.step
-    rule, fmt = rule_of(step).kind, formats.FORMATS.get(step.result.dtype)
-    if fmt is None or rule == "exact":
+    event, equation = blame.source, blame.source.equation
+    rule, fmt = rounding_of(equation), formats.FORMATS.get(equation.result.dtype)
+    if fmt is None or rule.is_exact:
         flushed = any(map(_is_subnormal, event.operands))
         return ("underflow", "scale it up first") if flushed else ("inaccurate primitive", "")
-    narrow, is_exp = fmt.precision < 24, step.name.startswith("exp")
+    narrow, is_exp = fmt.precision < 24, equation.name.startswith("exp")
     if not np.isfinite(event.got) and abs(event.exact) > fmt.max:
         cure = (
             _WIDEN
@@ -121,26 +129,27 @@ def _kind(blame: Blame, replay: Replay) -> tuple[Kind, str]:
             if is_exp
             else cure,
         )
-    operands = [v.aval.dtype for v in step.eqn.invars if is_float(v.aval.dtype)]
-    cut = step.name in _PRODUCTS and not narrow and not blame.amplifier and event.size > 2.0**-15
-    if cut and step.eqn.primitive.name.startswith(jaxprs.ROUNDED):
-        return "reduced-precision product", "scale the terms of a row or a column to like sizes"
-    if step.name == round_p.name or (cut and operands == [formats.FLOAT32] * 2):
+    operands = [operand.dtype for operand in equation.operands if operand.is_float]
+    is_product = record_of(equation).matrix_product is not None
+    cut = is_product and not narrow and not blame.amplifier and event.size > 2.0**-15
+    if equation.name == round_p.name or (cut and operands == [formats.FLOAT32] * 2):
         return "reduced-precision product", 'precision="highest"'
-    earlier = [rule_of(other).kind for other in _before(step, replay)[-1:]]
-    carried = earlier if rule == "cast" else [rule]
-    accumulates = rule == "sum" or (replay.runs[step] > 1 and "addition" in carried)
-    if narrow and accumulates and step.name not in _PRODUCTS:
+    earlier = [rounding_of(other) for other in _before(equation, replay)[-1:]]
+    carried = earlier if rule is Rounding.CAST else [rule]
+    accumulates = rule is Rounding.SUM or (
+        replay.runs[equation] > 1 and Rounding.ADDITION in carried
+    )
+    if narrow and accumulates and not is_product:
         return "narrow accumulator", "accumulate in float32"
-    if rule == "cast":
+    if rule is Rounding.CAST:
         return (
             "narrow cast",
-            "keep this value in float32" if narrow or step.name == "reduce_precision" else "",
+            "keep this value in float32" if narrow or equation.name == "reduce_precision" else "",
         )
-    if rule == "function" and lost:
-        return "inaccurate primitive", _accurate_form(step)
+    if rule is Rounding.FUNCTION and lost:
+        return "inaccurate primitive", _accurate_form(equation)
     if (later := blame.amplifier) and (
-        rule_of(later.step).kind in ("addition", "sum") or _is_log_of_one(later)
+        rounding_of(later.equation) in (Rounding.ADDITION, Rounding.SUM) or _is_log_of_one(later)
     ):
         return "cancellation", _cancellation_cure(event, later, replay)
     if later and later.size == 2:
@@ -150,21 +159,23 @@ def _kind(blame: Blame, replay: Replay) -> tuple[Kind, str]:
     if accumulates and not later:
         return "narrow accumulator", "accumulate in float32" if narrow else "sum in blocks"
     # Near the top of a binade, that many half ULPs are too small a share of the value for `lost`.
-    if rule == "function" and abs(event.got - event.exact) > _INACCURATE / 2 * fmt.ulp(event.exact):
-        return "inaccurate primitive", _accurate_form(step)
+    if rule is Rounding.FUNCTION and abs(event.got - event.exact) > _INACCURATE / 2 * fmt.ulp(
+        event.exact
+    ):
+        return "inaccurate primitive", _accurate_form(equation)
     return ("narrow cast", _WIDEN) if narrow else ("rounding", "")
 
 
-def _accurate_form(step: Equation) -> str:
-    if step.name in rounded.__all__ and step.result.dtype in ROUNDED_DTYPES:
-        return f"call xla_ops.rounded.{step.name}, which is correctly rounded on every backend"
+def _accurate_form(equation: Equation) -> str:
+    if equation.name in rounded.__all__ and equation.result.dtype in ROUNDED_DTYPES:
+        return f"call xla_ops.rounded.{equation.name}, which is correctly rounded on every backend"
     return "`xla-ops measure` shows where this backend's is accurate"
 
 
-def _before(step: Equation, replay: Replay) -> list[Equation]:
+def _before(equation: Equation, replay: Replay) -> list[Equation]:
     """The arithmetic that runs before it."""
-    earlier = itertools.takewhile(lambda other: other is not step, replay.runs)
-    return [other for other in earlier if rule_of(other).kind not in ("exact", "cast")]
+    earlier = itertools.takewhile(lambda other: other is not equation, replay.runs)
+    return [other for other in earlier if rounding_of(other).is_arithmetic]
 
 
 def _is_subnormal(value: Any) -> bool:
@@ -172,7 +183,7 @@ def _is_subnormal(value: Any) -> bool:
 
 
 def _is_log_of_one(event: Event) -> bool:
-    return event.step.name in ("log", "log2", "log10") and abs(event.operands[0] - 1) < 0.25
+    return event.equation.name in ("log", "log2", "log10") and abs(event.operands[0] - 1) < 0.25
 
 
 def _cancellation_cure(source: Event, amplifier: Event, replay: Replay) -> str:
@@ -186,9 +197,9 @@ def _cancellation_cure(source: Event, amplifier: Event, replay: Replay) -> str:
             "tanh": "2 sigmoid(2x) for 1 + tanh(x), or 1 / cosh(x)² for 1 - tanh(x)²",
             "logistic": "sigmoid(-x) for 1 - sigmoid(x)",
         }
-        if source.step.name in cures:
-            return cures[source.step.name]
-    before = [step.name for step in _before(amplifier.step, replay)[-8:]]
+        if source.equation.name in cures:
+            return cures[source.equation.name]
+    before = [equation.name for equation in _before(amplifier.equation, replay)[-8:]]
     if before.count("reduce_sum") > 1 and sum(map(before.count, _SQUARES)) > 1:
         return "two passes: subtract the mean before squaring"
     return "rewrite it so that nearly equal values are not subtracted"

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from xla_ops.catalog.primitives import movement
-from xla_ops.catalog.primitives.scalar import exactly, on_device, rule_of, widened
+from xla_ops.domains.device import run_equation
+from xla_ops.domains.reals import Reals, rounding_of
 from xla_ops.numbers.formats import Array
-from xla_ops.program.program import Equation, Program, is_float
+from xla_ops.program import interpreter
+from xla_ops.program.primitives import Rounding
+from xla_ops.program.program import Equation, Program
 
 # The errors of larger arrays are kept in float32.
 _SMALL = 1 << 12
@@ -22,21 +24,23 @@ Watcher = Callable[[Equation, int, list[Any], list[Any]], list[Any]]
 class Event:
     """One element of one run of a step."""
 
-    step: Equation
+    equation: Equation
     operands: tuple[Any, ...]
     """Empty unless the step is elementwise."""
     got: Any
     exact: Any
 
     @classmethod
-    def at(cls, index: int, step: Equation, args: list[Any], got: Array, exact: Array) -> "Event":
-        elementwise = rule_of(step).kind not in ("sum", "product") and all(
+    def at(
+        cls, index: int, equation: Equation, args: list[Any], got: Array, exact: Array
+    ) -> "Event":
+        elementwise = rounding_of(equation) not in (Rounding.SUM, Rounding.PRODUCT) and all(
             x.ndim in (0, got.ndim)
             and all(n in (1, m) for n, m in zip(x.shape, got.shape, strict=False))
             for x in args
         )
         operands = (np.broadcast_to(x, got.shape).flat[index] for x in args if elementwise)
-        return cls(step, tuple(operands), got.flat[index], exact.flat[index])
+        return cls(equation, tuple(operands), got.flat[index], exact.flat[index])
 
     @property
     def size(self) -> float:
@@ -55,15 +59,15 @@ def relative_error(got: Any, exact: Any) -> Array:
 class _Error:
     """What one run of a step got wrong, in a form that carries over to nearby operands."""
 
-    def __init__(self, step: Equation, got: Array, exact: Array, errors: Array):
-        self._adds = rule_of(step).kind in ("addition", "sum")
-        whole = (errors >= (2 if self._adds else 1)) | ((errors > 0) & (got.dtype.kind != "f"))
-        self._places = np.flatnonzero(whole)
+    def __init__(self, equation: Equation, got: Array, exact: Array, errors: Array):
+        self._adds = rounding_of(equation) in (Rounding.ADDITION, Rounding.SUM)
+        total = (errors >= (2 if self._adds else 1)) | ((errors > 0) & (got.dtype.kind != "f"))
+        self._places = np.flatnonzero(total)
         self._got, self._exact = got.flat[self._places], exact.flat[self._places]
         self._change = None
         if got.dtype.kind == "f":
             change = got - exact if self._adds else (got - exact) / exact
-            change = np.where(whole | (errors == 0), 0, change)
+            change = np.where(total | (errors == 0), 0, change)
             self._change = change.astype(np.float32) if change.size > _SMALL else change
 
     def added_to(self, exact: Array) -> Array:
@@ -90,49 +94,52 @@ class Replay:
         self.events: dict[Equation, Event] = {}
         """The worst of each step that made an error."""
         self.runs: Counter[Equation] = Counter()
-        self._wide: Any = np.float64
+        self._reals = Reals()
         flags: set[str] = set()
         self.exact = self.run(on_flag=flags.add)
         if "overflow" in flags or (
             "underflow" in flags and not all(np.isfinite(x).all() for x in self.exact)
         ):
-            self._wide = np.longdouble
+            self._reals = Reals(np.longdouble)
             self.exact = self.run()
         self.stepwise = self.run(self._record)
 
     @staticmethod
     @np.errstate(all="ignore")
     def exactly(program: Program, operands: Sequence[Any]) -> list[Array]:
-        return program.run([*map(widened, operands)], exactly, widened)
+        return interpreter.run(program, Reals(), [*map(Reals().value, operands)])
 
-    def _record(self, step: Equation, run: int, args: list[Any], results: list[Any]) -> list[Any]:
-        self.runs[step] += 1
+    def _record(
+        self, equation: Equation, run: int, args: list[Any], results: list[Any]
+    ) -> list[Any]:
+        self.runs[equation] += 1
         if (
-            step.is_whole
-            or step.name in movement.RULES
+            rounding_of(equation) is Rounding.MOVE
             or len(results) > 1
-            or not _has_floats(step)
+            or not any(each.is_float for each in equation.variables)
         ):
             return results
-        exact, got = results[0], widened(on_device(step, *args), self._wide)
+        exact, got = results[0], self._reals.value(run_equation(equation, *args)[0])
         if (errors := relative_error(got, exact)).any():
-            self._errors[step][run] = _Error(step, got, exact, errors)
-            if rule_of(step).kind == "sum" and errors.max() < 2:
+            self._errors[equation][run] = _Error(equation, got, exact, errors)
+            if rounding_of(equation) is Rounding.SUM and errors.max() < 2:
                 errors = np.where(errors > 0, abs(got - exact), 0)
             output, index = self._focus
             if got.shape != self.exact[output].shape or not errors.flat[index] or errors.max() >= 1:
                 index = int(errors.argmax())
-            event = Event.at(index, step, args, got, exact)
-            self.events[step] = max(event, self.events.get(step, event), key=lambda e: e.size)
+            event = Event.at(index, equation, args, got, exact)
+            self.events[equation] = max(
+                event, self.events.get(equation, event), key=lambda e: e.size
+            )
         return [got]
 
     def with_errors_of(
         self, steps: Container[Equation], watcher: Watcher | None = None
     ) -> list[Array]:
-        def spoil(step: Equation, run: int, args: list[Any], results: list[Any]) -> list[Any]:
-            if step in steps and (error := self._errors[step].get(run)):
+        def spoil(equation: Equation, run: int, args: list[Any], results: list[Any]) -> list[Any]:
+            if equation in steps and (error := self._errors[equation].get(run)):
                 results = [error.added_to(results[0])]
-            return watcher(step, run, args, results) if watcher else results
+            return watcher(equation, run, args, results) if watcher else results
 
         return self.run(spoil)
 
@@ -141,17 +148,10 @@ class Replay:
     ) -> list[Array]:
         runs: Counter[Equation] = Counter()
 
-        def lift(value: Any) -> Any:
-            return widened(value, self._wide)
+        def observe(equation: Equation, args: list[Array], results: list[Array]) -> list[Array]:
+            runs[equation] += 1
+            return watcher(equation, runs[equation] - 1, args, results) if watcher else results
 
-        def watched(step: Equation, args: list[Any]) -> list[Any]:
-            results = exactly(step, args)
-            runs[step] += 1
-            return watcher(step, runs[step] - 1, args, results) if watcher else results
-
+        args = [*map(self._reals.value, self._operands)]
         with np.errstate(all="call", call=lambda kind, _: on_flag(kind)):
-            return [*map(np.asarray, self.program.run([*map(lift, self._operands)], watched, lift))]
-
-
-def _has_floats(step: Equation) -> bool:
-    return any(is_float(v.aval.dtype) for v in (*step.eqn.invars, *step.eqn.outvars))
+            return [*map(np.asarray, interpreter.run(self.program, self._reals, args, observe))]

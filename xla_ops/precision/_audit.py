@@ -11,7 +11,8 @@ from xla_ops.precision._request import Request
 from xla_ops.precision._tracing import of_arrays
 from xla_ops.precision._unseen import accepted_names, complaint
 from xla_ops.precision._values import Value
-from xla_ops.program import jaxprs
+from xla_ops.program import jaxprs, reader
+from xla_ops.program.origins import Origin
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,7 +87,7 @@ def audit_call(
     """The products that can be seen, and a message if code that was not accepted may hide more."""
     accepted = accepted_names(accept)
     flat, arrays = of_arrays(fn, args, kwargs)
-    flow = Flow(jaxprs.trace(flat, *arrays)[0])
+    flow = Flow(reader.read(jaxprs.trace(flat, *arrays)[0]))
     headline = "the audit cannot see inside these, and products there may run below float32"
     products = Audit(_product(*found) for found in flow.products)
     return products, complaint(headline, flow.unseen, accepted)
@@ -104,8 +105,8 @@ def _cause(request: Request, operands: Sequence[Value]) -> str:
     return ""
 
 
-def _product(request: Request, operands: Sequence[Value], origin: jaxprs.Origin) -> Product:
-    line, cause = origin.user or origin.library, _cause(request, operands)
+def _product(request: Request, operands: Sequence[Value], origin: Origin) -> Product:
+    line, cause = origin.line, _cause(request, operands)
     return Product(
         kind=request.kind,
         dtypes=request.dtypes,

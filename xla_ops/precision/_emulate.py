@@ -18,7 +18,11 @@ from xla_ops.precision._rounding import ROUNDINGS, SIGNIFICAND_BITS, round_p
 from xla_ops.precision._setting import MODES
 from xla_ops.precision._tracing import of_arrays
 from xla_ops.precision._unseen import Unseen, accepted_names, complaint
-from xla_ops.program import jaxprs
+from xla_ops.program import jaxprs, rewriter
+from xla_ops.program.origins import Origin
+
+# The products whose operands are rounded. Any other that may lose bits is reported as unreached.
+_ROUNDED_PRODUCTS = ("dot_general", "conv_general_dilated")
 
 
 def emulate(
@@ -73,10 +77,10 @@ def _call(
     def original(values: list[Any]) -> list[Any]:
         return jaxprs.evaluate(closed.jaxpr, values[:count], values[count:])
 
-    expanded, rewriter = jaxprs.trace(original, inputs)[0], _Rewriter(params)
-    rewritten = rewriter.jaxpr(expanded.jaxpr, jaxprs.here())
+    expanded, rounding = jaxprs.trace(original, inputs)[0], _OperandRounding(params)
+    rewritten = rewriter.rewrite(expanded.jaxpr, rounding.replacement)
     headline = "emulate cannot round the operands of products in these"
-    if message := complaint(headline, rewriter.unreached, accepted):
+    if message := complaint(headline, rounding.unreached, accepted):
         raise UsageError(message)
 
     # Differentiating the rewritten jaxpr would leave cotangents and custom rules unrounded. So the
@@ -115,15 +119,13 @@ def _instantiated(cotangent: Any) -> Any:
 
 
 @dataclass
-class _Rewriter:
+class _OperandRounding:
+    """The rule that rounds the operands of each product, and notes those that it cannot reach."""
+
     params: dict[str, Any]
     unreached: list[Unseen] = field(default_factory=list)
 
-    def jaxpr(self, jaxpr: Any, outer: jaxprs.Origin) -> Any:
-        rewritten = (self._equation(eqn, jaxprs.origin(eqn, outer)) for eqn in jaxpr.eqns)
-        return jaxpr.replace(eqns=[new for eqns in rewritten for new in eqns])
-
-    def _equation(self, eqn: core.JaxprEqn, origin: jaxprs.Origin) -> list[core.JaxprEqn]:
+    def replacement(self, eqn: core.JaxprEqn, origin: Origin) -> list[core.JaxprEqn] | None:
         name = eqn.primitive.name
         if names := jaxprs.kernel_names(eqn):
             # Our primitive has no lowering in a kernel.
@@ -140,28 +142,21 @@ class _Rewriter:
         for found in find(eqn):
             if isinstance(found, str):
                 self.unreached.append(Unseen(found, (found, name), origin))
-            elif name in ("dot_general", "conv_general_dilated"):
+            elif name in _ROUNDED_PRODUCTS:
                 return self._product(eqn, found, origin)
             elif found.cut:
                 self.unreached.append(Unseen(name, (name,), origin))
-        return [jaxprs.map_inner(eqn, functools.partial(self.jaxpr, outer=origin))]
+        return None
 
-    def _product(
-        self, eqn: core.JaxprEqn, request: Request, origin: jaxprs.Origin
-    ) -> list[core.JaxprEqn]:
-        roundings, operands, names = [], list(eqn.invars), (eqn.primitive.name,)
+    def _product(self, eqn: core.JaxprEqn, request: Request, origin: Origin) -> list[core.JaxprEqn]:
+        rounded, names = [], (eqn.primitive.name,)
         for index in request.cut:
-            operand, asked = operands[index], request.precisions[index]
+            asked = request.precisions[index]
             if asked not in MODES:
                 what = f"a {request.kind} that asks for {asked}"
                 self.unreached.append(Unseen(what, names, origin))
             elif request.dtypes[index] == "complex64":
                 self.unreached.append(Unseen(f"a complex {request.kind}", names, origin))
             else:
-                operands[index] = rounded = core.Var(operand.aval)
-                roundings.append(
-                    eqn.replace(
-                        primitive=round_p, invars=[operand], outvars=[rounded], params=self.params
-                    )
-                )
-        return [*roundings, eqn.replace(invars=operands)]
+                rounded.append(index)
+        return rewriter.with_operands_through(eqn, rounded, round_p, self.params)

@@ -9,16 +9,18 @@ from jax import lax
 from jax.extend import core
 
 from xla_ops.precision import _stablehlo
-from xla_ops.precision._primitives import LINEAR_ALGEBRA, NO_PRODUCT, PRODUCTS
+from xla_ops.precision._primitives import LINEAR_ALGEBRA, NO_PRODUCT
 from xla_ops.precision._request import MODE_OF, SCALED, Request, algorithm_named
 from xla_ops.program import jaxprs
+from xla_ops.program.primitives import PRIMITIVES
 
 
 def find(eqn: core.JaxprEqn) -> Iterator[Request | str]:
     """Its products, and a name for each part that cannot be seen into. Inner jaxprs are left out."""
     name = eqn.primitive.name
-    if name in PRODUCTS:
-        yield _request(eqn)
+    if name in PRIMITIVES:
+        if kind := PRIMITIVES[name].matrix_product:
+            yield _request(eqn, kind)
     elif name == "call_exported":
         module = _stablehlo.Module(eqn.params["exported"])
         yield from (request for request, _ in module.products)
@@ -40,8 +42,7 @@ def _may_hide_one(eqn: core.JaxprEqn) -> bool:
     return any(dtype is None or jnp.issubdtype(dtype, jnp.inexact) for dtype in dtypes)
 
 
-def _request(eqn: core.JaxprEqn) -> Request:
-    kind = PRODUCTS[eqn.primitive.name]
+def _request(eqn: core.JaxprEqn, kind: str) -> Request:
     if eqn.params.get("block_scaling_config"):
         kind = "scaled dot"
     avals: list[Any] = [operand.aval for operand in eqn.invars]

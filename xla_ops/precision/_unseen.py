@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from xla_ops.errors import UsageTypeError
-from xla_ops.program import jaxprs
+from xla_ops.program.origins import Origin
 
 
 @dataclass(frozen=True)
@@ -12,7 +12,7 @@ class Unseen:
     what: str
     names: tuple[str, ...]
     """Any one of these accepts it. The narrowest comes first."""
-    origin: jaxprs.Origin
+    origin: Origin
 
 
 def accepted_names(accept: Iterable[str] | str) -> frozenset[str]:
@@ -30,7 +30,7 @@ def complaint(headline: str, unseen: Iterable[Unseen], accepted: frozenset[str])
     left = [part for part in unseen if accepted.isdisjoint(part.names)]
     if not left:
         return ""
-    lines = (f"  {p.origin.user or p.origin.library or 'unknown line'}: {p.what}" for p in left)
+    lines = (f"  {p.origin.line or 'unknown line'}: {p.what}" for p in left)
     names = sorted({*accepted, *(part.names[0] for part in left)})
     advice = f"If you have checked them another way, pass accept={names}"
     return "\n".join([f"{headline}:", *dict.fromkeys(lines), advice])

@@ -1,80 +1,114 @@
-"""Finds, among traced steps, those that one function of JAX's made.
+"""Finds the equations that one call of a known function made, and makes them one equation.
 
-Most of them leave no call in a jaxpr. So each is traced alone, and its steps are looked for.
+Most of JAX's functions leave no call in a jaxpr. So such a function is traced alone, as a pattern,
+and its equations are looked for in the program.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from xla_ops.domains.symbolic.expressions import Expression, in_order
-from xla_ops.numbers.formats import DType
+from xla_ops.program.program import Constant, Equation, Program, Variable
 
 
-@dataclass(frozen=True)
-class Call:
-    takes: DType
-    """That of its first operand."""
-    gives: DType
-    params: Mapping[str, Any]
-    is_record: bool = False
-    """Whether its name is that of a record of the catalogue, and not of a primitive."""
-    output: int = 0
+class Dataflow:
+    """Which equation made each value, looking through equations that only pass values on."""
+
+    def __init__(self, program: Program, passes_values_on: Callable[[Equation], bool]):
+        self.program, self.passes_values_on = program, passes_values_on
+        self._sources: dict[Variable, Variable] = {}
+        self.producers: dict[Variable, Equation] = {}
+        for equation in program.equations:
+            if passes_values_on(equation):
+                sources = map(self.source, equation.operands)
+                self._sources.update(zip(equation.results, sources, strict=False))
+            else:
+                self.producers.update(dict.fromkeys(equation.results, equation))
+
+    def source(self, variable: Variable) -> Variable:
+        """The parameter, constant or computed result whose value a variable holds."""
+        return self._sources.get(variable, variable)
+
+    def operands(self, equation: Equation) -> list[Variable]:
+        return [*map(self.source, equation.operands)]
+
+    @property
+    def result(self) -> Variable:
+        return self.source(self.program.results[0])
 
 
 @dataclass(frozen=True)
 class Pattern:
     name: str
-    arity: int
-    root: Expression
-    call: Call
+    flow: Dataflow
+    """Of the function traced alone. It has one result."""
+    params: Mapping[str, object]
+    """For the equation that replaces a match."""
 
 
-def replaced(root: Expression, patterns: Sequence[Pattern]) -> Expression:
-    """With one step in the place of each match. The outermost and then the longest wins."""
-    steps = [pattern for pattern in patterns if pattern.root.args]
-    steps.sort(key=lambda pattern: -len(in_order(pattern.root)))
-    new: dict[Expression, Expression] = {}
-    for step in in_order(root) if steps else ():
-        name, args, value = step.op, step.args, step.value
-        for pattern in steps:
-            if operands := _operands(pattern, step):
-                name, args, value = pattern.name, operands, pattern.call
-                break
-        new[step] = Expression(name, tuple(new[arg] for arg in args), value)
-    return new.get(root, root)
+def with_matches_replaced(
+    program: Program, patterns: Sequence[Pattern], passes_values_on: Callable[[Equation], bool]
+) -> Program:
+    """The program with one equation for each match. The outermost and then the longest wins."""
+    patterns = [pattern for pattern in patterns if pattern.flow.result in pattern.flow.producers]
+    patterns.sort(key=lambda pattern: -len(pattern.flow.producers))
+    if not patterns:
+        return program
+    program = program.map_bodies(lambda b: with_matches_replaced(b, patterns, passes_values_on))
+    flow, equations = Dataflow(program, passes_values_on), []
+    for equation in program.equations:
+        # A match defines its result anew, and pruning then drops what only it needed.
+        equations.append(equation)
+        for result in filter(flow.producers.__contains__, equation.results):
+            for pattern in patterns:
+                if operands := _matched_operands(pattern.flow, flow, result):
+                    call = replace(equation, name=pattern.name, params=pattern.params, bodies=())
+                    equations.append(
+                        replace(call, operands=operands, results=[result], is_function=True)
+                    )
+                    break
+    return replace(program, equations=equations).pruned()
 
 
-def _operands(pattern: Pattern, root: Expression) -> tuple[Expression, ...] | None:
-    """The steps that stand for the pattern's inputs, if it ends in `root`."""
-    bound: dict[int, Expression] = {}
-    pairs, seen = [(pattern.root, root)], set()
-    while pairs:
-        pair = wanted, step = pairs.pop()
+def _matched_operands(pattern: Dataflow, flow: Dataflow, result: Variable) -> list[Variable] | None:
+    """The variables that stand for the pattern's parameters, if it matches and ends in `result`."""
+    parameters = pattern.program.parameters
+    bound: dict[Variable, Variable] = {}
+    pending, seen = [(pattern.result, result)], set()
+    while pending:
+        pair = wanted, actual = pending.pop()
         if pair in seen:
             continue
         seen.add(pair)
-        if wanted.op == "input":
-            first = bound.setdefault(wanted.value, step)
-            if first is not step and not (step.op == "literal" and _alike(first, step)):
+        if wanted in parameters:
+            first = bound.setdefault(wanted, actual)
+            if first is not actual and not _same_constant(first, actual):
                 return None
-        elif _alike(wanted, step):
-            pairs += zip(wanted.args, step.args, strict=True)
+        elif isinstance(wanted, Constant):
+            if not _same_constant(wanted, actual):
+                return None
         else:
-            return None
-    return tuple(bound[i] for i in range(pattern.arity)) if len(bound) == pattern.arity else None
+            ours, theirs = pattern.producers[wanted], flow.producers.get(actual)
+            if theirs is None or _signature(ours, wanted) != _signature(theirs, actual):
+                return None
+            pending += zip(pattern.operands(ours), flow.operands(theirs), strict=True)
+    return [bound[each] for each in parameters] if len(bound) == len(parameters) else None
 
 
-def _alike(a: Expression, b: Expression) -> bool:
-    if (a.op, len(a.args)) != (b.op, len(b.args)):
+def _same_constant(a: Variable, b: Variable) -> bool:
+    if not (isinstance(a, Constant) and isinstance(b, Constant) and a.size == b.size):
         return False
-    if a.op == "literal":
-        return bool(a.value.dtype == b.value.dtype and a.value.tobytes() == b.value.tobytes())
-    return bool(_settings(a.value) == _settings(b.value))
+    first, second = np.asarray(a.value), np.asarray(b.value)
+    return first.dtype == second.dtype and first.tobytes() == second.tobytes()
 
 
-def _settings(call: Call) -> tuple[Any, ...]:
-    plain = {k: v for k, v in call.params.items() if isinstance(v, int | np.dtype)}
-    return call.gives, call.output, {k: v for k, v in plain.items() if k != "weak_type"}
+def _signature(equation: Equation, result: Variable) -> tuple[object, ...]:
+    """What two equations must share, apart from their operands, for this result to be the same."""
+    params = {
+        key: value
+        for key, value in equation.params.items()
+        if isinstance(value, int | np.dtype) and key != "weak_type"
+    }
+    position = equation.results.index(result)
+    return equation.name, len(equation.operands), position, result.dtype, params

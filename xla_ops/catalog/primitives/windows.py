@@ -1,13 +1,14 @@
-"""Steps that slide a window over an array: pooling and convolution."""
+"""The primitives that slide a window over an array: pooling, its gradients, and convolution."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from xla_ops.numbers.formats import Array
+from xla_ops.program.primitives import Primitive, Rounding
 from xla_ops.program.program import Equation
 
 
@@ -20,7 +21,10 @@ def _windows(
     spread: Sequence[int] | None,
     gaps: Sequence[int] | None,
 ) -> Array:
-    """A view with the position of a window first, and then the place in it, over the last axes."""
+    """Every window over the last axes of x, with the windows' positions before the places in one.
+
+    `spread` is the dilation of x, and `gaps` that of the window.
+    """
     ones, axes = [1] * len(lengths), tuple(range(-len(lengths), 0))
     spread, gaps = spread or ones, gaps or ones
     inner = [max((x.shape[axis] - 1) * by + 1, 0) for axis, by in zip(axes, spread, strict=True)]
@@ -38,36 +42,37 @@ def _windows(
     return view[(..., *(slice(None, None, by) for by in (*strides, *gaps)))]
 
 
-def _pooled(step: Equation, x: Array, fill: Any) -> Array:
+def _pooled(equation: Equation, x: Array, fill: Any) -> Array:
     """Each window's values along one last axis."""
-    p = step.eqn.params
+    p = equation.params
     shape = p["window_dimensions"], p["window_strides"], p["padding"]
     view = _windows(x, fill, *shape, p.get("base_dilation"), p.get("window_dilation"))
     return view.reshape(*view.shape[: x.ndim], math.prod(shape[0]))
 
 
 def extreme(x: Array, sign: int) -> Any:
+    """The largest value of the dtype of x, or for a negative `sign` the smallest."""
     if x.dtype.kind in "iu":
         return np.iinfo(x.dtype).max if sign > 0 else np.iinfo(x.dtype).min
     return sign > 0 if x.dtype.kind == "b" else sign * np.inf
 
 
-def _chosen(step: Equation, x: Array) -> Array:
+def _chosen(equation: Equation, x: Array) -> Array:
     """The flat index of each window's largest or smallest value, or -1 if that is padding."""
-    largest = step.eqn.params["select_prim"].name == "ge"
-    best = _pooled(step, x if largest else -x, -np.inf).argmax(-1, keepdims=True)
-    numbered = _pooled(step, np.arange(x.size).reshape(x.shape), -1)
+    largest = equation.params["select_prim"].name == "ge"
+    best = _pooled(equation, x if largest else -x, -np.inf).argmax(-1, keepdims=True)
+    numbered = _pooled(equation, np.arange(x.size).reshape(x.shape), -1)
     return np.take_along_axis(numbered, best, -1)[..., 0]
 
 
-def _scattered(step: Equation, source: Array, x: Array) -> Array:
+def _scattered(equation: Equation, source: Array, x: Array) -> Array:
     result = np.zeros(x.size + 1, source.dtype)
-    np.add.at(result, _chosen(step, x), source)
+    np.add.at(result, _chosen(equation, x), source)
     return result[:-1].reshape(x.shape)
 
 
-def _convolution(step: Equation, x: Array, kernel: Array) -> Array:
-    p = step.eqn.params
+def convolution(equation: Equation, x: Array, kernel: Array) -> Array:
+    p = equation.params
     left, right, out = p["dimension_numbers"]
     x, kernel = x.transpose(left), kernel.transpose(right)
     shape = kernel.shape[2:], p["window_strides"], p["padding"]
@@ -80,16 +85,30 @@ def _convolution(step: Equation, x: Array, kernel: Array) -> Array:
     return np.moveaxis(result, -1, 1).transpose(np.argsort(out))
 
 
-def convolution_terms(step: Equation) -> int:
-    shape = step.eqn.invars[1].aval.shape
-    return math.prod(shape[axis] for axis in step.eqn.params["dimension_numbers"].rhs_spec[1:])
+def _window_size(equation: Equation) -> int:
+    return math.prod(equation.params["window_dimensions"])
 
 
-RULES: dict[str, Callable[..., Any]] = {
-    "conv_general_dilated": _convolution,
-    "reduce_window_sum": lambda step, x: _pooled(step, x, 0).sum(-1),
-    "reduce_window_max": lambda step, x: _pooled(step, x, extreme(x, -1)).max(-1),
-    "reduce_window_min": lambda step, x: _pooled(step, x, extreme(x, 1)).min(-1),
-    "select_and_scatter_add": _scattered,
-    "select_and_gather_add": lambda step, tangents, x: np.append(tangents, 0)[_chosen(step, x)],
-}
+def _gathered(equation: Equation, tangents: Array, x: Array) -> Array:
+    return np.append(tangents, 0)[_chosen(equation, x)]
+
+
+RECORDS = (
+    Primitive(
+        "reduce_window_sum", Rounding.SUM, lambda e, x: _pooled(e, x, 0).sum(-1), _window_size
+    ),
+    Primitive(
+        "reduce_window_max",
+        Rounding.EXACT,
+        lambda e, x: _pooled(e, x, extreme(x, -1)).max(-1),
+        _window_size,
+    ),
+    Primitive(
+        "reduce_window_min",
+        Rounding.EXACT,
+        lambda e, x: _pooled(e, x, extreme(x, 1)).min(-1),
+        _window_size,
+    ),
+    Primitive("select_and_scatter_add", Rounding.ONCE, _scattered),
+    Primitive("select_and_gather_add", Rounding.EXACT, _gathered),
+)

@@ -1,6 +1,12 @@
-"""Reads traced steps as a graph of real operations."""
+"""The domain whose values are expressions over the real numbers.
+
+Running a formula of scalars on it gives one `Expression`, which can then be differentiated, rewritten,
+and evaluated in Arb or in intervals. A complex value is a `pair` of expressions, and an integer is a
+real number with no fraction.
+"""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache, reduce
 from typing import Any
 
@@ -8,7 +14,7 @@ import numpy as np
 from jax import lax
 
 from xla_ops import catalog
-from xla_ops.catalog import recognition
+from xla_ops.catalog.recognition import Call, is_harmless_cast, passes_values_on
 from xla_ops.catalog.record import Op
 from xla_ops.domains.symbolic import complex_ops, integer_ops
 from xla_ops.domains.symbolic.expressions import (
@@ -18,15 +24,16 @@ from xla_ops.domains.symbolic.expressions import (
     Expression,
     both,
     either,
-    in_order,
     negated,
     node,
     number,
 )
+from xla_ops.domains.symbolic.tracing import trace_scalars
 from xla_ops.errors import UsageError
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import DType
-from xla_ops.program.patterns import Call
+from xla_ops.program.interpreter import Domain, run
+from xla_ops.program.program import Constant, Equation, Program
 
 _LOGIC: dict[str, Callable[..., Expression]] = {
     "and": both,
@@ -40,6 +47,7 @@ _LOGIC: dict[str, Callable[..., Expression]] = {
 _APPROXIMATION = (
     "That is an approximation, whose own error would go unseen. Write the textbook formula"
 )
+_USUAL_ADVICE = "Build it from elementwise operations of jax.numpy, jax.lax or xla_ops.ops"
 _ADVICE = {
     "polynomial": _APPROXIMATION,
     "scan": f"A loop is refused. {_APPROXIMATION}",
@@ -52,18 +60,9 @@ _ADVICE = {
 }
 
 
-@cache
-def _rule(formula: Callable[..., Any], arity: int) -> Expression:
-    return recognition.traced(formula, [formats.FLOAT64] * arity).root
-
-
-def trace(rule: Callable[..., Any], operands: Sequence[Expression]) -> Expression:
-    """One of the catalogue's own formulas, which hold for every dtype."""
-    return read(_rule(rule, len(operands)), operands, [formats.FLOAT64])
-
-
-def literal(step: Expression) -> Any:
-    array = step.value
+def literal(constant: Constant) -> complex:
+    """A constant's value as JAX holds it: a Python float, or a complex number."""
+    array = np.asarray(constant.value)
     if array.size != 1:
         raise UsageError(
             f"a formula's constants must be scalars, but one is {array.dtype}{list(array.shape)}. {_APPROXIMATION}"
@@ -71,26 +70,41 @@ def literal(step: Expression) -> Any:
     return (complex if array.dtype.kind == "c" else float)(array.reshape(()))
 
 
-def read(
-    root: Expression,
-    operands: Sequence[Expression],
-    dtypes: Sequence[DType],
-    value_of: Callable[[Expression], Any] = literal,
-) -> Expression:
-    """A complex value is a `pair`, and an integer a real number that is whole."""
-    nodes: dict[Expression, Expression] = {}
-    for step in in_order(root):
-        if step.op == "input":
-            nodes[step] = operands[step.value]
-        elif step.op != "literal":
-            nodes[step] = _step(step.op, step.value, [nodes[arg] for arg in step.args], dtypes)
-        elif isinstance(value := value_of(step), complex):
-            nodes[step] = complex_ops.pair(number(value.real), number(value.imag))
-        elif formats.is_integer(step.value.dtype):
-            nodes[step] = integer_ops.constant(int(step.value.reshape(())))
-        else:
-            nodes[step] = number(value)
-    return nodes[root]
+@dataclass(frozen=True)
+class Symbolic(Domain[Expression]):
+    dtypes: Sequence[DType]
+    """Of the formula's operands. A cast to a narrower one rounds, and is refused."""
+    value_of: Callable[[Constant], complex] = literal
+    has_concrete_arrays = False
+
+    def constant(self, constant: Constant) -> Expression:
+        value = self.value_of(constant)
+        if isinstance(value, complex):
+            return complex_ops.pair(number(value.real), number(value.imag))
+        if formats.is_integer((array := np.asarray(constant.value)).dtype):
+            return integer_ops.constant(int(array.reshape(())))
+        return number(value)
+
+    def apply(self, equation: Equation, operands: list[Expression]) -> list[Expression]:
+        name, call = equation.name, Call.of(equation)
+        is_identity = name == "stop_gradient" or passes_values_on(equation, self.dtypes)
+        if is_identity and equation.result.size == 1:
+            return operands[: len(equation.results)]
+        if len(equation.results) == 1 and (result := _meaning(name, call, operands, self.dtypes)):
+            return [result]
+        if name not in _ADVICE and call.takes not in formats.FORMATS:
+            name = f"{name} on {call.takes}"
+        raise UsageError(f"a formula cannot use `{name}`. {_ADVICE.get(name, _USUAL_ADVICE)}")
+
+
+@cache
+def _program_of(formula: Callable[..., object], arity: int) -> Program:
+    return trace_scalars(formula, [formats.FLOAT64] * arity).program
+
+
+def trace(formula: Callable[..., object], operands: Sequence[Expression]) -> Expression:
+    """The expression of one of the catalogue's own formulas, which hold for every dtype."""
+    return run(_program_of(formula, len(operands)), Symbolic([formats.FLOAT64]), operands)[0]
 
 
 def applied(op: Op, args: Sequence[Expression], dtype: DType) -> Expression | None:
@@ -104,17 +118,6 @@ def applied(op: Op, args: Sequence[Expression], dtype: DType) -> Expression | No
     if op.definition:
         return trace(op.definition, args)
     return node(op.name, *args) if op.real and op.in_formulas else None
-
-
-def _step(name: str, call: Call, args: list[Expression], dtypes: Sequence[DType]) -> Expression:
-    if result := _meaning(name, call, args, dtypes):
-        return result
-    advice = _ADVICE.get(
-        name, "Build it from elementwise operations of jax.numpy, jax.lax or xla_ops.ops"
-    )
-    if name not in _ADVICE and call.takes not in formats.FORMATS:
-        name = f"{name} on {call.takes}"
-    raise UsageError(f"a formula cannot use `{name}`. {advice}")
 
 
 def _meaning(
@@ -132,7 +135,7 @@ def _meaning(
         return _saturated(args[0], call.takes, call.gives)
     if name == "select_n" and call.takes == np.bool_:
         return complex_ops.select(args[0], args[2], args[1])
-    if name in ("integer_pow", "square") and not call.is_record:
+    if name in ("integer_pow", "square") and not call.is_function:
         return _power(of, args[0], call.params.get("y", 2))
     if name == "one_minus_square":
         return of("mul", of("sub", ONE, args[0]), of("add", ONE, args[0]))
@@ -148,7 +151,7 @@ def _meaning(
 
 def _cast(call: Call, value: Expression, dtypes: Sequence[DType]) -> Expression | None:
     takes, gives = call.takes, call.gives
-    if recognition.harmless_cast(call, dtypes):
+    if is_harmless_cast(call, dtypes):
         return value
     if gives.kind == "c" and takes.kind != "c":
         return complex_ops.pair(value, ZERO)
@@ -172,6 +175,7 @@ def _power(of: Callable[..., Expression], base: Expression, exponent: int) -> Ex
         return of("div", ONE, _power(of, base, -exponent)) if exponent else ONE
     factors, square = [], base
     while exponent:
-        factors += [square] * (exponent & 1)
+        if exponent & 1:
+            factors.append(square)
         square, exponent = of("mul", square, square), exponent >> 1
     return reduce(lambda a, b: of("mul", a, b), factors)

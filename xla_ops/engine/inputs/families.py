@@ -139,9 +139,22 @@ class Families(Inputs):
     """Whether the reference can judge them."""
     hard: bool = True
     label: str = ""
+    first_operands: Sequence[tuple[str, Array]] = ()
+    """Further values for the first operand, each with the name of its family. They come last."""
     count = 0
 
     def chunks(self) -> Iterator[Drawn]:
+        others: list[Any] | None = None
+        for drawn in self._usual():
+            others = drawn[1:] if others is None else others
+            yield drawn
+        for family, first in self.first_operands:
+            drawn = Drawn([first, *(others or ())])
+            drawn.family = family
+            if self.usable(drawn):
+                yield drawn
+
+    def _usual(self) -> Iterator[Drawn]:
         """The given arrays, and then the families, the mildest first."""
         free = [
             s for s in self.slots if not s.fixed and s.dtype in formats.FORMATS and all(s.shape)

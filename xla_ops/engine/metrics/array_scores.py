@@ -33,6 +33,7 @@ class ScoredOutput:
     family: str
     outcome: Outcome
     scores: Scores
+    is_gradient: bool = False
 
     @cached_property
     def score(self) -> float:
@@ -49,6 +50,8 @@ class ScoredOutput:
 
     def is_worse_than(self, earlier: "ScoredOutput") -> bool:
         """A failure on milder inputs tells more, so a later one must be far larger to replace it."""
+        if self.is_gradient and self.family == earlier.family and earlier.verdict != "pass":
+            return False
         margin = 1 if earlier.verdict == "pass" else 4
         ours, theirs = self.verdict == "wrong", earlier.verdict == "wrong"
         return (ours, self.score) > (theirs, margin * earlier.score)

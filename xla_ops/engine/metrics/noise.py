@@ -7,8 +7,9 @@ import numpy as np
 
 from xla_ops.catalog.layouts import Layout
 from xla_ops.engine.inputs.families import Drawn
+from xla_ops.engine.metrics.array_scores import ArrayScores, ScoredOutput, Scores
 from xla_ops.engine.metrics.metric import Focus
-from xla_ops.engine.metrics.scores import Scorer, Scores
+from xla_ops.engine.metrics.scores import Scorer
 from xla_ops.engine.metrics.tally import NO_DISTANCE, Tally, Zone
 from xla_ops.engine.targets.outcome import Outcome
 from xla_ops.numbers import formats
@@ -31,7 +32,7 @@ class Noise:
         scored = Scored(self.scorer, outcome, scores, self.layout)
         for index, section in enumerate(focus.sections):
             inside = section.region.contains(scored.quantities)
-            if section.picks and inside.any():
+            if section.picks and (inside.any() or not got.size):
                 inside = section.picks(scored, inside)
             keys |= inside.reshape(got.shape).astype(np.int64) << index
         kinds, zones = scored.faults, {}
@@ -49,8 +50,16 @@ class Noise:
                 },
             )
         count, undecided = int(judged.sum()), int(scores.undecided.sum())
+        assert isinstance(outcome.operands, Drawn)
+        output = ScoredOutput(
+            outcome.operands.family, outcome, scores, outcome.output >= self.scorer.outputs
+        )
         return Tally(
-            count=count, undecided=undecided, undefined=got.size - count - undecided, zones=zones
+            count=count,
+            undecided=undecided,
+            undefined=got.size - count - undecided,
+            zones=zones,
+            array_scores=ArrayScores.of(output) if count else None,
         )
 
 

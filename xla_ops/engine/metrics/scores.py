@@ -19,6 +19,7 @@ import numpy as np
 
 from xla_ops.domains.noise import SINGLE, Arithmetic
 from xla_ops.engine.inputs.families import GIVEN, Drawn
+from xla_ops.engine.metrics.array_scores import LIMIT, Scores
 from xla_ops.engine.metrics.tally import NO_DISTANCE
 from xla_ops.engine.references.array_formula import ArrayFormula
 from xla_ops.engine.references.evaluation import Evaluation, ZeroWins
@@ -26,22 +27,9 @@ from xla_ops.engine.targets.outcome import Outcome
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array, DType
 
-LIMIT = 8.0
 # Samples of the noise, and the score up to which so few of them clear an element.
 _STAGES = ((2, 3.0), (4, 4.0), (8, 5.0), (16, 6.0), (32, LIMIT))
 _MANY_SAMPLES_ARE_CHEAP = 1 << 20
-
-
-@dataclass(frozen=True, kw_only=True)
-class Scores:
-    """Arrays in the shape of one output."""
-
-    want: Array
-    score: Array
-    """`NO_DISTANCE` where nothing was judged, and infinite for a wrong NaN, infinity or integer."""
-    as_written: Array
-    """Where the formula's own steps, in floating point, could have done as badly."""
-    undecided: Array
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -166,7 +154,7 @@ class Scorer:
             error = np.where(overflow, np.maximum(fmt.max - side * want, 0), error)
             error = np.where(np.isnan(error), np.inf, error)
             rounding = 2.0**-fmt.precision * abs(want)
-            if found.formula.is_one_sum and SINGLE < arithmetic.step <= 2.0**-fmt.precision:
+            if found.formula.is_one_sum and SINGLE < arithmetic.intermediate <= 2.0**-fmt.precision:
                 # Its one rounding is the result's own, so it is held to a few of those.
                 rounding, arithmetic = rounding / 2, replace(arithmetic, rounds_sums=False)
             if not capped and got.dtype == formats.FLOAT32:
@@ -202,7 +190,7 @@ class Scorer:
         spread = np.minimum(steps, cap)
         score = np.where(error == 0, 0, np.minimum(score, sys.float_info.max) if fmt else score)
         score = np.where((score > LIMIT) & ~np.isfinite(wide), np.inf, score)
-        own_error = steps * (2.0**-53 / arithmetic.step)
+        own_error = steps * (2.0**-53 / arithmetic.intermediate)
         unsure = pending & np.isfinite(own_error) & (own_error * LIMIT > error)
         could_lose = np.isinf(steps) | found.formula.is_coarser_than(arithmetic)
         # Noise that leaves the formula's domain bounds nothing.

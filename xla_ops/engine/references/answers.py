@@ -90,7 +90,7 @@ def answer(like: Any, dtypes: Sequence[DType], result: DType | None = None) -> A
     if like is base and (op := formula.lone_op()):
         return _of_record(op.function, op, dtypes, result)
     root = formula.graph(_operands(dtypes))
-    right = _of_graph(like, root, dtypes, formula.traced.dtype, formula.result)
+    right = _of_graph(like, root, dtypes, formula.dtype, formula.result)
     return replace(right, hard=_hard_inputs(root, dtypes), is_formula=True)
 
 

@@ -7,11 +7,21 @@ from typing import Any, Literal
 
 import numpy as np
 
-from xla_ops.catalog.primitives.scalar import exactly, rule_of, widened
-from xla_ops.domains.noise import GAIN, SINGLE, Arithmetic, Mirror, RandomErrors, Unrounded, noisy
+from xla_ops.domains.noise import (
+    GAIN,
+    SINGLE,
+    Arithmetic,
+    Mirror,
+    Mirrored,
+    Noisy,
+    RandomErrors,
+    unrounded,
+)
+from xla_ops.domains.reals import Reals, rounding_of
 from xla_ops.engine.references.array_formula import ArrayFormula
 from xla_ops.numbers.formats import FORMATS, Array, FloatFormat
-from xla_ops.program.program import Apply, Equation, is_float
+from xla_ops.program.interpreter import Domain, Observer, run
+from xla_ops.program.program import Equation, is_float
 
 # With steps of this size, NumPy spends most of its time without Python's lock.
 _WORTH_THREADS = 1 << 17
@@ -19,18 +29,22 @@ _WORTH_THREADS = 1 << 17
 ZeroWins = Literal["never", "over_infinity", "always"]
 
 
-def _zero_wins(over: ZeroWins) -> Apply:
-    def apply(step: Equation, args: list[Any]) -> list[Any]:
-        results = exactly(step, args)
-        if step.name not in ("mul", "div") or results[0].dtype.kind != "f":
+class _ZeroWins(Reals):
+    def __init__(self, dtype: Any, over: ZeroWins):
+        super().__init__(dtype)
+        self._over = over
+
+    def apply(self, equation: Equation, operands: list[Array]) -> list[Array]:
+        results = super().apply(equation, operands)
+        if equation.name not in ("mul", "div") or not equation.result.is_float:
             return results
-        a, b = args
-        zero = (a == 0) | (b == 0) if step.name == "mul" else (a == 0) & (over == "always")
-        if over == "over_infinity":
+        a, b = operands
+        zero = (
+            (a == 0) | (b == 0) if equation.name == "mul" else (a == 0) & (self._over == "always")
+        )
+        if self._over == "over_infinity":
             zero = zero & ~(np.isnan(a) | np.isnan(b))
         return [np.where(zero & np.isnan(results[0]), 0, results[0])]
-
-    return apply
 
 
 class Evaluation:
@@ -39,39 +53,37 @@ class Evaluation:
     ):
         """If `extended`, what leaves float64's range is tried again in `longdouble`."""
         self.formula, self._operands = formula, operands
-        self._apply: Apply = exactly
-        self._wide: Any = np.float64
+        self._exact = Reals()
         self._sums: dict[Any, tuple[int, list[Array], list[Array]]] = {}
         self._evaluate()
         if self.out_of_range and extended:
-            self._wide = np.longdouble
+            self._exact = Reals(np.longdouble)
             self._evaluate()
         if zero_wins != "never" and not self.out_of_range and any(map(_has_nan, self.values)):
-            self._apply = _zero_wins(zero_wins)
+            self._exact = _ZeroWins(self._exact.dtype, zero_wins)
             self._evaluate()
 
     def _evaluate(self) -> None:
         flags: set[str] = set()
         self._mirror = Mirror()
         with np.errstate(all="call", call=lambda kind, _: flags.add(kind)):
-            self.values = self._run(self._mirror.recording(self._apply))
+            self.values = self._run(self._exact, observer=self._mirror.record)
         finite = all(np.isfinite(value).all() for value in self.values)
         self.out_of_range = "overflow" in flags or ("underflow" in flags and not finite)
         """Whether a value that is not finite may be so only for want of range."""
 
     def _run(
-        self, apply: Apply, change: Callable[[Array, Any], Array] = lambda x, _: x
+        self,
+        domain: Domain[Array],
+        change: Callable[[Array, Any], Array] = lambda x, _: x,
+        observer: Observer[Array] | None = None,
     ) -> list[Array]:
-        def lift(value: Any) -> Any:
-            value = widened(value, self._wide)
-            return (
-                value.view(Unrounded)
-                if isinstance(value, np.ndarray) and value.dtype.kind == "f"
-                else value
-            )
-
-        args = [change(lift(x), x.dtype) if is_float(x.dtype) else lift(x) for x in self._operands]
-        results = map(np.asarray, self.formula.program.run(args, apply, lift))
+        """`change` is applied to each float operand, and is told its dtype."""
+        args = [
+            change(self._exact.value(x), x.dtype) if is_float(x.dtype) else self._exact.value(x)
+            for x in self._operands
+        ]
+        results = map(np.asarray, run(self.formula.program, domain, args, observer))
         with np.errstate(all="ignore"):
             return [x.astype(np.float64, copy=False) if x.dtype.kind == "f" else x for x in results]
 
@@ -83,10 +95,10 @@ class Evaluation:
         @np.errstate(all="ignore")
         def sample(number: int) -> list[Array]:
             noise = RandomErrors([number, of_steps])
-            apply = noisy(self._apply, arithmetic, noise, every_step=of_steps)
+            noisy = Noisy(self._exact, arithmetic, noise, every_step=of_steps)
 
             def rounded(x: Array, dtype: Any) -> Array:
-                unit = arithmetic.unit(dtype)
+                x, unit = unrounded(x), arithmetic.unit(dtype)
                 if of_steps:
                     # An operand that is finer than the steps may be narrowed to them.
                     return noise.relative(
@@ -95,7 +107,7 @@ class Evaluation:
                 summed = arithmetic.summation(self.formula.longest_sum, SINGLE)
                 return noise.relative(x, GAIN * (2 * unit + summed))
 
-            return self._run(self._mirror.mirroring(apply, number) if of_steps else apply, rounded)
+            return self._run(Mirrored(noisy, self._mirror, number) if of_steps else noisy, rounded)
 
         zeros = [np.zeros(value.shape) for value in self.values]
         done, squares, valid = self._sums.get((arithmetic, of_steps), (0, zeros, zeros))
@@ -121,7 +133,7 @@ class Evaluation:
         def nudged(side: int) -> list[Array]:
             noise = RandomErrors(0)
             return self._run(
-                self._apply, lambda x, _: noise.absolute(x, side * (abs(x) * 2.0**-42 + 1e-60))
+                self._exact, lambda x, _: noise.absolute(x, side * (abs(x) * 2.0**-42 + 1e-60))
             )
 
         triples = zip(self.values, nudged(1), nudged(-1), strict=True)
@@ -136,23 +148,21 @@ class Evaluation:
                 np.isnan(x), factor * (1 + abs(x[np.isfinite(x)]).max(initial=0)), x
             )
 
-        return [self._run(self._apply, stand_in(factor)) for factor in (3, 0.01, -3)]
+        return [self._run(self._exact, stand_in(factor)) for factor in (3, 0.01, -3)]
 
     @np.errstate(all="ignore")
     def within(self, fmt: FloatFormat) -> list[Array]:
         """The values if each step overflows and underflows as `fmt` does."""
 
-        def apply(step: Equation, args: list[Any]) -> list[Any]:
+        def limited(equation: Equation, _: list[Array], results: list[Array]) -> list[Array]:
+            if rounding_of(equation).is_exact or not equation.result.is_float:
+                return results
             return [
                 np.where(abs(x) > fmt.max, x * np.inf, np.where(abs(x) < fmt.tiny, x * 0, x))
-                if isinstance(x, np.ndarray)
-                and x.dtype.kind == "f"
-                and rule_of(step).kind != "exact"
-                else x
-                for x in exactly(step, args)
+                for x in results
             ]
 
-        return self._run(apply)
+        return self._run(Reals(self._exact.dtype), observer=limited)
 
 
 def _has_nan(values: Array) -> bool:

@@ -15,10 +15,12 @@ from typing import Any
 import numpy as np
 
 from xla_ops.domains.symbolic.domain import literal
-from xla_ops.domains.symbolic.expressions import CONSTANTS, Expression, in_order
+from xla_ops.domains.symbolic.expressions import CONSTANTS
 from xla_ops.errors import UsageError
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import FLOAT32, FLOAT64, DType
+from xla_ops.program.patterns import Dataflow
+from xla_ops.program.program import Constant, Variable
 
 _LIBRARIES = ("jax", "jaxlib", "numpy", "scipy", "xla_ops")
 _WELL_KNOWN = [
@@ -30,19 +32,19 @@ _WELL_KNOWN = [
 
 
 def as_written(
-    function: Callable[..., Any], root: Expression, wide: Expression | None, dtypes: Sequence[DType]
-) -> Callable[[Expression], Any]:
-    """The value of each literal under `root`. `wide` is the float64 trace, if there is one."""
-    twins = _twins(root, wide) if wide else {}
-    unrounded = (literal(step) for step in (in_order(wide) if wide else ()) if _is_unrounded(step))
+    function: Callable[..., Any], flow: Dataflow, wide: Dataflow | None, dtypes: Sequence[DType]
+) -> Callable[[Constant], complex]:
+    """The value of each literal of a formula. `wide` is the float64 trace, if there is one."""
+    twins = _twins(flow, wide) if wide else {}
+    unrounded = map(literal, filter(_is_unrounded, _constants(wide) if wide else ()))
     in_wide = {value for value in unrounded if isinstance(value, float)}
     floats = [dtype for dtype in dtypes if dtype in formats.FORMATS]
     in_code = functools.cache(lambda: {s * n for n in _numbers(function) for s in (1, -1)})
 
-    def value_of(step: Expression) -> Any:
-        value, dtype = literal(step), step.value.dtype
+    def value_of(constant: Constant) -> Any:
+        value, dtype = literal(constant), np.asarray(constant.value).dtype
         if dtype.kind == "c":
-            wider = (literal(twin) for twin in twins.get(step, ()))
+            wider = (literal(twin) for twin in twins.get(constant, ()))
             return next((complex(z) for z in wider if dtype.type(z) == value), value)
         if dtype not in formats.FORMATS or set(dtypes) == {dtype} == {FLOAT64}:
             return value
@@ -50,7 +52,7 @@ def as_written(
         def matching(numbers: Any) -> set[float]:
             return _that_round_to(value, list(numbers), [dtype, *floats])
 
-        if found := matching(map(literal, twins.get(step, ()))):
+        if found := matching(map(literal, twins.get(constant, ()))):
             if value not in found and found <= in_code():
                 # A branch on the dtype may choose between numbers that round alike.
                 found |= matching(n for n in in_code() if not {n, -n} & in_wide) - {value}
@@ -83,24 +85,31 @@ def _that_round_to(value: float, numbers: list[float], dtypes: Sequence[DType]) 
     return {math.nan if math.isnan(number) else number for number in exact[match].tolist()}
 
 
-def _is_unrounded(step: Expression) -> bool:
-    if step.op != "literal":
-        return False
-    dtype = step.value.dtype
-    return bool(step.value.size == 1 and (formats.needs_x64(dtype) or dtype.kind in "iu"))
+def _constants(flow: Dataflow) -> list[Constant]:
+    operands = (each for equation in flow.program.equations for each in equation.operands)
+    return [each for each in (*operands, flow.result) if isinstance(each, Constant)]
 
 
-def _twins(root: Expression, wide: Expression) -> dict[Expression, list[Expression]]:
-    """The float64 literals that stand where each literal does, as far as the steps are the same."""
-    twins: dict[Expression, list[Expression]] = {}
-    pairs, seen = [(root, wide)], set()
-    while pairs:
-        pair = ours, theirs = pairs.pop()
-        if pair not in seen and (ours.op, len(ours.args)) == (theirs.op, len(theirs.args)):
-            seen.add(pair)
-            pairs += zip(ours.args, theirs.args, strict=True)
-            if _is_unrounded(theirs):
-                twins.setdefault(ours, []).append(theirs)
+def _is_unrounded(constant: Constant) -> bool:
+    dtype = np.asarray(constant.value).dtype
+    return constant.size == 1 and (formats.needs_x64(dtype) or dtype.kind in "iu")
+
+
+def _twins(flow: Dataflow, wide: Dataflow) -> dict[Variable, list[Constant]]:
+    """The float64 literals that stand where each literal does, as far as the two traces agree."""
+    twins: dict[Variable, list[Constant]] = {}
+    pending, seen = [(flow.result, wide.result)], set()
+    while pending:
+        pair = ours, theirs = pending.pop()
+        if pair in seen:
+            continue
+        seen.add(pair)
+        first, second = flow.producers.get(ours), wide.producers.get(theirs)
+        if first and second:
+            if (first.name, len(first.operands)) == (second.name, len(second.operands)):
+                pending += zip(flow.operands(first), wide.operands(second), strict=True)
+        elif isinstance(ours, Constant) and isinstance(theirs, Constant) and _is_unrounded(theirs):
+            twins.setdefault(ours, []).append(theirs)
     return twins
 
 

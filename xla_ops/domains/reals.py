@@ -1,0 +1,112 @@
+"""The domain of a formula's true values: NumPy arrays in a float dtype with bits to spare.
+
+Every float is held in that one dtype, whatever the program declares, so casts between floats do
+nothing. Integers and bools keep their dtypes, and wrap as they would on a device.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import DTypeLike
+
+from xla_ops.domains import device
+from xla_ops.numbers.formats import Array, DType
+from xla_ops.program.interpreter import Domain
+from xla_ops.program.primitives import PRIMITIVES, Primitive, Rounding
+from xla_ops.program.program import Constant, Equation, Variable, is_float, is_key
+
+_IS_A_KERNEL = "A kernel is the function to test. Give the textbook formula as `like`"
+_USUAL_ADVICE = "Give as `like` a formula of arithmetic, reductions, dots, indexing and loops"
+# What to write in the place of a primitive that has no record.
+_ADVICE = {
+    **dict.fromkeys(
+        ("core_map", "run_scoped", "ffi_call", "pure_callback", "call_exported"), _IS_A_KERNEL
+    ),
+    **dict.fromkeys(("reduce", "reduce_window"), "Use a sum, a maximum or a minimum, or a `scan`"),
+    **dict.fromkeys(
+        ("get", "swap", "freeze", "new_ref", "empty_ref", "run_state"),
+        "Write `x.at[i].set(y)` in place of a mutable reference, and leave `jax_scan3` off",
+    ),
+    "scatter": "In place of `x.at[i].apply(f)`, write `x.at[i].set(f(x[i]))`",
+    "ragged_dot_general": "With batch axes, give as `like` an `einsum` with each row's matrix, `w[group_of_row]`",
+    "approx_top_k": "Use `lax.top_k`",
+    "shard_map": "Give the formula for the whole, unsharded arrays as `like`",
+    "custom_linear_solve": "Compare the residual, such as `a @ solve(a, b)` with `b`",
+}
+# The starts of the names of primitives that are left to JAX, as long as no float is involved.
+_RANDOM_BITS = ("random_", "raw_bits", "threefry", "philox", "iota_2x32_shape", "platform_index")
+_BIT_COUNTS = ("clz", "population_count", "mulhi")
+_ON_DEVICE = Primitive("on the device", Rounding.MOVE, device.run_equation)
+
+
+class Reals(Domain[Array]):
+    def __init__(self, dtype: DTypeLike = np.float64):
+        self.dtype = np.dtype(dtype)
+
+    def value(self, array: Any) -> Array:
+        """An argument as this domain holds it. A PRNG key stays in JAX."""
+        if is_key(getattr(array, "dtype", np.dtype(bool))):
+            return array
+        array = np.asarray(array)
+        return array.astype(self.dtype) if is_float(array.dtype) else array
+
+    def constant(self, constant: Constant) -> Array:
+        return constant.array.astype(self.dtype) if constant.is_float else constant.array
+
+    def apply(self, equation: Equation, operands: list[Array]) -> list[Array]:
+        evaluate = record_of(equation).evaluate
+        assert evaluate
+        results = evaluate(equation, *map(_at_least_a_byte, operands))
+        pairs = zip(
+            results if isinstance(results, list) else [results], equation.results, strict=True
+        )
+        return [self._held(result, variable) for result, variable in pairs]
+
+    def _held(self, result: Any, variable: Variable) -> Array:
+        if variable.is_float:
+            return np.asanyarray(result, self.dtype)
+        if isinstance(variable.dtype, np.dtype):
+            return np.asarray(result).astype(variable.dtype, copy=False)
+        return result
+
+
+def record_of(equation: Equation) -> Primitive:
+    """The record that gives an equation its meaning. Raises `Unsupported` if there is none."""
+    if "record" not in equation.cache:
+        equation.cache["record"] = _find_record(equation)
+    return equation.cache["record"]
+
+
+def rounding_of(equation: Equation) -> Rounding:
+    return record_of(equation).rounding
+
+
+def _find_record(equation: Equation) -> Primitive:
+    if equation.runs_on_device:
+        return _ON_DEVICE
+    name, dtypes = equation.name, [variable.dtype for variable in equation.variables]
+    if any(jnp.issubdtype(dtype, np.complexfloating) for dtype in dtypes):
+        raise equation.unsupported("Pass their parts", " of complex numbers")
+    if name.startswith(("bitcast", "shift_right", *_BIT_COUNTS)) and any(map(_is_packed, dtypes)):
+        advice = "Unpack them from bytes with shifts and masks"
+        raise equation.unsupported(advice, " of values under 8 bits")
+    record = PRIMITIVES.get(name)
+    if record and any(map(is_key, dtypes)):
+        return _ON_DEVICE
+    if record and record.evaluate and record.supports(equation):
+        return record
+    if name.startswith((*_RANDOM_BITS, *_BIT_COUNTS)) and not any(map(is_float, dtypes)):
+        return _ON_DEVICE
+    raise equation.unsupported(_ADVICE.get(name, _USUAL_ADVICE))
+
+
+def _is_packed(dtype: DType) -> bool:
+    return jnp.issubdtype(dtype, np.number) and jax.dtypes.itemsize_bits(dtype) < 8
+
+
+def _at_least_a_byte(x: Array) -> Array:
+    """NumPy has few operations on integers of under 8 bits, whose kind is "V"."""
+    is_small = isinstance(x, np.ndarray) and x.dtype.kind == "V"
+    return x.astype(np.int8) if is_small and jnp.issubdtype(x.dtype, np.integer) else x
