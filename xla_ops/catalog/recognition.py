@@ -58,8 +58,7 @@ def read_formula(
     """
     name_of = partial(_function_name, of_arrays)
     program = reader.read(closed, function_name=name_of, on_device=on_device).pruned()
-    sources = [equation.source for equation in program.all_equations() if equation.source]
-    called = set[str]().union(*map(origins.running_jax_functions, sources))
+    called = set[str]().union(*map(origins.running_jax_functions, jaxprs.walk(closed)))
     setting = tuple(dict.fromkeys(dtypes)), of_arrays, bool(jax.config.values["jax_enable_x64"])
     candidates = [
         _pattern(op.name, dtype, shapes, *setting)
@@ -90,20 +89,14 @@ def _function_name(of_arrays: bool, eqn: core.JaxprEqn, body: Jaxpr) -> str | No
         # In arrays, one of our own ops is as good as its primitives.
         return name if not of_arrays or (name in catalog.ALL and catalog.ALL[name].path) else None
     # Its `series_order` changes its equations, and not its meaning.
-    same_type = [v.aval.shape for v in eqn.invars] == [v.aval.shape for v in eqn.outvars]  # type: ignore[attr-defined]
-    is_plain_call = eqn.primitive.name == "custom_jvp_call" or not of_arrays
-    return (
-        "log_ndtr"
-        if same_type and is_plain_call and jaxprs.traced_from(body) == "log_ndtr"
-        else None
-    )
+    return "log_ndtr" if not of_arrays and jaxprs.traced_from(body) == "log_ndtr" else None
 
 
 def _shapes_of_calls(op: Op, closed: Jaxpr) -> set[tuple[Shape, ...]]:
     """The shapes of operands with which a function may have been called, since its loops and
     branches are traced otherwise for arrays than for scalars."""
     name, shapes = _jax_name(op), {((),) * op.arity}
-    for eqn, _ in jaxprs.walk(closed):
+    for eqn in jaxprs.walk(closed):
         body = jaxprs.body(eqn)
         if body and jaxprs.traced_from(body) == name and len(eqn.invars) == op.arity:
             shapes.add(tuple(aval.shape for aval in body.in_avals))

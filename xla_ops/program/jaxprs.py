@@ -14,7 +14,6 @@ import jax
 from jax.extend import core
 from jax.extend.core import primitives
 
-from xla_ops.program.origins import Origin, here, origin
 
 # In newer versions it is another name for `Jaxpr`, which type checkers do not see.
 _ClosedJaxpr: Any = vars(core)["ClosedJaxpr"]
@@ -106,7 +105,7 @@ def as_closed(jaxpr: Jaxpr) -> Jaxpr:
 
 def has_own_backward_pass(jaxpr: Jaxpr) -> bool:
     """Whether a jaxpr may call a `custom_vjp` function. Its hijax primitives must be unexpanded."""
-    return any(eqn.primitive.name in ("custom_vjp_call", _HIJAX) for eqn, _ in walk(jaxpr))
+    return any(eqn.primitive.name in ("custom_vjp_call", _HIJAX) for eqn in walk(jaxpr))
 
 
 def scan_layout(params: Mapping[str, Any]) -> tuple[int, int]:
@@ -207,19 +206,15 @@ def _map_value(value: Any, rewrite: Callable[[Jaxpr], Jaxpr]) -> Any:
     return value
 
 
-def walk(jaxpr: Jaxpr) -> Iterator[tuple[core.JaxprEqn, Origin]]:
+def walk(jaxpr: Jaxpr) -> Iterator[core.JaxprEqn]:
     """Every equation of an open or closed jaxpr, at any depth, each before those inside it."""
-    return _walk(opened(jaxpr), here())
+    for eqn in opened(jaxpr).eqns:
+        yield eqn
+        for nested in inner(eqn):
+            yield from walk(nested)
 
 
 def traced_from(closed: Jaxpr) -> str | None:
     """The name of JAX's own function of which this is the whole trace, if it is one."""
     source = re.match(r"(\w+) at .*\bjax[/\\]_src\b", closed.jaxpr.debug_info.func_src_info or "")
     return source[1] if source else None
-
-
-def _walk(jaxpr: Jaxpr, outer: Origin) -> Iterator[tuple[core.JaxprEqn, Origin]]:
-    for eqn in jaxpr.eqns:
-        yield eqn, (own := origin(eqn, outer))
-        for nested in inner(eqn):
-            yield from _walk(nested, own)
