@@ -67,7 +67,7 @@ def read_formula(
         for dtype in dict.fromkeys([*dtypes, *(e.result.dtype for e in _with_results(program))])
         for shapes in (_shapes_of_calls(op, closed) if of_arrays else [((),) * op.arity])
     ]
-    passes_on = partial(passes_values_on, dtypes=dtypes)
+    passes_on = partial(passes_values_on, dtypes=dtypes, of_arrays=of_arrays)
     program = patterns.with_matches_replaced(program, [*filter(None, candidates)], passes_on)
     return Dataflow(program, passes_on)
 
@@ -131,11 +131,11 @@ def _pattern(
         # JAX does not take this dtype or these shapes, so the formula did not call it with them.
         return None
     program = reader.read(closed, function_name=partial(_function_name, of_arrays)).pruned()
-    flow = Dataflow(program, partial(passes_values_on, dtypes=formula_dtypes))
+    flow = Dataflow(program, partial(passes_values_on, dtypes=formula_dtypes, of_arrays=of_arrays))
     return Pattern(name, flow, {"takes": dtype, "gives": result.dtype})
 
 
-def passes_values_on(equation: Equation, dtypes: Sequence[DType]) -> bool:
+def passes_values_on(equation: Equation, dtypes: Sequence[DType], of_arrays: bool = False) -> bool:
     """Whether an equation gives its operands' values, at most broadcast as NumPy would."""
     if equation.is_function:
         return False
@@ -146,7 +146,7 @@ def passes_values_on(equation: Equation, dtypes: Sequence[DType]) -> bool:
     if equation.name == "broadcast_in_dim":
         rank, axes = equation.result.ndim, tuple(equation.params["broadcast_dimensions"])
         return axes == tuple(range(rank - len(axes), rank))
-    return equation.name in _IDENTITIES
+    return equation.name in _IDENTITIES or (equation.name == "stop_gradient" and not of_arrays)
 
 
 def is_harmless_cast(call: Call, dtypes: Sequence[DType]) -> bool:

@@ -241,7 +241,7 @@ def _name(function: Function) -> str:
 
 
 def _asks_for_less(closed: Any) -> bool:
-    found = (request for eqn, _ in jaxprs.walk(closed) for request in _products.find(eqn))
+    found = (request for eqn in jaxprs.walk(closed) for request in _products.find(eqn))
     return any(
         isinstance(request, str) or not set(request.precisions) <= set(FULL) for request in found
     )

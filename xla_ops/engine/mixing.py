@@ -61,7 +61,7 @@ def _mixes(function: Callable[..., object], arity: int, dtype: DType, shape: _Sh
     if dtype not in formats.FLOATS or dtype == formats.FLOAT64 or spec.size > 1 << 24:
         return False
     closed, result = jaxprs.trace(function, *[spec] * arity)
-    names = {jaxprs.meaning(eqn) for eqn, _ in jaxprs.walk(closed)} - {"reduce_precision"}
+    names = {jaxprs.meaning(eqn) for eqn in jaxprs.walk(closed)} - {"reduce_precision"}
     if not any(name.startswith(_MIXING) for name in names):
         return False
     if result.shape != spec.shape:

@@ -129,7 +129,7 @@ class _OperandRounding:
         name = eqn.primitive.name
         if names := jaxprs.kernel_names(eqn):
             # Our primitive has no lowering in a kernel.
-            inside = (e for jaxpr in jaxprs.inner(eqn) for e, _ in jaxprs.walk(jaxpr))
+            inside = (e for jaxpr in jaxprs.inner(eqn) for e in jaxprs.walk(jaxpr))
             for found in (found for e in inside for found in find(e)):
                 what = f"the Pallas kernel {names[0]} ({name})"
                 if isinstance(found, str):

@@ -14,7 +14,6 @@ import jax
 from jax.extend import core
 from jax.extend.core import primitives
 
-
 # In newer versions it is another name for `Jaxpr`, which type checkers do not see.
 _ClosedJaxpr: Any = vars(core)["ClosedJaxpr"]
 # The primitives of `xla_ops.rounded` are named with this, and then after what they compute.

@@ -87,8 +87,7 @@ class Symbolic(Domain[Expression]):
 
     def apply(self, equation: Equation, operands: list[Expression]) -> list[Expression]:
         name, call = equation.name, Call.of(equation)
-        is_identity = name == "stop_gradient" or passes_values_on(equation, self.dtypes)
-        if is_identity and equation.result.size == 1:
+        if passes_values_on(equation, self.dtypes) and equation.result.size == 1:
             return operands[: len(equation.results)]
         if len(equation.results) == 1 and (result := _meaning(name, call, operands, self.dtypes)):
             return [result]
