@@ -14,7 +14,8 @@ from xla_ops.conformance.cases import is_central
 from xla_ops.errors import UsageError
 from xla_ops.numbers import formats
 from xla_ops.records import storage
-from xla_ops.records.measurements import Report, Result
+from xla_ops.records.reports import Report
+from xla_ops.records.results import Result
 
 PUBLISHED = Path(__file__).with_name("published.toml")
 FAULTS = "## Known faults, the worst first"
@@ -129,7 +130,7 @@ def floating_point_results(report: Report) -> Results:
         raise UsageError("the page needs the whole report of `xla-ops check --depth full`")
     central = [
         result
-        for result in report.results
+        for result in report.measurements
         for op in [catalog.ALL[result.op]]
         if not op.path and is_central(op, formats.dtype_named(result.dtype))
     ]

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from xla_ops import catalog
 from xla_ops.records import storage
-from xla_ops.records.measurements import Report, Result
+from xla_ops.records.reports import Report
+from xla_ops.records.results import Result
 
 page = runpy.run_path(str(Path(__file__).with_name("accuracy.py")))
 SECTION = re.compile(rf"{page['BACKENDS']}\n.*?(?=^## )", re.DOTALL | re.MULTILINE)
@@ -25,8 +26,10 @@ def cell(result: Result | None) -> str:
 def section(reports: Sequence[Report]) -> str:
     settings = [report.environment for report in reports]
     names = [f"{each.backend} {each.backend_version or each.jaxlib}" for each in settings]
-    shared = set.intersection(*({result.id for result in report.results} for report in reports))
-    runs = [{r.id: r for r in report.results if r.id in shared} for report in reports]
+    shared = set.intersection(
+        *({result.id for result in report.measurements} for report in reports)
+    )
+    runs = [{r.id: r for r in report.measurements if r.id in shared} for report in reports]
     counts = [Counter(result.verdict for result in run.values()) for run in runs]
     rows = [
         [op.name, *(cell(result) for result in results)]

@@ -10,7 +10,9 @@ import numpy as np
 
 from xla_ops.numbers import formats, notation
 from xla_ops.records import storage
-from xla_ops.records.measurements import Finding, Report, Result
+from xla_ops.records.measurements import Finding
+from xla_ops.records.reports import Report
+from xla_ops.records.results import Result
 
 HEADING = "## Known faults, the worst first"
 SECTION = re.compile(rf"{HEADING}\n.*?(?=^## )", re.DOTALL | re.MULTILINE)
@@ -58,7 +60,7 @@ def row(result: Result, finding: Finding, versions: Sequence[str], others: int) 
 def section(reports: Sequence[Report]) -> str:
     found: dict[str, list[tuple[Result, Finding, str]]] = defaultdict(list)
     for report in reports:
-        for result in report.results:
+        for result in report.measurements:
             if result.context == "jit" and result.unit == "ulp" and result.dtype in _SHOWN:
                 known = (finding for finding in result.findings if finding.cause)
                 found[result.op] += ((result, each, report.environment.jax) for each in known)

@@ -109,7 +109,7 @@ class Reporter:
         if exitstatus not in (0, 1, pytest.ExitCode.NO_TESTS_COLLECTED):
             self._failures["pytest"] = storage.UNFINISHED
         cases = (result for report in self._reports for result in report.results)
-        results = recording.concluded(cases, self._failures)
+        results = recording.reconcile_with_failures(cases, self._failures)
         try:
             report = structs.replace(self._reports[-1], results=results)
             self._outcome = storage.write_report(self._path, report)

@@ -16,7 +16,7 @@ from jax import lax
 import xla_ops
 from xla_ops import catalog, cli
 from xla_ops.conformance.cases import is_quick
-from xla_ops.engine.targets.devices import lack
+from xla_ops.engine.targets.devices import why_unsupported
 from xla_ops.numbers import formats
 from xla_ops.records import serialization
 
@@ -97,7 +97,7 @@ def assert_identical(got, want):
 
 
 def lacks(dtype):
-    return dtype in formats.RARE and bool(lack(jax.devices()[0], dtype))
+    return dtype in formats.RARE and bool(why_unsupported(jax.devices()[0], dtype))
 
 
 def on_cpu():

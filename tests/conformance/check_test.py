@@ -197,7 +197,7 @@ class CommandLineTest(parameterized.TestCase):
             "check", "--op", "neg", "--dtype", "f16", "--report", path := scratch(self) / "r.json"
         )
         stored = json.loads(path.read_text(), parse_constant=self.fail)
-        self.assertEqual(stored["format_version"], 2)
+        self.assertEqual(stored["format_version"], 3)
         self.assertEqual(
             stored["results"][0]["faults"]["nan"]["witness"]["inputs"][0]["bits"], "0xfe01"
         )

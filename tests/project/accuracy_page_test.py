@@ -6,7 +6,7 @@ from absl.testing import absltest, parameterized
 
 from tests.helpers import ROOT
 from xla_ops.errors import UsageError
-from xla_ops.records.measurements import Result
+from xla_ops.records.results import Result
 
 page = runpy.run_path(str(ROOT / "benchmarks" / "accuracy.py"))
 

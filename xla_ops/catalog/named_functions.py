@@ -27,7 +27,7 @@ from xla_ops.numbers.enclosures import (
     always,
     away_from,
     one_side,
-    own_scale,
+    relative_scale,
     unit_scale,
 )
 from xla_ops.numbers.formats import FLOAT32, FLOAT64, Array
@@ -59,7 +59,7 @@ def _no_turn_at(place: float) -> Callable[[Interval], Array]:
 
 def _slow_to_the(side: int) -> Callable[[Interval], Array]:
     """For a function that is like a power of x on one side, and like exp(±x^2) on the other."""
-    return lambda a: unit_scale(a) | (own_scale(a) & (side * a.low > 0) & (side * a.high > 0))
+    return lambda a: unit_scale(a) | (relative_scale(a) & (side * a.low > 0) & (side * a.high > 0))
 
 
 def _gamma_is_smooth(low: Array, high: Array) -> Array:
@@ -99,7 +99,7 @@ OPS = (
         smooth(lambda x: np.copysign(special.dawsn(x), x), gaussian.dawsn),
         hard=hard.around(_DAWSN_PEAK, 3.25, 6.25),
         slopes=(lambda x: 1 - 2 * x * _dawsn(x),),
-        enclose=Curve(_no_turn_at(_DAWSN_PEAK), own_scale),
+        enclose=Curve(_no_turn_at(_DAWSN_PEAK), relative_scale),
         is_approximated=True,
     ),
     _wide_only(
@@ -161,7 +161,7 @@ OPS = (
         poles=True,
         enclose=Curve(
             lambda a: (a.low > 0) & _no_turn_at(_GAMMA_LOW)(a),
-            lambda a: unit_scale(a) & a.slow_beside(0),
+            lambda a: unit_scale(a) & a.narrow_beside(0),
         ),
     ),
     _special(
@@ -179,7 +179,7 @@ OPS = (
         hard=hard.around(8),
         breaks=(at_zero,),
         slopes=(lambda x: _i1e(x) - ops.sign(x) * _i0e(x),),
-        enclose=Curve(one_side, own_scale, "at_infinity"),
+        enclose=Curve(one_side, relative_scale, "at_infinity"),
         primitives=("bessel_i0e",),
     ),
     _special(
@@ -197,7 +197,7 @@ OPS = (
         hard=hard.around(_I1E_PEAK, 8, 2.0**-23, 2.0**-52),
         breaks=(at_zero,),
         slopes=(lambda x: _i0e(x) - _i1e(x) * (ops.sign(x) + 1 / x),),
-        enclose=Curve(lambda a: one_side(a) & _no_turn_at(_I1E_PEAK)(a), own_scale),
+        enclose=Curve(lambda a: one_side(a) & _no_turn_at(_I1E_PEAK)(a), relative_scale),
         primitives=("bessel_i1e",),
     ),
     _special(
@@ -208,7 +208,7 @@ OPS = (
         breaks=(at_zero,),
         slopes=(lambda x: -ops.exp(-x) / x,),
         poles=True,
-        enclose=Curve(one_side, lambda a: unit_scale(a) & a.slow_beside(0), "at_infinity"),
+        enclose=Curve(one_side, lambda a: unit_scale(a) & a.narrow_beside(0), "at_infinity"),
         domain=((0.25, inf),) * _EXP1_HANGS,
         is_approximated=True,
     ),
@@ -225,7 +225,7 @@ OPS = (
         breaks=(at_zero,),
         slopes=(lambda x: ops.exp(x) / x,),
         poles=True,
-        enclose=Curve(one_side, lambda a: unit_scale(a) & a.slow_beside(0)),
+        enclose=Curve(one_side, lambda a: unit_scale(a) & a.narrow_beside(0)),
         domain=((0, inf),) * _EXP1_HANGS,
         is_approximated=True,
     ),

@@ -18,9 +18,9 @@ from xla_ops.numbers.enclosures import (
     Curve,
     always,
     away_from,
-    no_turn,
+    no_extremum,
     one_side,
-    own_scale,
+    relative_scale,
     unit_scale,
 )
 from xla_ops.numbers.formats import Array, FloatFormat
@@ -74,7 +74,7 @@ OPS = (
         complex=complex_functions.SIN,
         hard_complex=complex_functions.turned(complex_functions.periods),
         slopes=(ops.cos,),
-        enclose=Curve(no_turn(np.cos), unit_scale),
+        enclose=Curve(no_extremum(np.cos), unit_scale),
     ),
     Op(
         ops.cos,
@@ -84,7 +84,7 @@ OPS = (
         complex=complex_functions.COS,
         hard_complex=complex_functions.turned(complex_functions.periods),
         slopes=(lambda x: -ops.sin(x),),
-        enclose=Curve(no_turn(np.sin), unit_scale),
+        enclose=Curve(no_extremum(np.sin), unit_scale),
         on_arrays=np.cos,
     ),
     Op(
@@ -99,7 +99,7 @@ OPS = (
         complex=complex_functions.TAN,
         hard_complex=complex_functions.turned(complex_functions.periods),
         slopes=(lambda x: 1 + ops.tan(x) ** 2,),
-        enclose=Curve(no_turn(np.cos), lambda a: a.width <= SLOW * np.abs(np.cos(a.low))),
+        enclose=Curve(no_extremum(np.cos), lambda a: a.width <= SLOW * np.abs(np.cos(a.low))),
     ),
     _ends_at_one(
         ops.asin,
@@ -127,7 +127,7 @@ OPS = (
         complex=complex_functions.ATAN,
         hard_complex=complex_functions.turned(complex_functions.cuts),
         slopes=(lambda x: 1 / (1 + x**2),),
-        enclose=Curve(always, own_scale, "at_zero"),
+        enclose=Curve(always, relative_scale, "at_zero"),
     ),
     Op(
         ops.atan2,
@@ -184,7 +184,7 @@ OPS = (
         complex=complex_functions.ASINH,
         hard_complex=complex_functions.turned(complex_functions.cuts),
         slopes=(lambda x: ops.rsqrt(x**2 + 1),),
-        enclose=Curve(always, own_scale, "at_zero"),
+        enclose=Curve(always, relative_scale, "at_zero"),
     ),
     _ends_at_one(
         ops.acosh,

@@ -22,7 +22,7 @@ from xla_ops.engine.inputs.choices import CHUNK, Given
 from xla_ops.engine.loading import load_function
 from xla_ops.engine.measure import prepare
 from xla_ops.engine.metrics.allowance import Allowance
-from xla_ops.engine.mixing import unless_it_mixes
+from xla_ops.engine.mixing import checked_elementwise
 from xla_ops.engine.properties import properties_named, with_properties
 from xla_ops.engine.recording import PendingCase
 from xla_ops.engine.references.derivative import derivative
@@ -33,7 +33,7 @@ from xla_ops.numbers import formats, notation
 from xla_ops.numbers.formats import DType
 from xla_ops.numbers.notation import printable
 from xla_ops.records import serialization
-from xla_ops.records.measurement import Finding, Measurement, PropertyName
+from xla_ops.records.measurements import Finding, Measurement, PropertyName
 from xla_ops.reporting import text
 
 
@@ -116,7 +116,7 @@ def _run(args: argparse.Namespace, entry: PendingCase) -> int:
     measurement, findings = (
         _measure_against(args, experiment, budget) if budget else (experiment.measure(), [])
     )
-    unless_it_mixes(measurement, experiment.target)
+    checked_elementwise(measurement, experiment.target)
     any_flushing = bool(args.allow and budget and "flushed" in budget.faults)
     measurement = with_properties(measurement, experiment, properties, any_flushing=any_flushing)
     problems = printable(

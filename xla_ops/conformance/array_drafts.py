@@ -18,7 +18,7 @@ from xla_ops.conformance.lowerings import LOWERINGS, ArraySymptom
 from xla_ops.engine.experiment import Experiment
 from xla_ops.engine.metrics.metric import Section
 from xla_ops.engine.metrics.noise import Scored
-from xla_ops.engine.metrics.regions import EVERYWHERE, OF_LAYOUTS
+from xla_ops.engine.metrics.regions import EVERYWHERE, LAYOUT_QUANTITIES
 from xla_ops.numbers import notation
 from xla_ops.numbers.formats import Array
 
@@ -58,7 +58,7 @@ def describe(experiment: Experiment, budget: Budget) -> tuple[str, ...]:
 
 
 def _keys(kind: str, calls: list[_CallFailures]) -> str:
-    spans = {name: [call.layout.quantities[name] for call in calls] for name in OF_LAYOUTS}
+    spans = {name: [call.layout.quantities[name] for call in calls] for name in LAYOUT_QUANTITIES}
     region = ", ".join(f"{name} = [{min(span)}, {max(span)}]" for name, span in spans.items())
     values = set().union(*(call.values for call in calls))
     if lowerings := set.intersection(*(call.lowerings for call in calls)):

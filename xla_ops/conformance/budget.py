@@ -21,7 +21,7 @@ from xla_ops.conformance.lowerings import ArraySymptom
 from xla_ops.conformance.symptoms import Symptom
 from xla_ops.engine.experiment import Experiment
 from xla_ops.engine.metrics.allowance import Allowance
-from xla_ops.engine.metrics.forward_bound import Product
+from xla_ops.engine.metrics.forward_bound import MatmulResults
 from xla_ops.engine.metrics.judge import Judgement, Results
 from xla_ops.engine.metrics.metric import NEGLIGIBLE, Focus, Section
 from xla_ops.engine.metrics.noise import Scored
@@ -143,7 +143,7 @@ class Budget:
         return {"ulp": error > self.max_ulp} | self._forbidden(judged.faults)
 
     def _showing_symptom(
-        self, exemption: Exemption, results: Results | Scored | Product, inside: Array
+        self, exemption: Exemption, results: Results | Scored | MatmulResults, inside: Array
     ) -> Array:
         """Narrows `inside`, the mask of an exemption's region, to results with its symptom."""
         symptom = exemption.symptom

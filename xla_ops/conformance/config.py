@@ -33,7 +33,7 @@ from xla_ops.errors import UsageError
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import DType
 from xla_ops.records import storage
-from xla_ops.records.storage import naming
+from xla_ops.records.storage import errors_prefixed
 
 MAX_BYTES = 1 << 20
 # Each deviation takes one bit in the key of a tally's zone, which limits their number.
@@ -180,14 +180,14 @@ def load(source: str | os.PathLike[str], _extended_by: tuple[Path, ...] = ()) ->
     if any(path.resolve() == other.resolve() for other in _extended_by):
         raise UsageError(f"{path} extends itself")
     file = _read(path, _ConfigFile)
-    with naming(path, "extends"):
+    with errors_prefixed(path, "extends"):
         is_root = path.resolve() == BUILT_IN["standard"].resolve()
         base = Config() if is_root else load(file.extends, (*_extended_by, path))
-    with naming(path, "flush"):
+    with errors_prefixed(path, "flush"):
         flush = base.flush if file.flush is None else frozenset(map(float_dtype, file.flush))
     parts: dict[Path, _Part] = {}
     for name in file.include:
-        with naming(path, "include"):
+        with errors_prefixed(path, "include"):
             part_path = _FOLDER / f"{name}.toml" if name in _BUILT_IN_PARTS else path.parent / name
             parts[part_path] = _read(part_path, _Part)
     parts[path] = file
@@ -223,7 +223,7 @@ def load(source: str | os.PathLike[str], _extended_by: tuple[Path, ...] = ()) ->
 
 def _read(path: Path, kind: type[_File]) -> _File:
     text = storage.read_text(path, MAX_BYTES)
-    with naming(path):
+    with errors_prefixed(path):
         try:
             return msgspec.convert(tomllib.loads(text), kind)
         except (msgspec.ValidationError, RecursionError) as error:
@@ -234,7 +234,7 @@ def _tables_of_bounds(part: _Part, path: Path) -> dict[tuple[str, str, DType], f
     bounds: dict[tuple[str, str, DType], float] = {}
     for table in ("bounds", "gradient_bounds"):
         for name, entry in getattr(part, table).items():
-            with naming(path, f"{table}.{name}"):
+            with errors_prefixed(path, f"{table}.{name}"):
                 for op in catalog.members(name):
                     bounds |= {(table, op.name, d): bound for d, bound in _bounds(entry).items()}
     return bounds

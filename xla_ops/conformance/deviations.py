@@ -29,11 +29,17 @@ from xla_ops.conformance.selectors import (
 )
 from xla_ops.conformance.symptoms import LIMITS, Symptom
 from xla_ops.engine.metrics.allowance import checked_bound
-from xla_ops.engine.metrics.regions import OF_LAYOUTS, OPERANDS, Ends, InputRegion, part_names
+from xla_ops.engine.metrics.regions import (
+    LAYOUT_QUANTITIES,
+    OPERANDS,
+    Ends,
+    InputRegion,
+    part_names,
+)
 from xla_ops.errors import UsageError, unknown
 from xla_ops.numbers import formats, notation
 from xla_ops.numbers.formats import DType
-from xla_ops.records.storage import naming
+from xla_ops.records.storage import errors_prefixed
 
 # One table of a region: for each quantity, an interval or a class of values.
 _Box = dict[str, tuple[float | str, float | str] | Literal["nan", "subnormal"]]
@@ -126,7 +132,7 @@ def _evaluated_box(box: _Box, dtype: DType) -> dict[str, Ends]:
 def parse_deviation(
     table: DeviationTable, shared_models: Mapping[str, str], path: Path, key: str
 ) -> Deviation:
-    with naming(path, f"{key}.ops"):
+    with errors_prefixed(path, f"{key}.ops"):
         listed = (op for name in table.ops for op in _excused_ops(name))
         ops = [op if op.formula or op.whole else catalog.find(op.name) for op in listed]
         if not ops:
@@ -134,7 +140,7 @@ def parse_deviation(
         if len({op.elementwise for op in ops}) > 1:
             raise UsageError("elementwise ops and ops on arrays need entries of their own")
     elementwise = ops[0].elementwise
-    with naming(path, f"{key}.dtypes"):
+    with errors_prefixed(path, f"{key}.dtypes"):
         dtypes = [dtype for name in table.dtypes for dtype in _excused_dtypes(name)]
         if not dtypes:
             raise UsageError("name at least one dtype")
@@ -143,24 +149,24 @@ def parse_deviation(
                 # A group of conversions may include one to this very dtype, which has no case.
                 if len(ops) == 1 or op.target is None or op.target != dtype:
                     op.require([dtype])
-    with naming(path, f"{key}.region"):
+    with errors_prefixed(path, f"{key}.region"):
         boxes = table.region if isinstance(table.region, list) else [table.region]
         regions = {
             dtype: InputRegion.parse([_evaluated_box(box, dtype) for box in boxes], dtype)
             for dtype in dtypes
         }
         arity = min(op.arity for op in ops)
-        names = (*OPERANDS[:arity], "want") if elementwise else (*OF_LAYOUTS, "want")
+        names = (*OPERANDS[:arity], "want") if elementwise else (*LAYOUT_QUANTITIES, "want")
         for condition in regions[dtypes[0]].conditions():
             if condition.name not in names:
                 what = "operand" if elementwise and condition.name in OPERANDS else "quantity"
                 raise UsageError(f"there is no {what} {condition.name}, only {', '.join(names)}")
-    with naming(path, f"{key}.contexts"):
+    with errors_prefixed(path, f"{key}.contexts"):
         contexts = VALUE_CONTEXTS
         if table.contexts is not None:
             contexts = tuple(map(context_named, table.contexts))
     scope = parse_scope(table, path, key)
-    with naming(path, f"{key}.faults"):
+    with errors_prefixed(path, f"{key}.faults"):
         faults = fault_kinds(table.faults)
     symptoms = {
         dtype: _symptom(table, shared_models, ops, dtype, f"{path}: {key}")
@@ -168,16 +174,16 @@ def parse_deviation(
         else _array_symptom(table, ops, dtype, f"{path}: {key}")
         for dtype in dtypes
     }
-    with naming(path, f"{key}.max_ulp"):
+    with errors_prefixed(path, f"{key}.max_ulp"):
         max_ulp = 0.0 if symptoms[dtypes[0]] else checked_bound(table.max_ulp)  # type: ignore[arg-type]
         if not (max_ulp or faults or symptoms[dtypes[0]]):
             raise UsageError(
                 "say how bad it is, with max_ulp, max_abs, max_rel, values, a model or faults"
             )
-    with naming(path, f"{key}.witness"):
+    with errors_prefixed(path, f"{key}.witness"):
         needed = table.witness or not (table.published or ops[0].whole)
         witness = _witness(table.witness, ops[0], dtypes[0]) if needed else ()
-    with naming(path, f"{key}.cause"):
+    with errors_prefixed(path, f"{key}.cause"):
         if not table.cause.strip() and not table.published:
             raise UsageError("say why it happens")
     source = f"Published, not measured: {table.published}" if table.published else ""
@@ -213,19 +219,19 @@ def _array_symptom(
     table: DeviationTable, ops: Sequence[Op], dtype: DType, key: str
 ) -> ArraySymptom | None:
     names = [table.model] if isinstance(table.model, str) else table.model
-    with naming(f"{key}.model"):
+    with errors_prefixed(f"{key}.model"):
         for name in names:
             if name not in LOWERINGS:
                 raise unknown("model of an op on arrays", name, LOWERINGS)
             if any(op.name not in LOWERINGS[name].ops for op in ops):
                 raise UsageError(f"{name} is a model of {', '.join(LOWERINGS[name].ops)} only")
-    with naming(f"{key}.ops"):
+    with errors_prefixed(f"{key}.ops"):
         is_exact, is_bounded = names or table.values, table.max_ulp or table.faults
         if table.max_abs or table.max_rel or table.model_dtype or (is_exact and is_bounded):
             raise UsageError(
                 "an op on arrays takes `model` and `values`, or else `max_ulp` and `faults`"
             )
-    with naming(f"{key}.values"):
+    with errors_prefixed(f"{key}.values"):
         values = [notation.parse(str(value), ops[0].result(dtype)) for value in table.values]
     return ArraySymptom(values=values, lowerings=names) if is_exact else None
 
@@ -245,7 +251,7 @@ def _symptom(
     ):
         return None
     result = ops[0].result(dtype)
-    with naming(f"{key}.ops"):
+    with errors_prefixed(f"{key}.ops"):
         if any(op.result(dtype) != result for op in ops):
             raise UsageError("their results differ in dtype, so give each an entry of its own")
         takes_model = formats.is_integer(result) and result == dtype
@@ -265,16 +271,16 @@ def _symptom(
 
     limits: dict[str, float | models.Model] = {}
     for name, limit in given_limits.items():
-        with naming(f"{key}.{name}"):
+        with errors_prefixed(f"{key}.{name}"):
             if not isinstance(limit, str) and not 0 < limit < math.inf:
                 raise UsageError(f"it must be a positive, finite number or a formula, got {limit}")
             # A limit may look at the result, to tell rounding noise from other errors of its size.
             got = part_names("got", result)
             limits[name] = model(limit, 1, *got) if isinstance(limit, str) else limit
-    with naming(f"{key}.values"):
+    with errors_prefixed(f"{key}.values"):
         values = tuple(notation.parse(str(value), result) for value in table.values)
-    with naming(f"{key}.model_dtype"):
+    with errors_prefixed(f"{key}.model_dtype"):
         model_dtype = None if table.model_dtype is None else float_dtype(table.model_dtype)
-    with naming(f"{key}.model"):
+    with errors_prefixed(f"{key}.model"):
         parsed = tuple(model(text, 2 if result.kind == "c" else 1) for text in texts)
     return Symptom(limits=limits, values=values, models=parsed, model_dtype=model_dtype)

@@ -24,7 +24,7 @@ from xla_ops.engine.metrics.metric import Section
 from xla_ops.engine.metrics.regions import EVERYWHERE, OPERANDS, part_names, quantities
 from xla_ops.numbers import formats, notation
 from xla_ops.numbers.formats import Array, DType
-from xla_ops.records.measurements import Report
+from xla_ops.records.reports import Report
 from xla_ops.records.results import Result
 
 # Both limits keep a draft short enough to read. With more values than this, it gives a limit.
@@ -89,7 +89,7 @@ def describe(experiment: Experiment, budget: Budget) -> tuple[str, ...]:
 def config(report: Report, extends: str) -> str:
     """The text of a config with an entry for each failure and refusal, for a person to complete."""
     env = report.environment
-    results = [result for result in report.results if isinstance(result, Result)]
+    results = [result for result in report.measurements if isinstance(result, Result)]
     lines = [
         "# A draft. Each entry says what was seen. A deviation will not load without its cause.",
         f"extends = {json.dumps(extends, ensure_ascii=False)}",

@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 
 from xla_ops.catalog.layouts import Layout
-from xla_ops.engine.metrics.forward_bound import Product
+from xla_ops.engine.metrics.forward_bound import MatmulResults
 from xla_ops.engine.metrics.noise import Scored
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array
@@ -101,7 +101,7 @@ class ArraySymptom:
     lowerings: Sequence[str] = ()
 
     @np.errstate(all="ignore")
-    def shown_by(self, scored: Scored | Product) -> Array:
+    def shown_by(self, scored: Scored | MatmulResults) -> Array:
         """A flat mask of the results that have the symptom."""
         outcome = scored.outcome
         got, shown = outcome.got.reshape(outcome.shape), np.zeros(outcome.got.size, bool)

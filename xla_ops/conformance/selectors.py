@@ -19,7 +19,7 @@ from xla_ops.errors import unknown
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import DType
 from xla_ops.precision._setting import MODES
-from xla_ops.records.storage import naming
+from xla_ops.records.storage import errors_prefixed
 
 # The contexts that judge the derivative in one operand, and those that judge the op's own value.
 GRADIENTS = tuple(f"grad_{name}" for name in OPERANDS)
@@ -53,9 +53,9 @@ class Scope:
 
 
 def parse_scope(table: _ScopeKeys, path: Path, key: str) -> Scope:
-    with naming(path, f"{key}.isas"):
+    with errors_prefixed(path, f"{key}.isas"):
         isas = [_one_of(processor.ISAS, "instruction set", name) for name in table.isas]
-    with naming(path, f"{key}.jax"):
+    with errors_prefixed(path, f"{key}.jax"):
         versions = SpecifierSet(table.jax)
     return Scope(versions, (table.device_kinds, table.backends, table.systems, isas))
 

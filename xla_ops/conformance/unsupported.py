@@ -18,8 +18,8 @@ from xla_ops.conformance.selectors import Scope, context_named, dtypes_named, pa
 from xla_ops.errors import UsageError
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import DType
-from xla_ops.records.measurements import Result
-from xla_ops.records.storage import naming
+from xla_ops.records.results import Result
+from xla_ops.records.storage import errors_prefixed
 
 
 class UnsupportedTable(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
@@ -58,19 +58,19 @@ class Unsupported:
 
 
 def parse(table: UnsupportedTable, path: Path, key: str) -> Unsupported:
-    with naming(path, key):
+    with errors_prefixed(path, key):
         if [] in (table.ops, table.dtypes, table.contexts):
             raise UsageError("an empty list matches nothing. Leave the key out to match all")
         if not (table.ops or table.dtypes or table.contexts):
             raise UsageError("name the ops, the dtypes or the contexts that are unsupported")
-    with naming(path, f"{key}.ops"):
+    with errors_prefixed(path, f"{key}.ops"):
         ops = [op for name in table.ops or () for op in catalog.members(name)]
-    with naming(path, f"{key}.dtypes"):
+    with errors_prefixed(path, f"{key}.dtypes"):
         dtypes = [dtype for name in table.dtypes or () for dtype in dtypes_named(name)]
-    with naming(path, f"{key}.contexts"):
+    with errors_prefixed(path, f"{key}.contexts"):
         contexts = [context_named(name) for name in table.contexts or ()]
     scope = parse_scope(table, path, key)
-    with naming(path, f"{key}.reason"):
+    with errors_prefixed(path, f"{key}.reason"):
         if not table.reason.strip():
             raise UsageError("say why it is unsupported")
     return Unsupported(

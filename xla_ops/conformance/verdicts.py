@@ -21,11 +21,11 @@ from xla_ops.conformance.config import Config
 from xla_ops.conformance.unsupported import Unsupported
 from xla_ops.engine.experiment import Experiment
 from xla_ops.engine.targets import accuracy
-from xla_ops.engine.targets.devices import find_device, lack, refusal
+from xla_ops.engine.targets.devices import find_device, refusal, why_unsupported
 from xla_ops.engine.targets.foreign import XLA, Refused, name_of
 from xla_ops.numbers import notation
 from xla_ops.records import shell
-from xla_ops.records.measurement import Measurement
+from xla_ops.records.measurements import Measurement
 from xla_ops.records.results import Result, Verdict, verdict_of
 
 
@@ -59,7 +59,9 @@ class Job:
                 return self.result(
                     "skipped", reason=f"unsupported, and not run: {unsupported.reason}"
                 )
-            if reason := lack(device, case.dtype) or lack(device, op.result(case.dtype)):
+            if reason := why_unsupported(device, case.dtype) or why_unsupported(
+                device, op.result(case.dtype)
+            ):
                 return self._refused(reason, unsupported)
             result = self._measure(device)
         except Refused as refused:

@@ -73,7 +73,7 @@ class Reals(Domain[Array]):
 
 
 def record_of(equation: Equation) -> Primitive:
-    """The record that gives an equation its meaning. Raises `Unsupported` if there is none."""
+    """The record that gives an equation its meaning. Raises `UnsupportedEquation` if there is none."""
     if "record" not in equation.cache:
         equation.cache["record"] = _find_record(equation)
     return equation.cache["record"]

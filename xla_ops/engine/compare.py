@@ -21,7 +21,7 @@ from xla_ops.engine.targets.devices import backend_of
 from xla_ops.engine.targets.foreign import XLA
 from xla_ops.errors import UsageError
 from xla_ops.numbers.formats import Array
-from xla_ops.records.comparisons import Comparison, Worst, whereabouts
+from xla_ops.records.comparisons import Comparison, Worst, describe_mask
 
 # Once it is unstable, the other families are tried only if the formula is no more work than this.
 _CHEAP = 1 << 18
@@ -133,7 +133,7 @@ def _compare(
         comparison,
         worst=replace(_worst(small, arguments, names), family=worst.family),
         _is_cut=_index(small) != _index(worst),
-        where=whereabouts(worst.scores.score > LIMIT),
+        where=describe_mask(worst.scores.score > LIMIT),
         again=_call_again(
             setup, None if small is worst else small.outcome.operands[: len(arguments.slots)]
         ),

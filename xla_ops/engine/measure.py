@@ -31,12 +31,18 @@ from xla_ops.engine.inputs.spaces import Range, Space
 from xla_ops.engine.metrics.allowance import Allowance
 from xla_ops.engine.metrics.grid import Grid
 from xla_ops.engine.metrics.ulps import Ulps
-from xla_ops.engine.mixing import require_elementwise, unless_it_mixes
+from xla_ops.engine.mixing import checked_elementwise, require_elementwise
 from xla_ops.engine.operands import checked_shape, given_inputs, operand_domains, operand_dtypes
 from xla_ops.engine.properties import properties_named, with_properties
 from xla_ops.engine.references.answers import answer, arity_of, base_of, own_meaning, record_of
 from xla_ops.engine.references.derivative import Derivative
-from xla_ops.engine.targets.devices import Device, backend_of, find_device, lack, max_inputs
+from xla_ops.engine.targets.devices import (
+    Device,
+    backend_of,
+    find_device,
+    max_inputs,
+    why_unsupported,
+)
 from xla_ops.engine.targets.elementwise import (
     SCALAR_CONTEXTS,
     Elementwise,
@@ -163,7 +169,7 @@ def measure(
         )
         experiment = replace(experiment, digests=entry.wanted)
         asked = properties_named(properties, experiment)
-        measurement = unless_it_mixes(experiment.measure(allowance), experiment.target)
+        measurement = checked_elementwise(experiment.measure(allowance), experiment.target)
         measurement = with_properties(measurement, experiment, asked)
         entry.measured(measurement, experiment.target.device)
     return measurement
@@ -289,7 +295,7 @@ def prepare(
 def _require_support(target: Elementwise) -> None:
     """Rejects a rare dtype that the device lacks, since the backend's own error is obscure."""
     for dtype in formats.RARE.intersection([*target.dtypes, target.result_dtype]):
-        if not isinstance(target, OnHost) and (reason := lack(target.device, dtype)):
+        if not isinstance(target, OnHost) and (reason := why_unsupported(target.device, dtype)):
             raise UsageError(reason)
 
 

@@ -24,7 +24,7 @@ _Shape = int | Sequence[int]
 _MIXING = ("reduce_", "cum", "arg", "sort", "top_k", "dot_", "conv_", "scan")
 
 
-def unless_it_mixes(measurement: Measurement, target: Target) -> Measurement:
+def checked_elementwise(measurement: Measurement, target: Target) -> Measurement:
     """Returns the measurement, unless its gross errors come from a function that mixes elements.
 
     Only gross errors are looked into, so that a sound function is never called with other shapes.

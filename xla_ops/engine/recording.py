@@ -20,7 +20,7 @@ from msgspec import structs
 
 from xla_ops.numbers.formats import DType
 from xla_ops.records.comparisons import Comparison
-from xla_ops.records.measurement import Finding, Measurement
+from xla_ops.records.measurements import Finding, Measurement
 from xla_ops.records.results import (
     AnyResult,
     ComparisonResult,
@@ -83,7 +83,9 @@ def call_site() -> str:
     )
 
 
-def concluded(results: Iterable[AnyResult], failures: Mapping[str, str]) -> tuple[AnyResult, ...]:
+def reconcile_with_failures(
+    results: Iterable[AnyResult], failures: Mapping[str, str]
+) -> tuple[AnyResult, ...]:
     """Brings the cases into line with the test runner's `failures`, which map tests to messages.
 
     A call that raised is dropped if its test passed, since the test expected the exception. A test

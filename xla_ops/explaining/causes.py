@@ -16,7 +16,7 @@ from xla_ops.explaining.replay import Replay, relative_error
 from xla_ops.explaining.symptom import Discrepancy
 from xla_ops.numbers import formats, notation
 from xla_ops.program import reader
-from xla_ops.program.program import Constant, Unsupported
+from xla_ops.program.program import Constant, UnsupportedEquation
 from xla_ops.records.explanations import Cause, Explanation
 
 # The error of each step is kept, at four bytes for each element.
@@ -34,7 +34,7 @@ def with_opaque_equations(attempt: Callable[[frozenset[str]], Any]) -> tuple[Any
                 for name in sorted(opaque)
             )
             return attempt(opaque), tuple(notes)
-        except Unsupported as refusal:
+        except UnsupportedEquation as refusal:
             if refusal.opaque_name is None or refusal.opaque_name in opaque:
                 raise UsageError(
                     str(refusal).replace("a formula cannot use", "explain cannot follow")

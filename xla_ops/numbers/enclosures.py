@@ -38,7 +38,7 @@ class Curve:
         result = _at_corners(reference, [a], a.exact | self.monotonic(a), nonzero=nonzero)
         # Where the result is constant or out of range, it does not matter how fast the operand moves.
         constant = (result.width <= SMALL) | (result.distance(0) >= LARGE)
-        return replace(result, calm=result.calm & (constant | self.slow(a)))
+        return replace(result, smooth=result.smooth & (constant | self.slow(a)))
 
 
 def always(_: Interval) -> bool:
@@ -50,7 +50,7 @@ def one_side(a: Interval) -> Array:
     return (a.low >= 0) | (a.high <= 0)
 
 
-def no_turn(slope: Callable[[Array], Array]) -> Test:
+def no_extremum(slope: Callable[[Array], Array]) -> Test:
     """Returns a test that an interval is short, and that `slope` has the same sign at both ends."""
     return lambda a: (a.width < 1) & (slope(a.low) * slope(a.high) > 0)
 
@@ -60,14 +60,14 @@ def unit_scale(a: Interval) -> Array:
     return a.width <= SLOW
 
 
-def own_scale(a: Interval) -> Array:
+def relative_scale(a: Interval) -> Array:
     """Tests that an interval is narrow, for an op that changes its shape over max(|x|, 1)."""
     return a.width <= SLOW * np.maximum(a.distance(0), 1)
 
 
 def away_from(*singular: float) -> Test:
     """Returns a test that an interval is narrow beside its distance from the singular points."""
-    return lambda a: a.slow_beside(*singular)
+    return lambda a: a.narrow_beside(*singular)
 
 
 STEPS = Curve(always, lambda _: False)
@@ -88,7 +88,7 @@ def at_points(reference: Reference, *args: Interval) -> Interval:
 def power(reference: Reference, base: Interval, exponent: Interval) -> Interval:
     valid = (base.exact & exponent.exact) | (base.low > 0) | ((base.high < 0) & exponent.exact)
     result = _at_corners(reference, [base, exponent], valid)
-    return replace(result, calm=result.calm & result.slow_beside(0) & base.slow_beside(0))
+    return replace(result, smooth=result.smooth & result.narrow_beside(0) & base.narrow_beside(0))
 
 
 def _relative_error(
@@ -113,7 +113,7 @@ def _at_corners(
     valid: Array,
     *,
     nonzero: Array | bool = False,
-    calm: Array | bool = True,
+    smooth: Array | bool = True,
 ) -> Interval:
     """Encloses an op by its values at each combination of the operands' ends, wherever `valid`."""
     points: list[Sequence[Array]] = [()]
@@ -137,7 +137,9 @@ def _at_corners(
             )
         corners.append(value)
     error = _relative_error(reference, corners, points)
-    result = intervals.hull(args, corners, error=np.minimum(error, 0.5), nonzero=nonzero, calm=calm)
+    result = intervals.hull(
+        args, corners, error=np.minimum(error, 0.5), nonzero=nonzero, smooth=smooth
+    )
     if not reference.lossless:
         low, high = (
             np.nextafter(end, direction) if end % 1 > 0 else end
@@ -147,6 +149,6 @@ def _at_corners(
             np.where(result.low < low, low, result.low),
             np.where(result.high > high, high, result.high),
             result.nonzero,
-            result.calm,
+            result.smooth,
         )
     return intervals.select(~(valid & (error < 0.5)), UNKNOWN, result)

@@ -87,7 +87,7 @@ class FloatFormat:
         return lacking if self.has_zero else lacking | (values == 0)
 
     @np.errstate(all="ignore")
-    def reaches(self, values: Array) -> Array:
+    def in_range(self, values: Array) -> Array:
         """Marks the float64 values that the format holds, or rounds to within half a ULP."""
         rounded = self.round(values).astype(np.float64)
         return identical(rounded, values) | (np.abs(rounded - values) <= self.ulp(values) / 2)

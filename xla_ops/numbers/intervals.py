@@ -34,7 +34,7 @@ class Interval:
     high: Any
     nonzero: Any
     """Where the value is known not to be zero, even if an end is."""
-    calm: Any
+    smooth: Any
     """Where the value is smooth over the range of inputs: no jump, kink, pole or quick change."""
 
     @property
@@ -64,13 +64,13 @@ class Interval:
     def distance(self, point: float) -> Array:
         return np.maximum(np.maximum(self.low - point, point - self.high), 0)
 
-    def slow_beside(self, *singular: float) -> Array:
+    def narrow_beside(self, *singular: float) -> Array:
         """Marks the intervals that are narrow beside their distance from the singular points."""
         return self.exact | (self.width <= SLOW * reduce(np.minimum, map(self.distance, singular)))
 
 
 def between(
-    low: Any, high: Any, nonzero: Array | bool = False, calm: Array | bool = True
+    low: Any, high: Any, nonzero: Array | bool = False, smooth: Array | bool = True
 ) -> Interval:
     """Makes an interval, moving extreme ends outward and giving a zero end the sign of its side."""
     nonzero = nonzero | (low > 0) | (high < 0)
@@ -78,7 +78,7 @@ def between(
     if not np.all(new_low) or not np.all(new_high):
         new_low = np.where(nonzero & (new_low == 0), 0.0, new_low)
         new_high = np.where(nonzero & (new_high == 0), -0.0, new_high)
-    return Interval(new_low, new_high, nonzero, calm)
+    return Interval(new_low, new_high, nonzero, smooth)
 
 
 def _outward(low: Array) -> Array:
@@ -109,7 +109,7 @@ def hull(
     *,
     error: Array | float = ROUNDING,
     nonzero: Array | bool = False,
-    calm: Array | bool = True,
+    smooth: Array | bool = True,
 ) -> Interval:
     """Encloses a function of `args` whose extremes are among `corners`, up to a relative `error`."""
     low, high = reduce(np.minimum, corners), reduce(np.maximum, corners)
@@ -122,12 +122,12 @@ def hull(
     return select(
         unknown,
         UNKNOWN,
-        between(low, high, nonzero, reduce(np.logical_and, (arg.calm for arg in args), calm)),
+        between(low, high, nonzero, reduce(np.logical_and, (arg.smooth for arg in args), smooth)),
     )
 
 
 def neg(a: Interval) -> Interval:
-    return Interval(-a.high, -a.low, a.nonzero, a.calm)
+    return Interval(-a.high, -a.low, a.nonzero, a.smooth)
 
 
 def _scaling_error(*factors: Interval) -> float:
@@ -171,9 +171,9 @@ def mul(a: Interval, b: Interval) -> Interval:
 
 def div(a: Interval, b: Interval) -> Interval:
     corners = [p / q for p in (a.low, a.high) for q in (b.low, b.high)]
-    calm = b.slow_beside(0)
+    smooth = b.narrow_beside(0)
     result = hull(
-        (a, b), corners, error=_scaling_error(b), nonzero=a.nonzero & ~b.infinite, calm=calm
+        (a, b), corners, error=_scaling_error(b), nonzero=a.nonzero & ~b.infinite, smooth=smooth
     )
     return select(~(b.nonzero | b.exact) | (b.infinite & ~(a.nonzero | a.exact)), UNKNOWN, result)
 
@@ -186,7 +186,7 @@ def absolute(a: Interval) -> Interval:
         (inner, np.maximum(np.abs(a.low), np.abs(a.high))),
         error=0,
         nonzero=a.nonzero,
-        calm=~crosses,
+        smooth=~crosses,
     )
 
 
@@ -200,7 +200,7 @@ def maximum(a: Interval, b: Interval) -> Interval:
         (a, b),
         (np.maximum(a.low, b.low), np.maximum(a.high, b.high)),
         error=0,
-        calm=a.exact & b.exact | a.nan | b.nan,
+        smooth=a.exact & b.exact | a.nan | b.nan,
     )
     known = ~(a.unknown | b.unknown)
     first = known & (a.low >= b.high) & ~(a.zero & b.zero & np.signbit(a.low))
@@ -234,7 +234,7 @@ def equal(a: Interval, b: Interval) -> Interval:
 
 
 def negate(a: Interval) -> Interval:
-    return Interval(1 - a.high, 1 - a.low, a.high == 0, a.calm)
+    return Interval(1 - a.high, 1 - a.low, a.high == 0, a.smooth)
 
 
 def choose(condition: Interval, if_true: Interval, if_false: Interval) -> Interval:
@@ -246,9 +246,11 @@ def is_nan(a: Interval) -> Interval:
 
 
 def is_inf(a: Interval) -> Interval:
-    # The infinite end of a calm interval is only an overflow of its bound. Any other may be a pole.
+    # The infinite end of a smooth interval is only an overflow of its bound. Any other may be a pole.
     return truth(
-        a.infinite, a.infinite | (np.logical_not(a.calm) & (np.isinf(a.low) | np.isinf(a.high))), a
+        a.infinite,
+        a.infinite | (np.logical_not(a.smooth) & (np.isinf(a.low) | np.isinf(a.high))),
+        a,
     )
 
 

@@ -129,7 +129,7 @@ def _loss(word: str, read: float, fmt: FloatFormat) -> str | None:
         return None
     if not math.isfinite(read):
         return "is too large for"
-    if not fmt.reaches(wide := _float64(word)):
+    if not fmt.in_range(wide := _float64(word)):
         return "is too large for" if abs(wide) > 1 else "is too small for"
     if not read:
         significand = word.partition("p" if "x" in word else "e")[0]

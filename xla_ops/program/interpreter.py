@@ -54,7 +54,7 @@ def applied_equations(
 ) -> Iterator[tuple[Equation, int]]:
     """Each equation that a domain of concrete arrays is given, and how often.
 
-    A `while` loop counts as one iteration, and every branch as taken. It raises `Unsupported` for
+    A `while` loop counts as one iteration, and every branch as taken. It raises `UnsupportedEquation` for
     a kernel that the interpreter cannot follow.
     """
     for equation in program.equations:

@@ -71,7 +71,7 @@ class Constant(Variable):
         return self.value if is_key(self.dtype) else np.asarray(self.value, self.dtype)
 
 
-class Unsupported(UsageError):
+class UnsupportedEquation(UsageError):
     """An equation has no meaning in a domain."""
 
     opaque_name: str | None = None
@@ -115,10 +115,10 @@ class Equation:
         """Whether it may change a reference, and so matters even if its results go unused."""
         return self.name not in LOADS and any(each.is_reference for each in self.operands)
 
-    def unsupported(self, advice: str, detail: str = "") -> Unsupported:
+    def unsupported(self, advice: str, detail: str = "") -> UnsupportedEquation:
         """The error to raise for it. `detail` says which use of the primitive is the trouble."""
         where = f", at {self.origin.line}" if self.origin.line else ""
-        error = Unsupported(f"a formula cannot use `{self.name}`{detail}{where}. {advice}")
+        error = UnsupportedEquation(f"a formula cannot use `{self.name}`{detail}{where}. {advice}")
         if self.name == "pallas_call" or any(each.is_reference for each in self.operands):
             error.opaque_name = "pallas_call"
         elif not detail:

@@ -153,7 +153,7 @@ def _score_text(score: float) -> str:
     return f"{score:.2f}" if score < 1e4 else f"{score:.3g}"
 
 
-def whereabouts(failing: Array) -> str:
+def describe_mask(failing: Array) -> str:
     """Describes where the true elements of a mask lie, with a slice for each axis."""
     count = int(failing.sum())
     if count == failing.size:

@@ -13,7 +13,7 @@ from msgspec import structs
 from xla_ops.errors import UsageError
 from xla_ops.numbers import notation
 from xla_ops.records import shell
-from xla_ops.records.measurement import Distance, Finding
+from xla_ops.records.measurements import Distance, Finding
 from xla_ops.records.reports import FORMAT_VERSION, Environment, Report
 from xla_ops.records.results import (
     AnyResult,

@@ -15,7 +15,7 @@ import numpy as np
 
 from xla_ops.numbers import notation
 from xla_ops.records import comparisons
-from xla_ops.records.measurement import Count, Distance, Finding, Measurement
+from xla_ops.records.measurements import Count, Distance, Finding, Measurement
 
 Verdict = Literal["pass", "known", "fail", "error", "skipped", "measured"]
 # JSON has no infinity, so a stored comparison holds an infinite score as the largest float64.

@@ -16,7 +16,7 @@ import numpy as np
 from xla_ops.errors import UsageError
 from xla_ops.numbers import formats, notation
 from xla_ops.records import migrations
-from xla_ops.records.measurement import Unit
+from xla_ops.records.measurements import Unit
 from xla_ops.records.reports import FORMAT_VERSION, Report
 from xla_ops.records.results import (
     AnyResult,

@@ -34,7 +34,7 @@ REPORT = FileKind(
 
 
 @contextmanager
-def naming(*place: object) -> Iterator[None]:
+def errors_prefixed(*place: object) -> Iterator[None]:
     """Turns an error in the block into a `UsageError` that starts with a file, and a key or line."""
     try:
         yield
@@ -46,7 +46,7 @@ def naming(*place: object) -> Iterator[None]:
 
 
 def read(path: Path, limit: int) -> bytes:
-    with naming(path), path.open("rb") as file:
+    with errors_prefixed(path), path.open("rb") as file:
         data = file.read(limit + 1)
         if len(data) > limit:
             raise UsageError(f"it is larger than the limit of {limit >> 20} MiB")
@@ -55,7 +55,7 @@ def read(path: Path, limit: int) -> bytes:
 
 def read_text(path: Path, limit: int) -> str:
     data = read(path, limit)
-    with naming(path):
+    with errors_prefixed(path):
         return data.decode("utf-8-sig")
 
 
@@ -63,13 +63,13 @@ def read_report(path: Path) -> Report:
     if not (has_content(path) or is_stream(path)) and has_content(aside(path)):
         raise UsageError(missing_run(path))
     text = read_text(path, MAX_REPORT_BYTES)
-    with naming(path):
+    with errors_prefixed(path):
         return serialization.report_from_json(text)
 
 
 def require_writable(path: Path, kind: FileKind) -> None:
     """Raises if an output could not be written, so that a run fails before its work is done."""
-    with naming(f"cannot write {path}"):
+    with errors_prefixed(f"cannot write {path}"):
         if path.is_dir():
             raise UsageError("it is a directory")
         if not is_stream(path):
@@ -83,7 +83,7 @@ def claim(path: Path) -> Iterator[None]:
     if is_stream(path) or sys.platform == "win32":
         yield
         return
-    with naming(f"cannot write {path}"):
+    with errors_prefixed(f"cannot write {path}"):
         target = path.resolve()
         lock = target.with_name(f".{target.name}.lock")
         file = _locked(lock)
@@ -115,7 +115,7 @@ def _locked(lock: Path) -> BinaryIO:
 def write(path: Path, data: bytes, kind: FileKind) -> None:
     """Replaces a file atomically. Its kind is checked again, since it may be new since the start."""
     kind.require_replaceable(path)
-    with naming(f"cannot write {path}"):
+    with errors_prefixed(f"cannot write {path}"):
         if is_stream(path):
             # Opening /dev/stdout anew would empty the file that the shell has sent it to.
             number = descriptor(path)
@@ -174,7 +174,7 @@ def renewing(path: Path) -> Iterator[None]:
             is_leftover = _is_blank(old) or (has_content(set_aside) and not is_complete(old))
             if not is_leftover:
                 REPORT.require_replaceable(set_aside)
-            with naming(f"cannot write {path}"):
+            with errors_prefixed(f"cannot write {path}"):
                 if is_leftover:
                     path.resolve().unlink()
                 else:

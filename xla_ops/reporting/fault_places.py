@@ -19,7 +19,7 @@ import numpy as np
 from xla_ops.numbers import formats, notation
 from xla_ops.numbers.formats import Array
 from xla_ops.records.error_grid import Axis, FaultKind
-from xla_ops.records.measurement import FixedInputs, Region, RegionKind, Witness
+from xla_ops.records.measurements import FixedInputs, Region, RegionKind, Witness
 from xla_ops.records.results import Result
 
 _BITS = {kind: 1 << index for index, kind in enumerate(get_args(FaultKind))}

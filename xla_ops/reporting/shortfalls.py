@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from xla_ops.numbers import notation
-from xla_ops.records.measurement import UNITS, Witness
+from xla_ops.records.measurements import UNITS, Witness
 from xla_ops.records.results import INFINITE_SCORE, AnyResult, ComparisonResult, user_test
 from xla_ops.reporting.fault_places import Pair, by_chance
 

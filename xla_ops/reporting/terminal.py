@@ -16,7 +16,7 @@ from rich.console import Console
 from rich.text import Text
 
 from xla_ops.numbers.notation import one_line, printable
-from xla_ops.records.measurement import UNITS
+from xla_ops.records.measurements import UNITS
 from xla_ops.records.reports import Report
 from xla_ops.records.results import AnyResult, ComparisonResult, Result, user_test
 from xla_ops.reporting import text

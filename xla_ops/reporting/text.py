@@ -13,8 +13,8 @@ from datetime import UTC
 from typing import get_args
 
 from xla_ops.numbers import notation
-from xla_ops.records import measurement as measurements
-from xla_ops.records.measurement import UNITS, Finding, Measurement
+from xla_ops.records import measurements
+from xla_ops.records.measurements import UNITS, Finding, Measurement
 from xla_ops.records.reports import Report
 from xla_ops.records.results import (
     INFINITE_SCORE,

@@ -13,10 +13,10 @@ from xla_ops.conformance.budget import plain_budget
 from xla_ops.engine import recording
 from xla_ops.engine.measure import Function, prepare
 from xla_ops.engine.metrics.allowance import Allowance
-from xla_ops.engine.mixing import unless_it_mixes
+from xla_ops.engine.mixing import checked_elementwise
 from xla_ops.engine.properties import properties_named, with_properties
 from xla_ops.explaining.api import of_witness, postscript
-from xla_ops.records.measurement import Measurement
+from xla_ops.records.measurements import Measurement
 from xla_ops.reporting import text
 
 
@@ -54,7 +54,7 @@ def assert_accurate(
         if allow is _BY_DEFAULT:
             budget = flushing.as_measured(budget, experiment.target, experiment.metric)
         measurement, findings = budget.hold(experiment)
-        unless_it_mixes(measurement, experiment.target)
+        checked_elementwise(measurement, experiment.target)
         measurement = with_properties(
             measurement, experiment, wanted_properties, any_flushing=any_flushing
         )

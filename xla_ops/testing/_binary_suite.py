@@ -21,7 +21,7 @@ from xla_ops.conformance import config, flushing
 from xla_ops.engine.measure import Function
 from xla_ops.engine.metrics.allowance import checked_bound
 from xla_ops.engine.metrics.ulps import Ulps
-from xla_ops.engine.targets.devices import find_device, jax_lacks, lack, x64_for
+from xla_ops.engine.targets.devices import find_device, jax_lacks, why_unsupported, x64_for
 from xla_ops.engine.targets.elementwise import Elementwise
 from xla_ops.engine.targets.outcome import Outcome
 from xla_ops.errors import UsageError
@@ -90,7 +90,7 @@ def binary_suite(
         )
 
         def test(self: absltest.TestCase) -> None:
-            if reason := lack(device := find_device(None), dtype):
+            if reason := why_unsupported(device := find_device(None), dtype):
                 if jax_lacks(dtype, device) or config.for_device(device).listing(op, dtype):
                     self.skipTest(reason)
                 self.fail(reason)

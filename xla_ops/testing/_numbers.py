@@ -89,6 +89,6 @@ def _rounded(values: Array, roundable: Array, dtype: DType) -> Array:
     rounded = formats.rounded(near, dtype)
     # Rounding may not make an infinity, a NaN or an end of the range, which would match a fault.
     parts = formats.split(near.astype(formats.widen(rounded).dtype))
-    in_range = formats.format_of(dtype).reaches(parts)
+    in_range = formats.format_of(dtype).in_range(parts)
     use_rounded = roundable & in_range.all(axis=0)
     return rounded if use_rounded.all() else np.where(use_rounded, formats.widen(rounded), values)

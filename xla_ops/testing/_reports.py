@@ -83,7 +83,7 @@ def _record(path: Path) -> None:
                 if hasattr(sys, "last_value"):
                     failures["absltest"] = storage.UNFINISHED
                 report = structs.replace(
-                    report, results=recording.concluded(report.results, failures)
+                    report, results=recording.reconcile_with_failures(report.results, failures)
                 )
                 outcome = storage.write_report(path, report)
                 if not storage.is_complete(report):

@@ -23,7 +23,7 @@ from xla_ops.conformance.workers import machine, pinning, pools
 from xla_ops.engine.targets import accuracy, devices, processor
 from xla_ops.engine.targets.probe import probe_accuracy
 from xla_ops.numbers import formats
-from xla_ops.records.measurements import differences
+from xla_ops.records.reports import differences
 
 HERE = machine.describe("cpu")[0]
 _VISIBLE = ("CUDA", "HIP", "ROCR", "TPU", "JAX_CUDA", "JAX_ROCM")
@@ -134,11 +134,11 @@ class Float64Test(parameterized.TestCase):
         def emulating(_, op):
             return lambda *operands: self.in_two_floats(np.asarray(op(*operands)))
 
-        lack, device = devices.lack.__wrapped__, jax.devices("cpu")[0]
-        self.assertIsNone(lack(device, np.dtype(name)))
+        why_unsupported, device = devices.why_unsupported.__wrapped__, jax.devices("cpu")[0]
+        self.assertIsNone(why_unsupported(device, np.dtype(name)))
         with mock.patch.object(devices, "jit_on", emulating), np.errstate(all="ignore"):
-            self.assertIn("only emulates float64", lack(device, np.dtype(name)))
-            self.assertIsNone(lack(device, np.dtype(np.int64)))
+            self.assertIn("only emulates float64", why_unsupported(device, np.dtype(name)))
+            self.assertIsNone(why_unsupported(device, np.dtype(np.int64)))
 
 
 class EnvironmentTest(parameterized.TestCase):

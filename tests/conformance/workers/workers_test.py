@@ -37,8 +37,8 @@ jax.config.update("jax_num_cpu_devices", 3)  # This raises once a backend has st
 SEVERAL_DEVICES = """
 import jax
 jax.config.update("jax_num_cpu_devices", 3)
-from xla_ops.sweep import device
-from xla_ops.measuring.api import prepare
+from xla_ops.engine.sweep import device
+from xla_ops.engine.measure import prepare
 from dataclasses import replace
 
 used, run = set(), device.Lane.run

@@ -53,7 +53,7 @@ class Contents:
 def read(path: Path, name: str | None, dtype: DType | None) -> Contents:
     """If rows name their op and dtype, `name` and `dtype` filter them. Else they supply them."""
     text = storage.read_text(path, MAX_BYTES)
-    with storage.naming(path):
+    with storage.errors_prefixed(path):
         kind = _format_of(path, text)
         if kind == "table":
             op, implied = _op_of_table(path, name)

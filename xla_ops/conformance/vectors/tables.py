@@ -76,7 +76,7 @@ def read(text: str, op: Op, dtype: DType | None) -> list[Rows]:
     roles = _roles(header, data, op)
     rows = defaultdict(list)
     for number, cells in data:
-        with storage.naming(f"line {number}"):
+        with storage.errors_prefixed(f"line {number}"):
             if len(cells) > len(roles):
                 raise UsageError(
                     f"it has {len(cells)} values, but the columns are {', '.join(roles)}"

@@ -16,7 +16,8 @@ from xla_ops.conformance.workers import machine, pinning
 from xla_ops.conformance.workers.pools import Lost, Worker
 from xla_ops.engine.targets.foreign import name_of
 from xla_ops.errors import UsageError
-from xla_ops.records.measurements import Machine, Result, differences
+from xla_ops.records.reports import Machine, differences
+from xla_ops.records.results import Result
 
 _CONNECT_SECONDS = 10
 _NO_WORKER_SECONDS = 60

@@ -38,7 +38,7 @@ class Journal:
             source = str(self.path)
             # What follows the last line end was torn by the interruption.
             lines = storage.read(self.path, storage.MAX_REPORT_BYTES).split(b"\n")[:-1]
-            with storage.naming(source):
+            with storage.errors_prefixed(source):
                 earlier = serialization.report_from_json(lines[0] if lines else b"")
                 # A check's case has the same keys in every format, but for its optional `kind`.
                 results = tuple(serialization.from_json(line, Result) for line in lines[1:])
@@ -64,7 +64,7 @@ class Journal:
         storage.write(self.path, data, JOURNAL)
 
     def add(self, result: Result) -> None:
-        with storage.naming(f"cannot write {self.path}"), self.path.open("ab") as file:
+        with storage.errors_prefixed(f"cannot write {self.path}"), self.path.open("ab") as file:
             file.write(serialization.to_json(result, indent=0))
 
     def discard(self) -> None:

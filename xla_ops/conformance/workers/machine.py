@@ -17,7 +17,7 @@ from xla_ops.engine.recording import Recording
 from xla_ops.engine.targets import processor
 from xla_ops.engine.targets.devices import Device, backend_of, find_device
 from xla_ops.engine.targets.foreign import Foreign
-from xla_ops.records.measurements import Environment, Machine, Report
+from xla_ops.records.reports import Environment, Machine, Report
 
 # The packages that hold an accelerator's compiler and its math libraries.
 _LIBRARIES = re.compile(

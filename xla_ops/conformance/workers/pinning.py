@@ -13,7 +13,7 @@ from pathlib import Path
 import jax
 
 from xla_ops.errors import UsageError
-from xla_ops.records.measurements import Machine
+from xla_ops.records.reports import Machine
 
 # These confine a process to one TPU chip, as in JAX's tests of several processes on one host.
 _ONE_CHIP = {

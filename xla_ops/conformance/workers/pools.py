@@ -23,7 +23,8 @@ import psutil
 from xla_ops.conformance.verdicts import Job
 from xla_ops.conformance.workers import machine, pinning
 from xla_ops.errors import UsageError
-from xla_ops.records.measurements import Machine, Result
+from xla_ops.records.reports import Machine
+from xla_ops.records.results import Result
 
 _T = TypeVar("_T")
 _START_SECONDS = 300

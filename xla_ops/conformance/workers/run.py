@@ -25,7 +25,8 @@ from xla_ops.conformance.workers.pools import InProcess, Pool, Processes
 from xla_ops.engine.targets.devices import require_no_device
 from xla_ops.engine.targets.foreign import XLA, is_xla
 from xla_ops.errors import UsageError
-from xla_ops.records.measurements import Environment, Report, Result, Shard
+from xla_ops.records.reports import Environment, Report, Shard
+from xla_ops.records.results import Result
 
 TIMEOUT_SECONDS = 1800.0
 

@@ -92,8 +92,8 @@ def each_step(
 def within_runs(root: Expression, low: Array, high: Array, samples: Array) -> Interval:
     """A unary formula at samples, which have a column for each run from `low` to `high`.
 
-    A step that is not calm over a run enters each sample with all that it can be there. So the
-    formula is a calm function, to within the width of these intervals, between the samples too.
+    A step that is not smooth over a run enters each sample with all that it can be there. So the
+    formula is a smooth function, to within the width of these intervals, between the samples too.
     """
     runs, rows = low.size, len(samples) + 1
     values: dict[Expression, Interval] = {}
@@ -102,11 +102,11 @@ def within_runs(root: Expression, low: Array, high: Array, samples: Array) -> In
             value = intervals.between(*(np.append(end, samples) for end in (low, high)))
         else:
             value = _step(step, [values[arg] for arg in step.args])
-        if not np.all(calm := np.ravel(value.calm)[:runs]):
+        if not np.all(smooth := np.ravel(value.smooth)[:runs]):
             fields = vars(_spread(value, rows * runs)).values()
             throughout = Interval(*(np.tile(field[:runs], rows) for field in fields))
-            value = intervals.select(np.resize(~calm, rows * runs), throughout, value)
-            value = replace(value, calm=value.calm | np.isfinite(value.width))
+            value = intervals.select(np.resize(~smooth, rows * runs), throughout, value)
+            value = replace(value, smooth=value.smooth | np.isfinite(value.width))
         values[step] = value
     return Interval(*(field[runs:] for field in vars(_spread(values[root], rows * runs)).values()))
 

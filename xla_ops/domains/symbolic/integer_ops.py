@@ -108,9 +108,9 @@ def enclosed(name: str, dtype: DType, *args: Interval) -> Interval:
     operands = (np.atleast_1d(np.where(known, a.low, 1)).astype(np.int64) for a in args)
     result = _function(name, dtype)(*(operand.astype(object) for operand in operands))
     value = np.clip(result + 0, -_EXACT_BELOW, _EXACT_BELOW).astype(np.float64)
-    calm = reduce(np.logical_and, (arg.calm for arg in args))
+    smooth = reduce(np.logical_and, (arg.smooth for arg in args))
     return intervals.select(
         ~(known & (np.abs(value) < _EXACT_BELOW)),
         intervals.UNKNOWN,
-        intervals.between(value, value, calm=calm),
+        intervals.between(value, value, smooth=smooth),
     )

@@ -62,7 +62,7 @@ def forward_bound(a: Array, b: Array, mode: str, platform: str) -> Array:
 
 
 @dataclass(frozen=True)
-class Product:
+class MatmulResults:
     """The results of one matrix product, in the form that `Section.picks` receives."""
 
     outcome: Outcome
@@ -106,7 +106,7 @@ class ForwardBound:
         masks: dict[FaultKind, Array] = {"nan": nan, "inf": np.isinf(wide) & ~nan}
         errors = products.distance(a, b, got) / forward_bound(a, b, self.mode, self.platform)
         errors = np.where(np.isfinite(wide), errors, NO_DISTANCE)
-        product = Product(outcome)
+        product = MatmulResults(outcome)
         keys = np.zeros(got.shape, np.int64)
         for index, section in enumerate(focus.sections):
             inside = section.region.contains(product.quantities)

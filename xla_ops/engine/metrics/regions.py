@@ -20,7 +20,7 @@ Ends = tuple[float, float] | Literal["nan", "subnormal"]
 
 OPERANDS = ("x", "y", "z", "w")
 # The quantities of an array op, which describe its shapes and not its operands' values.
-OF_LAYOUTS = ("length", "axis", "size")
+LAYOUT_QUANTITIES = ("length", "axis", "size")
 _QUANTITY = re.compile(
     r"(?P<abs>\|)?(?P<name>x|y|z|want|w|length|axis|size)(?:\.(?P<part>real|imag|larger|smaller))?(?(abs)\|)"
 )

@@ -17,7 +17,7 @@ from jax import lax
 
 from xla_ops.engine.sweep.blocks import CENTRE
 from xla_ops.engine.sweep.chunks import BATCH, BLOCK, PATTERNS_16_BIT, Chunk, operands_at
-from xla_ops.engine.targets.devices import holder
+from xla_ops.engine.targets.devices import array_device
 from xla_ops.engine.targets.digests import checksums
 from xla_ops.engine.targets.elementwise import Elementwise, OnHost
 from xla_ops.engine.targets.foreign import Foreign
@@ -74,13 +74,13 @@ def _on_host(target: Elementwise, operands: Sequence[jax.Array], _spare: jax.Arr
     pieces = [np.array(x).reshape(-1, target.fixed_length or x.size) for x in operands]
     results = [target.compiled(*piece) for piece in zip(*pieces, strict=True)]
     return jax.device_put(
-        np.concatenate(results) if len(results) > 1 else results[0], holder(target.device)
+        np.concatenate(results) if len(results) > 1 else results[0], array_device(target.device)
     )
 
 
 def _buffers(target: Elementwise, length: int) -> tuple[list[jax.Array], jax.Array]:
     *inputs, results = (
-        jax.device_put(np.zeros(length, dtype), holder(target.device))
+        jax.device_put(np.zeros(length, dtype), array_device(target.device))
         for dtype in (*target.dtypes, target.result_dtype)
     )
     return inputs, results

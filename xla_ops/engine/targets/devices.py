@@ -73,7 +73,7 @@ def max_inputs(device: Device) -> int | None:
     return device.max_inputs if isinstance(device, Foreign) else None
 
 
-def holder(device: Device) -> jax.Device:
+def array_device(device: Device) -> jax.Device:
     """Returns the JAX device that holds a device's arrays, which is the CPU for a foreign backend."""
     return find_device("cpu") if isinstance(device, Foreign) else device
 
@@ -111,7 +111,7 @@ def jax_lacks(dtype: DType, device: Device | None = None) -> bool:
 
 
 @cache
-def lack(device: Device, dtype: DType) -> str | None:
+def why_unsupported(device: Device, dtype: DType) -> str | None:
     """Says why a device cannot hold and move values of a dtype, or None if it can."""
     if jax_lacks(dtype, device):
         return f"the installed jax has no {dtype}"

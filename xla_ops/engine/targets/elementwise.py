@@ -19,7 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from xla_ops.engine.targets.devices import holder, jit_on, max_inputs
+from xla_ops.engine.targets.devices import array_device, jit_on, max_inputs
 from xla_ops.engine.targets.foreign import Foreign, Refused
 from xla_ops.engine.targets.outcome import Outcome, other_results
 from xla_ops.engine.targets.target import Caller, Target
@@ -177,7 +177,11 @@ class _Runner:
         """Returns each input's first result, and then every different result that it gave."""
         target = self._target
         # The judge calls again after a run has ended, and 64-bit operands must not be narrowed then.
-        with target.scope(), jax.default_device(holder(target.device)), np.errstate(over="ignore"):
+        with (
+            target.scope(),
+            jax.default_device(array_device(target.device)),
+            np.errstate(over="ignore"),
+        ):
             runs = list(self._calls(operands))
         inputs, got, places = (np.concatenate([run[i] for run in runs]) for i in range(3))
         sizes = np.repeat(

@@ -13,7 +13,14 @@ from jax import lax
 
 from xla_ops import catalog, ops, precision
 from xla_ops.engine.targets import accuracy
-from xla_ops.engine.targets.devices import find_device, jit_on, lack, placed, refusal, x64_for
+from xla_ops.engine.targets.devices import (
+    find_device,
+    jit_on,
+    placed,
+    refusal,
+    why_unsupported,
+    x64_for,
+)
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array, FloatFormat
 from xla_ops.precision._setting import MODES
@@ -54,7 +61,7 @@ def probe(device: jax.Device | str | None = None) -> Probe:
 def probe_format(
     fmt: FloatFormat, device: jax.Device, mul: Callable[..., jax.Array] = lax.mul
 ) -> FormatProbe:
-    if reason := lack(device, fmt.dtype):
+    if reason := why_unsupported(device, fmt.dtype):
         return FormatProbe(skipped=reason)
 
     def flushes(operands: list[float], size: int, constant: bool) -> Extent:

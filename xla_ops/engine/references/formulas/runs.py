@@ -103,15 +103,15 @@ class Runs:
         estimator, (low, high) = self._estimator, runs.ends
         # Infinity shares its run with NaNs.
         places = np.flatnonzero(runs.starts << 1 != 0xFF000000)
-        calm = [
+        smooth = [
             (
                 estimator.root,
                 self._by_intervals(estimator.root, runs.at(places), estimator.as_written),
             )
         ]
         for form, places in estimator.forms([low], [high], np.flatnonzero(self._open(runs))):
-            calm.append((form, self._by_intervals(form, runs.at(places), estimator.of_form)))
-        for root, some in reversed(calm):
+            smooth.append((form, self._by_intervals(form, runs.at(places), estimator.of_form)))
+        for root, some in reversed(smooth):
             some = some.at(self._open(some) & ~self._beyond_arb[some.starts >> _LEVELS[0]])
             if some.starts.size:
                 samples = Estimates.of(in_arb(root, [_samples(some).ravel()]))
@@ -122,7 +122,7 @@ class Runs:
     def _by_intervals(
         self, root: Expression, runs: _Stretch, read: Callable[[Interval], Estimates]
     ) -> _Stretch:
-        """Returns the runs over which every step is calm, but which need better samples."""
+        """Returns the runs over which every step is smooth, but which need better samples."""
         low, high = runs.ends
         whole = enclosure.enclose(root, [low], [high])
         found = read(whole)
@@ -132,7 +132,7 @@ class Runs:
         if not (runs := runs.at(known)).starts.size:
             return runs
         samples = Estimates.of(enclosure.within_runs(root, low[known], high[known], _samples(runs)))
-        return runs.at(self._fit(runs, samples) & whole.calm[known])
+        return runs.at(self._fit(runs, samples) & whole.smooth[known])
 
     def _fit(self, runs: _Stretch, samples: Estimates) -> Array:
         """Keeps the polynomials that are tight. Returns which runs better samples might help.
