@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,11 @@ from xla_ops.numbers.formats import FLOAT64, FORMATS, Array, DType, FloatFormat,
 from xla_ops.numbers.reals import Real
 from xla_ops.numbers.reference import Reference
 from xla_ops.ops._convert import CONVERTIBLE, finite_range
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conversion(Op):
+    target: DType
 
 
 def _ties(target: FloatFormat, rng: np.random.Generator) -> list[Array]:
@@ -95,7 +101,7 @@ def _saturating_to_integer(target: DType) -> Reference:
 
 
 def _record(target: DType, real: Reference, meaning: str, **facts: Any) -> Op:
-    return Op(
+    return Conversion(
         ops.convert,
         real,
         result=lambda _: target,

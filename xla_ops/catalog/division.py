@@ -8,7 +8,7 @@ import numpy as np
 from xla_ops import ops
 from xla_ops.catalog import complex_functions, lists
 from xla_ops.catalog.arithmetic import FLOOR, add_to_odd, quotients
-from xla_ops.catalog.record import Op, lossless, spread
+from xla_ops.catalog.record import Op, by_zero, lossless, spread
 from xla_ops.numbers import integers, intervals, reals
 from xla_ops.numbers.enclosures import directly
 from xla_ops.numbers.formats import Array, FloatFormat
@@ -18,10 +18,6 @@ from xla_ops.program.primitives import Rounding
 
 DIV = Reference(fast=np.divide, exact=reals.div, error=None, native=np.divide)
 _QUOTIENT_RULE = (lambda x, y: 1 / y, lambda x, y: -x / y**2)
-
-
-def _by_zero(_: Any, y: Any) -> Any:
-    return y == 0
 
 
 def _divides(x: Any, y: Any) -> Any:
@@ -52,11 +48,11 @@ _quotient = partial(
     hard=_multiples,
     hard_complex=complex_functions.cancelling,
     slopes=_QUOTIENT_RULE,
-    breaks=(_by_zero, _by_zero),
+    breaks=(by_zero, by_zero),
     poles=True,
     enclose=directly(intervals.div),
 )
-_whole = partial(
+_integer_division = partial(
     Op, hard=_multiples, listed=lists.non_zero_divisors, breaks=(_divides, _divides), jumps=(0, 1)
 )
 
@@ -70,15 +66,17 @@ OPS = (
         contexts_when_quick=True,
     ),
     _quotient(ops.real_div, DIV),
-    _whole(
+    _integer_division(
         ops.truncate_div,
         in_steps(DIV, lossless(np.trunc, reals.trunc)),
         integer=integers.truncate_div,
         flat=True,
         poles=True,
     ),
-    _whole(ops.floor_div, in_steps(DIV, FLOOR), integer=integers.floor_div, flat=True, poles=True),
-    _whole(
+    _integer_division(
+        ops.floor_div, in_steps(DIV, FLOOR), integer=integers.floor_div, flat=True, poles=True
+    ),
+    _integer_division(
         ops.remainder,
         lossless(np.fmod, reals.remainder),
         ("Rem", "TruncateMod"),
@@ -87,7 +85,7 @@ OPS = (
         primitives=("rem",),
         rounding=Rounding.ONCE,
     ),
-    _whole(
+    _integer_division(
         ops.floor_mod,
         Reference(fast=_floor_mod, exact=reals.floor_mod, error=None),
         integer=integers.floor_mod,

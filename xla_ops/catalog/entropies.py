@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from xla_ops import ops
-from xla_ops.catalog.library import library
+from xla_ops.catalog.library import special_function
 from xla_ops.catalog.record import spread
 from xla_ops.numbers.formats import Array, FloatFormat
 
@@ -42,12 +42,8 @@ def _small_logarithms(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]
     return [spread(fmt, rng, 384), np.resize([1, 0, -1], 384) + offset]
 
 
-def _special(name: str, meaning: str, **facts: Any) -> Any:
-    return library(f"jax.scipy.special.{name}", meaning, arity=2, **facts)
-
-
-_product = partial(_special, hard=_small_logarithms)
-_distance = partial(_special, hard=_nearly_equal)
+_product = partial(special_function, arity=2, hard=_small_logarithms)
+_distance = partial(special_function, arity=2, hard=_nearly_equal)
 
 OPS = (
     _product("xlogy", "x log(y), and 0 where x is 0.", definition=_times(ops.log)),

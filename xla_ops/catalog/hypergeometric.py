@@ -7,15 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from xla_ops import ops
-from xla_ops.catalog.library import library, step
-from xla_ops.catalog.parametric import SAMPLE, at_poles, joined, nudges
-from xla_ops.catalog.record import Domains
+from xla_ops.catalog.library import named_call
+from xla_ops.catalog.parametric import joined, nudges, sampled
+from xla_ops.catalog.record import Domains, at_gamma_poles
 from xla_ops.numbers.formats import Array, FloatFormat
 from xla_ops.numbers.functions import hypergeometric
 from xla_ops.numbers.reference import Reference
 
-_hyp1f1 = step("hyp1f1")
-_hyp2f1 = step("hyp2f1")
+_hyp1f1 = named_call("hyp1f1")
+_hyp2f1 = named_call("hyp2f1")
 
 
 def _by_series(exact: Callable[..., Any]) -> Reference:
@@ -83,34 +83,33 @@ def _gauss_slope(a: Any, b: Any, c: Any, x: Any) -> Any:
 
 
 def _gauss_break(a: Any, b: Any, c: Any, x: Any) -> Any:
-    return ((x == 1) | at_poles(c)) & ~at_poles(a) & ~at_poles(b)
+    return ((x == 1) | at_gamma_poles(c)) & ~at_gamma_poles(a) & ~at_gamma_poles(b)
 
 
 OPS = (
-    library(
-        "jax.scipy.special.hyp1f1",
+    sampled(
+        "hyp1f1",
         "Kummer's function 1F1(x; y; z).",
         arity=3,
         real=_by_series(hypergeometric.hyp1f1),
         hard=_confluent_hard,
         slopes=(None, None, _confluent_slope),
-        breaks=(lambda a, b, x: at_poles(b),) * 2 + (lambda a, b, x: ops.is_inf(_hyp1f1(a, b, x)),),
+        breaks=(lambda a, b, x: at_gamma_poles(b),) * 2
+        + (lambda a, b, x: ops.is_inf(_hyp1f1(a, b, x)),),
         poles=True,
         domain=_confluent_domain,
-        sample=SAMPLE,
         is_approximated=True,
     ),
-    library(
-        "jax.scipy.special.hyp2f1",
+    sampled(
+        "hyp2f1",
         "Gauss's function 2F1(x, y; z; w). It is infinite on its cut, beyond w = 1.",
         arity=4,
         real=_by_series(hypergeometric.hyp2f1),
         hard=_gauss_hard,
         slopes=(None, None, None, _gauss_slope),
-        breaks=(lambda a, b, c, x: at_poles(c) | (x >= 1),) * 3 + (_gauss_break,),
+        breaks=(lambda a, b, c, x: at_gamma_poles(c) | (x >= 1),) * 3 + (_gauss_break,),
         poles=True,
         domain=_gauss_domain,
-        sample=SAMPLE,
         is_approximated=True,
     ),
 )

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 from math import e, inf, pi, sqrt
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,14 +11,8 @@ from scipy import special
 
 from xla_ops import ops
 from xla_ops.catalog import named_inputs as hard
-from xla_ops.catalog.library import library, step
-from xla_ops.catalog.record import (
-    Op,
-    at_integers,
-    at_zero,
-    everywhere,
-    smooth,
-)
+from xla_ops.catalog.library import named_call, special_function
+from xla_ops.catalog.record import at_gamma_poles, at_zero, everywhere, smooth
 from xla_ops.numbers import reals
 from xla_ops.numbers.enclosures import (
     DECAY,
@@ -36,20 +29,15 @@ from xla_ops.numbers.intervals import Interval
 from xla_ops.numbers.reals import Real
 from xla_ops.numbers.reference import Reference
 
-_MODULE = "jax.scipy.special"
 # Older versions run exp1's continued fraction for every positive element of an array. It takes
 # about 1 / x steps, and for a small x never ends.
 _EXP1_HANGS = jax.__version_info__ < (0, 12, 2)
 _DAWSN_PEAK, _I1E_PEAK, _GAMMA_LOW = 0.9241388730045918, 1.5451272579925427, 1.4616321449683623
 
 
-def _special(name: str, meaning: str, real: Reference, **facts: Any) -> Op:
-    return library(f"{_MODULE}.{name}", meaning, real=real, **facts)
-
-
-_wide_only = partial(_special, takes=(FLOAT32, FLOAT64))
-_erfcx, _dawsn, _ndtri, _gamma = map(step, ("erfcx", "dawsn", "ndtri", "gamma"))
-_i0, _i0e, _i1, _i1e = map(step, ("i0", "i0e", "i1", "i1e"))
+_wide_only = partial(special_function, takes=(FLOAT32, FLOAT64))
+_erfcx, _dawsn, _ndtri, _gamma = map(named_call, ("erfcx", "dawsn", "ndtri", "gamma"))
+_i0, _i0e, _i1, _i1e = map(named_call, ("i0", "i0e", "i1", "i1e"))
 
 
 def _no_turn_at(place: float) -> Callable[[Interval], Array]:
@@ -84,7 +72,7 @@ _of_a_probability = {
 }  # fmt: skip
 
 OPS = (
-    _special(
+    special_function(
         "erfcx",
         "exp(x^2) erfc(x).",
         smooth(gaussian.fast_erfcx, gaussian.erfcx, 0),
@@ -93,7 +81,7 @@ OPS = (
         enclose=Curve(always, _slow_to_the(1), "at_infinity"),
         is_approximated=True,
     ),
-    _special(
+    special_function(
         "dawsn",
         "exp(-x^2) times the integral of exp(t^2) from 0 to x.",
         smooth(lambda x: np.copysign(special.dawsn(x), x), gaussian.dawsn),
@@ -130,7 +118,7 @@ OPS = (
         **_of_a_probability,
         is_approximated=True,
     ),
-    _special(
+    special_function(
         "logit",
         "log(x / (1 - x)).",
         smooth(
@@ -141,7 +129,7 @@ OPS = (
         slopes=(lambda p: 1 / (p * (1 - p)),),
         **_of_a_probability,
     ),
-    _special(
+    special_function(
         "entr",
         "-x log(x), which is 0 at 0 and -inf below it.",
         smooth(special.entr, _entr),
@@ -151,12 +139,12 @@ OPS = (
         poles=True,
         enclose=Curve(lambda a: (a.high < 0) | (a.low >= 0) & _no_turn_at(1 / e)(a), away_from(0)),
     ),
-    _special(
+    special_function(
         "gamma",
         "The gamma function: ±inf at ±0, and NaN at the negative integers.",
         Reference(fast=integrals.fast_gamma, exact=integrals.gamma, smooth=_gamma_is_smooth),
         hard=hard.around(0.5, 1, 2, _GAMMA_LOW, limits=hard.gamma_limits),
-        breaks=(lambda x: (x <= 0) & at_integers(x),),
+        breaks=(at_gamma_poles,),
         slopes=(lambda x: _gamma(x) * ops.digamma(x),),
         poles=True,
         enclose=Curve(
@@ -164,7 +152,7 @@ OPS = (
             lambda a: unit_scale(a) & a.narrow_beside(0),
         ),
     ),
-    _special(
+    special_function(
         "i0",
         "The modified Bessel function of the first kind, of order 0.",
         smooth(integrals.fast_i0, integrals.i0, 1),
@@ -172,7 +160,7 @@ OPS = (
         slopes=(lambda x: _i1(x),),
         enclose=Curve(one_side, unit_scale, "at_infinity"),
     ),
-    _special(
+    special_function(
         "i0e",
         "exp(-|x|) i0(x).",
         smooth(integrals.fast_i0e, integrals.i0e, 0, 1),
@@ -182,7 +170,7 @@ OPS = (
         enclose=Curve(one_side, relative_scale, "at_infinity"),
         primitives=("bessel_i0e",),
     ),
-    _special(
+    special_function(
         "i1",
         "The modified Bessel function of the first kind, of order 1.",
         smooth(integrals.fast_i1, integrals.i1),
@@ -190,7 +178,7 @@ OPS = (
         slopes=(lambda x: jnp.where(x == 0, 0.5, _i0(x) - _i1(x) / x),),
         enclose=Curve(always, unit_scale, "at_zero"),
     ),
-    _special(
+    special_function(
         "i1e",
         "exp(-|x|) i1(x).",
         smooth(integrals.fast_i1e, integrals.i1e),
@@ -200,7 +188,7 @@ OPS = (
         enclose=Curve(lambda a: one_side(a) & _no_turn_at(_I1E_PEAK)(a), relative_scale),
         primitives=("bessel_i1e",),
     ),
-    _special(
+    special_function(
         "exp1",
         "The integral of exp(-t) / t from x to inf.",
         smooth(integrals.fast_exp1, integrals.exp1, 0),
@@ -209,10 +197,10 @@ OPS = (
         slopes=(lambda x: -ops.exp(-x) / x,),
         poles=True,
         enclose=Curve(one_side, lambda a: unit_scale(a) & a.narrow_beside(0), "at_infinity"),
-        domain=((0.25, inf),) * _EXP1_HANGS,
+        domain=((0.25, inf),) if _EXP1_HANGS else (),
         is_approximated=True,
     ),
-    _special(
+    special_function(
         "expi",
         "The principal value of the integral of exp(t) / t from -inf to x.",
         Reference(
@@ -226,7 +214,7 @@ OPS = (
         slopes=(lambda x: ops.exp(x) / x,),
         poles=True,
         enclose=Curve(one_side, lambda a: unit_scale(a) & a.narrow_beside(0)),
-        domain=((0, inf),) * _EXP1_HANGS,
+        domain=((0, inf),) if _EXP1_HANGS else (),
         is_approximated=True,
     ),
     _wide_only(

@@ -14,7 +14,15 @@ from flint import arb
 from xla_ops import ops
 from xla_ops.catalog import arithmetic, division, exponential
 from xla_ops.catalog.library import library
-from xla_ops.catalog.record import Domains, Op, both_signs, exponent_limits, lossless, spread
+from xla_ops.catalog.record import (
+    Domains,
+    Op,
+    both_signs,
+    by_zero,
+    exponent_limits,
+    lossless,
+    spread,
+)
 from xla_ops.numbers import reals
 from xla_ops.numbers.exact_values import ExactValues
 from xla_ops.numbers.formats import FLOATS, INTEGERS, Array, DType, FloatFormat, integer_range
@@ -32,10 +40,6 @@ def _like(name: str, path: str, meaning: str, **facts: Any) -> Op:
     return library(
         path, meaning, listed_as=path, arity=2, takes=_NUMBERS, hard=op.hard, **shared | facts
     )
-
-
-def _by_zero(_: Any, y: Any) -> Any:
-    return y == 0
 
 
 def _floor_divide(x: Any, y: Any) -> Any:
@@ -154,14 +158,14 @@ OPS = (
         definition=_floor_divide,
         aliases=("floor_divide",),
         flat=True,
-        open_integers=_by_zero,
+        open_integers=by_zero,
     ),
     _like(
         "floor_mod",
         "jnp.remainder",
         "As `floor_mod`. Integers by 0 are left open.",
         aliases=("jnp.mod", "mod"),
-        open_integers=_by_zero,
+        open_integers=by_zero,
     ),
     library(
         "jnp.square",

@@ -1,6 +1,7 @@
 """The beta, incomplete gamma and incomplete beta functions, polygamma and expn."""
 
 from collections.abc import Callable
+from functools import partial
 from math import inf
 from typing import Any
 
@@ -12,8 +13,8 @@ from jax import lax
 from scipy import special
 
 from xla_ops import ops
-from xla_ops.catalog.library import library, step
-from xla_ops.catalog.record import Domains, at_integers, exponent_limits
+from xla_ops.catalog.library import named_call, special_function
+from xla_ops.catalog.record import Domains, at_gamma_poles, at_integers, exponent_limits
 from xla_ops.numbers.formats import Array, FloatFormat
 from xla_ops.numbers.functions import beta, incomplete
 from xla_ops.numbers.reference import FAST_ERROR, Reference
@@ -23,9 +24,8 @@ SAMPLE = 2048
 # of a float32 result need be right, and its loops grow long or stop short.
 _GAMMA_SHAPE, _BETA_SHAPE = 2.0**14, 2.0**12
 
-_beta = step("beta")
-_betaln = step("betaln")
-_expn = step("expn")
+_beta, _betaln, _expn = map(named_call, ("beta", "betaln", "expn"))
+sampled = partial(special_function, arity=2, sample=SAMPLE)
 
 
 def joined(*groups: tuple[npt.ArrayLike, ...]) -> list[Array]:
@@ -37,10 +37,6 @@ def joined(*groups: tuple[npt.ArrayLike, ...]) -> list[Array]:
 def nudges(fmt: FloatFormat, rng: np.random.Generator, count: int) -> Array:
     """Offsets of both signs, from a quarter down to the format's resolution."""
     return rng.choice([-1, 1], count) * 2.0 ** -rng.uniform(2, fmt.precision, count)
-
-
-def at_poles(x: Any) -> Any:
-    return (x <= 0) & at_integers(x)
 
 
 def _trusted(value: Array, where: Array, terms: Array | float = 0.0) -> Array:
@@ -76,14 +72,16 @@ def _betaln_error(_value: Array, a: Array, b: Array) -> Array:
 def _betaln_slope(a: Any, b: Any) -> Any:
     # Where the poles of gamma(a) and gamma(a + b) cancel, so do those of digamma.
     reflected = ops.digamma(1 - a) - ops.digamma(1 - a - b)
-    return jnp.where(at_poles(a), reflected, ops.digamma(a) - ops.digamma(a + b))
+    return jnp.where(at_gamma_poles(a), reflected, ops.digamma(a) - ops.digamma(a + b))
 
 
 def _beta_slope(a: Any, b: Any) -> Any:
     # 1 / gamma(s) has the slope (-1)^s gamma(1 - s) at its zeros.
     s = a + b
     at_zero = _beta(a, 1 - s) * np.pi / ops.sin(np.pi * b) * ops.pow(-1.0, s)
-    return jnp.where(at_poles(s) & ~at_poles(a), at_zero, _beta(a, b) * _betaln_slope(a, b))
+    return jnp.where(
+        at_gamma_poles(s) & ~at_gamma_poles(a), at_zero, _beta(a, b) * _betaln_slope(a, b)
+    )
 
 
 def _in_either(rule: Callable[[Any, Any], Any]) -> tuple[Callable[[Any, Any], Any], ...]:
@@ -232,10 +230,9 @@ def _expn_hard(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
 
 
 OPS = (
-    library(
-        "jax.scipy.special.beta",
+    sampled(
+        "beta",
         "`gamma(x) gamma(y) / gamma(x + y)`.",
-        arity=2,
         real=Reference(
             fast=_fast_beta,
             exact=beta.beta,
@@ -245,30 +242,27 @@ OPS = (
         ),
         hard=_beta_hard,
         slopes=_in_either(_beta_slope),
-        breaks=_in_either(lambda a, b: at_poles(b) | ops.is_inf(_beta(a, b))),
+        breaks=_in_either(lambda a, b: at_gamma_poles(b) | ops.is_inf(_beta(a, b))),
         jumps=(0, 1),
         poles=True,
         domain=_beta_domain,
-        sample=SAMPLE,
     ),
-    library(
-        "jax.scipy.special.betaln",
+    sampled(
+        "betaln",
         "`log|beta(x, y)|`.",
-        arity=2,
         real=Reference(
             fast=lambda a, b: _log_gammas(a, b).sum(axis=0), exact=beta.betaln, error=_betaln_error
         ),
         hard=_beta_hard,
         slopes=_in_either(_betaln_slope),
-        breaks=_in_either(lambda a, b: at_poles(b) | ops.is_inf(_betaln(a, b))),
+        breaks=_in_either(lambda a, b: at_gamma_poles(b) | ops.is_inf(_betaln(a, b))),
         jumps=(0, 1),
         poles=True,
         domain=_beta_domain,
-        sample=SAMPLE,
         is_approximated=True,
     ),
-    library(
-        "jax.scipy.special.betainc",
+    sampled(
+        "betainc",
         "The regularised incomplete beta function of shapes x and y, from 0 to z.",
         arity=3,
         real=Reference(
@@ -284,51 +278,43 @@ OPS = (
         primitives=("regularized_incomplete_beta",),
         # The lower ends keep the sample from being mostly NaN.
         domain=((-1, _BETA_SHAPE), (-1, _BETA_SHAPE), (-0.0625, 1.0625)),
-        sample=SAMPLE,
     ),
-    library(
-        "jax.scipy.special.gammainc",
+    sampled(
+        "gammainc",
         "The regularised incomplete gamma function of shape x, from 0 to y.",
-        arity=2,
         real=_gamma_reference(special.gammainc, incomplete.gammainc),
         hard=_gamma_hard,
         slopes=(None, _gamma_density),
         breaks=(lambda a, x: a == 0, lambda a, x: x == 0),
         primitives=("igamma",),
         domain=((-1, _GAMMA_SHAPE), None),
-        sample=SAMPLE,
     ),
-    library(
-        "jax.scipy.special.gammaincc",
+    sampled(
+        "gammaincc",
         "`1 - gammainc(x, y)`.",
-        arity=2,
         real=_gamma_reference(special.gammaincc, incomplete.gammaincc),
         hard=_gamma_hard,
         slopes=(None, lambda a, x: -_gamma_density(a, x)),
         breaks=(lambda a, x: a == 0, lambda a, x: x == 0),
         primitives=("igammac",),
         domain=((-1, _GAMMA_SHAPE), None),
-        sample=SAMPLE,
     ),
-    library(
-        "jax.scipy.special.polygamma",
+    sampled(
+        "polygamma",
         "The derivative of `digamma` of order x, an int32, at y.",
-        arity=2,
         real=Reference(fast=_fast_polygamma, exact=beta.polygamma, error=_polygamma_error),
         counts=(0,),
         hard=_polygamma_hard,
         slopes=(None, lambda n, x: lax.polygamma(n + 1, x)),
-        breaks=(lambda n, x: n == n, lambda n, x: at_poles(x)),
+        breaks=(lambda n, x: n == n, lambda n, x: at_gamma_poles(x)),
         poles=True,
         # JAX multiplies by n!, which no format holds from 171 on.
         domain=((-2, 180), None),
-        sample=SAMPLE,
         on_arrays=lambda n, x: special.polygamma(n.astype(int), x.astype(float)),
     ),
-    library(
-        "jax.scipy.special.expn",
+    sampled(
+        "expn",
         "The exponential integral of order x, an int32, at y.",
-        arity=2,
         real=Reference(
             fast=_fast_expn,
             exact=incomplete.expn,
@@ -341,7 +327,6 @@ OPS = (
         breaks=(lambda n, x: at_integers(n), lambda n, x: x == 0),
         poles=True,
         domain=_expn_domain,
-        sample=SAMPLE,
         is_approximated=True,
     ),
 )

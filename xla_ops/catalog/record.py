@@ -1,9 +1,13 @@
-"""The record that says everything the harness knows about one op."""
+"""The record of an op, and helpers for writing one.
+
+An `Op` holds an op's meaning, and takes its other fields from three small records. Conversions,
+functions of JAX's library, reductions and `matmul` are subclasses, each beside its records.
+"""
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 import numpy.typing as npt
@@ -24,89 +28,95 @@ from xla_ops.records.measurements import Unit
 # them to the format and adds their neighbours.
 HardInputs = Callable[[FloatFormat, np.random.Generator], Sequence[npt.ArrayLike]]
 Domains = tuple[tuple[float, float] | None, ...]
+# A JAX function that is traced and read over the reals, and never run by XLA.
+Formula = Callable[..., Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Calculus:
+    """How an op varies with its operands. Formulas are differentiated and bounded with this."""
+
+    slopes: tuple[Formula | None, ...] = ()
+    """The derivative in each operand. An op without slopes must set `flat` or `picks`."""
+    flat: bool = False
+    """Whether the derivative is zero everywhere but at the `breaks`."""
+    picks: bool = False
+    """Whether the op picks the larger or smaller of two values, and so has a kink."""
+    breaks: tuple[Formula, ...] = ()
+    """For each operand, a condition that holds at each kink, jump, pole and edge of the domain."""
+    jumps: tuple[int, ...] = ()
+    """The operands in which the op is discontinuous at every break where no operand is zero."""
+    poles: bool = False
+    """Whether the result can be infinite for finite operands."""
+    enclose: Enclosure = at_points
+    """Bounds the result over intervals. A unary op with `slopes` must give this."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trials:
+    """What to try an op on, besides random and special values."""
+
+    hard: HardInputs | None = None
+    hard_complex: HardInputs | None = None
+    listed: Callable[[DType], lists.Pair] = lists.default
+    """The values with which a binary op's suite of shapes fills its operands."""
+    contexts_when_quick: bool = False
+    """Whether XLA is known to compile the op in several ways, so that a quick check tries them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FormulaRole:
+    """How an op is read when a formula uses it."""
+
+    in_formulas: bool = True
+    """False if the op means nothing over the reals."""
+    primitives: tuple[str, ...] = ()
+    """JAX's primitives that mean the same, besides one of the op's own name."""
+    on_arrays: Callable[..., Array] | None = None
+    """The plain NumPy function, if `real.fast` clamps or nudges values for the sake of judging."""
+    rounding: Rounding | None = None
+    """How the primitive rounds, if that does not follow from `real`."""
+
+
+class _OtherKinds:
+    """What a plain op answers when it is asked for a field of one of the subclasses of `Op`."""
+
+    unit: ClassVar[Unit] = "ulp"
+    target: DType | None = None
+    rounded_product: Callable[..., Array] | None = None
+    formula: Formula | None = None
+    layouts: tuple[Layout, ...] = ()
+    path: str = ""
+    installed: bool = True
+    definition: Formula | None = None
+    is_approximated: bool = False
+    counts: tuple[int, ...] = ()
+    domain: Domains | Callable[[FloatFormat], Domains] = ()
+    sample: int | None = None
+    output: int | None = None
 
 
 @dataclass(frozen=True)
-class Op:
+class Op(Calculus, Trials, FormulaRole, _OtherKinds):
     function: Callable[..., Any]
     real: Reference | Callable[[FloatFormat], Reference] | None = None
-    """What it means for float operands; a function of their format if that matters."""
+    """The meaning for float operands, as a function of their format if that matters."""
     aliases: tuple[str, ...] = ()
-    """Its TensorFlow, XLA and NumPy names, where they differ by more than case and underscores."""
+    """The TensorFlow, XLA and NumPy names that differ by more than case and underscores."""
     integer: Callable[..., Array] | None = None
-    """What it means for integer and bool operands, before wrapping."""
+    """The meaning for integer and bool operands, before wrapping."""
     complex: Reference | None = None
     result: Callable[[DType], DType] = lambda dtype: dtype
-    hard: HardInputs | None = None
-    hard_complex: HardInputs | None = None
-    slopes: tuple[Callable[..., Any] | None, ...] = ()
-    """A formula for its derivative in each operand. Without them, it must be `flat` or `picks`."""
-    flat: bool = False
-    """Whether its derivative is zero everywhere but at its `breaks`."""
-    breaks: tuple[Callable[..., Any], ...] = ()
-    """For each operand, a formula that is true wherever the op is not analytic in it: at a kink, a
-    jump, a pole or the edge of its domain."""
-    jumps: tuple[int, ...] = ()
-    """The operands in which it is discontinuous at every break where no operand is zero."""
-    poles: bool = False
-    """Whether it can be infinite for finite operands."""
-    enclose: Enclosure = at_points
-    """What it can be over intervals, for a formula. A unary op with `slopes` must say."""
-    primitives: tuple[str, ...] = ()
-    """JAX's primitives that mean the same in a formula, besides one of its own name."""
-    on_arrays: Callable[..., Array] | None = None
-    """Its plain meaning on NumPy arrays. It is needed only where `real.fast` clamps or nudges
-    values for the sake of judging, which would be wrong in the middle of a formula."""
-    rounding: Rounding | None = None
-    """How its primitive rounds, if that does not follow from `real`."""
-    is_approximated: bool = False
-    """Whether JAX's code for it is an approximation even over the reals. A formula of arrays then
-    needs its definition too, as a formula of scalars does for every function."""
-    in_formulas: bool = True
-    """False if it means nothing over the reals."""
-    picks: bool = False
-    """Whether it picks the larger or smaller of two values, and so has a kink."""
-    contexts_when_quick: bool = False
-    """Whether XLA is known to compile it in several ways, so that a quick check tries them."""
-    listed: Callable[[DType], lists.Pair] = lists.default
-    """The values that a binary op's suite of shapes is filled with."""
-    target: DType | None = None
-    """For `convert`, which has a record for each dtype that it gives."""
-    implementation: Callable[..., Any] | None = None
-    """Runs in place of `function`."""
+    takes: tuple[DType, ...] = ()
+    """The operands' dtypes. Default: those that the function in `ops` declares."""
     arity: int = 0
     """Default: as many operands as `function` has positional-only parameters."""
-    whole: Callable[..., Array] | None = None
-    """If it is not elementwise: its correctly rounded result, from whole arrays."""
-    formula: Callable[..., Any] | None = None
-    """Or else its textbook formula, of the operands and a layout's options."""
-    layouts: tuple[Layout, ...] = ()
-    unit: Unit = "ulp"
+    implementation: Callable[..., Any] | None = None
+    """Runs in place of `function`."""
     listed_as: str = ""
-    """Its name here, if that is not its function's."""
-    path: str = ""
-    """For a function of JAX's own, its dotted name. `library` makes such records."""
+    """The op's name, if it is not the function's."""
     meaning: str = ""
-    installed: bool = True
-    """False if this jax lacks it. It still has its reference, and a check skips it."""
-    takes: tuple[DType, ...] = ()
-    definition: Callable[..., Any] | None = None
-    """What it means for floats, as a formula in other records. It then needs no `slopes`,
-    `breaks` or `enclose`, and `real` only makes it quicker alone."""
-    ends: tuple[float, float] | None = None
-    """Its limits at -inf and inf, if its `definition` is NaN at one of them."""
-    open_integers: Callable[..., Any] | None = None
-    """A formula that is true for the integers whose result JAX leaves to the device."""
-    counts: tuple[int, ...] = ()
-    """The operands that are int32, whatever the dtype of the others."""
-    domain: Domains | Callable[[FloatFormat], Domains] = ()
-    """For each operand, where it is tried unless the caller says. Only for a function that JAX or
-    Arb cannot evaluate everywhere in a useful time."""
-    integer_domain: Callable[[DType], Domains] | None = None
-    sample: int | None = None
-    """How many inputs a search takes, if the function or its reference is dear."""
-    output: int | None = None
-    """Which of the function's results it is, if there are several."""
+    """The description that `xla-ops list` prints. Default: the function's docstring."""
 
     def __post_init__(self) -> None:
         if not self.arity:
@@ -119,18 +129,17 @@ class Op:
 
     @property
     def name(self) -> str:
-        if self.listed_as:
-            return self.listed_as
-        return self.family if self.target is None else f"{self.family}_to_{self.target}"
+        usual = self.family if self.target is None else f"{self.family}_to_{self.target}"
+        return self.listed_as or usual
 
     @property
     def family(self) -> str:
-        """The name of its function in `ops`, or in JAX."""
+        """The name of the function in `ops`, or in JAX."""
         return self.path or self.function.__name__
 
     @property
     def elementwise(self) -> bool:
-        return self.whole is None and self.formula is None
+        return self.rounded_product is None and self.formula is None
 
     @property
     def dtypes(self) -> tuple[DType, ...]:
@@ -138,17 +147,17 @@ class Op:
 
     @property
     def gradients(self) -> list[bool]:
-        """For each operand, whether it has a derivative that is not zero throughout."""
-        moves = self.picks or (self.definition is not None and not self.flat)
-        each = [slope is not None for slope in self.slopes] or [moves] * self.arity
-        return [has and index not in self.counts for index, has in enumerate(each)]
+        """For each operand, whether the op has a derivative in it that is not zero throughout."""
+        varies = self.picks or (self.definition is not None and not self.flat)
+        has_slope = [slope is not None for slope in self.slopes] or [varies] * self.arity
+        return [present and index not in self.counts for index, present in enumerate(has_slope)]
 
     def operands(self, dtype: DType) -> list[DType]:
         """The dtype of each operand, in a case of `dtype`."""
         return [np.dtype(np.int32) if i in self.counts else dtype for i in range(self.arity)]
 
     def dtype_among(self, dtypes: Sequence[DType]) -> DType | None:
-        """The one dtype of these operands, `counts` aside, if it is among the op's."""
+        """The dtype that all the operands but the `counts` share, if the op takes it."""
         counted = dict(enumerate(dtypes)) if len(dtypes) == self.arity else {}
         counts = [i for i in self.counts if i in counted and is_integer(counted[i])]
         first, *rest = (dtype for i, dtype in enumerate(dtypes) if i not in counts)
@@ -169,17 +178,13 @@ class Op:
         elif dtype.kind == "c":
             reference = self.complex
         else:
-            reference = self.integer and replace(
-                wrapping(self.integer), unspecified=self.open_integers
-            )
+            reference = self.integer and wrapping(self.integer)
         assert isinstance(reference, Reference), f"{self.name} has no meaning for {dtype}"
         return reference
 
-    def domains(self, dtype: DType) -> Domains:
-        """Its `domain`, which may depend on the format."""
-        if dtype not in FORMATS:
-            return self.integer_domain(dtype) if self.integer_domain and is_integer(dtype) else ()
-        return self.domain(format_of(dtype)) if callable(self.domain) else self.domain
+    def domains(self, _dtype: DType, /) -> Domains:
+        """For each operand, the range in which it is tried. Empty if there is no limit."""
+        return ()
 
     def hard_inputs(self, dtype: DType) -> HardInputs | None:
         if dtype.kind == "c":
@@ -222,6 +227,14 @@ def at_unit_size(x: Any) -> Any:
 
 def at_integers(x: Any) -> Any:
     return ops.floor(x) == x
+
+
+def at_gamma_poles(x: Any) -> Any:
+    return (x <= 0) & at_integers(x)
+
+
+def by_zero(_: Any, y: Any) -> Any:
+    return y == 0
 
 
 def at_ties(x: Any, y: Any) -> Any:

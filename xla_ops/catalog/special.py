@@ -11,7 +11,7 @@ from xla_ops import ops
 from xla_ops.catalog.exponential import clamped
 from xla_ops.catalog.record import (
     Op,
-    at_integers,
+    at_gamma_poles,
     at_unit_size,
     both_signs,
     exponent_limits,
@@ -29,10 +29,6 @@ _LEVELS_OFF = saturation(special.erfcinv)
 
 def _bell(x: Any) -> Any:
     return 2 / np.sqrt(np.pi) * ops.exp(-(x**2))
-
-
-def _at_poles(x: Any) -> Any:
-    return (x <= 0) & at_integers(x)
 
 
 def _erfc(x: Array) -> Array:
@@ -146,7 +142,7 @@ OPS = (
             smooth=_between_poles,
         ),
         hard=_poles_and_zeros,
-        breaks=(_at_poles,),
+        breaks=(at_gamma_poles,),
         slopes=(ops.digamma,),
         poles=True,
         enclose=Curve(lambda a: a.low > 1.5, away_from(0)),
@@ -157,7 +153,7 @@ OPS = (
             fast=_digamma, exact=gamma.digamma, error=cancelling_error, smooth=_between_poles
         ),
         hard=_poles_and_zeros,
-        breaks=(_at_poles,),
+        breaks=(at_gamma_poles,),
         slopes=(lambda x: ops.zeta(2.0, x),),
         poles=True,
         enclose=Curve(lambda a: a.low > 0, away_from(0)),
@@ -166,7 +162,7 @@ OPS = (
         ops.zeta,
         Reference(fast=_zeta, exact=gamma.zeta, error=_zeta_error),
         hard=_zeta_poles,
-        breaks=(lambda x, q: (x == 1) | (q <= 0), lambda x, q: _at_poles(q)),
+        breaks=(lambda x, q: (x == 1) | (q <= 0), lambda x, q: at_gamma_poles(q)),
         slopes=(None, lambda x, q: -x * ops.zeta(x + 1, q)),
         poles=True,
         on_arrays=lambda x, q: special.zeta(x.astype(float), q.astype(float)),

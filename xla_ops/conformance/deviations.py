@@ -134,7 +134,7 @@ def parse_deviation(
 ) -> Deviation:
     with errors_prefixed(path, f"{key}.ops"):
         listed = (op for name in table.ops for op in _excused_ops(name))
-        ops = [op if op.formula or op.whole else catalog.find(op.name) for op in listed]
+        ops = [op if op.formula or op.rounded_product else catalog.find(op.name) for op in listed]
         if not ops:
             raise UsageError("name at least one op")
         if len({op.elementwise for op in ops}) > 1:
@@ -181,7 +181,7 @@ def parse_deviation(
                 "say how bad it is, with max_ulp, max_abs, max_rel, values, a model or faults"
             )
     with errors_prefixed(path, f"{key}.witness"):
-        needed = table.witness or not (table.published or ops[0].whole)
+        needed = table.witness or not (table.published or ops[0].rounded_product)
         witness = _witness(table.witness, ops[0], dtypes[0]) if needed else ()
     with errors_prefixed(path, f"{key}.cause"):
         if not table.cause.strip() and not table.published:
@@ -207,7 +207,7 @@ def _witness(texts: Sequence[str], op: Op, dtype: DType) -> WitnessInput:
         if len(texts) != op.arity:
             raise UsageError(f"give one value for each of {op.name}'s {op.arity} operand(s)")
         return tuple(map(notation.parse, texts, op.operands(dtype)))
-    if op.whole:
+    if op.rounded_product:
         raise UsageError(f"{op.name} has no layouts to name, so its entries take no witness")
     layouts = tuple(layout for layout in op.layouts if [str(layout)] == texts)
     if not layouts:

@@ -101,7 +101,7 @@ class Job:
             reason = f"the right result is undecided at {measurement.undecided:,} inputs"
             return self.result("error", measurement, reason=reason)
         verdict = verdict_of(findings)
-        drafting = self.drafting and verdict == "fail" and not op.whole
+        drafting = self.drafting and verdict == "fail" and not op.rounded_product
         describe = drafts.describe if op.elementwise else array_drafts.describe
         return self.result(
             verdict,

@@ -16,7 +16,7 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
 from xla_ops import catalog
-from xla_ops.catalog.library import step
+from xla_ops.catalog.library import named_call
 from xla_ops.domains.device import OnDevice
 from xla_ops.errors import UsageError
 from xla_ops.precision._rounding import round_p
@@ -65,7 +65,7 @@ def _call(equation: Equation, operands: list[Any]) -> jax.Array:
 
 @cache
 def _with_true_slopes(name: str) -> Callable[..., jax.Array]:
-    function = jax.custom_jvp(step(name))
+    function = jax.custom_jvp(named_call(name))
 
     @partial(function.defjvp, symbolic_zeros=True)
     def chain_rule(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:

@@ -73,8 +73,8 @@ def reference(like: Function, *arrays: Any) -> Any:
     """
     arrays = tuple(np.asarray(a) if isinstance(a, jax.Array) else a for a in arrays)
     records = catalog.members(like := catalog.named(like))
-    if records and records[0].whole and len(arrays) == records[0].arity:
-        return records[0].whole(*arrays)
+    if records and records[0].rounded_product and len(arrays) == records[0].arity:
+        return records[0].rounded_product(*arrays)
     if records and records[0].formula:
         raise UsageError(
             f"{records[0].name} has no correctly rounded reference. To judge it on these arrays, use "

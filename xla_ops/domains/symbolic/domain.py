@@ -14,6 +14,7 @@ import numpy as np
 from jax import lax
 
 from xla_ops import catalog
+from xla_ops.catalog.library import LibraryFunction
 from xla_ops.catalog.recognition import Call, is_harmless_cast, passes_values_on
 from xla_ops.catalog.record import Op
 from xla_ops.domains.symbolic import complex_ops, integer_ops
@@ -112,8 +113,9 @@ def applied(op: Op, args: Sequence[Expression], dtype: DType) -> Expression | No
         return complex_ops.applied(op.name, args)
     if not formats.is_inexact(dtype) and op.integer:
         result = integer_ops.applied(op.name, args, dtype)
-        left_open = trace(op.open_integers, args) if op.open_integers else ZERO
-        return node("select", left_open, OPEN, result)
+        if isinstance(op, LibraryFunction) and op.open_integers:
+            return node("select", trace(op.open_integers, args), OPEN, result)
+        return result
     if op.definition:
         return trace(op.definition, args)
     return node(op.name, *args) if op.real and op.in_formulas else None

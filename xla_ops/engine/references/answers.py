@@ -10,6 +10,7 @@ import numpy as np
 
 from xla_ops import catalog
 from xla_ops.catalog import spellings
+from xla_ops.catalog.library import LibraryFunction
 from xla_ops.catalog.record import HardInputs, Op
 from xla_ops.domains.symbolic import calculus, complex_ops, domain, expressions, integer_ops
 from xla_ops.domains.symbolic.expressions import Expression
@@ -131,7 +132,7 @@ def _of_record(like: Any, op: Op, dtypes: Sequence[DType], result: DType | None)
             f"{op.name} has no meaning for {' and '.join(map(str, dtypes))} with a result of {result}"
         )
     # A caller's formula of JAX's is NaN there as written, so only a name stands for the limits.
-    if op.ends and isinstance(like, str):
+    if isinstance(op, LibraryFunction) and op.ends and isinstance(like, str):
         for end, limit in zip((-math.inf, math.inf), op.ends, strict=True):
             at_end = expressions.node("equal", operands[0], expressions.number(end))
             root = expressions.node("select", at_end, expressions.number(float(limit)), root)
