@@ -1,4 +1,8 @@
-"""The arguments of a function of arrays: which are arrays, and what may be done to each."""
+"""The arguments of a function of arrays, as `compare` and `explain` take them.
+
+The pytrees are flattened. Each array becomes a `Slot`, which says whether its values were given, must
+stay fixed, or must lie in a domain. Everything else is passed to the function untouched.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -153,5 +157,5 @@ def other_lengths(lengths: Any, arguments: Arguments) -> list[tuple[int, int]]:
         if not any(old in slot.shape for slot in arguments.slots):
             raise UsageError(f"no argument has an axis of length {old!r}")
         if not isinstance(new, int | np.integer) or new < 1:
-            raise UsageError(f"a length must be a whole number from 1 up, got {new!r}")
+            raise UsageError(f"a length must be an integer from 1 up, got {new!r}")
     return pairs

@@ -17,7 +17,7 @@ from xla_ops.engine.metrics.scores import Scorer
 from xla_ops.engine.targets.foreign import Foreign
 from xla_ops.errors import UsageError
 from xla_ops.explaining.causes import MAX_WORK, explained, require_work, with_opaque_equations
-from xla_ops.explaining.symptom import Discrepancy, Failure, worst_of
+from xla_ops.explaining.discrepancy import Discrepancy, Failure, worst_of
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array
 from xla_ops.records.explanations import Explanation
@@ -52,8 +52,8 @@ def _explain(setup: Setup, arguments: Arguments, max_work: int) -> Explanation:
             "explain needs arrays, and a ShapeDtypeStruct has no values. `compare` finds some, as `c.worst.args`"
         )
     try:
-        (symptom, only_eager), notes = with_opaque_equations(
-            lambda opaque: _symptom(
+        (discrepancy, only_eager), notes = with_opaque_equations(
+            lambda opaque: _discrepancy(
                 replace(setup, hard=False, on_device=opaque), arguments, max_work
             )
         )
@@ -62,13 +62,13 @@ def _explain(setup: Setup, arguments: Arguments, max_work: int) -> Explanation:
         raise UsageError(
             f"its {output} has the {what} {got}, and the formula's has {want}"
         ) from None
-    if symptom.failures:
-        found = explained(symptom, max_work)
-        return replace(found, notes=(*found.notes, *[_ONLY_EAGER] * only_eager))
-    return Explanation(name=setup.name, summary=symptom.summary, notes=notes)
+    if discrepancy.failures:
+        found = explained(discrepancy, max_work)
+        return replace(found, notes=(*found.notes, _ONLY_EAGER)) if only_eager else found
+    return Explanation(name=setup.name, summary=discrepancy.summary, notes=notes)
 
 
-def _symptom(setup: Setup, arguments: Arguments, max_work: int) -> tuple[Discrepancy, bool]:
+def _discrepancy(setup: Setup, arguments: Arguments, max_work: int) -> tuple[Discrepancy, bool]:
     """What fails under `jit`, or else what fails without it; and whether it is the latter."""
     experiment, names = setup.experiment(arguments)
     assert isinstance(experiment.metric, Noise)
@@ -86,7 +86,7 @@ def _symptom(setup: Setup, arguments: Arguments, max_work: int) -> tuple[Discrep
             failures, summary = _failures(scorer, scored_outputs(in_context), names)
         if failures:
             break
-    symptom = Discrepancy(
+    discrepancy = Discrepancy(
         function=target.function,
         name=setup.name,
         operands=operands,
@@ -94,7 +94,7 @@ def _symptom(setup: Setup, arguments: Arguments, max_work: int) -> tuple[Discrep
         failures=failures,
         summary=summary,
     )
-    return symptom, context == "eager"
+    return discrepancy, context == "eager"
 
 
 def _failures(
@@ -170,7 +170,7 @@ def of_witness(experiment: Experiment, witness: Witness, brief: bool = False) ->
     shape = target.shape or (max(witness.size or 0, 64),)
     got, want = (np.full(1, value) for value in (witness.got, witness.want))
     failures, _ = worst_of([("", got, formats.widen(want).astype(float), np.ones(1))])
-    symptom = Discrepancy(
+    discrepancy = Discrepancy(
         function=lambda *operands: [target.function(*operands)],
         name=target.name,
         operands=[np.full(shape, value) for value in witness.inputs],
@@ -178,7 +178,7 @@ def of_witness(experiment: Experiment, witness: Witness, brief: bool = False) ->
         failures=failures,
         summary=str(witness),
     )
-    return explained(symptom, _BRIEF_WORK if brief else MAX_WORK)
+    return explained(discrepancy, _BRIEF_WORK if brief else MAX_WORK)
 
 
 def _require_xla(device: Any) -> None:
@@ -192,4 +192,4 @@ def postscript(explanation: Callable[[], Explanation]) -> str:
         text = explanation().in_brief()
     except Exception as error:
         text = f"It could not be explained: {error}".splitlines()[0]
-    return f"\n\n{text}" * bool(text)
+    return f"\n\n{text}" if text else ""

@@ -1,4 +1,8 @@
-"""Finds the steps whose errors reach the result, and the steps that magnify them."""
+"""Finds the equations whose errors reach the result, and the ones that magnify them.
+
+`roundings` blames errors of floating point, by replays with only some lines' errors put back.
+`births` blames a NaN or an infinity that exact arithmetic gives too.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -9,20 +13,21 @@ from typing import Any
 import numpy as np
 
 from xla_ops.domains.reals import rounding_of
+from xla_ops.explaining.discrepancy import Discrepancy
 from xla_ops.explaining.replay import Event, Replay, relative_error
-from xla_ops.explaining.symptom import Discrepancy
 from xla_ops.numbers.formats import Array
 from xla_ops.program.interpreter import applied_equations
 from xla_ops.program.program import Equation
 
 _MOST_CAUSES = 5
 _LEAST_SHARE = 0.03
-# How many times larger a relative error must become, for a step to have magnified it.
+# How many times larger a relative error must become, for an equation to have magnified it.
 _MAGNIFIES = 6
 _SAMPLE = 1 << 11
 
-Steps = tuple[Equation, ...]
-Effect = Callable[[Steps], float]
+Equations = tuple[Equation, ...]
+# The share of the final error that some equations account for.
+Effect = Callable[[Equations], float]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,36 +35,38 @@ class Blame:
     source: Event
     share: float
     amplifier: Event | None = None
+    """The later equation that magnifies the error most."""
     gain: float | None = None
+    """How many times smaller the error is with the source's line exact."""
     repeats: tuple[int, int] = (1, 1)
-    """Which of how many steps of the same name at its line it is."""
+    """Its number among the equations of the same primitive at its line, and how many those are."""
 
 
-def by_line(steps: Sequence[Equation]) -> list[Steps]:
+def by_line(equations: Sequence[Equation]) -> list[Equations]:
     lines = defaultdict(list)
-    for equation in steps:
+    for equation in equations:
         lines[equation.origin.line or equation.line_in_jax].append(equation)
     return [*map(tuple, lines.values())]
 
 
-def roundings(replay: Replay, symptom: Discrepancy) -> list[Blame]:
-    """`symptom` must want what the exact replay gives."""
+def roundings(replay: Replay, discrepancy: Discrepancy) -> list[Blame]:
+    """The lines whose rounding errors matter most. `discrepancy` is measured from the exact replay."""
     everything = frozenset(replay.events)
 
     @cache
-    def alone(steps: Steps) -> float:
-        return symptom.part(replay.with_errors_of(frozenset(steps)))
+    def alone(equations: Equations) -> float:
+        return discrepancy.share_in(replay.with_errors_of(frozenset(equations)))
 
     @cache
-    def left_without(steps: Steps) -> float:
-        return symptom.part(replay.with_errors_of(everything.difference(steps)))
+    def left_without(equations: Equations) -> float:
+        return discrepancy.share_in(replay.with_errors_of(everything.difference(equations)))
 
     effect: Effect = alone
     lines = by_line([*replay.events])
     found = _largest(lines, effect)
     if sum(found.values()) < 0.01:
         # Then the errors matter only together.
-        effect = lambda steps: 1 - left_without(steps)  # noqa: E731
+        effect = lambda equations: 1 - left_without(equations)  # noqa: E731
         found = _largest(lines, effect)
     total, blames = sum(found.values()), []
     for line in sorted(found, key=found.__getitem__, reverse=True)[:_MOST_CAUSES]:
@@ -82,9 +89,9 @@ def roundings(replay: Replay, symptom: Discrepancy) -> list[Blame]:
     return blames
 
 
-def _largest(lines: Sequence[Steps], effect: Effect) -> dict[Steps, float]:
+def _largest(lines: Sequence[Equations], effect: Effect) -> dict[Equations, float]:
     """Bisects, always into the group with the largest effect, until the rest is small."""
-    found: dict[Steps, float] = {}
+    found: dict[Equations, float] = {}
     groups = {tuple(lines): 1.0} if lines else {}
     while groups and max(groups.values()) > _LEAST_SHARE * sum(found.values()) / 2:
         del groups[group := max(groups, key=groups.__getitem__)]
@@ -97,10 +104,13 @@ def _largest(lines: Sequence[Steps], effect: Effect) -> dict[Steps, float]:
     return found
 
 
-def _chief(steps: Steps, effect: Effect) -> Equation:
-    while len(steps) > 1:
-        steps = max(steps[: len(steps) // 2], steps[len(steps) // 2 :], key=effect)
-    return steps[0]
+def _chief(equations: Equations, effect: Effect) -> Equation:
+    """The one equation with the largest effect, by bisection."""
+    while len(equations) > 1:
+        equations = max(
+            equations[: len(equations) // 2], equations[len(equations) // 2 :], key=effect
+        )
+    return equations[0]
 
 
 def _sample(x: Any) -> Array:
@@ -108,7 +118,7 @@ def _sample(x: Any) -> Array:
 
 
 def _amplifier(replay: Replay, only: Equation | None, source: Equation) -> Event | None:
-    """The step whose result is furthest off, for how far off its operands are."""
+    """The equation whose result is furthest off, for how far off its operands are."""
     exact: dict[tuple[Equation, int], list[Array]] = {}
     best: list[tuple[float, Event]] = []
 
@@ -140,9 +150,12 @@ def _amplifier(replay: Replay, only: Equation | None, source: Equation) -> Event
     return best[0][1] if best else None
 
 
-def births(replay: Replay, symptom: Discrepancy) -> tuple[list[Blame], bool]:
-    """Where NaNs and infinities arise even in exact arithmetic. One counts only if a number in its
-    place mends the result. Also whether the first is then multiplied by zero."""
+def births(replay: Replay, discrepancy: Discrepancy) -> tuple[list[Blame], bool]:
+    """The equations that make a NaN or an infinity even in exact arithmetic.
+
+    One is blamed only if a number in the place of its result mends the function's result. The second
+    value says whether such a result is later multiplied by zero, as in the gradient of a `where`.
+    """
     events: dict[Equation, Event] = {}
     times_zero: list[Equation] = []
 
@@ -172,15 +185,15 @@ def births(replay: Replay, symptom: Discrepancy) -> tuple[list[Blame], bool]:
             times_zero.append(equation)
         return results
 
-    def mended(steps: Steps) -> float:
+    def mended(equations: Equations) -> float:
         def mend(equation: Equation, run: int, args: list[Any], results: list[Any]) -> list[Any]:
             return (
                 [np.where(born(equation, args, results), 1, results[0])]
-                if equation in steps
+                if equation in equations
                 else results
             )
 
-        return symptom.mean(np.isfinite(symptom.picked(replay.run(mend))))
+        return discrepancy.mean(np.isfinite(discrepancy.at_failures(replay.run(mend))))
 
     replay.run(note)
     lines = by_line([*events])
@@ -189,7 +202,7 @@ def births(replay: Replay, symptom: Discrepancy) -> tuple[list[Blame], bool]:
         parts = dict.fromkeys(lines, 1 / len(lines))
     # A later birth that mends no more than an earlier one only passes it on.
     blames: list[Blame] = []
-    taken: Steps = ()
+    taken: Equations = ()
     for line in sorted(filter(parts.get, lines), key=lambda line: -parts[line])[:_MOST_CAUSES]:
         share = (mended(taken + line) or parts[line]) - sum(blame.share for blame in blames)
         if share > _LEAST_SHARE:

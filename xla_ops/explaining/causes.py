@@ -1,4 +1,8 @@
-"""From a failure to its causes."""
+"""From a failure to its causes.
+
+It tries, in order: a NaN or an infinity that exact arithmetic gives too, a constant that tracing
+rounded, other mathematics, the rounding of single equations, and a change that shows only under `jit`.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,20 +16,23 @@ from xla_ops.engine.references.array_formula import ArrayFormula
 from xla_ops.engine.targets.devices import x64_for
 from xla_ops.errors import UsageError
 from xla_ops.explaining import blame, compiled, diagnosis
+from xla_ops.explaining.discrepancy import Discrepancy
 from xla_ops.explaining.replay import Replay, relative_error
-from xla_ops.explaining.symptom import Discrepancy
 from xla_ops.numbers import formats, notation
 from xla_ops.program import reader
 from xla_ops.program.program import Constant, UnsupportedEquation
 from xla_ops.records.explanations import Cause, Explanation
 
-# The error of each step is kept, at four bytes for each element.
+# The error of each equation is kept, at four bytes for each element.
 MAX_WORK = 1 << 29
 _OTHER = "Rounding does not explain it: the function computes something other than the formula."
 
 
 def with_opaque_equations(attempt: Callable[[frozenset[str]], Any]) -> tuple[Any, tuple[str, ...]]:
-    """Tries again with each step that cannot be looked into left to the device, and says which."""
+    """The result of `attempt`, and a note for each primitive that had to be left to the device.
+
+    `attempt` takes the names of those primitives, and is repeated until it needs no more.
+    """
     opaque: frozenset[str] = frozenset()
     while True:
         try:
@@ -42,22 +49,24 @@ def with_opaque_equations(attempt: Callable[[frozenset[str]], Any]) -> tuple[Any
             opaque |= {refusal.opaque_name}
 
 
-def explained(symptom: Discrepancy, max_work: int = MAX_WORK) -> Explanation:
-    specs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in symptom.operands]
+def explained(discrepancy: Discrepancy, max_work: int = MAX_WORK) -> Explanation:
+    specs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in discrepancy.operands]
 
     def replayed(opaque: frozenset[str]) -> Replay:
         formula = ArrayFormula(reader.read(closed, on_device=opaque).pruned())
         require_work(formula, max_work)
-        worst = max(symptom.failures, key=lambda failure: failure.weights[0])
-        return Replay(formula.program, symptom.operands, (worst.output, int(worst.places[0])))
+        worst = max(discrepancy.failures, key=lambda failure: failure.weights[0])
+        return Replay(formula.program, discrepancy.operands, (worst.output, int(worst.places[0])))
 
     dtypes = (spec.dtype for spec in specs if isinstance(spec.dtype, np.dtype))
-    with x64_for(*dtypes), jax.default_device(symptom.device):
-        closed = formulas.traced(symptom.function, specs, symptom.name)[0]
+    with x64_for(*dtypes), jax.default_device(discrepancy.device):
+        closed = formulas.traced(discrepancy.function, specs, discrepancy.name)[0]
         replay, notes = with_opaque_equations(replayed)
-        causes, why = _causes(symptom, closed, replay, specs, sees_all=not notes)
+        causes, why = _causes(discrepancy, closed, replay, specs, sees_all=not notes)
     notes = (*filter(None, [why]), *notes)
-    return Explanation(name=symptom.name, summary=symptom.summary, causes=causes, notes=notes)
+    return Explanation(
+        name=discrepancy.name, summary=discrepancy.summary, causes=causes, notes=notes
+    )
 
 
 def require_work(formula: ArrayFormula, limit: int) -> None:
@@ -69,30 +78,30 @@ def require_work(formula: ArrayFormula, limit: int) -> None:
 
 
 def _causes(
-    symptom: Discrepancy, closed: Any, replay: Replay, specs: list[Any], *, sees_all: bool
+    discrepancy: Discrepancy, closed: Any, replay: Replay, specs: list[Any], *, sees_all: bool
 ) -> tuple[list[Cause], str]:
-    if np.isfinite(symptom.got).all() and (symptom.got == symptom.want).all():
+    if np.isfinite(discrepancy.got).all() and (discrepancy.got == discrepancy.want).all():
         return [], "Only the sign of a zero differs, which is not traced."
-    exact = symptom.picked(replay.exact)
-    if symptom.mean(~np.isfinite(exact) & ~np.isfinite(symptom.got)) > 0.5:
-        blames, times_zero = blame.births(replay, symptom)
-        if causes := _constant(symptom, specs, replay) or [
+    exact = discrepancy.at_failures(replay.exact)
+    if discrepancy.mean(~np.isfinite(exact) & ~np.isfinite(discrepancy.got)) > 0.5:
+        blames, times_zero = blame.births(replay, discrepancy)
+        if causes := _constant(discrepancy, specs, replay) or [
             diagnosis.of_birth(b, times_zero) for b in blames
         ]:
             return causes, ""
-        if not np.isfinite(symptom.want).any():
+        if not np.isfinite(discrepancy.want).any():
             return [], "No step makes it: it comes in with the arguments or a constant."
-    if symptom.part(replay.exact) > 0.5:
-        causes = _constant(symptom, specs, replay)
+    if discrepancy.share_in(replay.exact) > 0.5:
+        causes = _constant(discrepancy, specs, replay)
         return (
             causes,
             "" if causes else _OTHER if sees_all else "No rounding that can be seen explains it.",
         )
-    symptom = symptom.wanting(replay.exact)
+    discrepancy = discrepancy.measured_from(replay.exact)
     # Rounding errors differ between the two runs, but not by much on the opaque.
-    if symptom.part(replay.stepwise) > 0.05:
-        return [diagnosis.of_rounding(b, replay) for b in blame.roundings(replay, symptom)], ""
-    if (equation := compiled.first_to_differ(reader.read(closed), symptom)) is None:
+    if discrepancy.share_in(replay.stepwise) > 0.05:
+        return [diagnosis.of_rounding(b, replay) for b in blame.roundings(replay, discrepancy)], ""
+    if (equation := compiled.first_to_differ(reader.read(closed), discrepancy)) is None:
         return [], "It does not show when the function runs on these values alone."
     cause = Cause(
         **diagnosis.place(
@@ -106,15 +115,18 @@ def _causes(
     return [cause], ""
 
 
-def _constant(symptom: Discrepancy, specs: list[Any], replay: Replay) -> list[Cause]:
-    """A number in the source is rounded when it is traced, so no step shows its error."""
+def _constant(discrepancy: Discrepancy, specs: list[Any], replay: Replay) -> list[Cause]:
+    """A number in the source is rounded when it is traced, so no equation shows its error."""
     dtypes = {spec.dtype for spec in specs} & {formats.FLOAT16, formats.BFLOAT16}
     if not dtypes or any(equation.runs_on_device for equation in replay.runs):
         return []
-    wide = formulas.over_the_reals(symptom.function, specs, symptom.name)[0]
+    wide = formulas.over_the_reals(discrepancy.function, specs, discrepancy.name)[0]
     if [aval.dtype for aval in wide.in_avals] == [spec.dtype for spec in specs]:
         return []
-    if symptom.part(Replay.exactly(reader.read(wide).pruned(), symptom.operands)) > 0.25:
+    if (
+        discrepancy.share_in(Replay.exactly(reader.read(wide).pruned(), discrepancy.operands))
+        > 0.25
+    ):
         return []
     dtype, found = dtypes.pop(), []
     for equation in reader.read(wide).all_equations():

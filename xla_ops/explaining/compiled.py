@@ -6,7 +6,7 @@ from functools import partial
 import jax
 
 from xla_ops.domains.device import OnDevice
-from xla_ops.explaining.symptom import Discrepancy
+from xla_ops.explaining.discrepancy import Discrepancy
 from xla_ops.numbers.formats import Array
 from xla_ops.program.interpreter import run
 from xla_ops.program.program import Equation, Program
@@ -16,7 +16,9 @@ def first_to_differ(program: Program, discrepancy: Discrepancy) -> Equation | No
     """By bisection, the equation with which a compiled start of the program first shows the error."""
 
     def shows(count: int) -> bool:
-        return discrepancy.part(_with_start_compiled(program, count, discrepancy.operands)) >= 0.5
+        return (
+            discrepancy.share_in(_with_start_compiled(program, count, discrepancy.operands)) >= 0.5
+        )
 
     sound, spoilt = 0, len(program.equations)
     if not spoilt or not shows(spoilt):

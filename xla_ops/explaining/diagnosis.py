@@ -1,4 +1,4 @@
-"""Puts a blamed step into words: its kind, its place and the usual cure."""
+"""Puts a blamed equation into words: the kind of loss, its place in the source, and the usual cure."""
 
 import itertools
 import linecache
@@ -51,7 +51,7 @@ def _value(value: Any, dtype: Any) -> str:
 
 @np.errstate(all="ignore")
 def _text(event: Event, *, inherited: bool = False) -> str:
-    """`inherited` is for a step whose error comes in with its operands."""
+    """`inherited` is for an equation whose error comes in with its operands."""
     equation, dtype = event.equation, event.equation.result.dtype
     pairs = zip(event.operands, equation.operands, strict=False)
     operands = ", ".join(_value(x, variable.dtype) for x, variable in pairs)
@@ -69,9 +69,9 @@ def _text(event: Event, *, inherited: bool = False) -> str:
     text += f" gives {_value(event.got, dtype)}"
     if 0 < event.size < 0.5:
         return f"{text}, off by {abs(float(event.got) - float(event.exact)):.2g}"
-    return text + f", not {float(event.exact):.8g}" * bool(
-        event.size and np.isfinite(float(event.exact))
-    )
+    if event.size and np.isfinite(float(event.exact)):
+        return f"{text}, not {float(event.exact):.8g}"
+    return text
 
 
 def of_rounding(blame: Blame, replay: Replay) -> Cause:
@@ -108,8 +108,8 @@ def _cause(blame: Blame, kind: Kind, cure: str) -> Cause:
 
 def _kind(blame: Blame, replay: Replay) -> tuple[Kind, str]:
     event, equation = blame.source, blame.source.equation
-    rule, fmt = rounding_of(equation), formats.FORMATS.get(equation.result.dtype)
-    if fmt is None or rule.is_exact:
+    rounding, fmt = rounding_of(equation), formats.FORMATS.get(equation.result.dtype)
+    if fmt is None or rounding.is_exact:
         flushed = any(map(_is_subnormal, event.operands))
         return ("underflow", "scale it up first") if flushed else ("inaccurate primitive", "")
     narrow, is_exp = fmt.precision < 24, equation.name.startswith("exp")
@@ -135,18 +135,18 @@ def _kind(blame: Blame, replay: Replay) -> tuple[Kind, str]:
     if equation.name == round_p.name or (cut and operands == [formats.FLOAT32] * 2):
         return "reduced-precision product", 'precision="highest"'
     earlier = [rounding_of(other) for other in _before(equation, replay)[-1:]]
-    carried = earlier if rule is Rounding.CAST else [rule]
-    accumulates = rule is Rounding.SUM or (
+    carried = earlier if rounding is Rounding.CAST else [rounding]
+    accumulates = rounding is Rounding.SUM or (
         replay.runs[equation] > 1 and Rounding.ADDITION in carried
     )
     if narrow and accumulates and not is_product:
         return "narrow accumulator", "accumulate in float32"
-    if rule is Rounding.CAST:
+    if rounding is Rounding.CAST:
         return (
             "narrow cast",
             "keep this value in float32" if narrow or equation.name == "reduce_precision" else "",
         )
-    if rule is Rounding.FUNCTION and lost:
+    if rounding is Rounding.FUNCTION and lost:
         return "inaccurate primitive", _accurate_form(equation)
     if (later := blame.amplifier) and (
         rounding_of(later.equation) in (Rounding.ADDITION, Rounding.SUM) or _is_log_of_one(later)
@@ -159,7 +159,7 @@ def _kind(blame: Blame, replay: Replay) -> tuple[Kind, str]:
     if accumulates and not later:
         return "narrow accumulator", "accumulate in float32" if narrow else "sum in blocks"
     # Near the top of a binade, that many half ULPs are too small a share of the value for `lost`.
-    if rule is Rounding.FUNCTION and abs(event.got - event.exact) > _INACCURATE / 2 * fmt.ulp(
+    if rounding is Rounding.FUNCTION and abs(event.got - event.exact) > _INACCURATE / 2 * fmt.ulp(
         event.exact
     ):
         return "inaccurate primitive", _accurate_form(equation)

@@ -1,4 +1,8 @@
-"""Runs a function's steps exactly, but for the errors that chosen ones made on the device."""
+"""Replays a function over the reals, with the errors of chosen equations put back in.
+
+Each equation is first run alone on the device, and its error against float64 is kept. A replay then
+shows how much of the final error any set of equations accounts for.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Sequence
@@ -14,19 +18,19 @@ from xla_ops.program import interpreter
 from xla_ops.program.primitives import Rounding
 from xla_ops.program.program import Equation, Program
 
-# The errors of larger arrays are kept in float32.
+# To save memory, the errors of arrays with more elements than this are kept in float32.
 _SMALL = 1 << 12
-# Sees a step, how often it has run before, its operands and its results. It may change those.
+# Sees an equation, how often it has run before, its operands and its results. It may change those.
 Watcher = Callable[[Equation, int, list[Any], list[Any]], list[Any]]
 
 
 @dataclass(frozen=True)
 class Event:
-    """One element of one run of a step."""
+    """One element of one run of an equation."""
 
     equation: Equation
     operands: tuple[Any, ...]
-    """Empty unless the step is elementwise."""
+    """Empty unless the equation is elementwise."""
     got: Any
     exact: Any
 
@@ -49,7 +53,7 @@ class Event:
 
 @np.errstate(all="ignore")
 def relative_error(got: Any, exact: Any) -> Array:
-    """At most 1, or 2 where one of them is not finite."""
+    """The relative error, cut off at 1. It is 2 where the values differ and one is not finite."""
     got, exact = (np.asarray(x, np.result_type(x, float)) for x in (got, exact))
     same = (got == exact) | (np.isnan(got) & np.isnan(exact))
     gap = np.minimum(abs(got - exact) / abs(exact), 1)
@@ -57,7 +61,11 @@ def relative_error(got: Any, exact: Any) -> Array:
 
 
 class _Error:
-    """What one run of a step got wrong, in a form that carries over to nearby operands."""
+    """What one run of an equation got wrong, in a form that carries over to nearby operands.
+
+    That is an absolute error for a sum, and a relative one otherwise. A total loss, such as an
+    overflow, is kept as the very value that came out.
+    """
 
     def __init__(self, equation: Equation, got: Array, exact: Array, errors: Array):
         self._adds = rounding_of(equation) in (Rounding.ADDITION, Rounding.SUM)
@@ -78,21 +86,21 @@ class _Error:
                 if self._adds
                 else np.where(np.isfinite(exact), exact, 0) * self._change
             )
-        # An overflow of what an earlier step had spoilt is not this step's doing.
+        # An overflow of what an earlier equation had spoilt is not this equation's doing.
         alike = relative_error(exact.flat[self._places], self._exact) < 0.5
         result.flat[self._places[alike]] = self._got[alike]
         return result
 
 
 class Replay:
-    """Making one runs each step alone on the default device, and keeps its error."""
+    """A program with the error that each of its equations makes on the default device."""
 
     def __init__(self, program: Program, operands: Sequence[Any], focus: tuple[int, int]):
         """`focus` is an output and a flat index in it. Events are taken from there if they can be."""
         self.program, self._operands, self._focus = program, operands, focus
         self._errors: dict[Equation, dict[int, _Error]] = defaultdict(dict)
         self.events: dict[Equation, Event] = {}
-        """The worst of each step that made an error."""
+        """The worst element of each equation that made an error."""
         self.runs: Counter[Equation] = Counter()
         self._reals = Reals()
         flags: set[str] = set()

@@ -1,4 +1,8 @@
-"""The failure that is to be explained."""
+"""The failure that is to be explained: which elements are off, and by how much.
+
+An explanation reruns the function in many ways, and asks of each run how much of this failure it
+shows. `Discrepancy.share_in` is that measure.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -22,19 +26,21 @@ class Failure:
     got: Array
     want: Array
     weights: Array
+    """How much each element counts, from 0 to 1. The worst counts most."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Discrepancy:
     function: Callable[..., list[Any]]
-    """From arrays to a list of them."""
+    """The function under test, from its arrays to a list of its outputs."""
     name: str
     operands: Sequence[Any]
     device: Any
     failures: Sequence[Failure]
     summary: str
 
-    def picked(self, results: Sequence[Any]) -> Array:
+    def at_failures(self, results: Sequence[Any]) -> Array:
+        """The values of some results at the failing elements, as one flat array."""
         parts = (formats.widen(np.asarray(results[f.output]).flat[f.places]) for f in self.failures)
         with np.errstate(all="ignore"):
             return np.concatenate([*parts], dtype=float)
@@ -54,14 +60,15 @@ class Discrepancy:
         return float(np.average(values, weights=self._joined("weights")))
 
     @np.errstate(all="ignore")
-    def part(self, results: Sequence[Any], base: Array | None = None) -> float:
+    def share_in(self, results: Sequence[Any], base: Array | None = None) -> float:
         """How much of the error is in some other results, from 0 to 1."""
-        values, got, base = self.picked(results), self.got, self.want if base is None else base
+        values, got, base = self.at_failures(results), self.got, self.want if base is None else base
         size = np.where(np.isfinite(got), abs(got - base), abs(base))
         parts = np.nan_to_num(np.minimum(abs(values - base) / size, 1), nan=1)
         return self.mean(np.where(values == base, 0, parts))
 
-    def wanting(self, results: Sequence[Any]) -> "Discrepancy":
+    def measured_from(self, results: Sequence[Any]) -> "Discrepancy":
+        """The same failure, with these results taken for the right ones."""
         failures = [
             replace(f, want=np.asarray(results[f.output]).flat[f.places]) for f in self.failures
         ]
@@ -71,7 +78,10 @@ class Discrepancy:
 def worst_of(
     outputs: Sequence[tuple[str, Array, Array, Array]],
 ) -> tuple[list[Failure], str]:
-    """From each output's name, result, right result and scores, which are 0 where it passes."""
+    """The worst elements of each output, and a sentence about the very worst.
+
+    Each output is its name, the result, the right result, and scores that are 0 where it passes.
+    """
     top = max(float(score.max(initial=0)) for *_, score in outputs)
     failures, summary = [], ""
     for number, (name, got, want, score) in enumerate(outputs):
@@ -90,10 +100,8 @@ def worst_of(
                 if got.dtype in formats.FORMATS
                 else want[index]
             )
-            summary = (
-                name
-                + f" at {[*map(int, index)]}" * bool(index)
-                + f" is {notation.decimal(got[index])}"
-            )
-            summary += f", and should be {notation.decimal(right)}" * bool(np.isfinite(right))
+            place = f"{name} at {[*map(int, index)]}" if index else name
+            summary = f"{place} is {notation.decimal(got[index])}"
+            if np.isfinite(right):
+                summary += f", and should be {notation.decimal(right)}"
     return failures, summary
