@@ -1,4 +1,7 @@
-"""One record per op: the op, its exact meaning, its dtypes and its hard inputs."""
+"""The catalogue: one record for each op and each primitive, and their look-up by name or function.
+
+An op's record gives its exact meaning, its dtypes and the inputs on which it tends to go wrong.
+"""
 
 from itertools import chain
 from typing import Any
@@ -74,47 +77,47 @@ def members(spec: Any) -> list[Op]:
     if isinstance(spec, str) and spec in ALL:
         return [ALL[spec]]
     if not isinstance(function := named(spec), str):
-        own = [op for op in ALL.values() if op.function is function]
-        if own or not isinstance(spec, str):
-            return own
+        by_function = [op for op in ALL.values() if op.function is function]
+        if by_function or not isinstance(spec, str):
+            return by_function
         # A spelling's name stands for the op that it means.
         if isinstance(meaning := spellings.meaning_of(function), str):
             return [ALL[meaning]]
-    found = [
+    records = [
         op
         for op in ALL.values()
         if _key(spec) in map(_key, (op.name, op.path or op.listed_as or op.family, *op.aliases))
     ]
-    if not found:
+    if not records:
         raise unknown(
             "op", spec, [*ALL, *(op.path for op in ALL.values() if op.path and "." in spec)]
         )
-    return found
+    return records
 
 
-def namesakes(spec: Any) -> list[Op]:
-    """The records whose function has this name, though it stands for another op."""
-    named = _key(spec) if isinstance(spec, str) else None
-    return [op for op in ALL.values() if op.listed_as and not op.path and _key(op.family) == named]
+def namesakes(spec: object) -> list[Op]:
+    """The ops whose function has this name although they are listed under another, as `max` is."""
+    key = _key(spec) if isinstance(spec, str) else None
+    return [op for op in ALL.values() if op.listed_as and not op.path and _key(op.family) == key]
 
 
-def lookup(spec: Any) -> Op | None:
+def lookup(spec: object) -> Op | None:
     """The record for an elementwise op or its name; None for any other function."""
-    found = members(spec)
-    if len(found) > 1 and found[0].output is None:
+    records = members(spec)
+    if len(records) > 1 and records[0].output is None:
         raise UsageError(
-            f"{found[0].family} has a record for each dtype it gives: {', '.join(op.name for op in found)}"
+            f"{records[0].family} has a record for each dtype it gives: {', '.join(op.name for op in records)}"
         )
-    if found and not found[0].elementwise:
-        name = found[0].name
+    if records and not records[0].elementwise:
+        name = records[0].name
         raise UsageError(
             f"{name} is not elementwise; it is measured by `xla-ops check --op {name}`. "
-            "Hold a function of whole arrays against its formula with `xla_ops.compare`"
+            "Compare a function of arrays with its formula using `xla_ops.compare`"
         )
-    return found[0] if found else None
+    return records[0] if records else None
 
 
-def find(spec: Any) -> Op:
+def find(spec: object) -> Op:
     """The record for an elementwise op or its name."""
     op = lookup(spec)
     if op is None:

@@ -1,16 +1,16 @@
 """The elementwise functions of `jax.nn`, with their default parameters."""
 
-from collections.abc import Callable
 from math import inf
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from xla_ops import ops
 from xla_ops.catalog.exponential import growth_limits
 from xla_ops.catalog.library import library
-from xla_ops.catalog.record import Op, both_signs
+from xla_ops.catalog.record import Formula, Op, both_signs
 from xla_ops.numbers.formats import Array, FloatFormat
 
 _TAILS = growth_limits(np.log(2))
@@ -22,39 +22,40 @@ def _knees_and_tails(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
     return both_signs(knees, beside, rng.uniform(3, 24, 128), _TAILS(fmt, rng)[0])
 
 
-def _activation(name: str, meaning: str, definition: Callable[[Any], Any], **facts: Any) -> Op:
+def _activation(name: str, meaning: str, definition: Formula, **facts: Any) -> Op:
     return library(f"jax.nn.{name}", meaning, definition=definition, hard=_knees_and_tails, **facts)
 
 
-def _clipped(x: Any, low: float, high: float) -> Any:
+def _clipped(x: jax.Array, low: float, high: float) -> jax.Array:
     return ops.minimum(ops.maximum(x, low), high)
 
 
-def _softplus(x: Any) -> Any:
+def _softplus(x: jax.Array) -> jax.Array:
     return jnp.where(x > 9, x + ops.log1p(ops.exp(-x)), ops.log1p(ops.exp(x)))
 
 
-def _elu(x: Any, alpha: float = 1.0) -> Any:
+def _elu(x: jax.Array, alpha: float = 1.0) -> jax.Array:
     return jnp.where(x > 0, x, ops.expm1(x) if alpha == 1 else alpha * ops.expm1(x))
 
 
-def _hard_sigmoid(x: Any) -> Any:
+def _hard_sigmoid(x: jax.Array) -> jax.Array:
     return _clipped(x + 3, 0, 6) / 6
 
 
-def _gelu(x: Any) -> Any:
+def _gelu(x: jax.Array) -> jax.Array:
     return x * (0.5 * (1 + ops.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))))
 
 
-def _squareplus(x: Any) -> Any:
+def _squareplus(x: jax.Array) -> jax.Array:
     root = ops.sqrt(x * x + 4)
     return jnp.where(x < 0, 2 / (root - x), (x + root) / 2)
 
 
-def _log1mexp(x: Any) -> Any:
+def _log1mexp(x: jax.Array) -> jax.Array:
     return jnp.where(x < 0.75, ops.log(-ops.expm1(-x)), ops.log1p(-ops.exp(-x)))
 
 
+# The limits of x times a gate that rises from 0 to 1. As written, that is NaN at -inf.
 _GATED = (-0.0, inf)
 
 OPS = (

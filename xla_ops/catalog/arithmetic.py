@@ -1,9 +1,9 @@
-"""Arithmetic, signs and roundings."""
+"""Records of arithmetic, signs and roundings, with the functions that make their hard inputs."""
 
 import math
 from functools import partial
-from typing import Any
 
+import jax
 import numpy as np
 from flint import arb
 
@@ -38,7 +38,7 @@ def add_to_odd(x: Array, y: Array) -> Array:
 
 
 def _maximum(x: Array, y: Array) -> Array:
-    """NumPy leaves open which of two zeros is the larger."""
+    """The maximum, with +0 above -0. NumPy leaves the order of the zeros open."""
     larger, tied = np.maximum(x, y), x == y
     return np.where(tied, np.where(np.signbit(x), y, x), larger) if np.any(tied) else larger
 
@@ -47,7 +47,7 @@ def _round_half_away(x: Array) -> Array:
     return np.trunc(x + np.copysign(np.nextafter(x.dtype.type(0.5), x.dtype.type(0)), x))
 
 
-def _at_halves(x: Any) -> Any:
+def _at_halves(x: jax.Array) -> jax.Array:
     return at_integers(2 * x) & ~at_integers(x)
 
 
@@ -75,13 +75,13 @@ def _products(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
 
 
 def fused_sums(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
-    """Products that cancel, that are ties and get a mere trace added, and that are all but half a ULP."""
+    """Hard inputs of fma: sums that cancel, ties plus a tiny addend, and products of nearly half a ULP."""
     half = fmt.precision // 2
     odd = [
         2.0 * rng.integers(2**bits // 2, 2**bits, 256) + 1
         for bits in (half, fmt.precision - half - 1)
     ]
-    tied = [whole * 2.0 ** -rng.integers(half - 2, half + 3, 256) for whole in odd]
+    tied = [integer * 2.0 ** -rng.integers(half - 2, half + 3, 256) for integer in odd]
     x, y = (fmt.round(rng.uniform(-2, 2, 256)).astype(np.float64) for _ in range(2))
     z, step = (
         spread(fmt, rng),
@@ -106,14 +106,14 @@ def _nextafter(fmt: FloatFormat) -> Reference:
         return np.where(x == y, y, np.where(np.isnan(x) | np.isnan(y), np.nan, moved))
 
     def exact(x: Real, y: Real) -> Real:
-        way = reals.compare(y, x)
-        if not way or way != way:
-            return way or y
+        direction = reals.compare(y, x)
+        if not direction or direction != direction:
+            return direction or y
         if reals.is_inf(x):
             return reals.with_sign_of(arb(fmt.max), x)
         # The gap is the ULP just beside x, on the side of y.
-        step = float(fmt.ulp(np.nextafter(np.array([float(x)]), way * np.inf))[0])
-        moved = reals.lift(float(fmt.overflow(np.array(float(x) + math.copysign(step, way)))))
+        step = float(fmt.ulp(np.nextafter(np.array([float(x)]), direction * np.inf))[0])
+        moved = reals.lift(float(fmt.overflow(np.array(float(x) + math.copysign(step, direction)))))
         return reals.with_sign_of(moved, x) if reals.is_zero(moved) else moved
 
     return Reference(fast=fast, exact=exact, lossless=True)

@@ -1,4 +1,4 @@
-"""Ops on bits and on truth values."""
+"""Records of the ops on bits and on truth values."""
 
 import operator
 

@@ -1,9 +1,13 @@
-"""What ops mean in the complex plane, and the ops that exist only there."""
+"""References and hard inputs for complex operands, which the records of other files use.
+
+The ops that exist only for complex numbers have their records here.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from xla_ops import ops
 from xla_ops.catalog.record import HardInputs, Op, exponent_limits, lossless, real_part, spread
@@ -13,14 +17,14 @@ from xla_ops.numbers.functions import complex_trigonometry, complexes
 from xla_ops.numbers.reference import Reference, library_error
 
 
-def _complex(real: Any, imag: Any) -> Array:
+def _complex(real: npt.ArrayLike, imag: npt.ArrayLike) -> Array:
     return formats.join(np.array(np.broadcast_arrays(real, imag)), formats.COMPLEXES[1])
 
 
-def _ordinary(
+def _numpy_if_finite(
     fast: Callable[..., Array], exact: Callable[..., Any], absolute_error: float = 0
 ) -> Reference:
-    """NumPy does not follow Annex G, so special operands and results go to the exact form."""
+    """NumPy does not follow C99's Annex G, so Arb decides at infinities, NaN and tiny results."""
 
     def error(value: Array, *operands: Array) -> Array:
         ordinary = np.isfinite(operands).all(axis=0) & np.isfinite(value) & (np.abs(value) > 1e-290)
@@ -57,25 +61,25 @@ def _clamped(reach: float, function: Callable[[Array], Array], part: str) -> Cal
     return fast
 
 
-ABS = _ordinary(np.abs, lambda z: reals.hypot(*z))
+ABS = _numpy_if_finite(np.abs, lambda z: reals.hypot(*z))
 NEG = lossless(np.negative, lambda z: (-z[0], -z[1]))
-MUL = _ordinary(np.multiply, complexes.mul)
-DIV = _ordinary(_div, complexes.div)
-EXP = _ordinary(_clamped(400, np.exp, "real"), complexes.exp)
-LOG = _ordinary(np.log, complexes.log, absolute_error=2.0**-50)
-SQRT = _ordinary(np.sqrt, complexes.sqrt)
-SIN = _ordinary(_clamped(400, np.sin, "imag"), complex_trigonometry.sin)
-COS = _ordinary(_clamped(400, np.cos, "imag"), complex_trigonometry.cos)
-TAN = _ordinary(_clamped(200, np.tan, "imag"), complex_trigonometry.tan)
-SINH = _ordinary(_clamped(400, np.sinh, "real"), complex_trigonometry.sinh)
-COSH = _ordinary(_clamped(400, np.cosh, "real"), complex_trigonometry.cosh)
-TANH = _ordinary(_clamped(200, np.tanh, "real"), complex_trigonometry.tanh)
-ASIN = _ordinary(np.arcsin, complex_trigonometry.asin)
-ACOS = _ordinary(np.arccos, complex_trigonometry.acos)
-ATAN = _ordinary(np.arctan, complex_trigonometry.atan)
-ASINH = _ordinary(np.arcsinh, complex_trigonometry.asinh)
-ACOSH = _ordinary(np.arccosh, complex_trigonometry.acosh)
-ATANH = _ordinary(np.arctanh, complex_trigonometry.atanh)
+MUL = _numpy_if_finite(np.multiply, complexes.mul)
+DIV = _numpy_if_finite(_div, complexes.div)
+EXP = _numpy_if_finite(_clamped(400, np.exp, "real"), complexes.exp)
+LOG = _numpy_if_finite(np.log, complexes.log, absolute_error=2.0**-50)
+SQRT = _numpy_if_finite(np.sqrt, complexes.sqrt)
+SIN = _numpy_if_finite(_clamped(400, np.sin, "imag"), complex_trigonometry.sin)
+COS = _numpy_if_finite(_clamped(400, np.cos, "imag"), complex_trigonometry.cos)
+TAN = _numpy_if_finite(_clamped(200, np.tan, "imag"), complex_trigonometry.tan)
+SINH = _numpy_if_finite(_clamped(400, np.sinh, "real"), complex_trigonometry.sinh)
+COSH = _numpy_if_finite(_clamped(400, np.cosh, "real"), complex_trigonometry.cosh)
+TANH = _numpy_if_finite(_clamped(200, np.tanh, "real"), complex_trigonometry.tanh)
+ASIN = _numpy_if_finite(np.arcsin, complex_trigonometry.asin)
+ACOS = _numpy_if_finite(np.arccos, complex_trigonometry.acos)
+ATAN = _numpy_if_finite(np.arctan, complex_trigonometry.atan)
+ASINH = _numpy_if_finite(np.arcsinh, complex_trigonometry.asinh)
+ACOSH = _numpy_if_finite(np.arccosh, complex_trigonometry.acosh)
+ATANH = _numpy_if_finite(np.arctanh, complex_trigonometry.atanh)
 
 
 def extremes(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
@@ -109,18 +113,18 @@ def cancelling(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
 
 
 def _in_each_quadrant(*points: Array) -> list[Array]:
-    z = np.concatenate([np.ravel(each) for each in points])
+    z = np.concatenate([np.ravel(group) for group in points])
     return [np.concatenate([z, z.conj(), -z, -z.conj()])]
 
 
 def _distances(fmt: FloatFormat) -> Array:
-    """From an axis: none, subnormal, the least normal, and where a square is lost or underflows."""
+    """Distances from an axis: zero, subnormal, the least normal, and where a square is lost."""
     eps = 2.0 ** (1 - fmt.precision)
     return np.array([0, fmt.smallest, fmt.tiny / 2, fmt.tiny, fmt.tiny**0.5 / 2, eps, eps**0.5])
 
 
 def periods(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
-    """Of sinh, cosh and tanh: around zeros and poles, and where they level off or overflow."""
+    """Hard inputs of sinh, cosh and tanh: near zeros and poles, and where they level off or overflow."""
     quarters = np.pi / 2 * np.concatenate([np.arange(5), np.rint(2.0 ** rng.uniform(3, 20, 5))])
     around = 2.0 ** -rng.uniform(0, fmt.precision, 64) * np.exp(1j * rng.uniform(-1.6, 1.6, 64))
     # exp(x) overflows, then cosh(x), exp(x / 2), and cosh(x) times the least sine. tanh has exp(2x).
@@ -136,8 +140,8 @@ def periods(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
 
 
 def cuts(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
-    """Of a function that branches at 1 and -1: both sides of the real axis, the branch points, the
-    unit circle, and sizes whose squares overflow or underflow."""
+    """Hard inputs of a function that branches at 1 and -1: both sides of the real axis, the branch
+    points, the unit circle, and sizes whose squares overflow or underflow."""
     eps = 2.0 ** (1 - fmt.precision)
     axis = [0, 0.5, 1 - eps / 2, 1, 1 + eps, 1.5, 2, 1 / eps, fmt.max**0.5, fmt.max]
     along = np.concatenate([axis, 1 + 2.0 ** rng.uniform(-8, 8, 6), np.abs(spread(fmt, rng, 8))])
@@ -151,7 +155,7 @@ def cuts(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
     )
 
 
-def turned(hard: HardInputs) -> HardInputs:
+def rotated(hard: HardInputs) -> HardInputs:
     """The hard inputs of f(iz), from those of f(z), which lie in each quadrant alike."""
     return lambda fmt, rng: [_complex(np.imag(z), np.real(z)) for z in hard(fmt, rng)]
 

@@ -1,10 +1,10 @@
-"""Conversion: a plain and a saturating record for each target."""
+"""Records of `convert`: a plain one and a saturating one for each target dtype."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from xla_ops.numbers.formats import FLOAT64, FORMATS, Array, DType, FloatFormat,
 from xla_ops.numbers.reals import Real
 from xla_ops.numbers.reference import Reference
 from xla_ops.ops._convert import CONVERTIBLE, finite_range
+
+_Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +36,7 @@ def _ties(target: FloatFormat, rng: np.random.Generator) -> list[Array]:
 
 
 def _halves(target: DType) -> list[Array]:
-    """Whole numbers and ties: the small ones, and those around each power of two."""
+    """Integers and ties: the small ones, and those around each power of two."""
     powers = 2.0 ** np.arange(formats.width(target) + 2)
     return both_signs(np.arange(0, 258, 0.5), np.add.outer(powers, np.arange(-2, 2, 0.5)))
 
@@ -43,12 +45,12 @@ def _hard(target: DType, _: FloatFormat, rng: np.random.Generator) -> list[Array
     return _ties(FORMATS[target], rng) if target in FORMATS else _halves(target)
 
 
-def _identity(x: Any) -> Any:
+def _identity(x: _Value) -> _Value:
     return x
 
 
 def _cast(target: DType, before: Callable[[Array], Array]) -> Callable[[Array], Array] | None:
-    """A sweep counts each result that equals this one as judged, so every input must have one."""
+    """NumPy's cast, if it is right for every input. A sweep passes any result that equals it."""
     fmt = FORMATS.get(target)
     return (lambda x: before(x).astype(target)) if fmt and fmt.has_nan and fmt.signed else None
 
@@ -87,9 +89,9 @@ def _saturating_to_integer(target: DType) -> Reference:
     low, high = formats.integer_range(target)
 
     def fast(x: Array) -> Array:
-        whole = np.maximum(np.rint(np.where(np.isnan(x), 0, x).astype(np.float64)), float(low))
-        above, wide = whole >= float(high), np.int64 if low else np.uint64
-        return np.where(above, wide(high), np.where(above, 0, whole).astype(wide))
+        nearest = np.maximum(np.rint(np.where(np.isnan(x), 0, x).astype(np.float64)), float(low))
+        above, wide = nearest >= float(high), np.int64 if low else np.uint64
+        return np.where(above, wide(high), np.where(above, 0, nearest).astype(wide))
 
     def exact(x: Real) -> int:
         number = float(x)
@@ -132,7 +134,9 @@ def _conversion(target: DType) -> Op:
 
 def _saturation(target: DType) -> Op:
     fmt, (low, high) = FORMATS.get(target), finite_range(target)
-    nan = " NaN gives 0." if not fmt else " NaN stays NaN." * fmt.has_nan
+    nan = "" if fmt else " NaN gives 0."
+    if fmt and fmt.has_nan:
+        nan = " NaN stays NaN."
     return _record(
         target,
         _saturating_to_float(fmt) if fmt else _saturating_to_integer(target),

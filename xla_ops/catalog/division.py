@@ -1,8 +1,8 @@
-"""Quotients and remainders."""
+"""Records of quotients and remainders."""
 
 from functools import partial
-from typing import Any
 
+import jax
 import numpy as np
 
 from xla_ops import ops
@@ -20,7 +20,7 @@ DIV = Reference(fast=np.divide, exact=reals.div, error=None, native=np.divide)
 _QUOTIENT_RULE = (lambda x, y: 1 / y, lambda x, y: -x / y**2)
 
 
-def _divides(x: Any, y: Any) -> Any:
+def _divides(x: jax.Array, y: jax.Array) -> jax.Array:
     return (y == 0) | (ops.remainder(x, y) == 0)
 
 
@@ -31,7 +31,7 @@ def _floor_mod(x: Array, y: Array) -> Array:
 
 
 def _multiples(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
-    """Whole quotients, exact and nearly so, and quotients at the format's limits."""
+    """Integer quotients, exact and nearly so, and quotients at the format's limits."""
     y = np.concatenate(
         [spread(fmt, rng, 128), rng.integers(-50, 50, 128), rng.integers(-50, 50, 128) / 10]
     )

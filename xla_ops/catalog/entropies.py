@@ -1,32 +1,33 @@
 """Products with a logarithm, from `jax.scipy.special`, with SciPy's values at their edges."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from xla_ops import ops
 from xla_ops.catalog.library import special_function
-from xla_ops.catalog.record import spread
+from xla_ops.catalog.record import Formula, spread
 from xla_ops.numbers.formats import Array, FloatFormat
 
 
-def _times(log: Callable[[Any], Any]) -> Callable[[Any, Any], Any]:
+def _times(log: Formula) -> Formula:
     return lambda x, y: jnp.where((x == 0) & ~ops.is_nan(y), 0.0, x * log(y))
 
 
-def _divergence(x: Any, y: Any, inside: Any, at_zero: Any) -> Any:
+def _divergence(
+    x: jax.Array, y: jax.Array, inside: jax.Array, at_zero: jax.Array | float
+) -> jax.Array:
     edge = jnp.where((x == 0) & (y >= 0), at_zero, np.inf)
     return jnp.where(ops.is_nan(x) | ops.is_nan(y) | ((x > 0) & (y > 0)), inside, edge)
 
 
-def _rel_entr(x: Any, y: Any) -> Any:
+def _rel_entr(x: jax.Array, y: jax.Array) -> jax.Array:
     return _divergence(x, y, x * ops.log(x / y), 0.0)
 
 
-def _kl_div(x: Any, y: Any) -> Any:
+def _kl_div(x: jax.Array, y: jax.Array) -> jax.Array:
     return _divergence(x, y, x * ops.log(x / y) + (y - x), y)
 
 

@@ -1,4 +1,4 @@
-"""Exponentials, logarithms, powers and roots."""
+"""Records of exponentials, logarithms, powers and roots."""
 
 from collections.abc import Callable
 from functools import partial
@@ -26,6 +26,9 @@ from xla_ops.numbers.enclosures import DECAY, ODD, Curve, always, away_from, one
 from xla_ops.numbers.formats import Array, FloatFormat
 from xla_ops.numbers.reference import Paired, Reference, beside, short_of
 
+# exp(600) fits float64, and is far beyond the range of every narrower format.
+EXP_LIMIT = 600
+
 
 def clamped(x: Array, limit: float) -> Array:
     """Finite values held within ±limit, so that float64 neither overflows nor rounds to zero."""
@@ -34,14 +37,14 @@ def clamped(x: Array, limit: float) -> Array:
 
 def _exponential(fast: Callable[[Array], Array], exact: Callable[[arb], arb]) -> Reference:
     return smooth(
-        lambda x: beside(fast(clamped(x, 600)), 1, np.sign(x)),
+        lambda x: beside(fast(clamped(x, EXP_LIMIT)), 1, np.sign(x)),
         reals.analytic(exact, limits=(0.0, inf)),
         0,
     )
 
 
 def _exact_exp2(x: arb) -> arb:
-    # Arb's power is exact for a whole exponent, but squares once for each of its bits.
+    # Arb's power is exact for an integer exponent, but squares once for each of its bits.
     return arb(2) ** x if abs(x) < 4096 else (x * arb.const_log2()).exp()
 
 
@@ -99,10 +102,10 @@ def _right_triangles(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
 
 
 def _logistic(x: Array) -> Array:
-    return short_of(beside(1 / (1 + np.exp(-clamped(x, 600))), 0.5, np.sign(x)), 1, x)
+    return short_of(beside(1 / (1 + np.exp(-clamped(x, EXP_LIMIT))), 0.5, np.sign(x)), 1, x)
 
 
-_LN2 = growth_limits(np.log(2))
+_NEAR_EXP_LIMITS = growth_limits(np.log(2))
 _pole_at_zero = partial(
     Op, hard=_near_powers, breaks=(at_zero,), poles=True, enclose=Curve(one_side, away_from(0))
 )
@@ -154,7 +157,7 @@ OPS = (
         _exponential(np.exp, arb.exp),
         ("Exponential",),
         complex=complex_functions.EXP,
-        hard=_LN2,
+        hard=_NEAR_EXP_LIMITS,
         hard_complex=complex_functions.near_overflow,
         slopes=(ops.exp,),
         enclose=DECAY,
@@ -171,12 +174,12 @@ OPS = (
     Op(
         ops.expm1,
         smooth(
-            lambda x: short_of(np.expm1(clamped(x, 600)), -1, x),
+            lambda x: short_of(np.expm1(clamped(x, EXP_LIMIT)), -1, x),
             reals.analytic(arb.expm1, limits=(-1, inf)),
             -1,
         ),
         ("ExponentialMinusOne",),
-        hard=_LN2,
+        hard=_NEAR_EXP_LIMITS,
         slopes=(ops.exp,),
         enclose=ODD,
         on_arrays=np.expm1,
@@ -215,7 +218,7 @@ OPS = (
         ops.logistic,
         smooth(_logistic, reals.analytic(lambda x: 1 / (1 + (-x).exp()), limits=(0.0, 1)), 0, 1),
         ("Sigmoid",),
-        hard=_LN2,
+        hard=_NEAR_EXP_LIMITS,
         slopes=(lambda x: ops.logistic(x) * ops.logistic(-x),),
         enclose=DECAY,
         on_arrays=special.expit,

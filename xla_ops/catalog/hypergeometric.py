@@ -1,15 +1,16 @@
-"""The hypergeometric functions."""
+"""Records of the hypergeometric functions 1F1 (confluent) and 2F1 (Gauss's)."""
 
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from xla_ops import ops
 from xla_ops.catalog.library import named_call
 from xla_ops.catalog.parametric import joined, nudges, sampled
-from xla_ops.catalog.record import Domains, at_gamma_poles
+from xla_ops.catalog.record import Domains, Formula, at_gamma_poles
 from xla_ops.numbers.formats import Array, FloatFormat
 from xla_ops.numbers.functions import hypergeometric
 from xla_ops.numbers.reference import Reference
@@ -36,11 +37,11 @@ def _confluent_domain(fmt: FloatFormat) -> Domains:
 def _confluent_hard(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
     low, high = np.array(_confluent_domain(fmt)).T
     a, b, x = rng.uniform(low, np.minimum(high, 12), (16, 3)).T
-    whole = np.rint(a)
+    integer_a = np.rint(a)
     return joined(
         (a, b, [[100], [low[2]], [np.log(fmt.max)]]),
-        (whole, b, [x, rng.uniform(100, 200, x.size)]),
-        (whole + nudges(fmt, rng, a.size), b, [x, 8 * np.abs(x)]),
+        (integer_a, b, [x, rng.uniform(100, 200, x.size)]),
+        (integer_a + nudges(fmt, rng, a.size), b, [x, 8 * np.abs(x)]),
         (b, b, x),
         (b + 1, b, x),
         (-1, b, b),
@@ -49,7 +50,7 @@ def _confluent_hard(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
 
 def _gauss_domain(fmt: FloatFormat) -> Domains:
     """JAX adds up at most 250 terms of the series, which is too few near |x| = 1 and diverges
-    beyond. It takes what is within 50 eps of a whole number for one, which is 0.39 in bfloat16."""
+    beyond. It takes what is within 50 eps of an integer for one, which is 0.39 in bfloat16."""
     reach, edge = (fmt.precision / 6, 0.96875) if fmt.bits > 16 else (1.5, 0.5)
     return (-reach, reach), (-reach, reach), (0.5, 4 * reach), (-edge, edge)
 
@@ -57,32 +58,32 @@ def _gauss_domain(fmt: FloatFormat) -> Domains:
 def _gauss_hard(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
     low, high = np.array(_gauss_domain(fmt)).T
     a, b, c, x = np.rint(rng.uniform(low, high, (12, 4)).T * 32) / 32
-    # From 0.9 on JAX has another method for a whole c - a - b, and from -1 down it transforms.
-    late = [x, np.full(x.size, 0.9), rng.uniform(0.9, 0.96875, x.size)]
+    # From 0.9 on JAX has another method for an integer c - a - b, and from -1 down it transforms.
+    near_one = [x, np.full(x.size, 0.9), rng.uniform(0.9, 0.96875, x.size)]
     return joined(
-        (a, b, c, late),
-        (a, c - a - rng.integers(-2, 4, x.size), c, late),
-        (np.abs(a), np.abs(b), np.abs(a) + np.abs(b) + 1, late),
+        (a, b, c, near_one),
+        (a, c - a - rng.integers(-2, 4, x.size), c, near_one),
+        (np.abs(a), np.abs(b), np.abs(a) + np.abs(b) + 1, near_one),
         (-np.ceil(np.abs(a)), b, c, x),
         (-np.ceil(np.abs(a)) + nudges(fmt, rng, x.size), b, c, x),
         (a, c, c, x),
     )
 
 
-def _confluent_slope(a: Any, b: Any, x: Any) -> Any:
-    return a / b * _raised(_hyp1f1, x, a, b)
+def _confluent_slope(a: jax.Array, b: jax.Array, x: jax.Array) -> jax.Array:
+    return a / b * _incremented(_hyp1f1, x, a, b)
 
 
-def _raised(function: Callable[..., Any], x: Any, *parameters: Any) -> Any:
-    """With each parameter one larger. At -1 the lower one leaves a polynomial of degree 1."""
+def _incremented(function: Formula, x: jax.Array, *parameters: jax.Array) -> jax.Array:
+    """The function with each parameter plus 1. If the last is -1, the original is linear."""
     return jnp.where(parameters[-1] == -1, 1.0, function(*(p + 1 for p in parameters), x))
 
 
-def _gauss_slope(a: Any, b: Any, c: Any, x: Any) -> Any:
-    return jnp.where(a * b == 0, 0.0, a * b / c * _raised(_hyp2f1, x, a, b, c))
+def _gauss_slope(a: jax.Array, b: jax.Array, c: jax.Array, x: jax.Array) -> jax.Array:
+    return jnp.where(a * b == 0, 0.0, a * b / c * _incremented(_hyp2f1, x, a, b, c))
 
 
-def _gauss_break(a: Any, b: Any, c: Any, x: Any) -> Any:
+def _gauss_break(a: jax.Array, b: jax.Array, c: jax.Array, x: jax.Array) -> jax.Array:
     return ((x == 1) | at_gamma_poles(c)) & ~at_gamma_poles(a) & ~at_gamma_poles(b)
 
 

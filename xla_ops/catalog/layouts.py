@@ -1,4 +1,4 @@
-"""The shapes and axes at which ops on whole arrays are checked. Backends pick a kernel by them."""
+"""The shapes and axes at which reductions are checked. A backend picks its kernel by them."""
 
 import math
 from collections.abc import Mapping
@@ -11,18 +11,18 @@ Shape = tuple[int, ...]
 @dataclass(frozen=True)
 class Layout:
     shapes: tuple[Shape, ...]
-    """Of the operands that have the op's dtype."""
+    """The shapes of the operands that have the op's dtype."""
     options: Mapping[str, Any]
     """The op's keyword arguments."""
     axis: int
-    """Of the first operand, along which elements are combined."""
+    """The axis of the first operand along which elements are combined."""
     length: int
-    """How many are combined, at most."""
+    """The most elements that are combined into one result."""
     quick: bool = False
 
     @property
     def quantities(self) -> dict[str, int]:
-        """What a region can speak of."""
+        """The quantities that the region of a known deviation can name."""
         return {"length": self.length, "axis": self.axis, "size": math.prod(self.shapes[0])}
 
     def __str__(self) -> str:
@@ -38,7 +38,7 @@ def _segments(shape: Shape, count: int, quick: bool = False) -> Layout:
     return Layout((shape,), {"num_segments": count}, 0, shape[0], quick)
 
 
-def _windows(x: Shape, kernel: Shape, quick: bool = False, **options: Any) -> Layout:
+def _windows(x: Shape, kernel: Shape, quick: bool = False, **options: object) -> Layout:
     return Layout((x, kernel), options, 1, math.prod(kernel[1:]), quick)
 
 

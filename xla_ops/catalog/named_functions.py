@@ -1,4 +1,4 @@
-"""Functions of `jax.scipy.special` with one operand."""
+"""Records of the functions of `jax.scipy.special` that have one operand."""
 
 from collections.abc import Callable
 from functools import partial
@@ -35,18 +35,18 @@ _EXP1_HANGS = jax.__version_info__ < (0, 12, 2)
 _DAWSN_PEAK, _I1E_PEAK, _GAMMA_LOW = 0.9241388730045918, 1.5451272579925427, 1.4616321449683623
 
 
-_wide_only = partial(special_function, takes=(FLOAT32, FLOAT64))
+_of_32_and_64_bits = partial(special_function, takes=(FLOAT32, FLOAT64))
 _erfcx, _dawsn, _ndtri, _gamma = map(named_call, ("erfcx", "dawsn", "ndtri", "gamma"))
 _i0, _i0e, _i1, _i1e = map(named_call, ("i0", "i0e", "i1", "i1e"))
 
 
-def _no_turn_at(place: float) -> Callable[[Interval], Array]:
-    """For a function that turns only at this place and at its negative."""
+def _no_extremum_at(place: float) -> Callable[[Interval], Array]:
+    """Tests whether an interval avoids `place` and `-place`, the function's only extrema."""
     return lambda a: (a.distance(place) > 1e-9) & (a.distance(-place) > 1e-9)
 
 
-def _slow_to_the(side: int) -> Callable[[Interval], Array]:
-    """For a function that is like a power of x on one side, and like exp(±x^2) on the other."""
+def _varies_slowly(side: int) -> Callable[[Interval], Array]:
+    """The test for a function that is like a power of x on this side of 0, and exp(±x^2) on the other."""
     return lambda a: unit_scale(a) | (relative_scale(a) & (side * a.low > 0) & (side * a.high > 0))
 
 
@@ -78,7 +78,7 @@ OPS = (
         smooth(gaussian.fast_erfcx, gaussian.erfcx, 0),
         hard=hard.around(1, 2, 4, 8, 12, 2.0**64, limits=hard.bell_limits(1)),
         slopes=(lambda x: 2 * x * _erfcx(x) - 2 / sqrt(pi),),
-        enclose=Curve(always, _slow_to_the(1), "at_infinity"),
+        enclose=Curve(always, _varies_slowly(1), "at_infinity"),
         is_approximated=True,
     ),
     special_function(
@@ -87,10 +87,10 @@ OPS = (
         smooth(lambda x: np.copysign(special.dawsn(x), x), gaussian.dawsn),
         hard=hard.around(_DAWSN_PEAK, 3.25, 6.25),
         slopes=(lambda x: 1 - 2 * x * _dawsn(x),),
-        enclose=Curve(_no_turn_at(_DAWSN_PEAK), relative_scale),
+        enclose=Curve(_no_extremum_at(_DAWSN_PEAK), relative_scale),
         is_approximated=True,
     ),
-    _wide_only(
+    _of_32_and_64_bits(
         "ndtr",
         "The standard normal distribution function.",
         smooth(gaussian.fast_ndtr, gaussian.ndtr, 0, 1),
@@ -100,16 +100,16 @@ OPS = (
         slopes=(lambda x: ops.exp(-(x**2) / 2) / sqrt(2 * pi),),
         enclose=DECAY,
     ),
-    _wide_only(
+    _of_32_and_64_bits(
         "log_ndtr",
         "log(ndtr(x)).",
         smooth(gaussian.fast_log_ndtr, gaussian.log_ndtr, high=0),
         hard=hard.around(1, sqrt(2), 5, 8, 10, 20, limits=hard.square_overflows),
         slopes=(lambda x: 2 / sqrt(2 * pi) / _erfcx(-x / sqrt(2)),),
-        enclose=Curve(always, _slow_to_the(-1), "at_infinity"),
+        enclose=Curve(always, _varies_slowly(-1), "at_infinity"),
         is_approximated=True,
     ),
-    _wide_only(
+    _of_32_and_64_bits(
         "ndtri",
         "The inverse of ndtr.",
         smooth(special.ndtri, gaussian.ndtri),
@@ -137,7 +137,9 @@ OPS = (
         breaks=(at_zero,),
         slopes=(lambda x: -1 - ops.log(x),),
         poles=True,
-        enclose=Curve(lambda a: (a.high < 0) | (a.low >= 0) & _no_turn_at(1 / e)(a), away_from(0)),
+        enclose=Curve(
+            lambda a: (a.high < 0) | (a.low >= 0) & _no_extremum_at(1 / e)(a), away_from(0)
+        ),
     ),
     special_function(
         "gamma",
@@ -148,7 +150,7 @@ OPS = (
         slopes=(lambda x: _gamma(x) * ops.digamma(x),),
         poles=True,
         enclose=Curve(
-            lambda a: (a.low > 0) & _no_turn_at(_GAMMA_LOW)(a),
+            lambda a: (a.low > 0) & _no_extremum_at(_GAMMA_LOW)(a),
             lambda a: unit_scale(a) & a.narrow_beside(0),
         ),
     ),
@@ -185,7 +187,7 @@ OPS = (
         hard=hard.around(_I1E_PEAK, 8, 2.0**-23, 2.0**-52),
         breaks=(at_zero,),
         slopes=(lambda x: _i0e(x) - _i1e(x) * (ops.sign(x) + 1 / x),),
-        enclose=Curve(lambda a: one_side(a) & _no_turn_at(_I1E_PEAK)(a), relative_scale),
+        enclose=Curve(lambda a: one_side(a) & _no_extremum_at(_I1E_PEAK)(a), relative_scale),
         primitives=("bessel_i1e",),
     ),
     special_function(
@@ -217,7 +219,7 @@ OPS = (
         domain=((0, inf),) if _EXP1_HANGS else (),
         is_approximated=True,
     ),
-    _wide_only(
+    _of_32_and_64_bits(
         "spence",
         "The integral of log(t) / (1 - t) from 1 to x.",
         smooth(integrals.fast_spence, integrals.spence, high=pi**2 / 6),

@@ -10,7 +10,7 @@ from xla_ops.numbers.formats import Array, FloatFormat
 
 
 def around(*places: float, limits: HardInputs | None = None) -> HardInputs:
-    """Hard inputs at all distances from zeros, turns and changes of method, and `limits` too."""
+    """Hard inputs at all distances from `places`: zeros, extrema and changes of method."""
 
     def hard(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
         shape = (16, len(places))
@@ -49,7 +49,7 @@ def product_overflows(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]
 
 
 def exp_limits(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
-    """Also the stretch in which exp(x) is out of range but a power of x times it is not."""
+    """Inputs where exp(x) leaves the format's range, and where a power of x times it has not yet."""
     limits = log(2) * exponent_limits(fmt)
     near = limits + rng.uniform(-1.5, 1.5, (32, limits.size))
     return [np.concatenate([limits, near.ravel(), log(fmt.max) + rng.uniform(-9, 8, 96)])]
@@ -57,8 +57,8 @@ def exp_limits(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
 
 def gamma_limits(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
     last = np.searchsorted(special.gammaln(np.arange(2, 200)), log(fmt.max)) + 2
-    whole = rng.integers(1, last + 14, 96)
-    beside_poles = whole + rng.choice([-1, 1], 96) * 2.0 ** -rng.uniform(1, fmt.precision, 96)
+    poles = rng.integers(1, last + 14, 96)
+    beside_poles = poles + rng.choice([-1, 1], 96) * 2.0 ** -rng.uniform(1, fmt.precision, 96)
     halves = 2.0 ** np.arange(fmt.precision) + 0.5
     ends = np.append(last + rng.uniform(-2, 8, 64), rng.uniform(0.5, 2, 8) / fmt.max)
     return [np.concatenate([np.arange(1, last + 1), beside_poles, halves, ends])]

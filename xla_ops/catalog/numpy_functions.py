@@ -1,4 +1,4 @@
-"""Functions of `jax.numpy` that are more than one primitive, with NumPy's meanings."""
+"""Records of the functions of `jax.numpy` that are more than one primitive, with NumPy's meanings."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -16,6 +16,7 @@ from xla_ops.catalog import arithmetic, division, exponential
 from xla_ops.catalog.library import library
 from xla_ops.catalog.record import (
     Domains,
+    Formula,
     Op,
     both_signs,
     by_zero,
@@ -29,26 +30,26 @@ from xla_ops.numbers.formats import FLOATS, INTEGERS, Array, DType, FloatFormat,
 from xla_ops.numbers.reals import Real
 from xla_ops.numbers.reference import Reference, beside
 
-_OWN = {op.name: op for op in (*division.OPS, *exponential.OPS, *arithmetic.OPS)}
+_OPS_BY_NAME = {op.name: op for op in (*division.OPS, *exponential.OPS, *arithmetic.OPS)}
 _NUMBERS = (*FLOATS, *INTEGERS)
 
 
-def _like(name: str, path: str, meaning: str, **facts: Any) -> Op:
-    """Another implementation of an op. Its own name is taken, or would mislead."""
-    op = _OWN[name]
+def _variant_of(name: str, path: str, meaning: str, **facts: Any) -> Op:
+    """The record of JAX's variant of one of our ops. It is listed by its path, as the name is taken."""
+    op = _OPS_BY_NAME[name]
     shared = {"real": op.real, "integer": op.integer, "definition": op.function}
     return library(
         path, meaning, listed_as=path, arity=2, takes=_NUMBERS, hard=op.hard, **shared | facts
     )
 
 
-def _floor_divide(x: Any, y: Any) -> Any:
+def _floor_divide(x: jax.Array, y: jax.Array) -> jax.Array:
     below_zero = ops.is_inf(y) & ops.is_finite(x) & (x * y < 0)
     quotient = jnp.where(below_zero, -1.0, ops.floor(x / y))
     return jnp.where(ops.is_inf(x) & (y != 0), np.nan, quotient)
 
 
-def _copysign(x: Any, y: Any) -> Any:
+def _copysign(x: jax.Array, y: jax.Array) -> jax.Array:
     return jnp.where(jnp.where(y == 0, 1 / y, y) < 0, -abs(x), abs(x))
 
 
@@ -58,15 +59,15 @@ def _gcd_domain(dtype: DType) -> Domains:
     return ((low + 1, high),) * 2 if low and jax.__version_info__ < (0, 12, 2) else ()
 
 
-def _sinc(x: Any) -> Any:
+def _sinc(x: jax.Array) -> jax.Array:
     ratio = jnp.where(ops.is_inf(x), 0.0, ops.sin(np.pi * x) / (np.pi * x))
     return jnp.where(x == 0, 1.0, ratio)
 
 
 def _fast_sinc(x: Array) -> Array:
-    whole = np.rint(x)
-    value = np.sin(np.pi * (x - whole)) * (1 - 2 * (whole % 2)) / (np.pi * x)
-    return np.where(x == 0, 1, np.where(x == whole, 0, beside(value, 1, -1)))
+    n = np.rint(x)
+    value = np.sin(np.pi * (x - n)) * (1 - 2 * (n % 2)) / (np.pi * x)
+    return np.where(x == 0, 1, np.where(x == n, 0, beside(value, 1, -1)))
 
 
 def _exact_sinc(x: Real) -> Real:
@@ -77,15 +78,15 @@ def _exact_sinc(x: Real) -> Real:
 
 class _UnsignedZeros(Reference):
     def estimate(self, operands: Sequence[Array], dtype: DType) -> ExactValues:
-        found = super().estimate(operands, dtype)
+        values = super().estimate(operands, dtype)
         return replace(
-            found, either_sign=found.either_sign | ((found.want == 0) & (found.residue == 0))
+            values, either_sign=values.either_sign | ((values.want == 0) & (values.residue == 0))
         )
 
 
 def _near_integers(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
-    whole = np.concatenate([np.arange(1, 33), np.rint(2.0 ** rng.uniform(5, fmt.precision, 96))])
-    return both_signs(whole, whole + 0.5, whole + 2.0 ** -rng.uniform(1, fmt.precision, whole.size))
+    n = np.concatenate([np.arange(1, 33), np.rint(2.0 ** rng.uniform(5, fmt.precision, 96))])
+    return both_signs(n, n + 0.5, n + 2.0 ** -rng.uniform(1, fmt.precision, n.size))
 
 
 def _exact_ldexp(x: Real, n: Real) -> Real:
@@ -99,7 +100,7 @@ def _scalings(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
     return [x, np.rint(wanted) - np.frexp(x)[1]]
 
 
-def _exponent(x: Any) -> Any:
+def _exponent(x: jax.Array) -> jax.Array:
     return jnp.where((x != 0) & ops.is_finite(x), ops.floor(ops.log2(abs(x))) + 1, 0.0)
 
 
@@ -107,10 +108,8 @@ def _exact_exponent(x: Real) -> int:
     return math.frexp(float(x))[1]
 
 
-def _log_of_sum(
-    log1p: Callable[[Any], Any], exp: Callable[[Any], Any]
-) -> Callable[[Any, Any], Any]:
-    def definition(x: Any, y: Any) -> Any:
+def _log_of_sum(log1p: Formula, exp: Formula) -> Formula:
+    def definition(x: jax.Array, y: jax.Array) -> jax.Array:
         total = jnp.where(x > y, x + log1p(exp(y - x)), y + log1p(exp(x - y)))
         return jnp.where(ops.is_inf(x) & (x == y), x, total)
 
@@ -135,7 +134,7 @@ def _powers_of_two(fmt: FloatFormat, _: np.random.Generator) -> list[Array]:
 _frexp = partial(library, "jnp.frexp", hard=_powers_of_two)
 
 OPS = (
-    _like(
+    _variant_of(
         "pow",
         "jnp.power",
         "As `pow`. An integer to a negative power is left open.",
@@ -150,7 +149,7 @@ OPS = (
         hard=arithmetic.fused_sums,
         on_arrays=lambda x, y, z: x * y + z,
     ),
-    _like(
+    _variant_of(
         "floor_div",
         "jnp.floor_divide",
         "The floor of the exact quotient, as in Python: 1 // 0.1 is 9. Integers by 0 are left open.",
@@ -160,7 +159,7 @@ OPS = (
         flat=True,
         open_integers=by_zero,
     ),
-    _like(
+    _variant_of(
         "floor_mod",
         "jnp.remainder",
         "As `floor_mod`. Integers by 0 are left open.",
@@ -190,7 +189,7 @@ OPS = (
         "The nearest whole number towards zero.",
         real=lossless(np.trunc, reals.trunc, monotonic=True),
         definition=lambda x: jnp.where(x < 0, ops.ceil(x), ops.floor(x)),
-        hard=_OWN["floor"].hard,
+        hard=_OPS_BY_NAME["floor"].hard,
         flat=True,
     ),
     library(
@@ -203,7 +202,7 @@ OPS = (
             unspecified=lambda _, y: np.isnan(y),
         ),
         definition=_copysign,
-        hard=_OWN["add"].hard,
+        hard=_OPS_BY_NAME["add"].hard,
     ),
     library(
         "jnp.clip",

@@ -1,4 +1,4 @@
-"""The beta, incomplete gamma and incomplete beta functions, polygamma and expn."""
+"""Records of the beta, incomplete gamma and incomplete beta functions, polygamma and expn."""
 
 from collections.abc import Callable
 from functools import partial
@@ -14,23 +14,23 @@ from scipy import special
 
 from xla_ops import ops
 from xla_ops.catalog.library import named_call, special_function
-from xla_ops.catalog.record import Domains, at_gamma_poles, at_integers, exponent_limits
+from xla_ops.catalog.record import Domains, Formula, at_gamma_poles, at_integers, exponent_limits
 from xla_ops.numbers.formats import Array, FloatFormat
 from xla_ops.numbers.functions import beta, incomplete
 from xla_ops.numbers.reference import FAST_ERROR, Reference
 
-SAMPLE = 2048
 # JAX takes the exponential of terms as large as a log(a), which cancel. Beyond these shapes no bit
 # of a float32 result need be right, and its loops grow long or stop short.
 _GAMMA_SHAPE, _BETA_SHAPE = 2.0**14, 2.0**12
 
 _beta, _betaln, _expn = map(named_call, ("beta", "betaln", "expn"))
-sampled = partial(special_function, arity=2, sample=SAMPLE)
+# Arb is slow on these functions, so a search takes few inputs.
+sampled = partial(special_function, arity=2, sample=2048)
 
 
 def joined(*groups: tuple[npt.ArrayLike, ...]) -> list[Array]:
     """Hard inputs from groups, each with an array per operand. A group's arrays are broadcast."""
-    flat = [[np.ravel(each) for each in np.broadcast_arrays(*group)] for group in groups]
+    flat = [[np.ravel(operand) for operand in np.broadcast_arrays(*group)] for group in groups]
     return [np.concatenate(column).astype(np.float64) for column in zip(*flat, strict=True)]
 
 
@@ -39,9 +39,11 @@ def nudges(fmt: FloatFormat, rng: np.random.Generator, count: int) -> Array:
     return rng.choice([-1, 1], count) * 2.0 ** -rng.uniform(2, fmt.precision, count)
 
 
-def _trusted(value: Array, where: Array, terms: Array | float = 0.0) -> Array:
-    """The error of a library's function that takes the exponential of `terms`, each good to a few
-    ULPs. Elsewhere, and near the ends of float64's range, Arb decides."""
+def _scipy_error(value: Array, where: Array, terms: Array | float = 0.0) -> Array:
+    """A bound on the error of a SciPy function that takes the exponential of `terms`.
+
+    It is infinite outside `where` and near the ends of float64's range, so that Arb decides there.
+    """
     size = np.abs(value)
     sound = where & (terms < 2.0**20) & (size > 1e-280) & (size < 1e280)
     return np.where(sound, size * FAST_ERROR * (1 + terms / 64), inf)
@@ -69,13 +71,13 @@ def _betaln_error(_value: Array, a: Array, b: Array) -> Array:
     return np.where(_within(1e-300, 1e300, a, b), error, inf)
 
 
-def _betaln_slope(a: Any, b: Any) -> Any:
+def _betaln_slope(a: jax.Array, b: jax.Array) -> jax.Array:
     # Where the poles of gamma(a) and gamma(a + b) cancel, so do those of digamma.
     reflected = ops.digamma(1 - a) - ops.digamma(1 - a - b)
     return jnp.where(at_gamma_poles(a), reflected, ops.digamma(a) - ops.digamma(a + b))
 
 
-def _beta_slope(a: Any, b: Any) -> Any:
+def _beta_slope(a: jax.Array, b: jax.Array) -> jax.Array:
     # 1 / gamma(s) has the slope (-1)^s gamma(1 - s) at its zeros.
     s = a + b
     at_zero = _beta(a, 1 - s) * np.pi / ops.sin(np.pi * b) * ops.pow(-1.0, s)
@@ -84,7 +86,7 @@ def _beta_slope(a: Any, b: Any) -> Any:
     )
 
 
-def _in_either(rule: Callable[[Any, Any], Any]) -> tuple[Callable[[Any, Any], Any], ...]:
+def _symmetric(rule: Formula) -> tuple[Formula, ...]:
     return rule, lambda a, b: rule(b, a)
 
 
@@ -117,7 +119,7 @@ def _gamma_reference(fast: Callable[..., Array], exact: Callable[..., Any]) -> R
         return _within(1e-30, _GAMMA_SHAPE, a)
 
     def error(value: Array, a: Array, x: Array) -> Array:
-        return _trusted(value, usable(a) & (x > 1e-300), a * np.abs(np.log(x)) + x + a * 16)
+        return _scipy_error(value, usable(a) & (x > 1e-300), a * np.abs(np.log(x)) + x + a * 16)
 
     return Reference(
         fast=lambda a, x: fast(np.where(usable(a), a, np.nan), x),
@@ -127,7 +129,7 @@ def _gamma_reference(fast: Callable[..., Array], exact: Callable[..., Any]) -> R
     )
 
 
-def _gamma_density(a: Any, x: Any) -> Any:
+def _gamma_density(a: jax.Array, x: jax.Array) -> jax.Array:
     return ops.exp((a - 1) * ops.log(x) - x - ops.lgamma(a))
 
 
@@ -148,14 +150,14 @@ def _betainc_error(value: Array, a: Array, b: Array, x: Array) -> Array:
     terms = _log_gamma_sizes(a, b) - a * np.log(x) - b * np.log1p(-x)
     usable = _within(1e-6, _BETA_SHAPE, a, b) & (x > 1e-300) & (x < 1)
     # SciPy's powers underflow long before its result does.
-    return _trusted(value, usable & (value > 1e-100), terms)
+    return _scipy_error(value, usable & (value > 1e-100), terms)
 
 
 def _fast_betainc(a: Array, b: Array, x: Array) -> Array:
     return special.betainc(a, b, np.where(_within(1e-6, _BETA_SHAPE, a, b), x, np.nan))
 
 
-def _beta_density(a: Any, b: Any, x: Any) -> Any:
+def _beta_density(a: jax.Array, b: jax.Array, x: jax.Array) -> jax.Array:
     density = ops.exp((a - 1) * ops.log(x) + (b - 1) * ops.log1p(-x) - _betaln(a, b))
     return jnp.where((a == 0) | (b == 0), 0.0, density)
 
@@ -183,7 +185,7 @@ def _fast_polygamma(n: Array, x: Array) -> Array:
 def _polygamma_error(value: Array, n: Array, x: Array) -> Array:
     # Zeta, which it multiplies by n!, must not underflow. Digamma has a zero.
     usable = (n == np.rint(n)) & (np.abs(value) > 1e-280 * special.gamma(n + 1.0))
-    return _trusted(value, usable) + (n == 0) * 2.0**-46
+    return _scipy_error(value, usable) + (n == 0) * 2.0**-46
 
 
 def _polygamma_hard(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
@@ -214,7 +216,7 @@ def _fast_expn(n: Array, x: Array) -> Array:
     return special.expn(np.where(_within(0, 50, n), n, -1).astype(np.int64), x)
 
 
-def _expn_slope(n: Any, x: Any) -> Any:
+def _expn_slope(n: jax.Array, x: jax.Array) -> jax.Array:
     return -jnp.where(n < 1, ops.exp(-x) * (1 + x) / (x * x), _expn(n - 1, x))
 
 
@@ -236,13 +238,13 @@ OPS = (
         real=Reference(
             fast=_fast_beta,
             exact=beta.beta,
-            error=lambda value, a, b: _trusted(
+            error=lambda value, a, b: _scipy_error(
                 value, _within(1e-300, 1e300, a, b), _log_gamma_sizes(a, b)
             ),
         ),
         hard=_beta_hard,
-        slopes=_in_either(_beta_slope),
-        breaks=_in_either(lambda a, b: at_gamma_poles(b) | ops.is_inf(_beta(a, b))),
+        slopes=_symmetric(_beta_slope),
+        breaks=_symmetric(lambda a, b: at_gamma_poles(b) | ops.is_inf(_beta(a, b))),
         jumps=(0, 1),
         poles=True,
         domain=_beta_domain,
@@ -254,8 +256,8 @@ OPS = (
             fast=lambda a, b: _log_gammas(a, b).sum(axis=0), exact=beta.betaln, error=_betaln_error
         ),
         hard=_beta_hard,
-        slopes=_in_either(_betaln_slope),
-        breaks=_in_either(lambda a, b: at_gamma_poles(b) | ops.is_inf(_betaln(a, b))),
+        slopes=_symmetric(_betaln_slope),
+        breaks=_symmetric(lambda a, b: at_gamma_poles(b) | ops.is_inf(_betaln(a, b))),
         jumps=(0, 1),
         poles=True,
         domain=_beta_domain,
@@ -318,7 +320,7 @@ OPS = (
         real=Reference(
             fast=_fast_expn,
             exact=incomplete.expn,
-            error=lambda value, n, x: _trusted(value, x > 1e-300, x),
+            error=lambda value, n, x: _scipy_error(value, x > 1e-300, x),
             range=(0, inf),
         ),
         counts=(0,),

@@ -1,4 +1,4 @@
-"""Comparisons and tests."""
+"""Records of the comparisons, and of tests such as `is_nan`."""
 
 import cmath
 import math
@@ -22,7 +22,7 @@ def _comparison(
     function: Callable[..., Any],
     holds: Callable[[Any, Any], Any],
     alias: str,
-    over: Callable[..., Any],
+    on_intervals: Callable[..., Any],
 ) -> Op:
     def exact_complex(z: Any, w: Any) -> bool:
         return bool(holds(sum(abs(reals.compare(a, b)) for a, b in zip(z, w, strict=True)), 0))
@@ -32,7 +32,7 @@ def _comparison(
         lossless(holds, lambda x, y: holds(reals.compare(x, y), 0)),
         (alias,),
         primitives=(alias.lower(),),
-        enclose=directly(over),
+        enclose=directly(on_intervals),
         integer=holds,
         complex=lossless(holds, exact_complex),
         result=boolean,
@@ -72,20 +72,20 @@ def _around_the_tolerance(fmt: FloatFormat, rng: np.random.Generator) -> list[Ar
 _ISCLOSE = Reference(
     fast=lambda x, y: np.isclose(x, y, RTOL, ATOL) & (np.isfinite(x) | (x == y)), exact=_isclose
 )
-_test = partial(Op, result=boolean, flat=True)
+_predicate = partial(Op, result=boolean, flat=True)
 
 OPS = (
-    _test(
+    _predicate(
         ops.is_finite,
         lossless(np.isfinite, reals.is_finite, monotonic=True),
         enclose=directly(intervals.is_finite),
     ),
-    _test(
+    _predicate(
         ops.is_nan,
         lossless(np.isnan, lambda x: not reals.is_finite(x) and reals.is_nan(x), monotonic=True),
         enclose=directly(intervals.is_nan),
     ),
-    _test(
+    _predicate(
         ops.is_inf,
         lossless(np.isinf, lambda x: not reals.is_finite(x) and reals.is_inf(x), monotonic=True),
         enclose=directly(intervals.is_inf),

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import jax
 import numpy as np
 import numpy.typing as npt
 
@@ -217,32 +218,32 @@ def smooth(
     return Reference(fast=fast, exact=exact, range=(low, high), smooth=everywhere)
 
 
-def at_zero(x: Any) -> Any:
+def at_zero(x: jax.Array) -> jax.Array:
     return x == 0
 
 
-def at_unit_size(x: Any) -> Any:
+def at_unit_size(x: jax.Array) -> jax.Array:
     return abs(x) == 1
 
 
-def at_integers(x: Any) -> Any:
+def at_integers(x: jax.Array) -> jax.Array:
     return ops.floor(x) == x
 
 
-def at_gamma_poles(x: Any) -> Any:
+def at_gamma_poles(x: jax.Array) -> jax.Array:
     return (x <= 0) & at_integers(x)
 
 
-def by_zero(_: Any, y: Any) -> Any:
+def by_zero(_: jax.Array, y: jax.Array) -> jax.Array:
     return y == 0
 
 
-def at_ties(x: Any, y: Any) -> Any:
+def at_ties(x: jax.Array, y: jax.Array) -> jax.Array:
     return x == y
 
 
 def everywhere(low: Array, _high: Array) -> Array:
-    """For `Reference.smooth`: at most a domain's edge lies in a block, and the block's ends show it."""
+    """A `Reference.smooth` that accepts every block. An edge of the domain shows at a block's ends."""
     return np.ones(low.shape, bool)
 
 

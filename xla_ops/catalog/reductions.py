@@ -1,4 +1,4 @@
-"""Ops that combine many elements. Each formula is read over the reals, and never run by XLA."""
+"""Records of the ops that combine many elements. Their formulas are read, and never run by XLA."""
 
 from dataclasses import dataclass
 

@@ -1,8 +1,8 @@
-"""Error functions, gamma functions and zeta."""
+"""Records of the error functions, the gamma functions and zeta."""
 
 from math import inf
-from typing import Any
 
+import jax
 import numpy as np
 from flint import arb
 from scipy import special
@@ -27,7 +27,7 @@ from xla_ops.numbers.reference import Reference, beside, cancelling_error, libra
 _LEVELS_OFF = saturation(special.erfcinv)
 
 
-def _bell(x: Any) -> Any:
+def _erf_slope(x: jax.Array) -> jax.Array:
     return 2 / np.sqrt(np.pi) * ops.exp(-(x**2))
 
 
@@ -56,7 +56,7 @@ def _digamma(x: Array) -> Array:
 
 
 def _between_poles(low: Array, high: Array) -> Array:
-    """Poles lie at the ends of narrow blocks. Below -2^23 every float32 is one."""
+    """Whether a block is smooth: it is narrow, so a pole lies at its end, or holds only poles."""
     return ~((low < 0) & (high - low > 0.125) & (high > -(2.0**23)))
 
 
@@ -111,7 +111,7 @@ OPS = (
             1,
         ),
         hard=_LEVELS_OFF,
-        slopes=(_bell,),
+        slopes=(_erf_slope,),
         contexts_when_quick=True,
         enclose=ODD,
         on_arrays=special.erf,
@@ -120,7 +120,7 @@ OPS = (
         ops.erfc,
         smooth(_erfc, reals.analytic(arb.erfc, limits=(2, 0.0)), 0, 2),
         hard=_erfc_tail,
-        slopes=(lambda x: -_bell(x),),
+        slopes=(lambda x: -_erf_slope(x),),
         enclose=DECAY,
         on_arrays=special.erfc,
     ),
@@ -129,7 +129,7 @@ OPS = (
         smooth(_erf_inv, reals.analytic(arb.erfinv, domain=(-1, 1), poles={-1: -inf, 1: inf})),
         hard=near_one,
         breaks=(at_unit_size,),
-        slopes=(lambda x: 1 / _bell(ops.erf_inv(x)),),
+        slopes=(lambda x: 1 / _erf_slope(ops.erf_inv(x)),),
         poles=True,
         enclose=ODD_WITHIN_ONE,
     ),

@@ -1,4 +1,7 @@
-"""The functions of JAX and of `rounded` that need no record of their own, and what each means."""
+"""Spellings: functions of JAX and of `rounded` that need no record, such as `jnp.arcsin` for `asin`.
+
+`measure` looks a function up here when it is given no `like`.
+"""
 
 from collections.abc import Callable
 from functools import cache
@@ -48,7 +51,7 @@ def _table() -> dict[int, tuple[Callable[..., Any], str | None]]:
     return {id(function): (function, op) for path, op in pairs if (function := resolved(path))}
 
 
-def meaning_of(function: Any) -> str | Callable[..., Any] | None:
-    """An op's name or a formula, if the function is well known."""
+def meaning_of(function: object) -> str | Callable[..., Any] | None:
+    """The name of the op that a spelling means, or the function itself if it is its own formula."""
     known, name = _table().get(id(function), (None, None))
     return name or known

@@ -1,4 +1,4 @@
-"""Circular and hyperbolic functions, and their inverses."""
+"""Records of the circular and hyperbolic functions, and of their inverses."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,7 +10,7 @@ from flint import arb
 from xla_ops import ops
 from xla_ops.catalog import complex_functions
 from xla_ops.catalog.arithmetic import quotients
-from xla_ops.catalog.exponential import clamped, growth_limits
+from xla_ops.catalog.exponential import EXP_LIMIT, clamped, growth_limits
 from xla_ops.catalog.record import HardInputs, Op, at_unit_size, both_signs, smooth
 from xla_ops.numbers import reals, strides
 from xla_ops.numbers.enclosures import (
@@ -28,7 +28,7 @@ from xla_ops.numbers.intervals import SLOW
 from xla_ops.numbers.reference import Reference, beside, short_of
 
 
-def _within_a_period(low: Array, high: Array) -> Array:
+def _is_narrow_block(low: Array, high: Array) -> Array:
     return ~(np.abs(high - low) > 0.125)
 
 
@@ -60,7 +60,7 @@ def _cos(x: Array) -> Array:
     return beside(np.cos(x), 1, -np.abs(np.sign(x)))
 
 
-_wave = partial(Reference, range=(-1, 1), smooth=_within_a_period)
+_wave = partial(Reference, range=(-1, 1), smooth=_is_narrow_block)
 _FROM_ONE = Curve(one_side, away_from(-1, 1))
 ODD_WITHIN_ONE = Curve(one_side, away_from(-1, 1), "at_zero")
 _ends_at_one = partial(Op, breaks=(at_unit_size,), hard=near_one)
@@ -72,7 +72,7 @@ OPS = (
         ("Sine",),
         hard=_quarter_turns,
         complex=complex_functions.SIN,
-        hard_complex=complex_functions.turned(complex_functions.periods),
+        hard_complex=complex_functions.rotated(complex_functions.periods),
         slopes=(ops.cos,),
         enclose=Curve(no_extremum(np.cos), unit_scale),
     ),
@@ -82,7 +82,7 @@ OPS = (
         ("Cosine",),
         hard=_quarter_turns,
         complex=complex_functions.COS,
-        hard_complex=complex_functions.turned(complex_functions.periods),
+        hard_complex=complex_functions.rotated(complex_functions.periods),
         slopes=(lambda x: -ops.sin(x),),
         enclose=Curve(no_extremum(np.sin), unit_scale),
         on_arrays=np.cos,
@@ -92,12 +92,12 @@ OPS = (
         Reference(
             fast=np.tan,
             exact=reals.analytic(arb.tan),
-            smooth=_within_a_period,
+            smooth=_is_narrow_block,
             in_strides=strides.tan,
         ),
         hard=_quarter_turns,
         complex=complex_functions.TAN,
-        hard_complex=complex_functions.turned(complex_functions.periods),
+        hard_complex=complex_functions.rotated(complex_functions.periods),
         slopes=(lambda x: 1 + ops.tan(x) ** 2,),
         enclose=Curve(no_extremum(np.cos), lambda a: a.width <= SLOW * np.abs(np.cos(a.low))),
     ),
@@ -125,7 +125,7 @@ OPS = (
         aliases=("Arctan",),
         hard=near_one,
         complex=complex_functions.ATAN,
-        hard_complex=complex_functions.turned(complex_functions.cuts),
+        hard_complex=complex_functions.rotated(complex_functions.cuts),
         slopes=(lambda x: 1 / (1 + x**2),),
         enclose=Curve(always, relative_scale, "at_zero"),
     ),
@@ -139,7 +139,9 @@ OPS = (
     ),
     Op(
         ops.sinh,
-        smooth(lambda x: np.sinh(clamped(x, 600)), reals.analytic(arb.sinh, limits=(-inf, inf))),
+        smooth(
+            lambda x: np.sinh(clamped(x, EXP_LIMIT)), reals.analytic(arb.sinh, limits=(-inf, inf))
+        ),
         hard=growth_limits(np.log(2)),
         complex=complex_functions.SINH,
         hard_complex=complex_functions.periods,
@@ -150,7 +152,7 @@ OPS = (
     Op(
         ops.cosh,
         smooth(
-            lambda x: beside(np.cosh(clamped(x, 600)), 1, np.abs(np.sign(x))),
+            lambda x: beside(np.cosh(clamped(x, EXP_LIMIT)), 1, np.abs(np.sign(x))),
             reals.analytic(arb.cosh, limits=(inf, inf)),
             1,
         ),
@@ -182,7 +184,7 @@ OPS = (
         aliases=("Arcsinh",),
         hard=near_one,
         complex=complex_functions.ASINH,
-        hard_complex=complex_functions.turned(complex_functions.cuts),
+        hard_complex=complex_functions.rotated(complex_functions.cuts),
         slopes=(lambda x: ops.rsqrt(x**2 + 1),),
         enclose=Curve(always, relative_scale, "at_zero"),
     ),

@@ -1,4 +1,4 @@
-"""The precision of float32 matrix products: set it, foresee it on any backend, and audit it."""
+"""The precision of float32 matrix products: set it, emulate it on any backend, and audit it."""
 
 from xla_ops.precision._audit import audit
 from xla_ops.precision._emulate import emulate

@@ -1,15 +1,14 @@
 """Lists the matrix products of a function, and the precision that each asks for."""
 
 import linecache
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from xla_ops.errors import UsageError
 from xla_ops.precision._flow import Flow
 from xla_ops.precision._request import Request
 from xla_ops.precision._tracing import of_arrays
-from xla_ops.precision._unseen import accepted_names, complaint
+from xla_ops.precision._unseen import accepted_names, unseen_message
 from xla_ops.precision._values import Value
 from xla_ops.program import jaxprs, reader
 from xla_ops.program.origins import Origin
@@ -24,7 +23,7 @@ class Product:
     precision: str
     """A mode or an algorithm's name; two of them if the operands differ."""
     reduced: bool
-    """Whether float32 operands may lose bits, in it or on their way, or its sum may be a fast one."""
+    """Whether float32 operands may lose bits in or before the product, or its sum may keep fewer."""
     source: str
     """`file:line` in the user's code."""
     code: str
@@ -65,7 +64,7 @@ class Audit(tuple[Product, ...]):
 
 
 def audit(
-    fn: Callable[..., Any], *args: Any, accept: Iterable[str] | str = (), **kwargs: Any
+    fn: Callable[..., object], *args: object, accept: Iterable[str] | str = (), **kwargs: object
 ) -> Audit:
     """Every dot and convolution of `fn(*args, **kwargs)`, which is traced but not run.
 
@@ -82,15 +81,18 @@ def audit(
 
 
 def audit_call(
-    fn: Callable[..., Any], args: Any, kwargs: Any, accept: Iterable[str] | str
+    fn: Callable[..., object],
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+    accept: Iterable[str] | str,
 ) -> tuple[Audit, str]:
     """The products that can be seen, and a message if code that was not accepted may hide more."""
     accepted = accepted_names(accept)
     flat, arrays = of_arrays(fn, args, kwargs)
     flow = Flow(reader.read(jaxprs.trace(flat, *arrays)[0]))
     headline = "the audit cannot see inside these, and products there may run below float32"
-    products = Audit(_product(*found) for found in flow.products)
-    return products, complaint(headline, flow.unseen, accepted)
+    products = Audit(_product(*product) for product in flow.products)
+    return products, unseen_message(headline, flow.unseen, accepted)
 
 
 def _cause(request: Request, operands: Sequence[Value]) -> str:

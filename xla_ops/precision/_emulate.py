@@ -1,4 +1,7 @@
-"""Runs a function as hardware that rounds the operands of its products would."""
+"""Runs a function as hardware that rounds the operands of its matrix products would.
+
+The function's jaxpr is rewritten to pass each such operand through `round_p`, in both passes.
+"""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -8,7 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.custom_derivatives import SymbolicZero
+from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
 from jax.extend import core
 
 from xla_ops.errors import UsageError
@@ -17,7 +20,7 @@ from xla_ops.precision._request import Request
 from xla_ops.precision._rounding import ROUNDINGS, SIGNIFICAND_BITS, round_p
 from xla_ops.precision._setting import MODES
 from xla_ops.precision._tracing import of_arrays
-from xla_ops.precision._unseen import Unseen, accepted_names, complaint
+from xla_ops.precision._unseen import Unseen, accepted_names, unseen_message
 from xla_ops.program import jaxprs, rewriter
 from xla_ops.program.origins import Origin
 
@@ -54,19 +57,19 @@ def emulate(
     accepted = accepted_names(accept)
 
     @functools.wraps(fn, updated=())
-    def emulated(*args: Any, **kwargs: Any) -> Any:
+    def emulated(*args: object, **kwargs: object) -> Any:
         return _call(params, accepted, fn, *args, **kwargs)
 
     return emulated
 
 
 def _call(
-    params: dict[str, Any],
+    params: dict[str, object],
     accepted: frozenset[str],
     fn: Callable[..., Any],
     /,
-    *args: Any,
-    **kwargs: Any,
+    *args: object,
+    **kwargs: object,
 ) -> Any:
     flat, arrays = of_arrays(fn, args, kwargs)
     # Not `jaxprs.trace`, whose result has lost some custom derivatives.
@@ -74,30 +77,30 @@ def _call(
     # What `fn` closes over is passed along as well, since a gradient may be taken of it.
     inputs, count = [*closed.consts, *arrays], len(closed.consts)
 
-    def original(values: list[Any]) -> list[Any]:
+    def original(values: list[jax.Array]) -> list[jax.Array]:
         return jaxprs.evaluate(closed.jaxpr, values[:count], values[count:])
 
     expanded, rounding = jaxprs.trace(original, inputs)[0], _OperandRounding(params)
     rewritten = rewriter.rewrite(expanded.jaxpr, rounding.replacement)
     headline = "emulate cannot round the operands of products in these"
-    if message := complaint(headline, rounding.unreached, accepted):
+    if message := unseen_message(headline, rounding.unreached, accepted):
         raise UsageError(message)
 
     # Differentiating the rewritten jaxpr would leave cotangents and custom rules unrounded. So the
     # original is differentiated, and both passes are emulated in their turn.
-    def forward(primals: list[Any]) -> tuple[list[Any], Any]:
-        def linearize(live: list[Any], fixed: list[Any]) -> Any:
+    def forward(primals: list[CustomVJPPrimal]) -> tuple[list[jax.Array], object]:
+        def linearize(varying: list[jax.Array | None], fixed: list[jax.Array]) -> Any:
             return jax.vjp(
-                lambda live: original(
-                    [b if a is None else a for a, b in zip(live, fixed, strict=True)]
+                lambda varying: original(
+                    [b if a is None else a for a, b in zip(varying, fixed, strict=True)]
                 ),
-                live,
+                varying,
             )
 
-        live = [primal.value if primal.perturbed else None for primal in primals]
-        return _call(params, accepted, linearize, live, [primal.value for primal in primals])
+        varying = [primal.value if primal.perturbed else None for primal in primals]
+        return _call(params, accepted, linearize, varying, [primal.value for primal in primals])
 
-    def backward(pull_back: Any, cotangents: list[Any]) -> Any:
+    def backward(pull_back: object, cotangents: list[object]) -> Any:
         return _call(
             params,
             accepted,
@@ -111,7 +114,7 @@ def _call(
     return jax.tree.unflatten(jax.tree.structure(shapes), run(inputs))
 
 
-def _instantiated(cotangent: Any) -> Any:
+def _instantiated(cotangent: object) -> object:
     if not isinstance(cotangent, SymbolicZero):
         return cotangent
     library = np if cotangent.dtype == jax.dtypes.float0 else jnp
@@ -122,7 +125,7 @@ def _instantiated(cotangent: Any) -> Any:
 class _OperandRounding:
     """The rule that rounds the operands of each product, and notes those that it cannot reach."""
 
-    params: dict[str, Any]
+    params: dict[str, object]
     unreached: list[Unseen] = field(default_factory=list)
 
     def replacement(self, eqn: core.JaxprEqn, origin: Origin) -> list[core.JaxprEqn] | None:
@@ -130,27 +133,27 @@ class _OperandRounding:
         if names := jaxprs.kernel_names(eqn):
             # Our primitive has no lowering in a kernel.
             inside = (e for jaxpr in jaxprs.inner(eqn) for e in jaxprs.walk(jaxpr))
-            for found in (found for e in inside for found in find(e)):
+            for finding in (finding for e in inside for finding in find(e)):
                 what = f"the Pallas kernel {names[0]} ({name})"
-                if isinstance(found, str):
-                    self.unreached.append(Unseen(f"{found} in {what}", (*names, found), origin))
-                elif found.cut:
+                if isinstance(finding, str):
+                    self.unreached.append(Unseen(f"{finding} in {what}", (*names, finding), origin))
+                elif finding.reduced_operands:
                     self.unreached.append(Unseen(what, names, origin))
             return [eqn]
         if name == "custom_vmap_call":
             self.unreached.append(Unseen("the rule of a custom_vmap", (name,), origin))
-        for found in find(eqn):
-            if isinstance(found, str):
-                self.unreached.append(Unseen(found, (found, name), origin))
+        for finding in find(eqn):
+            if isinstance(finding, str):
+                self.unreached.append(Unseen(finding, (finding, name), origin))
             elif name in _ROUNDED_PRODUCTS:
-                return self._product(eqn, found, origin)
-            elif found.cut:
+                return self._product(eqn, finding, origin)
+            elif finding.reduced_operands:
                 self.unreached.append(Unseen(name, (name,), origin))
         return None
 
     def _product(self, eqn: core.JaxprEqn, request: Request, origin: Origin) -> list[core.JaxprEqn]:
         rounded, names = [], (eqn.primitive.name,)
-        for index in request.cut:
+        for index in request.reduced_operands:
             asked = request.precisions[index]
             if asked not in MODES:
                 what = f"a {request.kind} that asks for {asked}"

@@ -10,7 +10,7 @@ from xla_ops.precision import _stablehlo
 from xla_ops.precision._products import find
 from xla_ops.precision._request import Request
 from xla_ops.precision._unseen import Unseen
-from xla_ops.precision._values import SIDE_BY_SIDE, Value, drops_bits, feed
+from xla_ops.precision._values import OPERAND_WISE, Value, connect, drops_bits
 from xla_ops.program import jaxprs
 from xla_ops.program.interpreter import Domain, run
 from xla_ops.program.origins import Origin
@@ -26,13 +26,13 @@ class Flow(Domain[Value]):
         self.products: list[tuple[Request, Sequence[Value], Origin]] = []
         self.unseen: list[Unseen] = []
         self._kernel_names: list[str] = []
-        run(program, self, [*map(_given, program.parameters)])
+        run(program, self, [*map(_input_value, program.parameters)])
 
     def constant(self, constant: Constant) -> Value:
         return (
             Value(str(constant.dtype))
             if constant.is_literal and not constant.shape
-            else _given(constant)
+            else _input_value(constant)
         )
 
     def apply(self, equation: Equation, operands: list[Value]) -> list[Value]:
@@ -40,23 +40,23 @@ class Flow(Domain[Value]):
         name, origin = equation.name, equation.origin
         dtypes = [str(result.dtype) for result in equation.results]
         line = str(origin.line or "an unknown line")
-        if name in SIDE_BY_SIDE:
+        if name in OPERAND_WISE:
             return [operand.moved() for operand in operands]
         if name == "call_exported":
             module = _stablehlo.Module(equation.params["exported"], operands, line)
             self.products += [(request, values, origin) for request, values in module.products]
             self.unseen += [Unseen(what, (what, name), origin) for what in module.unseen]
             return module.results[len(module.results) - len(dtypes) :]
-        for found in find(equation.source):
-            if isinstance(found, Request):
-                self.products.append((found, operands, origin))
+        for finding in find(equation.source):
+            if isinstance(finding, Request):
+                self.products.append((finding, operands, origin))
                 return [*map(Value.fresh, dtypes)]
-            self.unseen.append(Unseen(found, (found, name, *self._kernel_names), origin))
+            self.unseen.append(Unseen(finding, (finding, name, *self._kernel_names), origin))
 
         if equation.bodies and jaxprs.only_nests(equation.source):
             return self._nested(equation, operands, [*map(Value, dtypes)])
         for body in equation.bodies:
-            feed(self._visit(body)[0], operands)
+            connect(self._visit(body)[0], operands)
         for variable, reference in zip(equation.operands, operands, strict=True):
             if variable.is_reference:
                 # The equation may write its other operands there.
@@ -79,8 +79,8 @@ class Flow(Domain[Value]):
         for body in equation.bodies[:1] if equation.name == "pallas_call" else equation.bodies:
             arguments, returned = self._visit(body)
             passed = _passed(equation, body, operands, results)
-            feed(arguments, passed)
-            feed(results, returned)
+            connect(arguments, passed)
+            connect(results, returned)
             for parameter, argument, outside in zip(
                 body.parameters, arguments, passed, strict=False
             ):
@@ -103,11 +103,11 @@ def _passed(
     # A loop's result stands for its carry at every iteration.
     if name == "scan":
         constants, carried = jaxprs.scan_layout(params)
-        feed(results[:carried], operands[constants:])
+        connect(results[:carried], operands[constants:])
         return [*operands[:constants], *results[:carried], *operands[constants + carried :]]
     if name == "while":
         split, end = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
-        feed(results, operands[end:])
+        connect(results, operands[end:])
         is_test = body is equation.bodies[0]
         return [*(operands[:split] if is_test else operands[split:end]), *results]
     if name == "cond":
@@ -121,7 +121,7 @@ def _passed(
     return operands
 
 
-def _given(variable: Variable) -> Value:
+def _input_value(variable: Variable) -> Value:
     # A Python number has no precision of its own: it takes that of what it meets.
     is_number = variable.is_weak and not variable.shape
     return Value(str(variable.dtype)) if is_number else Value.fresh(str(variable.dtype))

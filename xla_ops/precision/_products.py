@@ -16,7 +16,7 @@ from xla_ops.program.primitives import PRIMITIVES
 
 
 def find(eqn: core.JaxprEqn) -> Iterator[Request | str]:
-    """Its products, and a name for each part that cannot be seen into. Inner jaxprs are left out."""
+    """An equation's products, and a name for each opaque part. Inner jaxprs are left out."""
     name = eqn.primitive.name
     if name in PRIMITIVES:
         if kind := PRIMITIVES[name].matrix_product:
@@ -25,11 +25,11 @@ def find(eqn: core.JaxprEqn) -> Iterator[Request | str]:
         module = _stablehlo.Module(eqn.params["exported"])
         yield from (request for request, _ in module.products)
         yield from module.unseen
-    elif _may_hide_one(eqn):
+    elif _may_hide_product(eqn):
         yield eqn.params["target_name"] if name == "ffi_call" else name
 
 
-def _may_hide_one(eqn: core.JaxprEqn) -> bool:
+def _may_hide_product(eqn: core.JaxprEqn) -> bool:
     name = eqn.primitive.name
     if name in NO_PRODUCT or jaxprs.only_nests(eqn):
         return False
@@ -71,4 +71,7 @@ def _precisions(asked: Any, kind: str) -> tuple[str, ...]:
         names = [np.dtype(dtype).name for dtype in types]
         return (algorithm_named(names, asked.num_primitive_operations),) * 2
     pair = asked if isinstance(asked, tuple) else (asked, asked)
-    return tuple("default" if each is None else MODE_OF.get(each.name, each.name) for each in pair)
+    return tuple(
+        "default" if precision is None else MODE_OF.get(precision.name, precision.name)
+        for precision in pair
+    )

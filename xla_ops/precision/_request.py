@@ -25,10 +25,10 @@ class Request:
     """A mode or an algorithm's name for each operand."""
     result: str
     fast_accumulation: bool = False
-    """Whether its algorithm lets the matrix unit keep the whole sum, in fewer bits than float32."""
+    """Whether the algorithm lets the matrix unit accumulate in fewer bits than float32 has."""
 
     @property
-    def cut(self) -> list[int]:
+    def reduced_operands(self) -> list[int]:
         """The operands that may lose bits which float32 holds. Modes leave float64 alone."""
         return [
             index
@@ -39,7 +39,9 @@ class Request:
     @property
     def reduced(self) -> bool:
         wide = set(WIDE)
-        return bool(self.cut) or (self.result not in wide and not wide.isdisjoint(self.dtypes))
+        return bool(self.reduced_operands) or (
+            self.result not in wide and not wide.isdisjoint(self.dtypes)
+        )
 
 
 def algorithm_named(types: list[str], passes: int) -> str:

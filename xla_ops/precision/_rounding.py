@@ -1,7 +1,5 @@
 """A primitive that rounds float32 to fewer significand bits, as matrix hardware does."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +11,7 @@ SIGNIFICAND_BITS = {"tensorfloat32": 11, "bfloat16": 8}
 ROUNDINGS = ("nearest_even", "nearest_away", "toward_zero")
 
 
-def round_significand(x: Any, *, bits: int, rounding: str) -> jax.Array:
+def round_significand(x: jax.Array, *, bits: int, rounding: str) -> jax.Array:
     dropped = 24 - bits
     half = np.uint32(1 << dropped - 1)
     pattern = lax.bitcast_convert_type(x, np.uint32)

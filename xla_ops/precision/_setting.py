@@ -1,4 +1,4 @@
-"""The matmul mode. JAX's `jax_default_matmul_precision` holds it, so there is one truth."""
+"""Sets and reads the matmul mode. It is kept only in JAX's `jax_default_matmul_precision`."""
 
 import contextlib
 from collections.abc import Callable
@@ -10,7 +10,8 @@ import jax
 from xla_ops.errors import UsageError
 
 MODES = ("default", "tensorfloat32", "highest")
-# What keeps all 24 bits of a float32 operand. Six bfloat16 passes are a TPU's "highest".
+# The modes and algorithms that keep all 24 bits of a float32 operand.
+# Six bfloat16 passes are a TPU's "highest".
 FULL = ("highest", "F32_F32_F32", "F64_F64_F64", "BF16_BF16_F32_X6", "BF16_BF16_F32_X9")
 OPTION = "jax_default_matmul_precision"
 
@@ -45,7 +46,7 @@ def set_default(mode: str) -> None:
 class _Scope(contextlib.ContextDecorator):
     def __init__(self, mode: str):
         self._mode = mode
-        self._entered: list[AbstractContextManager[Any]] = []
+        self._entered: list[AbstractContextManager[object]] = []
 
     def _recreate_cm(self) -> "_Scope":
         # A decorated function may run on several threads at once.

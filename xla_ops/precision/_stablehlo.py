@@ -4,12 +4,13 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from jax import export
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
 
 from xla_ops.precision._request import MODE_OF, SCALED, Request, algorithm_named
-from xla_ops.precision._values import SIDE_BY_SIDE, Value, drops_bits, feed
+from xla_ops.precision._values import OPERAND_WISE, Value, connect, drops_bits
 
 _PRODUCTS = {
     "stablehlo.dot": "dot",
@@ -36,12 +37,12 @@ _DTYPES |= {"complex<f32>": "complex64", "complex<f64>": "complex128"}
 
 
 class Module:
-    """An export's products with their operands, what cannot be seen into, and its results.
+    """An export's products with their operands, its opaque operations, and its results.
 
-    `operands` are those of its call, and `line` is where that stands.
+    `operands` are the values that the export is called with, and `line` is the line of that call.
     """
 
-    def __init__(self, exported: Any, operands: Sequence[Value] = (), line: str = ""):
+    def __init__(self, exported: export.Exported, operands: Sequence[Value] = (), line: str = ""):
         self.products: list[tuple[Request, Sequence[Value]]] = []
         self.unseen: list[str] = []
         self._line = line
@@ -54,20 +55,22 @@ class Module:
     def _call(self, name: str, operands: Sequence[Value]) -> list[Value]:
         return self._block(self._functions[name].operation.regions[0].blocks[0], operands, {})
 
-    def _block(self, block: Any, passed: Sequence[Value], values: dict[Any, Value]) -> list[Value]:
+    def _block(
+        self, block: ir.Block, passed: Sequence[Value], values: dict[object, Value]
+    ) -> list[Value]:
         arguments = [Value(_dtype(argument)) for argument in block.arguments]
         # Tokens and the index of the platform come before the arguments of `main`.
-        feed(arguments[::-1], passed[::-1])
+        connect(arguments[::-1], passed[::-1])
         values.update(zip(block.arguments, arguments, strict=True))
-        *steps, end = (view.operation for view in block)
-        for op in steps:
+        *operations, terminator = (view.operation for view in block)
+        for op in operations:
             values.update(zip(op.results, self._operation(op, values), strict=True))
-        return [values[operand] for operand in end.operands]
+        return [values[operand] for operand in terminator.operands]
 
-    def _operation(self, op: Any, values: dict[Any, Value]) -> list[Value]:
+    def _operation(self, op: Any, values: dict[object, Value]) -> list[Value]:
         name, attributes = op.name.partition(".")[2], op.attributes
         operands, dtypes = [values[v] for v in op.operands], [*map(_dtype, op.results)]
-        if name in SIDE_BY_SIDE:
+        if name in OPERAND_WISE:
             return [operand.moved() for operand in operands]
         is_scaled = name == "composite" and "scaled_dot" in attributes["name"].value
         if kind := "scaled dot" if is_scaled else _PRODUCTS.get(op.name):
@@ -81,10 +84,10 @@ class Module:
         if op.regions:
             # As for the carry of a loop, each result stands for its operand too.
             results = [*map(Value, dtypes)]
-            feed(results, operands)
+            connect(results, operands)
             passed = results if name == "while" else operands
             for block in (block for region in op.regions for block in region):
-                feed(results, self._block(block, passed, values))
+                connect(results, self._block(block, passed, values))
             return results
         if name == "constant" and getattr(attributes["value"], "is_splat", False):
             return [*map(Value, dtypes)]
@@ -145,7 +148,7 @@ def _dtype(value: Any) -> str:
     return _name(getattr(value.type, "element_type", value.type))
 
 
-def _name(element_type: Any) -> str:
+def _name(element_type: object) -> str:
     name = str(element_type)
     spelled_out = re.sub(r"^f(\d)E", r"float\1_e", re.sub(r"^(u?)i", r"\1int", name))
     return _DTYPES.get(name) or spelled_out.lower()

@@ -1,6 +1,6 @@
 """Separates the arrays of a call from its other arguments."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -8,11 +8,11 @@ import numpy as np
 
 
 def of_arrays(
-    fn: Callable[..., Any], args: Any, kwargs: Any
+    fn: Callable[..., Any], args: Sequence[object], kwargs: Mapping[str, object]
 ) -> tuple[Callable[..., Any], list[Any]]:
     """A call as a function of its arrays alone, and those arrays.
 
-    Only they are traced, so that flags, sizes and names reach `fn` as they are.
+    Only the arrays are traced, so that flags, sizes and names reach `fn` as they are.
     """
     structure: Any
     leaves, structure = jax.tree.flatten((args, kwargs))
@@ -23,7 +23,7 @@ def of_arrays(
         and leaf.dtype != jax.dtypes.float0
     }
 
-    def flat(*traced: Any) -> Any:
+    def flat(*traced: jax.Array) -> Any:
         replaced = dict(zip(arrays, traced, strict=True))
         args, kwargs = structure.unflatten(replaced.get(i, leaf) for i, leaf in enumerate(leaves))
         return fn(*args, **kwargs)

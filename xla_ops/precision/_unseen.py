@@ -11,7 +11,7 @@ from xla_ops.program.origins import Origin
 class Unseen:
     what: str
     names: tuple[str, ...]
-    """Any one of these accepts it. The narrowest comes first."""
+    """The names by which `accept` lets this code pass. The narrowest comes first."""
     origin: Origin
 
 
@@ -25,8 +25,8 @@ def accepted_names(accept: Iterable[str] | str) -> frozenset[str]:
     return frozenset(map(str, names))
 
 
-def complaint(headline: str, unseen: Iterable[Unseen], accepted: frozenset[str]) -> str:
-    """Lists what was not accepted, each with its line. It is empty if all was."""
+def unseen_message(headline: str, unseen: Iterable[Unseen], accepted: frozenset[str]) -> str:
+    """A message that lists the code that was not accepted, or an empty one if there is none."""
     left = [part for part in unseen if accepted.isdisjoint(part.names)]
     if not left:
         return ""

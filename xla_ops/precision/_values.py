@@ -1,7 +1,7 @@
 """Where the operands of a product come from, which tells whether they lost bits on the way.
 
 Values form a graph. A loop is a cycle in it, and a product's result starts afresh, so that a cast is
-held against the first product that it reaches and no later one.
+blamed on the first product that it reaches and no later one.
 """
 
 from collections.abc import Sequence
@@ -16,12 +16,12 @@ _DEQUANTIZING = {
     *("transpose", "reshape", "squeeze", "broadcast_in_dim", "slice", "dynamic_slice", "copy"),
 }
 # These take several arrays, and each result holds the values of the operand in its place only.
-SIDE_BY_SIDE = ("optimization_barrier", "sort", "device_put")
+OPERAND_WISE = ("optimization_barrier", "sort", "device_put")
 
 
 @dataclass(eq=False)
 class Value:
-    """An array of a traced program. With no more than a dtype, it stands for its sources."""
+    """An array of a traced program. One that was given only a dtype just passes on its sources."""
 
     dtype: str
     sources: list["Value"] = field(default_factory=list)
@@ -30,7 +30,7 @@ class Value:
     rounding: str = ""
     """If it is rounded below float32 here, how and on which line."""
     same_data: bool = True
-    """Whether it is its sources, at most cast, moved or scaled."""
+    """Whether the value holds its sources' data, at most cast, moved or scaled."""
 
     @classmethod
     def fresh(cls, dtype: str) -> Self:
@@ -49,11 +49,15 @@ class Value:
         is_scalar: bool,
     ) -> Self:
         """The result of any other operation. `rounds` says that it drops bits but keeps the dtype."""
-        if op.startswith("bitcast") and not all(_is_float(each.dtype) for each in operands):
+        if op.startswith("bitcast") and not all(_is_float(operand.dtype) for operand in operands):
             # The integers may be new data, or floats that were packed.
             return cls(dtype, [*operands], brings_float32=dtype in WIDE, same_data=False)
         if not _is_float(dtype):
-            bits = [each for each in operands if op.startswith("bitcast") or "int" in each.dtype]
+            bits = [
+                operand
+                for operand in operands
+                if op.startswith("bitcast") or "int" in operand.dtype
+            ]
             return cls(dtype, bits if "int" in dtype else [], same_data=False)
         floats = [operand for operand in operands if _is_float(operand.dtype)]
         if not floats:
@@ -97,7 +101,7 @@ class Value:
         return False
 
 
-def feed(targets: Sequence[Value], sources: Sequence[Value]) -> None:
+def connect(targets: Sequence[Value], sources: Sequence[Value]) -> None:
     """Passes values by position, as into a call or around a loop. Any left over are not passed."""
     for target, source in zip(targets, sources, strict=False):
         target.sources.append(source)

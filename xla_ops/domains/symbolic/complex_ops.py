@@ -1,4 +1,4 @@
-"""Complex steps of a formula, on pairs of real ones."""
+"""The complex operations of a formula, each on `pair`s of real expressions."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -33,21 +33,21 @@ def select(condition: Expression, if_true: Expression, if_false: Expression) -> 
 
 
 def applied(name: str, args: Sequence[Expression]) -> Expression | None:
-    """None if the op has no meaning in the plane."""
-    if name in _IN_OTHERS:
-        return _IN_OTHERS[name](*args)
+    """An op applied to complex operands, or None if it has no meaning for them."""
+    if name in _BY_IDENTITY:
+        return _BY_IDENTITY[name](*args)
     if name in ("add", "sub", "neg"):
         return pair(*map(partial(node, name), *map(parts, args)))
-    if name == "isclose" or not (name in _WITHOUT_OPS or catalog.ALL[name].complex):
+    if name == "isclose" or not (name in _WITHOUT_RECORD or catalog.ALL[name].complex):
         return None
     flat = tuple(part for arg in args for part in parts(arg))
     return pair(*(shared("part", flat, (name, index)) for index in range(2)))
 
 
 def exact_part(name: str, index: int) -> Callable[..., Any]:
-    """The exact form of a `part` step, whose arguments are the parts of its operands."""
+    """The exact form of a `part` expression, whose arguments are the parts of its operands."""
     reference = catalog.ALL[name].complex
-    function = reference.exact if reference else getattr(complexes, _WITHOUT_OPS[name])
+    function = reference.exact if reference else getattr(complexes, _WITHOUT_RECORD[name])
     return lambda *flat: function(*zip(flat[::2], flat[1::2], strict=True))[index]
 
 
@@ -66,8 +66,8 @@ def _sign(z: Expression) -> Expression:
     return select(node("equal", size, ZERO), z, pair(*(node("div", p, size) for p in parts(z))))
 
 
-_WITHOUT_OPS = {"log1p": "log1p", "expm1": "expm1", "pow": "power"}
-_IN_OTHERS: dict[str, Callable[..., Expression]] = {
+_WITHOUT_RECORD = {"log1p": "log1p", "expm1": "expm1", "pow": "power"}
+_BY_IDENTITY: dict[str, Callable[..., Expression]] = {
     "complex": pair,
     "real": lambda z: parts(z)[0],
     "imag": lambda z: parts(z)[1],

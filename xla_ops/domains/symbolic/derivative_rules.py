@@ -1,4 +1,4 @@
-"""What the catalogue says about a step's derivative, as graphs."""
+"""Turns the `slopes` and `breaks` of an op's record into expressions."""
 
 from xla_ops import catalog
 from xla_ops.domains.symbolic.domain import trace
@@ -6,9 +6,9 @@ from xla_ops.domains.symbolic.expressions import ZERO, Expression, node
 from xla_ops.errors import UsageError
 
 
-def slope_of(step: Expression, index: int) -> Expression:
+def slope_of(expr: Expression, index: int) -> Expression:
     """The derivative in one operand, away from the breaks."""
-    op = catalog.ALL[step.op]
+    op = catalog.ALL[expr.op]
     if op.flat:
         return ZERO
     if not op.slopes:
@@ -17,12 +17,12 @@ def slope_of(step: Expression, index: int) -> Expression:
         )
     if (slope := op.slopes[index]) is None:
         raise UsageError(f"{op.name} has no derivative in its operand {index}")
-    return trace(slope, step.args)
+    return trace(slope, expr.args)
 
 
-def break_of(step: Expression, index: int) -> Expression:
-    """Whether the step may fail to be analytic in one operand."""
-    if step.op == "same":
-        return node("same", *step.args)
-    op = catalog.ALL.get(step.op)
-    return trace(op.breaks[index], step.args) if op and op.breaks else ZERO
+def break_of(expr: Expression, index: int) -> Expression:
+    """Whether the expression may fail to be analytic in one operand."""
+    if expr.op == "same":
+        return node("same", *expr.args)
+    op = catalog.ALL.get(expr.op)
+    return trace(op.breaks[index], expr.args) if op and op.breaks else ZERO

@@ -74,7 +74,7 @@ def literal(constant: Constant) -> complex:
 @dataclass(frozen=True)
 class Symbolic(Domain[Expression]):
     dtypes: Sequence[DType]
-    """Of the formula's operands. A cast to a narrower one rounds, and is refused."""
+    """The dtypes of the formula's operands. A cast to a narrower one rounds, and is refused."""
     value_of: Callable[[Constant], complex] = literal
     has_concrete_arrays = False
 
@@ -124,7 +124,7 @@ def applied(op: Op, args: Sequence[Expression], dtype: DType) -> Expression | No
 def _meaning(
     name: str, call: Call, args: list[Expression], dtypes: Sequence[DType]
 ) -> Expression | None:
-    def of(name: str, *args: Expression) -> Any:
+    def apply_op(name: str, *args: Expression) -> Any:
         return applied(catalog.ALL[name], args, call.takes)
 
     logic = name.removeprefix("logical_").removeprefix("bitwise_")
@@ -137,17 +137,17 @@ def _meaning(
     if name == "select_n" and call.takes == np.bool_:
         return complex_ops.select(args[0], args[2], args[1])
     if name in ("integer_pow", "square") and not call.is_function:
-        return _power(of, args[0], call.params.get("y", 2))
+        return _power(apply_op, args[0], call.params.get("y", 2))
     if name == "one_minus_square":
-        return of("mul", of("sub", ONE, args[0]), of("add", ONE, args[0]))
+        return apply_op("mul", apply_op("sub", ONE, args[0]), apply_op("add", ONE, args[0]))
     if name == "clamp":
-        return of("minimum", of("maximum", args[1], args[0]), args[2])
+        return apply_op("minimum", apply_op("maximum", args[1], args[0]), args[2])
     if name in integer_ops.PRIMITIVES and formats.is_integer(call.takes):
         return integer_ops.applied(name, args, call.takes)
     to_even = call.params.get("rounding_method") == lax.RoundingMethod.TO_NEAREST_EVEN
     name = "round_nearest_even" if to_even else name
     known = (op for op in catalog.elementwise() if name in (op.name, *op.primitives))
-    return next((of(op.name, *args) for op in known), None)
+    return next((apply_op(op.name, *args) for op in known), None)
 
 
 def _cast(call: Call, value: Expression, dtypes: Sequence[DType]) -> Expression | None:
@@ -162,7 +162,7 @@ def _cast(call: Call, value: Expression, dtypes: Sequence[DType]) -> Expression 
 
 
 def _saturated(value: Expression, takes: DType, gives: DType) -> Expression | None:
-    """To an integer. To a float it rounds, and only the formula's last step may."""
+    """A saturating cast to an integer. One to a float rounds, so it gives None and is refused."""
     if not formats.is_integer(gives):
         return None
     if formats.is_inexact(takes):
@@ -171,12 +171,12 @@ def _saturated(value: Expression, takes: DType, gives: DType) -> Expression | No
     return node("add", node("minimum", node("maximum", value, low), high), ZERO)
 
 
-def _power(of: Callable[..., Expression], base: Expression, exponent: int) -> Expression:
+def _power(apply_op: Callable[..., Expression], base: Expression, exponent: int) -> Expression:
     if exponent <= 0:
-        return of("div", ONE, _power(of, base, -exponent)) if exponent else ONE
+        return apply_op("div", ONE, _power(apply_op, base, -exponent)) if exponent else ONE
     factors, square = [], base
     while exponent:
         if exponent & 1:
             factors.append(square)
-        square, exponent = of("mul", square, square), exponent >> 1
-    return reduce(lambda a, b: of("mul", a, b), factors)
+        square, exponent = apply_op("mul", square, square), exponent >> 1
+    return reduce(lambda a, b: apply_op("mul", a, b), factors)

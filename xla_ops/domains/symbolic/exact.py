@@ -1,4 +1,7 @@
-"""Evaluates a formula in Arb."""
+"""Evaluates an expression in Arb's ball arithmetic, at the precision in force.
+
+A value that this precision cannot decide is None, and `Undecided` is raised if the result needs it.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,11 +16,13 @@ from xla_ops.numbers.reals import Real, Undecided
 
 
 def _select(condition: Real | None, if_true: Real | None, if_false: Real | None) -> Real | None:
-    return None if condition is None else if_false if reals.is_zero(condition) else if_true
+    if condition is None:
+        return None
+    return if_false if reals.is_zero(condition) else if_true
 
 
 def _chain(slope: Real | None, rate: Real | None) -> Real | None:
-    """A product in which what does not move has no effect, even through an infinite slope."""
+    """slope * rate, except that a zero rate gives zero even if the slope is infinite."""
     if rate is not None and reals.is_zero(rate):
         return 0.0
     return None if slope is None or rate is None else reals.mul(slope, rate)
@@ -29,9 +34,11 @@ def _same(a: Real | None, b: Real | None) -> bool:
 
 
 def _limit(
-    find: Callable[..., Real], rough: Real | None, value: Real | None, *operands: Real
+    find: Callable[..., Real], singular: Real | None, value: Real | None, *operands: Real
 ) -> Real | None:
-    return None if rough is None else value if reals.is_zero(rough) else find(*operands)
+    if singular is None:
+        return None
+    return value if reals.is_zero(singular) else find(*operands)
 
 
 # These may do without an argument that is undecided, which is None.
@@ -43,45 +50,47 @@ _LENIENT: dict[str, Callable[..., Any]] = {
 }
 
 
-def function_of(step: Expression) -> Callable[..., Any]:
-    """The exact form of one step."""
-    if step.op == "number":
-        value = reals.lift(step.value)
+def function_of(expr: Expression) -> Callable[..., Any]:
+    """The function that computes one expression from the values of its arguments."""
+    if expr.op == "number":
+        value = reals.lift(expr.value)
         return lambda: value
-    if step.op == "constant":
-        name, factor, _ = step.value
+    if expr.op == "constant":
+        name, factor, _ = expr.value
         return lambda: CONSTANTS[name]() * factor
-    if step.op == "ratio":
-        return lambda: arb(step.value.numerator) / step.value.denominator
-    if step.op == "nearly_one":
+    if expr.op == "ratio":
+        return lambda: arb(expr.value.numerator) / expr.value.denominator
+    if expr.op == "nearly_one":
         return lambda: arb(1, 2.0**-52)
-    if step.op == "limit":
-        return partial(_limit, step.value)
-    if step.op == "square":
+    if expr.op == "limit":
+        return partial(_limit, expr.value)
+    if expr.op == "square":
         return reals.square
-    if step.op == "open":
+    if expr.op == "open":
         return lambda: 0.0
-    if step.op == "pair":
+    if expr.op == "pair":
         return lambda *parts: parts
-    if step.op in ("part", "whole"):
-        return (complex_ops.exact_part if step.op == "part" else integer_ops.exact)(*step.value)
-    return _LENIENT.get(step.op) or step.reference.exact
+    if expr.op == "part":
+        return complex_ops.exact_part(*expr.value)
+    if expr.op == "integer":
+        return integer_ops.exact(*expr.value)
+    return _LENIENT.get(expr.op) or expr.reference.exact
 
 
 def evaluator(root: Expression) -> Callable[..., Any]:
-    """A complex operand is a pair, and two of the graph's inputs."""
-    steps = in_order(root)
-    place = {step: index for index, step in enumerate(steps)}
-    inputs = [(place[step], step.value) for step in steps if step.op == "input"]
+    """The function that evaluates `root`. A complex operand is a pair, and counts as two inputs."""
+    ordered = in_order(root)
+    place = {expr: index for index, expr in enumerate(ordered)}
+    inputs = [(place[expr], expr.value) for expr in ordered if expr.op == "input"]
     program = [
-        (place[step], function_of(step), [place[arg] for arg in step.args], step.op in _LENIENT)
-        for step in steps
-        if step.op != "input"
+        (place[expr], function_of(expr), [place[arg] for arg in expr.args], expr.op in _LENIENT)
+        for expr in ordered
+        if expr.op != "input"
     ]
 
     def evaluate(*given: Any) -> Any:
         operands = [part for z in given for part in (z if isinstance(z, tuple) else (z,))]
-        values: list[Any] = [None] * len(steps)
+        values: list[Any] = [None] * len(ordered)
         for index, operand in inputs:
             values[index] = operands[operand]
         for index, function, sources, lenient in program:

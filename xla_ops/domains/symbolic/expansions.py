@@ -1,4 +1,7 @@
-"""The ops of a formula, applied to series. A float result is NaN: the op is undefined on that side."""
+"""Applies the ops of a formula to series in a small t > 0, for `limits`.
+
+An op that is undefined for such t gives the float NaN in place of a series.
+"""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -24,7 +27,7 @@ def apply(op: str, args: Sequence[Series]) -> Series | Real:
     if function := _RING.get(op) or _SINGULAR.get(op):
         return function(*args)
     if catalog.ALL[op].flat:
-        return _level(op, *args)
+        return _locally_constant(op, *args)
     return _analytic(op, *args)
 
 
@@ -43,7 +46,9 @@ def _abs(u: Series) -> Series:
 
 def _maximum(a: Series, b: Series) -> Series:
     gap = a - b
-    return one_of(a, b) if not gap.terms else a if gap.sign > 0 else b
+    if not gap.terms:
+        return one_of(a, b)
+    return a if gap.sign > 0 else b
 
 
 def _log(u: Series, base: int | None = None) -> Series | float:
@@ -52,7 +57,7 @@ def _log(u: Series, base: int | None = None) -> Series | float:
 
 def _pow(u: Series, v: Series) -> Series | float:
     if u.sign < 0:
-        # A moving exponent is whole at isolated points only.
+        # A varying exponent is an integer at isolated points only.
         fixed = v.tail.size is None and not v.diverges
         if (fixed and v.limit.contains_integer()) or not (fixed or v.diverges or v.tail.sign):
             raise Undecided
@@ -79,8 +84,8 @@ def _atanh(u: Series) -> Series | float:
     return nan if ratio.sign < 0 else series.log(ratio) * constant(0.5)
 
 
-def _level(op: str, u: Series) -> Real:
-    """A rounding, which is level between multiples of a half."""
+def _locally_constant(op: str, u: Series) -> Real:
+    """The value of a rounding op, which is constant between multiples of a half."""
     centre = u.limit
     nearest = (2 * centre + 0.5).floor().mid() / 2
     if series.vanishes(centre - nearest):
@@ -90,7 +95,7 @@ def _level(op: str, u: Series) -> Real:
 
 def _quotient(u: Series, v: Series, *, truncate: bool) -> Series:
     ratio = u / v
-    return constant(_level("ceil" if truncate and ratio.sign < 0 else "floor", ratio))
+    return constant(_locally_constant("ceil" if truncate and ratio.sign < 0 else "floor", ratio))
 
 
 _RING: dict[str, Callable[..., Any]] = {
@@ -103,7 +108,7 @@ _RING: dict[str, Callable[..., Any]] = {
     "real_div": operator.truediv,
     "square": lambda u: u * u,
 }
-# Ops with two moving operands, or with a singular point, in terms of simpler ones.
+# Ops with two varying operands, or with a singular point, in terms of simpler ones.
 _SINGULAR: dict[str, Callable[..., Any]] = {
     "abs": _abs,
     "sign": lambda u: reals.lift(u.sign),
@@ -141,55 +146,55 @@ _SINGULAR: dict[str, Callable[..., Any]] = {
 def _analytic(op: str, *args: Series) -> Any:
     """Taylor's series in the last operand. Any other must be constant."""
     *fixed, u = args
-    step = node(op, *map(operand, range(len(args))))
+    expr = node(op, *map(operand, range(len(args))))
     if u.diverges:
         if op in ("sin", "cos"):
             return series.BOUNDED
         if op in ("tanh", "logistic", "erf", "erfc") and u.lead[0][0] < 0:
-            return constant(exact.function_of(step)(u.sign * inf)) + series.FLAT
+            return constant(exact.function_of(expr)(u.sign * inf)) + series.FLAT
     point = [arg.limit for arg in args]
-    at_a_break = exact.evaluator(break_of(step, len(fixed)))(*map(reals.signed, point))
+    at_a_break = exact.evaluator(break_of(expr, len(fixed)))(*map(reals.signed, point))
     if any(arg.tail.size for arg in fixed):
         raise Undecided
     if not reals.is_zero(at_a_break):
         # Breaks lie far apart, so a NaN just beside one is the edge of the domain.
         beside = [*point[:-1], point[-1] + arb((1, -100)) * u.tail.sign]
-        if reals.is_nan(exact.function_of(step)(*map(reals.signed, beside))):
+        if reals.is_nan(exact.function_of(expr)(*map(reals.signed, beside))):
             return nan
         raise Undecided
-    if reals.is_nan(exact.function_of(step)(*map(reals.signed, point))):
+    if reals.is_nan(exact.function_of(expr)(*map(reals.signed, point))):
         return nan
-    return series.compose(_taylor(step, point), u.tail)
+    return series.compose(_taylor(expr, point), u.tail)
 
 
 def _taylor(root: Expression, point: Sequence[arb]) -> list[arb]:
-    """Each term more comes from f(u) = f(u(0)) + the integral of f'(u) du, with the catalogue's f'."""
+    """Taylor coefficients, each from f(u) = f(u(0)) + the integral of f'(u) du, with the record's f'."""
 
     @cache
-    def expand(step: Expression, length: int) -> arb_series:
-        if step.op == "input":
-            return arb_series([point[step.value], int(step.value == len(point) - 1)], prec=length)
-        if step.op == "select":
+    def expand(expr: Expression, length: int) -> arb_series:
+        if expr.op == "input":
+            return arb_series([point[expr.value], int(expr.value == len(point) - 1)], prec=length)
+        if expr.op == "select":
             # A slope chooses only to fill a removable gap. In the gap, just its value is known.
-            gap, filling, elsewhere = step.args
+            gap, filling, elsewhere = expr.args
             if reals.is_zero(exact.evaluator(gap)(*map(reals.signed, point))):
                 return expand(elsewhere, length)
             return expand(filling, 1)
-        args = [expand(arg, length) for arg in step.args]
-        if step.op in _RING:
-            return _RING[step.op](*args)
-        value = exact.function_of(step)(*(reals.signed(arg[0]) for arg in args))
+        args = [expand(arg, length) for arg in expr.args]
+        if expr.op in _RING:
+            return _RING[expr.op](*args)
+        value = exact.function_of(expr)(*(reals.signed(arg[0]) for arg in args))
         if not reals.is_finite(value):
             raise Undecided
         result = arb_series([value], prec=length)
         if args and length > 1:
-            slope = expand(slope_of(step, len(args) - 1), length - 1)
+            slope = expand(slope_of(expr, len(args) - 1), length - 1)
             result += (slope * args[-1].derivative()).integral()
         return result
 
     try:
-        found = expand(root, series.TERMS)
+        taylor_series = expand(root, series.TERMS)
     except (ValueError, ZeroDivisionError) as error:
         # Arb will not divide by a series whose first ball holds zero.
         raise Undecided from error
-    return [found[k] for k in range(found.prec)]
+    return [taylor_series[k] for k in range(taylor_series.prec)]

@@ -1,4 +1,7 @@
-"""A formula as a graph of real operations."""
+"""A formula as a graph of operations on real numbers, whose nodes are `Expression`s.
+
+Equal expressions are one object, so `is` compares them and a shared part is evaluated once.
+"""
 
 import math
 import weakref
@@ -16,11 +19,13 @@ from xla_ops.numbers.reference import Reference
 
 @dataclass(frozen=True, eq=False)
 class Expression:
-    """An op of the catalogue, or one of the operations that each evaluator knows by name.
+    """An op of the catalogue applied to `args`, or one of these operations:
 
-    Those are `input`, `number`, `constant`, `select`, `square`, `chain`, `same` and `limit`;
-    `pair` and `part` for complex numbers; `whole` and `open` for integers; `ratio` and
-    `nearly_one` in the form for a regime. A truth value is the number 0 or 1.
+    - Leaves: `input`, `number`, `constant` (such as pi), `ratio` (a fraction), `nearly_one` (1 to
+      within 2^-52) and `open` (a result that JAX leaves to the device).
+    - `select` and `square`. A truth value is the number 0 or 1.
+    - For derivatives: `chain` (slope times rate), `same` (known to be equal) and `limit`.
+    - `pair` and `part` for complex numbers, and `integer` for an op on integers.
     """
 
     op: str
@@ -32,10 +37,10 @@ class Expression:
         return catalog.ALL[self.op].reference([formats.FLOAT64])
 
 
-_nodes: weakref.WeakValueDictionary[Any, Expression] = weakref.WeakValueDictionary()
+_nodes: weakref.WeakValueDictionary[object, Expression] = weakref.WeakValueDictionary()
 
 
-def shared(op: str, args: tuple[Expression, ...] = (), value: Any = None) -> Expression:
+def shared(op: str, args: tuple[Expression, ...] = (), value: object = None) -> Expression:
     return _nodes.setdefault(
         (op, args, value if isinstance(value, Expression) else repr(value)),
         Expression(op, args, value),
@@ -136,12 +141,12 @@ def _other(pair: tuple[Expression, ...], one: Expression) -> Expression:
 
 
 def both(a: Expression, b: Expression) -> Expression:
-    """Where `a` is false, `b` need not be known."""
+    """Logical and. Where `a` is false, `b` need not be known."""
     return a if b is ONE or a is b else node("select", a, b, ZERO)
 
 
 def either(a: Expression, b: Expression) -> Expression:
-    """Where `a` is true, `b` need not be known."""
+    """Logical or. Where `a` is true, `b` need not be known."""
     return a if b is ZERO or a is b else node("select", a, ONE, b)
 
 
@@ -151,13 +156,13 @@ def negated(a: Expression) -> Expression:
 
 def left_open(root: Expression) -> Expression:
     """Whether the result depends on `OPEN`."""
-    found: dict[Expression, Expression] = {}
-    for step in in_order(root):
-        inner = [found[arg] for arg in step.args]
-        if step.op == "select":
-            inner = [inner[0], node("select", step.args[0], *inner[1:])]
-        found[step] = ONE if step is OPEN else reduce(either, inner, ZERO)
-    return found[root]
+    is_open: dict[Expression, Expression] = {}
+    for expr in in_order(root):
+        inner = [is_open[arg] for arg in expr.args]
+        if expr.op == "select":
+            inner = [inner[0], node("select", expr.args[0], *inner[1:])]
+        is_open[expr] = ONE if expr is OPEN else reduce(either, inner, ZERO)
+    return is_open[root]
 
 
 def in_order(root: Expression, known: Container[Expression] = ()) -> list[Expression]:

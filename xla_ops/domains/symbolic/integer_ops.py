@@ -1,4 +1,4 @@
-"""Integer steps of a formula.
+"""The integer operations of a formula.
 
 Arithmetic never overflows on the way. A value wraps only where its bits are asked for: in a
 narrowing cast, in a left shift, in an op on the bits of an unsigned integer, and at the end.
@@ -31,57 +31,58 @@ def constant(value: int) -> Expression:
     if abs(value) < _EXACT_BELOW:
         return number(float(value))
     high, low = divmod(value, 1 << 32)
-    return _step("add", [number(float(high << 32)), number(float(low))], np.dtype(np.int64))
+    return _integer_op("add", [number(float(high << 32)), number(float(low))], np.dtype(np.int64))
 
 
 def applied(name: str, args: Sequence[Expression], dtype: DType) -> Expression:
-    """A record or one of `PRIMITIVES`."""
+    """Applies the op of this name, or one of `PRIMITIVES`, to integers."""
     name, width = _OPS.get(name, name), formats.width(dtype)
     if name in _OF_UNSIGNED_BITS or name == "shift_right_arithmetic":
-        sign = "u" * (name in _OF_UNSIGNED_BITS)
+        sign = "u" if name in _OF_UNSIGNED_BITS else ""
         args = [wrapped(args[0], formats.dtype_named(f"{sign}int{width}")), *args[1:]]
-        return wrapped(_step(name, args, dtype), dtype)
+        return wrapped(_integer_op(name, args, dtype), dtype)
     if name in _OF_BITS and formats.integer_range(dtype)[0] == 0:
         args = [wrapped(arg, dtype) for arg in args]
-    result = _step(name, args, dtype)
+    result = _integer_op(name, args, dtype)
     return wrapped(result, dtype) if name in _WRAPPED else result
 
 
 def wrapped(value: Expression, dtype: DType) -> Expression:
-    return _step("wrap", [value], dtype)
+    return _integer_op("wrap", [value], dtype)
 
 
 def cast(value: Expression, takes: DType, gives: DType) -> Expression:
-    """To an integer or a bool. A float out of the integer's range is left open."""
+    """A cast to an integer or a bool. A float out of the integer's range is left open."""
     if gives.kind == "b":
         return node("not_equal", value, ZERO)
     low, high = formats.integer_range(gives)
     if not formats.is_inexact(takes):
-        holds = low <= formats.integer_range(takes)[0] and formats.integer_range(takes)[1] <= high
-        return value if holds else wrapped(value, gives)
-    cut = node("select", node("less", value, ZERO), node("ceil", value), node("floor", value))
+        fits = low <= formats.integer_range(takes)[0] and formats.integer_range(takes)[1] <= high
+        return value if fits else wrapped(value, gives)
+    truncated = node("select", node("less", value, ZERO), node("ceil", value), node("floor", value))
     inside = both(
-        node("greater_equal", cut, number(float(low))), node("less", cut, number(float(high + 1)))
+        node("greater_equal", truncated, number(float(low))),
+        node("less", truncated, number(float(high + 1))),
     )
     # An integer has no negative zero.
-    return node("select", inside, node("add", cut, ZERO), OPEN)
+    return node("select", inside, node("add", truncated, ZERO), OPEN)
 
 
-def _step(name: str, args: Sequence[Expression], dtype: DType) -> Expression:
-    return shared("whole", tuple(args), (name, dtype))
+def _integer_op(name: str, args: Sequence[Expression], dtype: DType) -> Expression:
+    return shared("integer", tuple(args), (name, dtype))
 
 
 def _function(name: str, dtype: DType) -> Callable[..., Array]:
-    """On arrays of Python's integers."""
+    """The operation, as a function on arrays of Python's integers."""
     (low, high), width = formats.integer_range(dtype), formats.width(dtype)
-    own: dict[str, Callable[..., Any]] = {
+    without_record: dict[str, Callable[..., Any]] = {
         "wrap": lambda x: (x - low) % (high - low + 1) + low,
         "shift_right_logical": integers.right_shift,
         "shift_right_arithmetic": integers.right_shift,
         "population_count": np.frompyfunc(int.bit_count, 1, 1),
         "clz": np.frompyfunc(lambda x: width - x.bit_length(), 1, 1),
     }
-    function = own.get(name) or catalog.ALL[name].integer
+    function = without_record.get(name) or catalog.ALL[name].integer
     assert function is not None
     return function
 
@@ -89,17 +90,17 @@ def _function(name: str, dtype: DType) -> Callable[..., Array]:
 def exact(name: str, dtype: DType) -> Callable[..., Real]:
     function = _function(name, dtype)
 
-    def step(*args: Real) -> Real:
+    def evaluate(*args: Real) -> Real:
         operands = (np.array([integer(arg)], object) for arg in args)
         return reals.signed(arb(int(function(*operands)[0])))
 
-    return step
+    return evaluate
 
 
 def integer(value: Real) -> int:
-    if (found := reals.ball(value).unique_fmpz()) is None:
+    if (number_in_ball := reals.ball(value).unique_fmpz()) is None:
         raise Undecided
-    return int(found)
+    return int(number_in_ball)
 
 
 def enclosed(name: str, dtype: DType, *args: Interval) -> Interval:

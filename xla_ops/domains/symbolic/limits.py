@@ -19,7 +19,7 @@ from xla_ops.numbers import balls, reals, series
 from xla_ops.numbers.reals import Real, Undecided
 from xla_ops.numbers.series import Series
 
-# A function on one side of an input: a `Real` if it is constant there, and None if it is not known.
+# A function just to one side of an input: a `Real` if it is constant there, and None if unknown.
 Germ = Series | Real | None
 
 
@@ -30,11 +30,11 @@ def from_both_sides(root: Expression, argnum: int) -> Callable[..., Real]:
     # The caller asks again at each of its precisions. Text tells the two zeros apart.
     @lru_cache(maxsize=4096)
     def decide(*point: str) -> Real | None:
-        evaluate, steps = prepared()
+        evaluate, ordered = prepared()
         operands = [reals.lift(float(text)) for text in point]
         with balls.precision(series.BITS):
             value = series.constant(evaluate(*operands))
-            right, left = (_slope(steps, operands, argnum, side, value) for side in (1, -1))
+            right, left = (_slope(ordered, operands, argnum, side, value) for side in (1, -1))
             if isinstance(right, float) or isinstance(left, float):
                 return math.nan
             if right is None or left is None:
@@ -52,19 +52,19 @@ def from_both_sides(root: Expression, argnum: int) -> Callable[..., Real]:
 
 
 def _slope(
-    steps: Sequence[Expression], operands: Sequence[Real], argnum: int, side: int, value: Series
+    ordered: Sequence[Expression], operands: Sequence[Real], argnum: int, side: int, value: Series
 ) -> Real | None:
     """The derivative from one side: a ball, NaN if there is none, or None if it is not known."""
     offset = series.constant(side) * series.T
     inputs: list[Germ] = [*operands]
     inputs[argnum] = series.constant(operands[argnum]) + offset
     germs: dict[Expression, Germ] = {}
-    for step in steps:
-        germs[step] = inputs[step.value] if step.op == "input" else None
-        if step.op != "input":
+    for expr in ordered:
+        germs[expr] = inputs[expr.value] if expr.op == "input" else None
+        if expr.op != "input":
             with suppress(Undecided):
-                germs[step] = _plain(_germ(step, [germs[arg] for arg in step.args]))
-    if (germ := germs[steps[-1]]) is None:
+                germs[expr] = _simplified(_germ(expr, [germs[arg] for arg in expr.args]))
+    if (germ := germs[ordered[-1]]) is None:
         return None
     if _is_special(germ):
         return math.nan
@@ -83,7 +83,7 @@ def _series(germ: Series | Real) -> Series:
     return germ if isinstance(germ, Series) else series.constant(germ)
 
 
-def _plain(germ: Germ | bool) -> Germ:
+def _simplified(germ: Germ | bool) -> Germ:
     if isinstance(germ, bool):
         return reals.lift(float(germ))
     if isinstance(germ, Series):
@@ -94,29 +94,29 @@ def _plain(germ: Germ | bool) -> Germ:
     return None if isinstance(germ, arb) and not germ.is_finite() else germ
 
 
-def _germ(step: Expression, args: list[Germ]) -> Germ | bool:
-    if step.op == "limit":
+def _germ(expr: Expression, args: list[Germ]) -> Germ | bool:
+    if expr.op == "limit":
         return _select(args[0], None, args[1])
-    if step.op == "select":
+    if expr.op == "select":
         return _select(*args)
-    if step.op == "chain" and isinstance(args[1], float) and args[1] == 0:
+    if expr.op == "chain" and isinstance(args[1], float) and args[1] == 0:
         return 0.0
     known = [arg for arg in args if arg is not None]
     if len(known) < len(args):
         return None
-    function = exact.function_of(step)
+    function = exact.function_of(expr)
     if not any(isinstance(arg, Series) for arg in known):
         return function(*known)
-    if step.op in ("is_finite", "is_inf", "is_nan"):
-        return step.op == "is_finite"
-    if any(map(_is_special, known)) or _zero_decides(step.op, known):
-        return _beside_a_special(step, known)
+    if expr.op in ("is_finite", "is_inf", "is_nan"):
+        return expr.op == "is_finite"
+    if any(map(_is_special, known)) or _zero_decides(expr.op, known):
+        return _beside_a_special(expr, known)
     expanded = [_series(arg) for arg in known]
-    if step.op in _COMPARISONS:
+    if expr.op in _COMPARISONS:
         return function(reals.lift((expanded[0] - expanded[1]).sign), 0.0)
-    if step.op == "pow" and isinstance(known[1], arb) and known[1].is_exact():
+    if expr.op == "pow" and isinstance(known[1], arb) and known[1].is_exact():
         return expansions.power(expanded[0], series.rational(known[1]))
-    return expansions.apply(step.op, expanded)
+    return expansions.apply(expr.op, expanded)
 
 
 _COMPARISONS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "same"}
@@ -129,21 +129,21 @@ def _zero_decides(op: str, args: Sequence[Series | Real]) -> bool:
     return (scales or divides) and any(isinstance(arg, float) for arg in args)
 
 
-def _beside_a_special(step: Expression, args: Sequence[Series | Real]) -> Germ | bool:
+def _beside_a_special(expr: Expression, args: Sequence[Series | Real]) -> Germ | bool:
     """Beside a zero, an infinity or NaN, a result is the other operand or depends only on its sign."""
-    (moving,) = (arg for arg in args if isinstance(arg, Series))
+    (varying,) = (arg for arg in args if isinstance(arg, Series))
     (special,) = (arg for arg in args if isinstance(arg, float))
-    function = exact.function_of(step)
+    function = exact.function_of(expr)
 
     def at(value: float) -> Real:
-        return function(*(reals.lift(value) if arg is moving else arg for arg in args))
+        return function(*(reals.lift(value) if arg is varying else arg for arg in args))
 
-    if step.op == "pow" and math.isinf(special):
+    if expr.op == "pow" and math.isinf(special):
         raise Undecided
-    stand_ins = [3 * moving.sign] if moving.terms else [3.0, 0.0, -3.0]
+    stand_ins = [3 * varying.sign] if varying.terms else [3.0, 0.0, -3.0]
     results = [at(value) for value in stand_ins]
     if all(r == v for r, v in zip(results, stand_ins, strict=True)):
-        return moving
+        return varying
     if all(r == results[0] for r in results[1:]) or all(map(reals.is_nan, results)):
         return results[0]
     raise Undecided

@@ -1,4 +1,4 @@
-"""Exact algebra on quotients of polynomials, whose variables are numbered."""
+"""Exact algebra on quotients of polynomials in numbered variables, for `regimes`."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ _MAX_TERMS = 96
 
 
 class TooLong(Exception):
-    pass
+    """A polynomial has outgrown `_MAX_TERMS`, so rewriting would cost more than it saves."""
 
 
 def collected(pairs: Iterable[tuple[object, Fraction]]) -> tuple:  # type: ignore[type-arg]
@@ -39,8 +39,8 @@ def inverse(term: Term) -> Polynomial:
 
 @dataclass(frozen=True)
 class Quotient:
-    top: Polynomial
-    below: tuple[Polynomial, ...] = ()
+    numerator: Polynomial
+    denominator: tuple[Polynomial, ...] = ()
     """The denominator's factors, kept apart so that a sum finds those that its terms share."""
 
     @classmethod
@@ -49,23 +49,25 @@ class Quotient:
 
     @property
     def number(self) -> Fraction | None:
-        """Its value, if it has no variable."""
-        if self.below or any(monomial for monomial, _ in self.top):
+        """The quotient's value, or None if it has a variable."""
+        if self.denominator or any(monomial for monomial, _ in self.numerator):
             return None
-        return sum((coefficient for _, coefficient in self.top), Fraction())
+        return sum((coefficient for _, coefficient in self.numerator), Fraction())
 
     def __add__(self, other: "Quotient | float") -> "Quotient":
         other = _lifted(other)
-        common = Counter(self.below) | Counter(other.below)
+        common = Counter(self.denominator) | Counter(other.denominator)
         first, second = (
-            reduce(product, (common - Counter(each.below)).elements(), each.top)
-            for each in (self, other)
+            reduce(product, (common - Counter(addend.denominator)).elements(), addend.numerator)
+            for addend in (self, other)
         )
         return _reduced(collected(first + second), common.elements())
 
     def __mul__(self, other: "Quotient | float | Fraction") -> "Quotient":
         other = _lifted(other)
-        return _reduced(product(self.top, other.top), self.below + other.below)
+        return _reduced(
+            product(self.numerator, other.numerator), self.denominator + other.denominator
+        )
 
     def __neg__(self) -> "Quotient":
         return self * -1
@@ -73,26 +75,27 @@ class Quotient:
     def __sub__(self, other: "Quotient | float") -> "Quotient":
         return self + -other
 
-    def without(self, term: Term) -> "Quotient":
-        """Divided by one term."""
+    def divided_by(self, term: Term) -> "Quotient":
         return self * Quotient(inverse(term))
 
     def reciprocal(self, lead: Term) -> "Quotient":
-        """Its numerator becomes a factor in which the term `lead` is 1."""
-        rest = product(self.top, inverse(lead))
-        return _reduced(reduce(product, self.below, inverse(lead)), [rest] * (len(rest) > 1))
+        """1 / self. The new denominator is scaled so that its term `lead` is 1."""
+        rest = product(self.numerator, inverse(lead))
+        return _reduced(
+            reduce(product, self.denominator, inverse(lead)), [rest] if len(rest) > 1 else []
+        )
 
 
 def _lifted(value: Quotient | float | Fraction) -> Quotient:
     return value if isinstance(value, Quotient) else Quotient.of(value)
 
 
-def _reduced(top: Polynomial, below: Iterable[Polynomial]) -> Quotient:
+def _reduced(numerator: Polynomial, denominator: Iterable[Polynomial]) -> Quotient:
     """Cancels a factor of which the numerator is a multiple by one term."""
-    factors = sorted(below) if top else []
+    factors = sorted(denominator) if numerator else []
     for factor in factors:
-        for term in top if len(factor) == len(top) else ():
-            if product(top, inverse(term)) == factor:
+        for term in numerator if len(factor) == len(numerator) else ():
+            if product(numerator, inverse(term)) == factor:
                 factors.remove(factor)
                 return Quotient((term,), tuple(factors))
-    return Quotient(top, tuple(factors))
+    return Quotient(numerator, tuple(factors))

@@ -1,9 +1,8 @@
-"""Rewrites a formula for the inputs that are like one input, so that float64 can evaluate it there.
+"""Rewrites a formula for a regime (the inputs that are like one input), so that float64 suffices.
 
-As written, log(1 + exp(x)) overflows and 1 - tanh(x)^2 cancels. Here they become
-x + log1p(exp(-x)) and 4 exp(-2x) / (1 + exp(-2x))^2. Each rule is an identity of the finite reals
-wherever the form's guard holds. So a form that suits an input badly costs time, and never truth.
-It does not keep the sign of a zero.
+As written, log(1 + exp(x)) overflows for a large x, so there it becomes x + log1p(exp(-x)). Each rule
+is an identity of the finite reals, but for the sign of a zero, wherever the form's guard holds. So a
+form that suits an input badly costs time, and never gives a wrong value.
 """
 
 import math
@@ -24,7 +23,7 @@ from xla_ops.domains.symbolic.expressions import (
     shared,
 )
 from xla_ops.domains.symbolic.quotients import Quotient, TooLong
-from xla_ops.domains.symbolic.scales import Scales, Unclear, step
+from xla_ops.domains.symbolic.scales import Scales, Unclear, verbatim
 
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 # Each is u (1 + d) with |d| < |u| for a small u.
@@ -36,7 +35,7 @@ _KEEP_NAN = ("add", "sub", "mul", "div", "real_div", "square", "maximum", "minim
 
 
 class _NaN(Exception):
-    """The step is NaN wherever the guards so far hold."""
+    """The expression is NaN wherever the guards so far hold."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ class Form:
 def form_near(root: Expression, point: Sequence[float]) -> Form | None:
     rewriter = _Rewriter(point)
     try:
-        value = rewriter.written(rewriter.read(root))
+        value = rewriter.expression_of(rewriter.read(root))
     except _NaN:
         value = NAN
     except (*_FAILURES, RecursionError):
@@ -62,7 +61,7 @@ class _Rewriter(Scales):
         self._read: dict[Expression, Quotient | Exception] = {}
 
     def read(self, value: Expression) -> Quotient:
-        """Only the branches that the input takes are read. A step that resists stays as it is."""
+        """The value as a quotient, by the branches that the input takes. What has no rule is a variable."""
         if value not in self._read:
             self._read[value] = Unclear()
             try:
@@ -71,9 +70,9 @@ class _Rewriter(Scales):
                 self._read[value] = nan
             except _FAILURES:
                 self._read[value] = self.variable(value)
-        if isinstance(found := self._read[value], Exception):
-            raise found
-        return found
+        if isinstance(result := self._read[value], Exception):
+            raise result
+        return result
 
     def _meaning(self, value: Expression) -> Quotient:
         op, args = value.op, value.args
@@ -86,14 +85,16 @@ class _Rewriter(Scales):
             plain = name.removeprefix("1 / ")
             unit = shared("constant", value=(plain, 1.0, float(CONSTANTS[plain]())))
             unit = (
-                step("sqrt", number(float(plain[5]))) if plain in ("sqrt(2)", "sqrt(3)") else unit
+                verbatim("sqrt", number(float(plain[5])))
+                if plain in ("sqrt(2)", "sqrt(3)")
+                else unit
             )
             return self._repeated(self.variable(unit), 1 if plain == name else -1) * factor
         if op == "select":
             return self.read(args[1] if self._test("not_equal", self.read(args[0])) else args[2])
         if op == "limit" and not self._test("not_equal", self.read(args[0])):
             return self.read(args[1])
-        if op == "chain" and not self.read(args[1]).top:
+        if op == "chain" and not self.read(args[1]).numerator:
             return Quotient.of(0)
         # The sign of a zero decides an angle.
         if op == "atan2" or not (op in catalog.ALL or op in ("chain", "square", "same")):
@@ -139,8 +140,8 @@ class _Rewriter(Scales):
         }
         if op in rules:
             return rules[op]()
-        found = self._near_zero(op, u) if self._is_below(u, 1) else self._far_out(op, u)
-        return found or self._opaque(op, *args)
+        result = self._near_zero(op, u) if self._is_below(u, 1) else self._away_from_zero(op, u)
+        return result or self._opaque(op, *args)
 
     def _near_zero(self, op: str, u: Quotient) -> Quotient | None:
         """The value at zero is split off, so that it can cancel exactly."""
@@ -153,16 +154,16 @@ class _Rewriter(Scales):
         }
         return rules[op]() if op in rules else None
 
-    def _far_out(self, op: str, u: Quotient) -> Quotient | None:
-        """In terms of exponentials."""
-        exp, over = self.exp, self.reciprocal
+    def _away_from_zero(self, op: str, u: Quotient) -> Quotient | None:
+        """Writes the op in terms of exponentials, which can then cancel exactly."""
+        exp, reciprocal = self.exp, self.reciprocal
         rules: dict[str, Callable[[], Quotient]] = {
             "exp": lambda: exp(u),
             "expm1": lambda: exp(u) - 1,
-            "logistic": lambda: over(exp(-u) + 1),
+            "logistic": lambda: reciprocal(exp(-u) + 1),
             "sinh": lambda: (exp(u) - exp(-u)) * 0.5,
             "cosh": lambda: (exp(u) + exp(-u)) * 0.5,
-            "tanh": lambda: over(exp(u * 2) + 1) * -2 + 1,
+            "tanh": lambda: reciprocal(exp(u * 2) + 1) * -2 + 1,
             **dict.fromkeys(
                 ("i0", "i1"), lambda: exp(self._apply("abs", u)) * self._opaque(f"{op}e", u)
             ),
@@ -176,26 +177,28 @@ class _Rewriter(Scales):
         return rules[op]() if op in rules else None
 
     def _opaque(self, op: str, *args: Quotient) -> Quotient:
-        written = [*map(self.written, args)]
+        operands = [*map(self.expression_of, args)]
         if op in _LIKE_IDENTITY and self._is_below(args[0], 1e-100):
-            self.holds(step("less", step("abs", written[0]), number(2.0**-52)))
-            return args[0] * self.variable(shared("nearly_one", value=step(op, *written)))
-        return self.variable(step(op, *written))
+            self.holds(verbatim("less", verbatim("abs", operands[0]), number(2.0**-52)))
+            return args[0] * self.variable(shared("nearly_one", value=verbatim(op, *operands)))
+        return self.variable(verbatim(op, *operands))
 
     def _is_below(self, u: Quotient, size: float) -> bool:
         try:
-            return abs(self.at_point(self.written(u))) < size
+            return abs(self.at_point(self.expression_of(u))) < size
         except Unclear:
             return False
 
     def _test(self, comparison: str, u: Quotient) -> bool:
-        """Against zero."""
+        """Compares `u` with zero at the input, and adds the outcome to the guards."""
         if (known := u.number) is not None:
-            return bool(step(comparison).reference.fast(known, 0))
-        return self.holds(step(comparison, self.signed(u), ZERO))
+            return bool(verbatim(comparison).reference.fast(known, 0))
+        return self.holds(verbatim(comparison, self.with_sign_of(u), ZERO))
 
     def _sign(self, u: Quotient) -> int:
-        return 1 if self._test("greater", u) else -1 if self._test("less", u) else 0
+        if self._test("greater", u):
+            return 1
+        return -1 if self._test("less", u) else 0
 
     def _ln(self, base: str) -> Quotient:
         return self.read(number(_BASES[base]))
@@ -204,33 +207,38 @@ class _Rewriter(Scales):
         """For u > 0: positive factors with their powers, an exponent, and the logarithm of the rest."""
         if not self._test("greater", u):
             raise Unclear
-        lead = self.lead(u.top)
-        steps, exponent = self.apart(lead[0])
-        factors = [(self._apply("abs", self.variable(each)), power) for each, power in steps]
-        factors += [(Quotient.of(abs(lead[1])), 1)] * (abs(lead[1]) != 1)
-        rest = u.without(lead)
+        largest = self.largest(u.numerator)
+        powers, exponent = self.split(largest[0])
+        factors = [(self._apply("abs", self.variable(base)), power) for base, power in powers]
+        if abs(largest[1]) != 1:
+            factors.append((Quotient.of(abs(largest[1])), 1))
+        rest = u.divided_by(largest)
         if rest.number == 1:
             return factors, exponent, Quotient.of(0)
         if self._is_below(rest - 1, 0.5):
             return factors, exponent, self._opaque("log1p", rest - 1)
-        return factors, exponent, self.variable(step("log", step("abs", self.written(rest))))
+        return (
+            factors,
+            exponent,
+            self.variable(verbatim("log", verbatim("abs", self.expression_of(rest)))),
+        )
 
     def _log(self, u: Quotient) -> Quotient:
         if self._test("less", u):
             raise _NaN
         factors, exponent, rest = self._factors(u)
-        return sum((self._opaque("log", each) * power for each, power in factors), exponent + rest)
+        return sum((self._opaque("log", base) * power for base, power in factors), exponent + rest)
 
     def _root(self, u: Quotient, power: Fraction) -> Quotient:
         if power.denominator == 2 and self._test("less", u):
             raise _NaN
         factors, exponent, rest = self._factors(u)
         result = self.exp(exponent * power)
-        result *= self._apply("exp", rest * power) if rest.top else 1
-        for each, times in factors:
-            whole, part = divmod(times * power, 1)
-            result *= self._repeated(each, whole)
-            result *= self._repeated(self._plain_root(each, part.denominator), part.numerator)
+        result *= self._apply("exp", rest * power) if rest.numerator else 1
+        for base, times in factors:
+            integer, part = divmod(times * power, 1)
+            result *= self._repeated(base, integer)
+            result *= self._repeated(self._plain_root(base, part.denominator), part.numerator)
         return result
 
     def _plain_root(self, u: Quotient, order: int) -> Quotient:

@@ -1,1 +1,1 @@
-"""The right answer that `like` stands for."""
+"""References: what the right result is, for whatever the caller passed as `like`."""

@@ -1,8 +1,12 @@
-"""The right answer that `like` stands for: a record, a formula, a derivative or a host function."""
+"""Turns `like` into the reference that `measure` judges an elementwise function against.
+
+`like` is an op, a formula, a derivative or a host function. An op's own reference serves where it
+fits the dtypes, and anything else in JAX becomes an expression over the reals.
+"""
 
 import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,7 +30,7 @@ from xla_ops.numbers.reference import Reference
 from xla_ops.records.measurements import MAX_OPERANDS
 
 # The size of a search in which each input takes Arb many steps, or mpmath.
-_DEAR_SAMPLE = 1 << 12
+_EXPENSIVE_SAMPLE = 1 << 12
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,14 +73,14 @@ def arity_of(function: Any) -> int | None:
     return sum(p.kind in positional and p.default is p.empty for p in parameters) or None
 
 
-def record_of(like: Any, arity: int | None = None) -> Op | None:
-    """With more operands than its record has, a function of JAX's is a formula with parameters."""
+def record_of(like: object, arity: int | None = None) -> Op | None:
+    """The record of `like`. A function of JAX's with more operands than that has is a formula."""
     op = catalog.lookup(base := base_of(like))
     return None if op and op.path and callable(base) and arity not in (None, op.arity) else op
 
 
-def answer(like: Any, dtypes: Sequence[DType], result: DType | None = None) -> Answer:
-    """For a function that gives `result`. Default: what `like` itself would give."""
+def answer(like: object, dtypes: Sequence[DType], result: DType | None = None) -> Answer:
+    """The answer for a function whose result has the dtype `result`, by default that of `like`."""
     base = base_of(like)
     op = record_of(like, len(dtypes))
     if op is None and not callable(base):
@@ -91,31 +95,34 @@ def answer(like: Any, dtypes: Sequence[DType], result: DType | None = None) -> A
     if like is base and (op := formula.lone_op()):
         return _of_record(op.function, op, dtypes, result)
     root = formula.graph(_operands(dtypes))
-    right = _of_graph(like, root, dtypes, formula.dtype, formula.result)
-    return replace(right, hard=_hard_inputs(root, dtypes), is_formula=True)
+    of_graph = _of_graph(like, root, dtypes, formula.dtype, formula.result)
+    return replace(of_graph, hard=_hard_inputs(root, dtypes), is_formula=True)
 
 
 def _of_host(like: Host, dtypes: Sequence[DType], result: DType | None) -> Answer:
-    result = hosted.own_result(like, dtypes, promoted(dtypes)) if result is None else result
+    result = hosted.default_result(like, dtypes, promoted(dtypes)) if result is None else result
     return Answer(
         reference=hosted.hosted(like, result),
         dtype=result,
-        sample=_DEAR_SAMPLE if like.numbers == "mpmath" else None,
+        sample=_EXPENSIVE_SAMPLE if like.numbers == "mpmath" else None,
         note=hosted.note(like, result),
     )
 
 
-def _of_record(like: Any, op: Op, dtypes: Sequence[DType], result: DType | None) -> Answer:
+def _of_record(like: object, op: Op, dtypes: Sequence[DType], result: DType | None) -> Answer:
     dtype = op.require(dtypes) if result is None and not op.path else op.dtype_among(dtypes)
-    own = op.result(promoted(dtypes) if dtype is None else dtype)
-    result = own if result is None else result
+    usual = op.result(promoted(dtypes) if dtype is None else dtype)
+    result = usual if result is None else result
     floats = all(d in formats.FORMATS for i, d in enumerate(dtypes) if i not in op.counts)
-    hard = op.hard if floats else None if dtype is None else op.hard_inputs(dtype)
-    hard = hard if any(map(formats.is_inexact, dtypes)) or op.target is not None else None
-    has_form = dtype is not None and not isinstance(like, Derivative) and (op.real or not floats)
-    if has_form and result == own:
-        return Answer(reference=op.reference(dtypes), dtype=own, hard=hard, sample=op.sample)
-    if has_form and _serves_other_formats(op, dtypes, own, result):
+    hard = op.hard if floats else None
+    if not floats and dtype is not None:
+        hard = op.hard_inputs(dtype)
+    if op.target is None and not any(map(formats.is_inexact, dtypes)):
+        hard = None
+    applies = dtype is not None and not isinstance(like, Derivative) and (op.real or not floats)
+    if applies and result == usual:
+        return Answer(reference=op.reference(dtypes), dtype=usual, hard=hard, sample=op.sample)
+    if applies and _serves_other_formats(op, dtypes, usual, result):
         reference = replace(op.reference(dtypes), native=None)
         return Answer(reference=reference, dtype=result, hard=hard, sample=op.sample)
 
@@ -136,19 +143,19 @@ def _of_record(like: Any, op: Op, dtypes: Sequence[DType], result: DType | None)
         for end, limit in zip((-math.inf, math.inf), op.ends, strict=True):
             at_end = expressions.node("equal", operands[0], expressions.number(end))
             root = expressions.node("select", at_end, expressions.number(float(limit)), root)
-    right = _of_graph(like, root, dtypes, gives, result)
-    dear = op.path and any(map(formats.needs_x64, dtypes))
-    sample = op.sample or right.sample or (_DEAR_SAMPLE if dear else None)
+    of_graph = _of_graph(like, root, dtypes, gives, result)
+    is_expensive = op.path and any(map(formats.needs_x64, dtypes))
+    sample = op.sample or of_graph.sample or (_EXPENSIVE_SAMPLE if is_expensive else None)
     is_formula = not op.path or callable(base_of(like))
-    return replace(right, hard=hard, sample=sample, is_formula=is_formula and not op.sample)
+    return replace(of_graph, hard=hard, sample=sample, is_formula=is_formula and not op.sample)
 
 
-def _serves_other_formats(op: Op, dtypes: Sequence[DType], own: DType, result: DType) -> bool:
-    """A fast form is made for operands that float64 holds with room to spare."""
+def _serves_other_formats(op: Op, dtypes: Sequence[DType], usual: DType, result: DType) -> bool:
+    """Whether the op's float64 reference has bits to spare for these operands and this result."""
     alike = (
-        formats.is_inexact(own)
+        formats.is_inexact(usual)
         and formats.is_inexact(result)
-        and (own.kind == "c") == (result.kind == "c")
+        and (usual.kind == "c") == (result.kind == "c")
     )
     narrow = all(formats.is_inexact(d) and not formats.needs_x64(d) for d in dtypes)
     return alike and narrow and op.in_formulas and not formats.needs_x64(result)
@@ -163,10 +170,10 @@ def _operands(dtypes: Sequence[DType]) -> list[Expression]:
 
 
 def _of_graph(
-    like: Any, root: Expression, dtypes: Sequence[DType], gives: DType, result: DType
+    like: object, root: Expression, dtypes: Sequence[DType], gives: DType, result: DType
 ) -> Answer:
     """`gives` says whether the graph's value is a float or an integer."""
-    is_complex = any(step.op in ("pair", "part") for step in expressions.in_order(root))
+    is_complex = any(node.op in ("pair", "part") for node in expressions.in_order(root))
     if isinstance(like, Derivative):
         if is_complex or any(dtype.kind == "c" for dtype in dtypes):
             raise UsageTypeError("the derivative of a complex formula is not known")
@@ -182,11 +189,11 @@ def _of_graph(
     return Answer(
         reference=formula_reference(root, is_derivative=isinstance(like, Derivative)),
         dtype=result,
-        sample=_DEAR_SAMPLE if is_complex else None,
+        sample=_EXPENSIVE_SAMPLE if is_complex else None,
     )
 
 
-def _differentiated(like: Any, base: Expression, dtypes: Sequence[DType]) -> Expression:
+def _differentiated(like: object, base: Expression, dtypes: Sequence[DType]) -> Expression:
     if not isinstance(like, Derivative):
         return base
     if like.argnum >= len(dtypes):
@@ -198,19 +205,19 @@ def _differentiated(like: Any, base: Expression, dtypes: Sequence[DType]) -> Exp
 
 
 def _hard_inputs(root: Expression, dtypes: Sequence[DType]) -> HardInputs | None:
-    """Those of the ops in a formula, and its own numbers, tried as each operand."""
+    """The hard inputs of a formula: those of its ops, and its own numbers, tried as each operand."""
     if not any(map(formats.is_inexact, dtypes)):
         return None
-    steps, arity = expressions.in_order(root), len(dtypes)
-    sources: list[Callable[..., Any]] = [
+    nodes, arity = expressions.in_order(root), len(dtypes)
+    sources: list[HardInputs] = [
         op.hard
-        for name in dict.fromkeys(step.op for step in steps)
+        for name in dict.fromkeys(node.op for node in nodes)
         if (op := catalog.ALL.get(name)) and op.hard
     ]
     if all(dtype.kind == "c" for dtype in dtypes):
-        names = dict.fromkeys(step.value[0] for step in steps if step.op == "part")
-        sources = [each for name in names if (each := catalog.ALL[name].hard_complex)]
-    numbers = [step.value for step in steps if step.op == "number"]
+        names = dict.fromkeys(node.value[0] for node in nodes if node.op == "part")
+        sources = [source for name in names if (source := catalog.ALL[name].hard_complex)]
+    numbers = [node.value for node in nodes if node.op == "number"]
 
     def hard(fmt: FloatFormat, rng: np.random.Generator) -> list[Array]:
         groups = [

@@ -23,9 +23,10 @@ class Derivative:
 
     @property
     def __name__(self) -> str:
-        return f"derivative({getattr(self.of, '__name__', 'function')}{f', {self.argnum}' if self.argnum else ''})"
+        name = getattr(self.of, "__name__", "function")
+        return f"derivative({name}, {self.argnum})" if self.argnum else f"derivative({name})"
 
-    def __call__(self, *operands: Any) -> jax.Array:
+    def __call__(self, *operands: jax.Array) -> jax.Array:
         if self.argnum >= len(operands):
             raise UsageError(f"argnum is {self.argnum}, but there are {len(operands)} operand(s)")
         shape = jnp.broadcast_shapes(*map(jnp.shape, operands))
@@ -60,5 +61,5 @@ def derivative(fn: str | Callable[..., Any], argnum: int = 0) -> Callable[..., j
     if not callable(function):
         raise UsageTypeError(f"fn must be an op, its name or a function, got {fn!r}")
     if not isinstance(argnum, int) or argnum < 0:
-        raise UsageError(f"argnum must be a whole number from 0 up, got {argnum!r}")
+        raise UsageError(f"argnum must be an integer from 0 up, got {argnum!r}")
     return Derivative(function, argnum)

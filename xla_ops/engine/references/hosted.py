@@ -1,4 +1,7 @@
-"""A user's function of NumPy or of mpmath, taken for the truth."""
+"""A reference made from a user's NumPy or mpmath function, which is trusted and not verified.
+
+NumPy's float64 result counts as exact. Mpmath runs at two precisions, whose difference bounds its error.
+"""
 
 import importlib
 import math
@@ -20,19 +23,19 @@ from xla_ops.numbers.reals import EitherSign, Real, Undecided
 from xla_ops.numbers.reference import Reference
 
 # Mpmath is slow at the highest of Arb's precisions, and few functions gain from them.
-_MOST_BITS = balls.PRECISIONS[1]
+_MAX_BITS = balls.PRECISIONS[1]
 
 
 def note(like: Host, result: DType) -> str:
     if like.numbers == "mpmath":
         return f"the reference is the user's own: {like.__name__} in mpmath, not verified"
-    own = f"the reference is the user's own: {like.__name__} in float64, not verified"
+    text = f"the reference is the user's own: {like.__name__} in float64, not verified"
     wide = formats.is_inexact(result) and formats.needs_x64(result)
-    return f"{own}, and its own error is of the size that is measured" if wide else own
+    return f"{text}, and its own error is of the size that is measured" if wide else text
 
 
-def own_result(like: Host, dtypes: Sequence[DType], usual: DType) -> DType:
-    """`usual`, unless the function gives another kind of number."""
+def default_result(like: Host, dtypes: Sequence[DType], usual: DType) -> DType:
+    """The dtype of the result: `usual`, unless the function gives another kind of number."""
     if like.numbers == "mpmath":
         return usual
     gives = _in_float64(like, *(formats.widen(np.ones(1, dtype)) for dtype in dtypes)).dtype
@@ -45,7 +48,7 @@ def own_result(like: Host, dtypes: Sequence[DType], usual: DType) -> DType:
 
 def hosted(like: Host, result: DType) -> Reference:
     if like.numbers == "numpy":
-        fast = partial(_as_parts_of, result, like)
+        fast = partial(_values_for, result, like)
         # Nothing is known of its shape, so a sweep takes one of its values for each input.
         return _Trusted(fast=fast, exact=fast, lossless=True, smooth=lambda low, _: low != low)
     if not formats.is_inexact(result):
@@ -61,7 +64,7 @@ def hosted(like: Host, result: DType) -> Reference:
 
 @dataclass(frozen=True, kw_only=True)
 class _Trusted(Reference):
-    """Its float64 values are the exact ones."""
+    """A reference whose float64 values are taken as exact."""
 
     def settle(
         self, operands: Sequence[Array], dtype: DType, *, thorough: bool = True
@@ -94,7 +97,7 @@ def _in_float64(like: Host, *operands: Array) -> Array:
     return values
 
 
-def _as_parts_of(result: DType, like: Host, *operands: Array) -> Array:
+def _values_for(result: DType, like: Host, *operands: Array) -> Array:
     if not operands[0].size:
         return formats.widen(np.zeros(0, result))
     # NumPy would compute a function of small integers in a small float, and their sum in their dtype.
@@ -115,16 +118,16 @@ def _as_parts_of(result: DType, like: Host, *operands: Array) -> Array:
 
 
 def _in_mpmath(like: Host, is_complex: bool, *operands: Any) -> Any:
-    """A ball from two precisions, whose difference is its radius.
+    """A ball that spans mpmath's results at two precisions.
 
-    Each has room for the operands' exponents, so that 1 + x keeps a tiny x.
+    Both have extra bits for the operands' exponents, so that 1 + x keeps a tiny x.
     """
     mp = importlib.import_module("mpmath")
     flat = [part for z in operands for part in (z if isinstance(z, tuple) else (z,))]
-    room = 2 * max(abs(math.frexp(float(part))[1]) for part in flat)
+    extra_bits = 2 * max(abs(math.frexp(float(part))[1]) for part in flat)
     if any(map(reals.is_nan, flat)):
         return (math.nan, math.nan) if is_complex else math.nan
-    if ctx.prec > _MOST_BITS + 2 * room and ctx.prec < balls.PRECISIONS[-1]:
+    if ctx.prec > _MAX_BITS + 2 * extra_bits and ctx.prec < balls.PRECISIONS[-1]:
         raise Undecided
 
     def at(bits: int) -> Any:
@@ -143,26 +146,26 @@ def _in_mpmath(like: Host, is_complex: bool, *operands: Any) -> Any:
                     f"{type(error).__name__}: {error}"
                 ) from error
 
-    bits = min(ctx.prec, _MOST_BITS + 64) + room
-    rough, fine = at(bits), at(bits + 64)
+    bits = min(ctx.prec, _MAX_BITS + 64) + extra_bits
+    coarse, fine = at(bits), at(bits + 64)
     # Both precisions may have lost the same term, as 1 + exp(-700) does.
-    agree = fine.real == rough.real or (is_complex and fine.imag == rough.imag)
+    agree = fine.real == coarse.real or (is_complex and fine.imag == coarse.imag)
     if agree or ctx.prec >= balls.PRECISIONS[-1]:
-        rough, fine = (at(balls.PRECISIONS[-1] + room + more) for more in (0, 64))
+        coarse, fine = (at(balls.PRECISIONS[-1] + extra_bits + extra) for extra in (0, 64))
     if is_complex:
-        return _ball(mp, rough.real, fine.real), _ball(mp, rough.imag, fine.imag)
-    return math.nan if fine.imag else _ball(mp, rough.real, fine.real)
+        return _ball(mp, coarse.real, fine.real), _ball(mp, coarse.imag, fine.imag)
+    return math.nan if fine.imag else _ball(mp, coarse.real, fine.real)
 
 
 def _mpf(mp: Any, x: Real) -> Any:
     return mp.mpf(x if isinstance(x, float) else tuple(map(int, x.man_exp())))
 
 
-def _ball(mp: Any, rough: Any, fine: Any) -> Real:
+def _ball(mp: Any, coarse: Any, fine: Any) -> Real:
     if not (mp.isfinite(fine) and fine):
         # Mpmath's zero has no sign.
         return float(fine) if fine else EitherSign(0)
-    if not mp.isfinite(rough):
+    if not mp.isfinite(coarse):
         raise Undecided
-    centre, other = (arb((int(mp.sign(v)) * int(v.man), int(v.exp))) for v in (fine, rough))
-    return centre if fine == rough else centre.union(other)
+    centre, other = (arb((int(mp.sign(v)) * int(v.man), int(v.exp))) for v in (fine, coarse))
+    return centre if fine == coarse else centre.union(other)

@@ -61,7 +61,7 @@ def limits(root: Expression, operands: Sequence[Array], dtype: DType) -> ExactVa
 def _is_indeterminate(root: Expression, operands: Sequence[Array]) -> Array:
     """Where arithmetic, and no function outside its domain, may make NaN of operands that are not."""
     lows, highs = enclosure.ends(operands)
-    steps, born = enclosure.each_step(root, lows, highs), np.zeros(lows[0].shape, bool)
+    steps, born = enclosure.enclose_each(root, lows, highs), np.zeros(lows[0].shape, bool)
     for step, value in steps.items():
         if step.op in ("add", "sub", "mul", "div", "real_div"):
             born |= (value.nan | value.unknown) & ~(
