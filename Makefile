@@ -23,7 +23,7 @@ tables: $(VENV)/.dev
 	$(BIN)/python scripts/rounded_hard_inputs.py
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n auto --quick $(ARGS)
+	$(BIN)/pytest -n auto -m "not thorough" $(ARGS)
 
 test-all: $(VENV)/.dev
 	$(BIN)/pytest -n auto $(ARGS)
@@ -36,13 +36,13 @@ lint: $(VENV)/.dev
 
 # About ten minutes. ARGS=--all-rows takes about half an hour.
 bench: $(VENV)/.runtime
-	$(BIN)/python benchmarks/speed.py $(ARGS)
+	$(BIN)/python benchmarks/speed.py --kernels tests.kernels $(ARGS)
 	$(BIN)/python benchmarks/calls.py
 	$(BIN)/python benchmarks/rounded.py
 
 # How often `compare` and `allclose` are wrong about the kernels of the tests.
 verdicts: $(VENV)/.runtime
-	$(BIN)/python benchmarks/verdicts.py $(ARGS)
+	$(BIN)/python benchmarks/verdicts.py --kernels tests.kernels $(ARGS)
 
 docs: $(VENV)/.runtime
 	$(BIN)/xla-ops list --markdown > docs/ops.md

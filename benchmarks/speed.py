@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 import baselines
@@ -18,8 +19,6 @@ from baselines import Work, reference_for, timed
 from targets import HEADLINE, verdict
 
 import xla_ops
-from tests import kernels
-from tests.kernels import common, planted, transformer
 from xla_ops import catalog, testing
 from xla_ops.conformance import config
 from xla_ops.conformance.workers import machine
@@ -134,7 +133,8 @@ def memory(_repeats: int) -> None:
         )
 
 
-def arrays(repeats: int) -> None:
+def arrays(repeats: int, package: str) -> None:
+    kernels, common = import_module(package), import_module(f"{package}.common")
     seconds = {k.name: median(repeats, lambda k=k: timed(k.compare)) for k in kernels.of(common)}
     slowest = max(seconds, key=seconds.__getitem__)
     print(
@@ -142,7 +142,7 @@ def arrays(repeats: int) -> None:
         f"{seconds[slowest]:.1f} ({slowest})  {verdict('5 s', seconds[slowest] < 5)}"
     )
     with loky.ProcessPoolExecutor(1) as fresh:
-        runs = [fresh.submit(_attention).result() for _ in range(repeats)]
+        runs = [fresh.submit(_attention, package).result() for _ in range(repeats)]
     taken, peak = map(statistics.median, zip(*runs, strict=True))
     verdicts = verdict("30 s", taken < 30), verdict("4 GB", peak < 4000)
     print(f"{'attention, 4x1024x64':<24}{taken:7.1f} s, {peak:.0f} MB  {', '.join(verdicts)}")
@@ -163,25 +163,26 @@ def _passes(fn: Any, like: Any, *shapes: tuple[int, ...], dtype: Any = formats.F
     testing.assert_matches(fn, *(jax.ShapeDtypeStruct(s, dtype) for s in shapes), like=like)
 
 
-def _attention() -> tuple[float, float]:
+def _attention(package: str) -> tuple[float, float]:
+    common = import_module(f"{package}.common")
     fn, like = jax.vmap(common.flash), jax.vmap(common.attention)
     seconds = timed(lambda: _passes(fn, like, *[(4, 1024, 64)] * 3, dtype=formats.BFLOAT16))
     return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
-def explanations(_repeats: int) -> None:
+def explanations(_repeats: int, package: str) -> None:
     runs = []
-    for fn, args in planted.PLANTED.values():
+    for fn, args in import_module(f"{package}.planted").PLANTED.values():
         # As in a new process, since each step is compiled alone.
         jax.clear_caches()
-        runs.append(_explained(fn, *args))
+        runs.append(_explained(package, fn, *args))
     seconds, found = max(run[0] for run in runs), sum(run[1] for run in runs)
     verdicts = verdict("10 s", seconds < 10), verdict("19 of 20", found >= 19)
     print(
         f"{'a planted fault':<24}{seconds:7.1f} s at most, {found} of {len(runs)} named  {', '.join(verdicts)}"
     )
     with loky.ProcessPoolExecutor(1) as fresh:
-        seconds, found, peak = fresh.submit(_transformer).result()
+        seconds, found, peak = fresh.submit(_transformer, package).result()
     verdicts = (
         verdict("120 s", seconds < 120),
         verdict("4 GB", peak < 4000),
@@ -190,14 +191,16 @@ def explanations(_repeats: int) -> None:
     print(f"{'a transformer':<24}{seconds:7.1f} s, {peak:.0f} MB  {', '.join(verdicts)}")
 
 
-def _explained(fn: Any, *args: Any) -> tuple[float, bool]:
+def _explained(package: str, fn: Any, *args: Any) -> tuple[float, bool]:
+    kernels = import_module(package)
     found = []
     return timed(lambda: found.append(xla_ops.explain(fn, *args))), kernels.is_marked(*found)
 
 
-def _transformer() -> tuple[float, bool, float]:
+def _transformer(package: str) -> tuple[float, bool, float]:
+    transformer = import_module(f"{package}.transformer")
     args = transformer.arguments(layers=4, width=128, length=64)
-    seconds, found = _explained(jax.value_and_grad(transformer.loss), *args, 2)
+    seconds, found = _explained(package, jax.value_and_grad(transformer.loss), *args, 2)
     return seconds, found, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
@@ -223,12 +226,11 @@ MORE: dict[str, Callable[[int], None]] = {
         circular,
         op_pairs,
         wrong,
-        arrays,
-        explanations,
         accelerator,
         full_check,
     )
 }
+ON_KERNELS = {"arrays": arrays, "explanations": explanations}
 
 
 def main() -> None:
@@ -236,12 +238,15 @@ def main() -> None:
     parser.add_argument(
         "sections",
         nargs="*",
-        help=f"default: {', '.join(targets.SECTIONS)}. On request: {', '.join(MORE)}",
+        help=f"default: {', '.join(targets.SECTIONS)}. On request: {', '.join(MORE | ON_KERNELS)}",
     )
     parser.add_argument("--all-rows", action="store_true", help="not only the headline ones")
     parser.add_argument("--repeats", type=int, default=1, help="for medians, in those on request")
+    parser.add_argument("--kernels", help="a package of array kernels, such as tests.kernels")
     args = parser.parse_args()
-    if unknown := set(args.sections) - {*targets.SECTIONS, *MORE}:
+    if ON_KERNELS.keys() & args.sections and not args.kernels:
+        parser.error(f"{' and '.join(ON_KERNELS)} need --kernels")
+    if unknown := set(args.sections) - {*targets.SECTIONS, *MORE, *ON_KERNELS}:
         parser.error(f"no such section: {', '.join(unknown)}")
     sys.stdout.reconfigure(line_buffering=True)
     found = machine.describe(None)[0]
@@ -253,6 +258,8 @@ def main() -> None:
         print(f"\n== {name}")
         if name in MORE:
             MORE[name](args.repeats)
+        elif name in ON_KERNELS:
+            ON_KERNELS[name](args.repeats, args.kernels)
         else:
             targets.SECTIONS[name](args.all_rows)
 

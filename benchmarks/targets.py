@@ -14,10 +14,10 @@ import baselines
 import jax
 import jax.numpy as jnp
 import numpy as np
+import textbook
 from baselines import Work, timed
 
 import xla_ops
-from tests import textbook
 from xla_ops import catalog, testing
 from xla_ops.numbers import formats
 

@@ -7,10 +7,8 @@ from collections import Counter
 import jax
 import numpy as np
 
-from tests import kernels
 
-
-def is_close(kernel: kernels.Kernel, seed: int, tolerance: float) -> bool:
+def is_close(kernel, seed: int, tolerance: float) -> bool:
     """On one normal sample, against the formula as JAX runs it."""
     rng, family = np.random.default_rng(seed), kernel.family
     domains = family.options.get("domain", {})
@@ -53,11 +51,13 @@ JUDGES = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kernels", required=True, help="a package of them, such as tests.kernels")
     parser.add_argument("sets", nargs="*", default=["common", "layers"])
     parser.add_argument("--seeds", type=int, default=1)
     args = parser.parse_args()
+    kernels = importlib.import_module(args.kernels)
     for name in args.sets:
-        members = kernels.of(importlib.import_module(f"tests.kernels.{name}"))
+        members = kernels.of(importlib.import_module(f"{args.kernels}.{name}"))
         runs = [(kernel, seed) for kernel in members for seed in range(args.seeds)]
         total = Counter(kernel.sound for kernel, _ in runs)
         for judge, passes in JUDGES.items():

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import io
 import pathlib
 import re
@@ -20,7 +21,26 @@ from xla_ops.engine.targets.devices import why_unsupported
 from xla_ops.numbers import formats
 from xla_ops.records import serialization
 
+try:
+    import pytest
+except ImportError:
+    pytest = None
+
 ROOT = pathlib.Path(__file__).parent.parent
+
+
+def thorough(test=None, *, except_for=()):
+    """Marks a slow test method or class, which `make test` then leaves out.
+
+    It goes below any `parameterized` decorator. `except_for` names the cases that stay quick, by
+    what absltest appends to the method's name: "exp_float32", "0", or a pattern such as "sum_*".
+    """
+    if test is None:
+        return functools.partial(thorough, except_for=except_for)
+    if pytest is None:
+        return test
+    mark = pytest.mark.thorough_except(*except_for) if except_for else pytest.mark.thorough
+    return mark(test)
 
 
 def run_cli(*words):

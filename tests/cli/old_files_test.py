@@ -12,7 +12,7 @@ from absl.testing import absltest, parameterized
 from matplotlib.figure import Figure
 
 import xla_ops
-from tests.helpers import ROOT, replace_op, run_cli, scratch
+from tests.helpers import ROOT, replace_op, run_cli, scratch, thorough
 from xla_ops.errors import UsageError
 from xla_ops.records import plots, storage
 
@@ -51,6 +51,7 @@ class KindTest(parameterized.TestCase):
         (*COMPARE, "--plot"),
         ("diff", SAMPLE, SAMPLE, "--html"),
     )
+    @thorough(except_for=["0", "1", "10"])
     def test_a_foreign_file_is_refused_before_the_work(self, *words):
         (link := self.folder / "link.png").symlink_to(self.path)
         for data in FOREIGN:
@@ -79,6 +80,7 @@ class KindTest(parameterized.TestCase):
             run_cli(*CHECK, "--report", self.folder / "r.json")
         self.assertEqual((self.folder / name).read_text(), "mine")
 
+    @thorough
     def test_stdout_that_goes_to_a_file_is_added_to(self):
         self.path.write_text("log\n")
         with self.path.open("a") as log:
@@ -87,6 +89,7 @@ class KindTest(parameterized.TestCase):
         self.assertStartsWith(self.path.read_text(), "log\n<?xml")
 
     @parameterized.parameters(".png", ".svg", ".pdf", ".eps", ".jpg", "")
+    @thorough
     def test_a_plot_from_python_replaces_only_a_plot_of_ours(self, suffix):
         measured, name = xla_ops.measure("neg", dtype="f16", inputs=9), self.folder / f"p{suffix}"
         with matplotlib.rc_context({"savefig.bbox": "tight"}):
@@ -134,6 +137,7 @@ class FailedRunTest(parameterized.TestCase):
         self.assertEqual(run_cli(*CHECK, "--report", self.report)[0], 0)
         self.assertEqual(os.listdir(self.folder), ["r.json"])
 
+    @thorough
     def test_killed_while_writing_through_a_link(self):
         (link := self.folder / "link").symlink_to(self.report)
         (kernel := self.folder / "k.py").write_text("import os\nos.kill(os.getpid(), 9)")

@@ -8,7 +8,7 @@ from unittest import mock
 
 from absl.testing import absltest, parameterized
 
-from tests.helpers import ROOT, replace_op, run_cli, scratch
+from tests.helpers import ROOT, replace_op, run_cli, scratch, thorough
 from xla_ops import ops
 from xla_ops.conformance.workers.journal import Journal
 from xla_ops.records import storage
@@ -77,6 +77,7 @@ class JournalTest(parameterized.TestCase):
         self.assertRegex(err, "cannot write .*r.json.partial")
 
 
+@thorough
 class StreamTest(parameterized.TestCase):
     def run_into(self, file, *words):
         command = [sys.executable, "-m", "xla_ops", *words]

@@ -9,12 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from absl.testing import absltest, parameterized
 
-from tests.helpers import check, planted, replace_op, run_cli, scratch
+from tests.helpers import check, planted, replace_op, run_cli, scratch, thorough
 from xla_ops import catalog, ops
 from xla_ops.conformance import config
 from xla_ops.numbers import formats
 
 
+@thorough
 class BuiltInTest(parameterized.TestCase):
     @parameterized.parameters(
         ("gpu", "NVIDIA H100 80GB HBM3", "tanh", [5.5]),
@@ -53,6 +54,7 @@ class BuiltInTest(parameterized.TestCase):
         self.assertLen(mine.deviations, len(config.load("tpu").deviations))
 
 
+@thorough
 class DraftTest(absltest.TestCase):
     def test_from_a_failure_to_a_known_deviation_to_a_stale_one(self):
         def wrong_within(low, high):
@@ -75,6 +77,7 @@ class DraftTest(absltest.TestCase):
         self.assertEqual((status, out.count("STALE neg float16")), (0, 2))
 
 
+@thorough
 class CatalogueSuiteTest(absltest.TestCase):
     def test_three_lines_give_named_tests_with_shards_and_xml(self):
         folder = scratch(self)

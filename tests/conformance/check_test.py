@@ -12,7 +12,18 @@ import numpy as np
 from absl.testing import absltest, parameterized
 from jax import lax
 
-from tests.helpers import ROOT, cases, check, lacks, on_cpu, planted, replace_op, run_cli, scratch
+from tests.helpers import (
+    ROOT,
+    cases,
+    check,
+    lacks,
+    on_cpu,
+    planted,
+    replace_op,
+    run_cli,
+    scratch,
+    thorough,
+)
 from xla_ops import catalog, ops
 from xla_ops.conformance import config
 from xla_ops.engine.targets import devices
@@ -41,6 +52,7 @@ def deviation(**keys):
 
 class CatalogueTest(parameterized.TestCase):
     @parameterized.named_parameters((f"_{name}", name) for name in catalog.ALL)
+    @thorough(except_for=["neg"])
     def test_conforms(self, name):
         status, out, _ = run_cli("check", "--op", name)
         self.assertNotIn("ERROR", out)
@@ -58,6 +70,9 @@ class WrongOnPurposeTest(parameterized.TestCase):
 
     @parameterized.named_parameters(
         cases(lambda op, d: d in first_of_each_kind(op) and op.result(d) not in formats.RARE)
+    )
+    @thorough(
+        except_for=["add_int32", "exp_complex64", "exp_float32", "less_float32", "logical_and_bool"]
     )
     def test_is_caught(self, op, dtype):
         steps = 2 * int(config.load("standard").bound(op, dtype) or 0) + 2
@@ -95,8 +110,8 @@ class BuiltInDeviationsTest(parameterized.TestCase):
 
     def test_a_dtype_that_the_device_lacks_fails(self):
         refusal = RuntimeError("UNIMPLEMENTED: no F8E5M2 here")
-        self.addCleanup(devices.lack.cache_clear)
-        devices.lack.cache_clear()
+        self.addCleanup(devices.why_unsupported.cache_clear)
+        devices.why_unsupported.cache_clear()
         with mock.patch.object(devices, "_reverse", side_effect=refusal):
             report = check("neg", "f8e5m2")
         self.assertEqual((report.results[0].verdict, report.ok), ("fail", False))
@@ -118,6 +133,7 @@ class VerdictTest(parameterized.TestCase):
         (deviation(faults=["inf"]), np.nan, "fail"),
         (deviation(faults=["nan"]), np.nan, "known"),
     )
+    @thorough(except_for=["0", "1", "10"])
     def test_a_deviation_is_as_narrow_as_it_says(self, text, value, verdict):
         replace_op(self, "neg", planted(ops.neg, 3, value))
         (path := scratch(self) / "mine.toml").write_text(text)
@@ -249,6 +265,7 @@ class CommandLineTest(parameterized.TestCase):
             out, r"^add\n +x \+ y.\n +dtypes: .*integers\n +bound: 0.5 .*\n +also named: AddV2"
         )
 
+    @thorough
     def test_a_test_file_runs_alone_and_writes_xml(self):
         xml = scratch(self) / "out.xml"
         words = ["-m", "tests.ops.half_test", "UnaryPredicateTest", f"--xml_output_file={xml}"]

@@ -8,7 +8,7 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 from tests.conformance.samples import like_in, sample
-from tests.helpers import check, planted, replace_op, run_cli, scratch
+from tests.helpers import check, planted, replace_op, run_cli, scratch, thorough
 from xla_ops import catalog, ops
 from xla_ops.conformance import config, models
 from xla_ops.conformance.cases import Case, experiment_of
@@ -60,6 +60,9 @@ class GrossErrorTest(parameterized.TestCase):
         if catalog.ALL[known.ops[0]].elementwise
     )
     @np.errstate(all="ignore")
+    @thorough(
+        except_for=["0_sin_jit", "11_asin_jit", "13_acosh_jit", "15_asin_jit", "17_asinh_jit"]
+    )
     def test_fails_in_the_region_of(self, known):
         version = next(v for v in VERSIONS if known.scope.includes(v, "cpu"))
         context = known.contexts[0]
@@ -99,6 +102,7 @@ class GrossErrorTest(parameterized.TestCase):
         for dtype in known.exemptions
         if not catalog.ALL[name].elementwise
     )
+    @thorough(except_for=["cumsum_bfloat16"])
     def test_fails_at_the_layout_of(self, known, name, dtype):
         op, version = catalog.ALL[name], next(v for v in VERSIONS if known.scope.includes(v, "cpu"))
         budget = CPU.on(version, "cpu").budget(op, dtype)
@@ -175,6 +179,7 @@ class SymptomTest(parameterized.TestCase):
         ('model = "twice(x) / 0"', np.inf, -np.inf, "fail"),
         ('values = [7]\nregion = { x = ["3 - eps", "huge"] }', 7, 8, "fail"),
     )
+    @thorough(except_for=["0", "1", "10"])
     def test_excuses_what_it_describes(self, keys, described, other, verdict):
         path = self.config(keys, top='models.twice = "2 * x"')
         for value, expected in ((described, "known"), (other, verdict)):
@@ -232,6 +237,7 @@ class DraftTest(parameterized.TestCase):
         ("neg", "i8", lambda x: 0, r'values = \["0"\]'),
         ("is_nan", "f16", lambda x: True, r'values = \["True"\]'),
     )
+    @thorough(except_for=["0"])
     def test_says_what_the_fault_is(self, name, dtype, wrong, keys):
         def faulty(wrong, high=7):
             op = getattr(ops, name)

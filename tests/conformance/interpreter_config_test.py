@@ -1,9 +1,10 @@
 """The config of the StableHLO interpreter, which describes its faults and excuses no others."""
 
+import jax
 import jax.numpy as jnp
 from absl.testing import absltest, parameterized
 
-from tests.helpers import check, replace_op, scratch
+from tests.helpers import check, replace_op, scratch, thorough
 from xla_ops import ops
 from xla_ops.conformance import config
 from xla_ops.errors import UsageError
@@ -23,10 +24,14 @@ class InterpreterConfigTest(parameterized.TestCase):
         ("segment_sum", "bf16"),
         ("matmul", "bf16"),
     )
+    @thorough(except_for=["1"])
     def test_its_faults_are_known(self, op, dtype):
+        if op in ("exp", "jnp.floor_divide") and jax.__version_info__ < (0, 11):
+            self.skipTest("jax 0.10's interpreter lacks this fault of exp, and crashes dividing")
         result = result_of(op, dtype)
         self.assertEqual((result.verdict, result.stale), ("known", ()))
 
+    @thorough
     def test_a_product_that_is_summed_in_another_order_fails(self):
         def backwards(a, b):
             return ops.matmul(a[..., ::-1], jnp.flip(b, max(b.ndim - 2, 0)))

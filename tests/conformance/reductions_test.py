@@ -9,7 +9,7 @@ import numpy as np
 from absl.testing import absltest, parameterized
 from jax import lax
 
-from tests.helpers import check, on_cpu, replace_op, run_cli, scratch
+from tests.helpers import check, on_cpu, replace_op, run_cli, scratch, thorough
 from xla_ops import catalog, ops
 from xla_ops.conformance import config
 from xla_ops.conformance.cases import Case, experiment_of, select
@@ -35,6 +35,7 @@ class SpoiledTest(parameterized.TestCase):
         for dtype in (formats.FLOAT32, INT32)
         if dtype in op.dtypes
     )
+    @thorough(except_for=["argmax_int32", "segment_sum_float32", "sum_float32"])
     def test_one_element_that_is_a_little_off_is_caught(self, op, dtype):
         def wrong(*operands, **options):
             result = op.function(*operands, **options)
@@ -56,10 +57,12 @@ class SpoiledTest(parameterized.TestCase):
         ("softmax", lambda x, axis: jnp.exp(x) / jnp.exp(x).sum(axis, keepdims=True)),
         ("segment_sum", lambda x, i, num_segments: ops.segment_sum(x, abs(i), num_segments)),
     )
+    @thorough
     def test_a_typical_mistake_is_caught(self, name, wrong):
         replace_op(self, name, wrong)
         self.assertEqual(check(name, "f32").results[0].verdict, "fail")
 
+    @thorough
     def test_another_order_of_a_float32_sum_is_no_mistake(self):
         replace_op(self, "sum", in_order)
         self.assertEqual(check("sum", "f32").results[0].verdict, "pass")
@@ -75,6 +78,7 @@ class CasesTest(absltest.TestCase):
         for spec, names in (("Max", ["maximum", "reduce_max"]), (ops.max, ["reduce_max"])):
             self.assertEqual([case.op for case in select(spec, "i32", "quick")], names)
 
+    @thorough
     def test_a_failure_names_its_layout_and_comes_again(self):
         folder = scratch(self)
         words = "check", "--op", "sum", "--dtype", "i32", "--seed", 3, "--report"
@@ -108,6 +112,7 @@ class KnownFaultsTest(parameterized.TestCase):
         is_right = self.assert_right_or_found(jnp.max(x), np.nan, "reduce_max", "f32")
         self.assertTrue(is_right or jax.__version_info__ < (0, 12, 2))
 
+    @thorough
     def test_256_and_eight_ones_add_up_to_264(self):
         x = np.array([256, *[1] * 8], jnp.bfloat16)
         self.assertEqual(float(ops.sum(x)), 264)
@@ -124,6 +129,7 @@ class ArrayDraftTest(parameterized.TestCase):
             r'4096, 4096.*\nvalues = \["0"\]',
         ),
     )
+    @thorough(except_for=["0"])
     def test_from_a_failure_to_a_known_deviation_to_a_stale_one(self, dtype, wrong, keys):
         replace_op(self, "sum", wrong)
         path = scratch(self) / "mine.toml"

@@ -8,6 +8,7 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 from tests.conformance.samples import sample
+from tests.helpers import thorough
 from xla_ops import catalog
 from xla_ops.conformance import config
 from xla_ops.conformance.cases import Case, absence, experiment_of
@@ -135,6 +136,15 @@ class SmallFaultTest(parameterized.TestCase):
         # The device runs under a plain `jit` here, which says nothing of a fault in another context.
         if catalog.ALL[known.ops[0]].elementwise and known.contexts[0] in ("jit", *GRADIENTS)
     )
+    @thorough(
+        except_for=[
+            "129_gammainc_jit",
+            "131_gammainc_jit",
+            "133_gammainc_jit",
+            "139_polygamma_jit",
+            "140_polygamma_jit",
+        ]
+    )
     def test_is_not_hidden_by(self, known):
         # An entry's dtypes share its formulas, so one of them stands for all.
         dtype = next(d for d in (formats.FLOAT32, *known.exemptions) if d in known.exemptions)
@@ -156,6 +166,7 @@ class SmallFaultTest(parameterized.TestCase):
         ("betainc", None, lambda a, b, x: b > 1000, 0.999),
         ("betainc", 2, lambda a, b, x: a + b > 1000, 1.001),
     )
+    @thorough(except_for=["0", "4"])
     def test_is_told_from_rounding_noise_of_its_size(self, name, gradient, where, factor):
         op, case = catalog.ALL[name], Case(name, formats.FLOAT32, "quick", gradient=gradient)
 

@@ -5,7 +5,7 @@ import unittest
 
 from absl.testing import absltest, parameterized
 
-from tests.helpers import check, run_cli, scratch
+from tests.helpers import check, run_cli, scratch, thorough
 from xla_ops import catalog, testing
 from xla_ops.backends.interpreter import Interpreter
 from xla_ops.conformance import config
@@ -34,6 +34,7 @@ class UnsupportedTest(parameterized.TestCase):
         path.write_text(f'extends = "base"\n[[unsupported]]\n{keys}\nreason = "planted"')
         return path
 
+    @thorough
     def test_from_a_refusal_to_a_listing(self):
         draft, report = scratch(self) / "draft.toml", scratch(self) / "report.json"
         words = ["check", "--backend", PICKY, "--dtype=i8", "--dtype=i16", "--dtype=i32"]
@@ -58,21 +59,25 @@ class UnsupportedTest(parameterized.TestCase):
         ('ops = ["neg"]\nbackends = ["iree"]', "fail"),
         ('ops = ["neg"]\njax = "<0.1"', "fail"),
     )
+    @thorough
     def test_an_entry_covers_only_what_it_selects(self, keys, verdict):
         (result,) = check("neg", "i8", config=self.listing(keys), backend=Picky).results
         self.assertEqual(result.verdict, verdict)
 
+    @thorough
     def test_a_dtype_alone_covers_conversions_to_it(self):
         op = catalog.ALL["convert_to_int16"]
         for keys, covers in (("", True), ('ops = ["convert"]', False)):
             loaded = config.load(self.listing(f'dtypes = ["int16"]\n{keys}'))
             self.assertEqual(bool(loaded.listing(op, formats.FLOAT32)), covers)
 
+    @thorough
     def test_what_compiles_is_judged_and_its_entry_is_stale(self):
         (result,) = check("add", "i8", config=self.listing('ops = ["add"]'), backend=Picky).results
         self.assertEqual(result.verdict, "pass")
         self.assertRegex(result.stale[0], "now compiles.*planted")
 
+    @thorough
     def test_what_crashes_is_not_run(self):
         backend = Interpreter()
         backend.compile = absltest.mock.Mock()
@@ -87,6 +92,7 @@ class UnsupportedTest(parameterized.TestCase):
         report = check("sqrt", "f16", backend=backend, rounded=True)
         self.assertEqual({result.verdict for result in report.results}, {"fail"})
 
+    @thorough
     def test_the_catalogue_suite_fails_too(self):
         path = self.listing('ops = ["abs"]')
         suite = testing.catalogue_suite(["neg", "abs"], "i8", config=path, backend=Picky)
@@ -99,6 +105,7 @@ class UnsupportedTest(parameterized.TestCase):
         ('ops = ["nge"]', r"unsupported\[0\].ops"),
         ('contexts = ["jet"]', "context"),
     )
+    @thorough
     def test_a_bad_entry_is_named(self, keys, words):
         with self.assertRaisesRegex(UsageError, words):
             config.load(self.listing(keys))

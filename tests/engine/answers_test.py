@@ -6,7 +6,7 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 import xla_ops
-from tests.helpers import planted, run_cli, stepped
+from tests.helpers import planted, run_cli, stepped, thorough
 from xla_ops import ops, testing
 from xla_ops.records import measurements, serialization
 
@@ -73,6 +73,7 @@ class ToleranceTest(parameterized.TestCase):
         ({"rtol": 0.01, "max_ulp": 128}, True),
         ({"rtol": 0.01, "max_ulp": 127}, False),
     )
+    @thorough(except_for=["0", "1"])
     def test_the_verdict_and_the_margin_agree(self, allowance, passes):
         arguments = {"fn": planted(ops.neg, 8, -9), "like": "neg", "dtype": "f16"} | allowance
         m = xla_ops.measure(**arguments)

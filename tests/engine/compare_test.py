@@ -11,13 +11,16 @@ from jax import lax
 
 import xla_ops
 from tests import kernels
-from tests.helpers import run_cli, scratch
+from tests.helpers import run_cli, scratch, thorough
 from tests.kernels import common, layers
 from tests.kernels.common import BF16, F32, array, dot, softmax, variance
 from xla_ops import compare, precision, testing
 
 ROWS = array((8, 64), F32)
 SQUARES = (array((16, 16), F32),) * 2
+LAYERS = {kernel.name: kernel for kernel in kernels.of(layers)}
+# It has a test of its own, which is expected to fail.
+KNOWN_MISS = LAYERS.pop("windowed_grouped_attention_mask_of_-1e4")
 
 
 def from_hex(text):
@@ -26,19 +29,24 @@ def from_hex(text):
 
 class KernelsTest(parameterized.TestCase):
     @parameterized.named_parameters((f"_{k.name}", k) for k in kernels.of(common))
+    @thorough(except_for=["sum_*", "softmax_*"])
     def test_common(self, kernel):
         found = kernel.compare()
         self.assertIn(found.verdict, ["pass"] if kernel.sound else ["wrong", "unstable"], found)
 
-    # A mask of -1e4 is missed: at such scores, bfloat16's rounding could do as much.
-    @parameterized.named_parameters(
-        (f"_{k.name}", k) for k in kernels.of(layers) if not k.name.endswith("mask_of_-1e4")
-    )
+    @parameterized.named_parameters((f"_{name}", k) for name, k in LAYERS.items())
+    @thorough
     def test_layers(self, kernel):
         # The usual KL divergence does lose its digits between nearly equal distributions.
         passes = kernel.sound and kernel.name != "kl_divergence_in_logarithms"
         found = kernel.compare()
         self.assertIn(found.verdict, ["pass"] if passes else ["wrong", "unstable"], found)
+
+    @absltest.expectedFailure
+    @thorough
+    def test_a_mask_of_minus_1e4_is_caught(self):
+        # At scores that large, bfloat16's rounding could do as much as this fault.
+        self.assertIn(KNOWN_MISS.compare().verdict, ["wrong", "unstable"])
 
     def test_the_worst_order_of_a_sum(self):
         x = np.float32([[2**24] + [1] * 4095])
@@ -63,6 +71,7 @@ class KernelsTest(parameterized.TestCase):
         self.assertFalse(compare(clipped, ROWS, like=lambda x: x, domain={0: (-1e6, 1e6)}))
 
 
+@thorough
 class ReportedFaultsTest(parameterized.TestCase):
     def test_standardize_is_found_from_a_shape(self):
         self.assertEqual(compare(jax.nn.standardize, ROWS).verdict, "unstable")
@@ -191,6 +200,7 @@ class OptionsTest(parameterized.TestCase):
         testing.assert_matches(update, *args)
         self.assertEqual(compare(halved, *args, like=update).verdict, "wrong")
 
+    @thorough
     def test_emulated_precision(self):
         rounded = precision.emulate(jnp.matmul)
         self.assertEqual(compare(rounded, *SQUARES).verdict, "unstable")
@@ -210,6 +220,7 @@ class OptionsTest(parameterized.TestCase):
 
 
 class FailureTest(parameterized.TestCase):
+    @thorough
     def test_says_where_and_gives_a_small_witness(self):
         def fn(x):
             return softmax(x).at[:, 48:].multiply(1.001)
@@ -284,11 +295,13 @@ class CommandTest(parameterized.TestCase):
         return run_cli("compare", f"{common.__file__}:{function}", *words)
 
     @parameterized.parameters("f32[8,64]", "Float32(8, 64)", " f32[8x64] ")
+    @thorough(except_for=["0"])
     def test_a_pass(self, shape):
         status, out, _ = self.run_on("online_softmax", "--like", "jax.nn:softmax", "--arg", shape)
         self.assertEqual(status, 0)
         self.assertStartsWith(out, "online_softmax: pass")
 
+    @thorough
     def test_a_failure_as_json_and_as_a_picture(self):
         picture = scratch(self) / "where.png"
         status, out, _ = self.run_on(

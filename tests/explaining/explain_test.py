@@ -12,7 +12,7 @@ from jax import lax
 from jax.experimental import pallas as pl
 
 from tests import kernels
-from tests.helpers import run_cli
+from tests.helpers import run_cli, thorough
 from tests.kernels import common, planted, transformer
 from xla_ops import explain, precision, testing
 
@@ -59,6 +59,7 @@ class KindsTest(parameterized.TestCase):
         ("NaN", "domain", jnp.log, F32([1, -1])),
         ("infinity", "domain", lambda x: 1 / x, F32([1, 0])),
     )
+    @thorough(except_for=["0", "1", "10"])
     def test_kind_and_cure(self, kind, cure, fn, x):
         cause = explain(fn, x).causes[0]
         self.assertEqual(cause.kind, kind, cause)
@@ -108,6 +109,7 @@ class KindsTest(parameterized.TestCase):
         self.assertBetween(first.share / second.share, 3, 20)
         self.assertBetween(first.gain, 3, 20)
 
+    @thorough
     def test_which_of_many_products(self):
         def chain(x, weights):
             for w in weights:
@@ -136,6 +138,7 @@ class KindsTest(parameterized.TestCase):
 
 class PlantedTest(parameterized.TestCase):
     @parameterized.named_parameters((f"_{name}", *pair) for name, pair in planted.PLANTED.items())
+    @thorough(except_for=["focal_loss"])
     def test_names_the_line(self, fn, args):
         found = explain(fn, *args)
         if not found.causes and fn is planted.PLANTED["patch_embedding"][0]:
@@ -159,17 +162,20 @@ class TransformsTest(parameterized.TestCase):
         with_a_rule,
         in_a_kernel,
     )
+    @thorough(except_for=["0"])
     def test_the_source_and_the_amplifier(self, fn):
         cause = explain(fn, X * 1e-6).causes[0]
         self.assertIn("grown = ", source(cause))
         self.assertIn("# fault", source(cause.amplifier))
 
+    @thorough
     def test_a_transformer(self):
         both, args = jax.value_and_grad(transformer.loss), transformer.arguments(2, 32, 16)
         self.assertEmpty(explain(both, *args).causes)
         self.assertTrue(kernels.is_marked(explain(both, *args, 1)))
 
     @parameterized.named_parameters((f"_{k.name}", k) for k in kernels.of(common) if k.sound)
+    @thorough
     def test_a_sound_kernel_has_no_causes(self, kernel):
         rng, family = np.random.default_rng(0), kernel.family
         args = [rng.normal(size=a.shape).astype(a.dtype) for a in family.args]
@@ -177,6 +183,7 @@ class TransformsTest(parameterized.TestCase):
 
 
 class ReportedTest(parameterized.TestCase):
+    @thorough
     def test_the_gradient_of_gelu_in_float16(self):
         slope, x = jax.grad(lambda x: jax.nn.gelu(x).sum()), np.float16([200, 300])
         for value in x:
@@ -195,6 +202,7 @@ class ReportedTest(parameterized.TestCase):
         (lambda x: jnp.logaddexp(x, -x) - jnp.log(2.0), [1.34e-6], "8.97"),
         (jax.scipy.stats.poisson.logpmf, [2**24] * 2, "-9.236705"),
     )
+    @thorough(except_for=["0"])
     def test_cancellation(self, fn, args, right):
         found = explain(fn, *args)
         self.assertRegex(found.summary, f"should be -?{right}")

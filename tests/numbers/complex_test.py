@@ -9,7 +9,7 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 import xla_ops
-from tests.helpers import assert_identical, on_cpu, run_cli
+from tests.helpers import assert_identical, on_cpu, run_cli, thorough
 from xla_ops import catalog
 from xla_ops.conformance import config
 from xla_ops.engine.inputs.spaces import Space
@@ -111,6 +111,7 @@ def assert_agrees_with_mpmath(name, z):
 
 class ValuesTest(parameterized.TestCase):
     @parameterized.named_parameters(CASES)
+    @thorough(except_for=["acos_complex128", "acosh_complex64", "asinh_complex128"])
     def test_mpmath(self, name, dtype):
         assert_agrees_with_mpmath(name, sample(name, dtype, 40, 20))
 
@@ -237,6 +238,7 @@ class SubnormalBesideTheCutTest(absltest.TestCase):
     def test_the_right_value(self):
         assert_identical(xla_ops.reference("arcsinh", self.Z), self.RIGHT)
 
+    @thorough
     def test_flushing_does_not_explain_the_wrong_side(self):
         op = catalog.ALL["asinh"]
         results = Ulps(op.complex).judge(Outcome([self.Z], -self.RIGHT.conj(), np.arange(1), (1,)))

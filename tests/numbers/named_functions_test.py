@@ -8,7 +8,7 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 import xla_ops
-from tests.helpers import assert_identical
+from tests.helpers import assert_identical, thorough
 from xla_ops import catalog
 from xla_ops.catalog.named_functions import OPS
 from xla_ops.engine.inputs.spaces import Space
@@ -107,6 +107,7 @@ class MpmathTest(parameterized.TestCase):
     @parameterized.named_parameters(
         (f"_{op.name}_{dtype}", op, dtype) for op in OPS for dtype in op.dtypes
     )
+    @thorough(except_for=["dawsn_bfloat16", "dawsn_float16", "dawsn_float32"])
     def test_value(self, op, dtype):
         x = inputs(op, dtype, 64)
         got = xla_ops.reference(op.name, x)

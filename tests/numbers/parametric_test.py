@@ -7,7 +7,7 @@ import mpmath as mp
 import numpy as np
 from absl.testing import absltest, parameterized
 
-from tests.helpers import assert_identical
+from tests.helpers import assert_identical, thorough
 from xla_ops import catalog, derivative
 from xla_ops.engine.inputs.choices import Sample, within
 from xla_ops.engine.inputs.spaces import Space
@@ -109,6 +109,7 @@ class MpmathTest(parameterized.TestCase):
 
     @parameterized.product(name=list(MPMATH), dtype=[d.name for d in formats.FLOATS])
     @np.errstate(all="ignore")
+    @thorough(except_for=["0", "1", "10"])
     def test_values(self, name, dtype):
         op, dtype = catalog.ALL[name], formats.dtype_named(dtype)
         operands = hard_and_random(op, dtype)

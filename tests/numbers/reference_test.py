@@ -7,7 +7,7 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 import xla_ops
-from tests.helpers import assert_identical, cases
+from tests.helpers import assert_identical, cases, thorough
 from tests.numbers.second_opinion import MPMATH
 from xla_ops import catalog
 from xla_ops.engine.inputs.choices import Sample
@@ -32,6 +32,7 @@ def has_float_result(op, dtype):
 
 class FormsAgreeTest(parameterized.TestCase):
     @parameterized.named_parameters(cases(lambda op, dtype: not formats.needs_x64(dtype)))
+    @thorough(except_for=["add_bfloat16", "add_float4_e2m1fn", "add_float8_e4m3"])
     def test_fast_and_exact(self, op, dtype):
         operands, reference, result = (
             sample(op, dtype, 4000),
@@ -45,6 +46,7 @@ class FormsAgreeTest(parameterized.TestCase):
     @parameterized.named_parameters(
         cases(lambda op, d: d == formats.FLOAT32 and has_float_result(op, d))
     )
+    @thorough(except_for=["add_float32", "exp_float32"])
     def test_the_fast_form_is_within_its_margin(self, op, dtype):
         operands, reference, result = (
             sample(op, dtype, 8000),
@@ -61,6 +63,7 @@ class FormsAgreeTest(parameterized.TestCase):
     @parameterized.named_parameters(
         cases(lambda op, d: d == formats.FLOAT32 and op.real and op.reference([d]).native)
     )
+    @thorough(except_for=["add_float32"])
     def test_the_native_form(self, op, dtype):
         operands, reference = sample(op, dtype, 8000), op.reference([dtype])
         with np.errstate(all="ignore"):
@@ -78,6 +81,7 @@ class FormsAgreeTest(parameterized.TestCase):
             )
         )
     )
+    @thorough(except_for=["add_bfloat16", "exp_float16", "pow_float32"])
     def test_mpmath(self, op, dtype):
         """No neighbour of the reference is nearer to mpmath's value."""
         operands = [operand[300:] for operand in sample(op, dtype, 600)]

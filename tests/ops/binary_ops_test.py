@@ -8,7 +8,7 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 import xla_ops
-from tests.helpers import assert_identical
+from tests.helpers import assert_identical, thorough
 from xla_ops import ops
 from xla_ops.catalog import lists
 from xla_ops.numbers import formats
@@ -18,32 +18,32 @@ FLOATS = ["f16", "f32", "f64"]
 ORDERED = [*FLOATS, "i8", "i16", "i64"]
 SIGNED = ["i8", "i16", "i32", "i64"]
 
-AddTest = binary_suite("AddV2", dtypes=[*FLOATS, "i64"])
-SubTest = binary_suite(ops.sub, dtypes=[*FLOATS, "i64"])
-SquaredDifferenceTest = binary_suite(ops.squared_difference, dtypes=[*FLOATS, "i64"])
-MulTest = binary_suite(ops.mul, dtypes=ORDERED)
-MaximumTest = binary_suite(ops.maximum, dtypes=[*FLOATS, "i64"])
-MinimumTest = binary_suite(ops.minimum, dtypes=[*FLOATS, "i64"])
-DivTest = binary_suite(ops.div, dtypes=[*FLOATS, "i16", "i64"])
-RealDivTest = binary_suite(ops.real_div, dtypes=FLOATS)
-TruncateDivTest = binary_suite(ops.truncate_div, dtypes=["i16", "i64"])
-FloorDivTest = binary_suite(ops.floor_div, dtypes=FLOATS)
-PowTest = binary_suite(ops.pow, dtypes=[*FLOATS, "i64"])
-Atan2Test = binary_suite(ops.atan2, dtypes=["f32", "f64"])
-EqualTest = binary_suite(ops.equal, dtypes=[*ORDERED, "bool"])
-NotEqualTest = binary_suite(ops.not_equal, dtypes=[*ORDERED, "bool"])
-GreaterTest = binary_suite(ops.greater, dtypes=ORDERED)
-GreaterEqualTest = binary_suite(ops.greater_equal, dtypes=ORDERED)
-LessTest = binary_suite(ops.less, dtypes=ORDERED)
-LessEqualTest = binary_suite(ops.less_equal, dtypes=ORDERED)
-BitwiseAndTest = binary_suite(ops.bitwise_and, dtypes=SIGNED)
-BitwiseOrTest = binary_suite(ops.bitwise_or, dtypes=SIGNED)
-BitwiseXorTest = binary_suite(ops.bitwise_xor, dtypes=SIGNED)
-LeftShiftTest = binary_suite(ops.left_shift, dtypes=SIGNED)
-RightShiftTest = binary_suite(ops.right_shift, dtypes=SIGNED)
-LogicalAndTest = binary_suite(ops.logical_and)
-LogicalOrTest = binary_suite(ops.logical_or)
-ComplexTest = binary_suite(ops.complex)
+AddTest = thorough(binary_suite("AddV2", dtypes=[*FLOATS, "i64"]), except_for=["*float32*"])
+SubTest = thorough(binary_suite(ops.sub, dtypes=[*FLOATS, "i64"]))
+SquaredDifferenceTest = thorough(binary_suite(ops.squared_difference, dtypes=[*FLOATS, "i64"]))
+MulTest = thorough(binary_suite(ops.mul, dtypes=ORDERED))
+MaximumTest = thorough(binary_suite(ops.maximum, dtypes=[*FLOATS, "i64"]))
+MinimumTest = thorough(binary_suite(ops.minimum, dtypes=[*FLOATS, "i64"]))
+DivTest = thorough(binary_suite(ops.div, dtypes=[*FLOATS, "i16", "i64"]))
+RealDivTest = thorough(binary_suite(ops.real_div, dtypes=FLOATS))
+TruncateDivTest = thorough(binary_suite(ops.truncate_div, dtypes=["i16", "i64"]))
+FloorDivTest = thorough(binary_suite(ops.floor_div, dtypes=FLOATS))
+PowTest = thorough(binary_suite(ops.pow, dtypes=[*FLOATS, "i64"]))
+Atan2Test = thorough(binary_suite(ops.atan2, dtypes=["f32", "f64"]))
+EqualTest = thorough(binary_suite(ops.equal, dtypes=[*ORDERED, "bool"]))
+NotEqualTest = thorough(binary_suite(ops.not_equal, dtypes=[*ORDERED, "bool"]))
+GreaterTest = thorough(binary_suite(ops.greater, dtypes=ORDERED))
+GreaterEqualTest = thorough(binary_suite(ops.greater_equal, dtypes=ORDERED))
+LessTest = thorough(binary_suite(ops.less, dtypes=ORDERED))
+LessEqualTest = thorough(binary_suite(ops.less_equal, dtypes=ORDERED))
+BitwiseAndTest = thorough(binary_suite(ops.bitwise_and, dtypes=SIGNED))
+BitwiseOrTest = thorough(binary_suite(ops.bitwise_or, dtypes=SIGNED))
+BitwiseXorTest = thorough(binary_suite(ops.bitwise_xor, dtypes=SIGNED))
+LeftShiftTest = thorough(binary_suite(ops.left_shift, dtypes=SIGNED))
+RightShiftTest = thorough(binary_suite(ops.right_shift, dtypes=SIGNED))
+LogicalAndTest = thorough(binary_suite(ops.logical_and))
+LogicalOrTest = thorough(binary_suite(ops.logical_or))
+ComplexTest = thorough(binary_suite(ops.complex))
 
 # x, q and zeta(x, q) from TensorFlow's tests, there computed with SciPy.
 ZETA = np.array([
@@ -63,6 +63,7 @@ ZETA = np.array([
 ])  # fmt: skip
 
 
+@thorough
 class EqualShapesTest(parameterized.TestCase):
     @parameterized.named_parameters(("_float32", np.float32), ("_float64", np.float64))
     def test_atan2_on_the_axes_and_diagonals(self, dtype):

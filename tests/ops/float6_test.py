@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from absl.testing import absltest, parameterized
 
-from tests.helpers import assert_identical, check
+from tests.helpers import assert_identical, check, thorough
 from xla_ops import ops
 from xla_ops.numbers import formats
 from xla_ops.ops._operands import ABORTING_DTYPES
@@ -23,11 +23,22 @@ jax.jit(lambda x: jnp.where(x > 2, np.asarray(1.5, f6), x.astype(f6)))(np.ones(8
 
 @absltest.skipUnless(hasattr(jnp, NAMES[0]), "the installed jax has no 6-bit floats")
 class Float6Test(parameterized.TestCase):
+    def setUp(self):
+        super().setUp()
+        try:
+            np.asarray(jax.jit(lambda: np.array(1.5).astype(NAMES[0]))())
+        except RuntimeError as error:
+            if "Invalid XLA PrimitiveType" not in str(error):
+                raise
+            self.skipTest("the installed jax names the 6-bit floats, but its jaxlib lacks them")
+
+    @thorough
     def test_they_are_avoided_only_where_xla_aborts(self):
         run = subprocess.run([sys.executable, "-c", SELECTS_A_CONSTANT], capture_output=True)
         self.assertEqual(run.returncode != 0, bool(ABORTING_DTYPES), run.stderr)
 
     @parameterized.product(name=NAMES, source=("float32", "bfloat16", "int32"))
+    @thorough
     def test_saturation_of_an_argument_and_of_a_constant(self, name, source):
         fmt = formats.FORMATS[formats.dtype_named(name)]
         x = np.array([1000, -1000, 3, -2, 0]).astype(source)

@@ -3,7 +3,7 @@
 import numpy as np
 from absl.testing import absltest, parameterized
 
-from tests.helpers import check
+from tests.helpers import check, thorough
 from xla_ops import ops
 
 UNARY_INPUTS = np.float16([1.4, -2.3, 3.2, -4.1, 9, 42, -9, -100])
@@ -45,6 +45,7 @@ class UnaryTest(HalfTestCase):
         sin=np.sin,
         tanh=np.tanh,
     )
+    @thorough(except_for=["abs", "ceil"])
     def test(self, name, expected):
         self.assert_near(name, expected, UNARY_INPUTS)
         self.assert_conforms(name, exhaustive=True)
@@ -68,6 +69,7 @@ class BinaryTest(HalfTestCase):
         pow=np.power,
         sub=np.subtract,
     )
+    @thorough(except_for=["add", "atan2"])
     def test(self, name, expected):
         self.assert_near(name, expected, np.float16([1, 2, 3, -4]), Y)
         self.assert_conforms(name, exhaustive=False)
@@ -82,6 +84,7 @@ class BinaryPredicateTest(HalfTestCase):
         less_equal=np.less_equal,
         less=np.less,
     )
+    @thorough(except_for=["equal", "greater"])
     def test(self, name, expected):
         self.assert_near(name, expected, np.float16([1, 2, 0.2, -4]), Y)
         self.assert_conforms(name, exhaustive=False)

@@ -5,7 +5,7 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 import xla_ops
-from tests.helpers import assert_identical, check
+from tests.helpers import assert_identical, check, thorough
 from xla_ops import ops
 from xla_ops.numbers import formats
 
@@ -42,6 +42,7 @@ def table(dtype):
 
 class IntegersTest(parameterized.TestCase):
     @parameterized.named_parameters((f"_{dtype}", dtype) for dtype in formats.INTEGERS)
+    @thorough
     def test_at_run_time_and_folded(self, dtype):
         names, *columns = zip(*table(dtype), strict=True)
         x, y, want = (
@@ -58,6 +59,7 @@ class IntegersTest(parameterized.TestCase):
             [xla_ops.reference(name, x[i], y[i]) for i, name in enumerate(names)], want
         )
 
+    @thorough
     def test_all_pairs_of_8_bit_integers_are_tried(self):
         for result in check(["div", "pow"], ["i8", "u8"]).results:
             self.assertEqual(

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from absl.testing import absltest, parameterized
 
+from tests.helpers import thorough
 from xla_ops import ops
 from xla_ops.engine.targets.devices import x64_for
 from xla_ops.numbers import formats
@@ -75,6 +76,7 @@ class IscloseTest(parameterized.TestCase):
         self.assert_gives(np.zeros((3, 0, 5)), np.zeros((3, 0, 5)), "f64", {}, np.zeros((3, 0, 5)))
 
     @parameterized.named_parameters(DTYPES)
+    @thorough(except_for=["bfloat16", "complex128"])
     def test_random(self, dtype):
         rng = np.random.default_rng(0)
         y = rng.normal(size=(10, 10)) * (
@@ -89,6 +91,7 @@ class IscloseTest(parameterized.TestCase):
         self.assert_gives(x, y, dtype, {"rtol": 0.05}, want)
 
     @parameterized.parameters((0.5,), (np.array([0.5]),), (np.float16([[0.5]]),), (1,))
+    @thorough(except_for=["0", "1"])
     def test_a_tolerance_traced_or_not(self, rtol):
         x, y = np.float32([1.4, 2.5]), np.float32([1, 1])
         for isclose in (ops.isclose, jax.jit(ops.isclose), jax.vmap(ops.isclose, (0, 0, None))):

@@ -9,6 +9,7 @@ import scipy.linalg
 from absl.testing import absltest, parameterized
 from jax.scipy import linalg
 
+from tests.helpers import thorough
 from xla_ops import ops, precision, testing
 from xla_ops.numbers import formats
 
@@ -102,6 +103,7 @@ class BlockDiagonalTest(OperatorTestCase):
         self.assert_product(dtype, [(2, 5), (9, 4)])
 
     @each_dtype
+    @thorough(except_for=["complex128"])
     def test_solve(self, dtype):
         blocks = [self.normal(dtype, n, n) / 8 + np.eye(n, dtype=dtype) for n in (3, 8, 1)]
         b = self.normal(dtype, 12, 5)
@@ -122,6 +124,7 @@ class LowRankWithCholeskyTest(OperatorTestCase):
         self.assert_low_rank_product(dtype, 1e4, hermitian=True)
 
     @each_dtype
+    @thorough(except_for=["complex128"])
     def test_solve(self, dtype):
         self.assert_low_rank_solve(dtype, 1e4, cholesky=True)
 
@@ -131,6 +134,7 @@ class LowRankWithoutCholeskyTest(OperatorTestCase):
     rtol = atol | {"complex64": 2e-4}
 
     @each_dtype
+    @thorough(except_for=["complex128"])
     def test_solve(self, dtype):
         self.assert_low_rank_solve(dtype, 1e4, cholesky=False)
 
@@ -139,6 +143,7 @@ class WellConditionedTest(OperatorTestCase):
     atol = rtol = {"complex64": 1e-5}
 
     @each_dtype
+    @thorough(except_for=["complex128", "complex64"])
     def test_solve(self, dtype):
         self.assert_low_rank_solve(dtype, 4, cholesky=True)
 
@@ -149,6 +154,7 @@ class DefaultTolerancesTest(OperatorTestCase):
         self.assert_low_rank_product(dtype, 4, hermitian=False)
 
 
+@thorough
 class UnderTf32Test(parameterized.TestCase):
     @parameterized.parameters(
         BlockDiagonalTest,

@@ -4,7 +4,7 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 import xla_ops
-from tests.helpers import assert_identical, cases, lacks
+from tests.helpers import assert_identical, cases, lacks, thorough
 from xla_ops import catalog, ops
 from xla_ops.numbers import formats
 
@@ -15,6 +15,7 @@ OPERANDS = np.float32([[0.3, 0.6, 0.8], [1.7, 2.2, 1.3]])
 
 
 class EveryOpTest(parameterized.TestCase):
+    @thorough
     def test_every_op_has_a_record_and_a_meaning_in_words(self):
         self.assertCountEqual(
             ops.__all__, {op.family for op in catalog.ALL.values() if not op.path}
@@ -23,6 +24,7 @@ class EveryOpTest(parameterized.TestCase):
             self.assertNotEmpty(getattr(ops, name).__doc__)
 
     @parameterized.named_parameters(FLOAT32_OPS)
+    @thorough(except_for=["add_float32", "exp_float32", "pow_float32"])
     def test_directly_and_under_jit_and_vmap(self, op, _):
         operands, function = OPERANDS[: op.arity], op.implementation or op.function
         with jax.enable_x64(True):
@@ -41,6 +43,7 @@ class EveryOpTest(parameterized.TestCase):
             lambda op, dtype: dtype == op.result(dtype) == formats.FLOAT64 and not op.path
         )
     )
+    @thorough(except_for=["add_float64", "exp_float64", "pow_float64"])
     def test_gradient_matches_differences_of_the_reference(self, op, _):
         for point in ([0.3, 1.7], [2.3, 1.7]):
             point = np.float64(point[: op.arity])

@@ -5,7 +5,7 @@ from absl.testing import absltest, parameterized
 from scipy import signal, special
 
 import xla_ops
-from tests.helpers import assert_identical
+from tests.helpers import assert_identical, thorough
 from xla_ops import catalog, ops
 
 X = np.random.default_rng(0).normal(size=(2, 3, 5)).astype(np.float32)
@@ -36,6 +36,7 @@ def assert_close(got, want):
 
 class MeaningTest(parameterized.TestCase):
     @parameterized.named_parameters(ALONG_AN_AXIS)
+    @thorough(except_for=["argmax", "argmin"])
     def test_directly_and_under_jit_and_vmap(self, op, right):
         assert_close(op(X, 1), right(X, axis=1))
         assert_close(op(X, axis=None).ravel(), right(X.ravel()).ravel())
@@ -43,6 +44,7 @@ class MeaningTest(parameterized.TestCase):
         assert_close(jax.vmap(lambda x: op(x, 0))(X), right(X, axis=1))
 
     @parameterized.named_parameters(case for case in ALONG_AN_AXIS if "arg" not in case[0])
+    @thorough(except_for=["cummax"])
     def test_gradient_matches_differences(self, op, right):
         x = X[0, 0].astype(float)
         slopes = [

@@ -5,6 +5,7 @@ from absl.testing import absltest, parameterized
 from jax import lax
 from jax.experimental import pallas as pl
 
+from tests.helpers import thorough
 from xla_ops import precision, testing
 from xla_ops.precision import emulate
 
@@ -80,6 +81,7 @@ class EmulateTest(testing.TestCase):
         [{"name": "tensorfloat32", "bits": 11}, {"name": "bfloat16", "bits": 8}],
         rounding=["nearest_even", "nearest_away", "toward_zero"],
     )
+    @thorough
     def test_a_network_and_its_gradients(self, name, bits, rounding):
         # Sums of two such products are rounded once in any order, so the two sides round alike.
         rng = np.random.default_rng(0)
@@ -104,6 +106,7 @@ class EmulateTest(testing.TestCase):
         )
 
     @parameterized.named_parameters((f"_{name}", fn) for name, fn in WRAPPERS.items())
+    @thorough
     def test_reaches_through(self, fn):
         emulated = emulate(fn)
         self.assertAllEqual(emulated(A, ONES), 8)
@@ -129,6 +132,7 @@ class EmulateTest(testing.TestCase):
     def test_the_gradient_of_what_it_closes_over(self):
         self.assertAllEqual(jax.grad(lambda w: emulate(lambda x: x @ w)(A).sum())(ONES), 8)
 
+    @thorough
     def test_a_second_derivative(self):
         slope = jax.grad(lambda w: emulate(lambda x: x @ x)(w).sum())
         self.assertAllEqual(jax.grad(lambda w: (slope(w) * A).sum())(ONES), 16)
@@ -146,6 +150,7 @@ class EmulateTest(testing.TestCase):
         value, gradient = jax.jit(jax.value_and_grad(loss))({"w": A})
         self.assertEqual((value, gradient["w"].sum()), (16 * 24, 16 * 24))
 
+    @thorough
     def test_special_values(self):
         nan = np.uint32([0x7F800001, 0xFFFFFFFF]).view(np.float32)
         x = np.float32([*nan, np.inf, 3.4028235e38])[:, None]

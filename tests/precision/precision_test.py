@@ -10,7 +10,7 @@ import numpy as np
 from absl.testing import absltest, parameterized
 from jax import lax
 
-from tests.helpers import on_cpu, run_cli
+from tests.helpers import on_cpu, run_cli, thorough
 from xla_ops import ops, precision, testing
 from xla_ops.engine.targets.probe import probe_matmul
 
@@ -97,6 +97,7 @@ class ProbeTest(parameterized.TestCase):
         rounding=["nearest_even", "nearest_away", "toward_zero"],
         size=[2, 64],
     )
+    @thorough(except_for=["0"])
     def test_recognises_each_emulation(self, name, bits, rounding, size):
         matmul = precision.emulate(ops.matmul, name, rounding)
         found = probe_matmul("default", size, jax.devices()[0], matmul)
@@ -112,6 +113,7 @@ class ProbeTest(parameterized.TestCase):
         self.assertEqual((found.bits, found.rounding), (8, "other"))
 
     @absltest.skipUnless(on_cpu(), "only a CPU ignores it")
+    @thorough
     def test_says_that_a_cpu_ignores_tensorfloat32(self):
         self.assertIn("tensorfloat32 is ignored", run_cli("probe")[1])
 

@@ -11,6 +11,7 @@ from absl.testing import absltest, parameterized
 from jax import lax, nn, random
 from jax.scipy import special
 
+from tests.helpers import thorough
 from tests.program.array_cases import IMAGE, ROWS, Case, X, in_numpy, normal
 from xla_ops import catalog, ops
 from xla_ops.engine.references.array_formula import ArrayFormula, true_backward_pass
@@ -102,8 +103,15 @@ def mutated(x):
 
 
 def each(module, names):
-    functions = [getattr(module, name) for name in names.split() if hasattr(module, name)]
-    return lambda *args: [function(*args) for function in functions]
+    """Returns a function that calls all the named ones, or skips the test if jax lacks one."""
+
+    def call_all(*args):
+        for name in names.split():
+            if not hasattr(module, name):
+                raise absltest.SkipTest(f"jax {jax.__version__} has no {module.__name__}.{name}")
+        return [getattr(module, name)(*args) for name in names.split()]
+
+    return call_all
 
 
 # Their gradients are checked too.
@@ -299,23 +307,18 @@ OTHERS = {
         ],
         UNIT,
     ),
-    "newer": (
-        each(
-            lax, "exp2 sinpi cospi tanpi asinpi acospi atanpi exp2m1 log2p1 log2 one_minus_square"
-        ),
-        np.array([-0.75, 1e-9, 0.5, 1, 3, 2.0**40 + 0.25]),
-    ),
-    "newer_of_several": (
-        lambda x: [
-            each(lax, "atan2 atan2pi")(x, x[::-1]),
-            each(lax, "clamp fma fmuladd")(x, -x, x),
-        ],
-        X,
-    ),
-    "polynomial": (
-        lambda x: [jnp.polyval(UNIT, x[:2]), each(lax, "polynomial")(x, [1.0, 2.0, 3.0])],
-        EDGES,
-    ),
+    # Functions that some versions of jax lack have a case each, so that a skip hides no other.
+    **{
+        name: (each(lax, name), np.array([-0.75, 1e-9, 0.5, 1, 3, 2.0**40 + 0.25]))
+        for name in (
+            *("exp2", "sinpi", "cospi", "tanpi", "asinpi", "acospi", "atanpi"),
+            *("exp2m1", "log2p1", "log2", "one_minus_square"),
+        )
+    },
+    **{name: (each(lax, name), X, X[::-1]) for name in ("atan2", "atan2pi")},
+    **{name: (each(lax, name), X, -X, X) for name in ("clamp", "fma", "fmuladd")},
+    "polyval": (lambda x: jnp.polyval(UNIT, x[:2]), EDGES),
+    "polynomial": (lambda x: each(lax, "polynomial")(x, [1.0, 2.0, 3.0]), EDGES),
     "loops": (loops, X),
     "randomness": (randomness, X),
 }
@@ -342,15 +345,18 @@ def named(table):
 
 class RulesTest(Case):
     @parameterized.named_parameters(named(SMOOTH))
+    @thorough
     def test_values_and_gradients(self, function, *args):
         # JAX's attention takes its softmax in float32.
         narrow = function is SMOOTH["attention"][0]
         self.check_with_gradient(function, *args, tolerance=1e-4 if narrow else 1e-10)
 
     @parameterized.named_parameters(named(OTHERS))
+    @thorough(except_for=["bitcasts", "casts"])
     def test_values(self, function, *args):
         self.check(function, *args)
 
+    @thorough
     def test_the_catalogue(self):
         floats = (op for op in catalog.elementwise() if formats.FLOAT64 in op.dtypes)
         known = [op for op in floats if op.in_formulas and not op.path]

@@ -12,6 +12,7 @@ from jax.scipy import special
 from scipy import special as scipy_special
 
 import xla_ops
+from tests.helpers import thorough
 from xla_ops import catalog
 from xla_ops.domains.device import OnDevice
 from xla_ops.domains.reals import Reals
@@ -85,6 +86,7 @@ class DefinitionsTest(parameterized.TestCase):
     """A function that JAX approximates means the same in `compare` as in `measure`."""
 
     @parameterized.named_parameters((f"_{name}", name) for name in APPROXIMATED)
+    @thorough(except_for=["betaln", "dawsn", "erfcx"])
     def test_a_call_is_one_equation_with_the_value_of_the_reference(self, name):
         op = catalog.ALL[name]
         if not op.installed:
@@ -111,6 +113,7 @@ class DefinitionsTest(parameterized.TestCase):
             )
             self.assertEqual(comparison.verdict, verdict)
 
+    @thorough
     def test_the_gradient_is_that_of_the_definition_in_a_loop_too(self):
         def formula(rows):
             return lax.map(special.ndtri, rows)

@@ -10,6 +10,7 @@ from jax import nn
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
+from tests.helpers import thorough
 from tests.program.array_cases import IMAGE, ROWS, Case, X, in_numpy
 from xla_ops.domains.reals import Reals
 from xla_ops.engine.references.array_formula import ArrayFormula
@@ -107,6 +108,7 @@ class KernelsTest(Case):
         ),
         ("_indexing", partial(launch, indexing), IMAGE),
     )
+    @thorough(except_for=["accumulator"])
     def test_values(self, function, *args):
         self.check(function, *args)
 

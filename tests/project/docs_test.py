@@ -7,7 +7,7 @@ import unittest
 
 from absl.testing import absltest, parameterized
 
-from tests.helpers import ROOT, scratch
+from tests.helpers import ROOT, scratch, thorough
 
 BLOCKS = {
     page.stem: re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
@@ -15,6 +15,7 @@ BLOCKS = {
 }
 
 
+@thorough
 class DocsTest(parameterized.TestCase):
     @parameterized.named_parameters(
         (f"_{name}", blocks) for name, blocks in BLOCKS.items() if blocks

@@ -2,12 +2,13 @@
 
 from absl.testing import absltest
 
-from tests.helpers import ROOT
+from tests.helpers import ROOT, thorough
 from tests.project.surface import surface
 from xla_ops.conformance import config
 
 
 class ReleasedTest(absltest.TestCase):
+    @thorough
     def test_every_name_argument_and_flag_is_still_there(self):
         released = (ROOT / "tests/data/public.txt").read_text().splitlines()
         self.assertGreater(len(released), 500)

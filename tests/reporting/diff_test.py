@@ -7,7 +7,7 @@ from absl.testing import absltest, parameterized
 from msgspec import structs
 
 import xla_ops
-from tests.helpers import check, replace_op, run_cli, stored
+from tests.helpers import check, replace_op, run_cli, stored, thorough
 from tests.reporting.recording_test import recorded
 from xla_ops import ops
 from xla_ops.reporting import diff
@@ -64,6 +64,7 @@ class FaultsTest(parameterized.TestCase):
         ],
         [{"dtype": "f16", "seed": 0}, {"dtype": "f32", "seed": 0}, {"dtype": "f32", "seed": 1}],
     )
+    @thorough(except_for=["0", "1"])
     def test_a_fault_at_new_inputs_is_worse(self, old, new, dtype, seed):
         before = measured("atan", *old, dtype=dtype)
         after = measured("atan", *new, dtype=dtype, seed=seed)
@@ -81,6 +82,7 @@ class FaultsTest(parameterized.TestCase):
         ],
         [{"dtype": "f16", "seed": 0}, {"dtype": "f32", "seed": 0}, {"dtype": "f32", "seed": 1}],
     )
+    @thorough(except_for=["0", "1"])
     def test_a_repair_is_better(self, name, old, new, dtype, seed):
         before = measured(name, *old, dtype=dtype)
         after = measured(name, *new, dtype=dtype, seed=seed)
@@ -90,11 +92,13 @@ class FaultsTest(parameterized.TestCase):
     @parameterized.parameters(
         ("exp", (80, INF, NAN)), ("tanh", (50, 200, 0.5)), ("pow", (2, 3, NAN)), ("tan", (1, 1, 0))
     )
+    @thorough(except_for=["0"])
     def test_another_seed_changes_nothing(self, name, fault):
         first, second = (measured(name, fault, seed=seed) for seed in (0, 1))
         self.assert_status(first, second, "changed in bits")
         self.assert_status(as_first_stored(first), as_first_stored(second), "changed in bits")
 
+    @thorough
     def test_a_sweep_sees_a_region_move_by_one_input(self):
         options = {"inputs": "all", "domain": (1, 1.02)}
         old = measured("exp", (1.001, 1.01, NAN), **options)
@@ -126,6 +130,7 @@ class FaultsTest(parameterized.TestCase):
 
 
 class VerdictTest(absltest.TestCase):
+    @thorough
     def test_it_decides_and_leads(self):
         sound = stored(self, compared(jax.nn.softmax))
         naive = stored(self, compared(lambda x: jnp.exp(x) / jnp.exp(x).sum(-1, keepdims=True)))

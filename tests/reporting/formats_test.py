@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from absl.testing import absltest, parameterized
 
 import xla_ops
-from tests.helpers import ROOT, check, run_cli, scratch, stored
+from tests.helpers import ROOT, check, run_cli, scratch, stored, thorough
 from tests.reporting.recording_test import recorded
 from xla_ops.errors import UsageError
 from xla_ops.records import serialization, storage
@@ -99,6 +99,7 @@ class MigrationTest(parameterized.TestCase):
         else:
             self.assertEqual(new, old)
 
+    @thorough
     def test_comparisons_of_format_2_equal_new_ones(self):
         old, new = storage.read_report(COMPARISONS), recorded(comparisons)
         self.assertEqual(

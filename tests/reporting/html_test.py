@@ -9,7 +9,7 @@ from absl.testing import absltest, parameterized
 from msgspec import structs
 from playwright.sync_api import sync_playwright
 
-from tests.helpers import ROOT, check, run_cli, scratch, stored
+from tests.helpers import ROOT, check, run_cli, scratch, stored, thorough
 from xla_ops import testing
 from xla_ops.conformance.workers import machine
 from xla_ops.engine import recording
@@ -118,6 +118,7 @@ class PageTest(parameterized.TestCase):
         self.page.click("header summary")
         self.assert_fits(width)
 
+    @thorough
     def test_a_command_is_copied(self):
         self.show(sample())
         self.page.click("tbody[data-verdict=fail] button")
@@ -143,6 +144,7 @@ class PageTest(parameterized.TestCase):
         self.assertBetween(self.page.locator("td.details").bounding_box()["y"], 0, 800)
         self.assert_fits(width)
 
+    @thorough
     def test_many_cases_are_drawn_only_as_they_are_needed(self):
         first = self.logs.results[0]
         results = (structs.replace(first, id=f"c{i}", op=f"op{i}") for i in range(5000))
@@ -154,6 +156,7 @@ class PageTest(parameterized.TestCase):
         self.assertLen(self.column(1), 1200)
 
     @parameterized.parameters(*WIDTHS)
+    @thorough
     def test_a_comparison_and_a_diff(self, width):
         def softmax(x):
             return jnp.exp(x) / jnp.exp(x).sum()

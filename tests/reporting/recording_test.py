@@ -14,7 +14,7 @@ from absl.testing import absltest, parameterized
 from msgspec import structs
 
 import xla_ops
-from tests.helpers import ROOT, check, run_cli, scratch, stored
+from tests.helpers import ROOT, check, run_cli, scratch, stored, thorough
 from xla_ops import testing
 from xla_ops.conformance.workers import machine
 from xla_ops.engine import recording
@@ -117,6 +117,7 @@ class ProjectTest(absltest.TestCase):
         (self.folder / "kernels.py").write_text(KERNELS.format(scale=1))
         (self.folder / "kernels_test.py").write_text(TESTS)
 
+    @thorough
     def test_under_pytest_and_absltest(self):
         folder, old, new = self.folder, self.folder / "old.json", self.folder / "new.json"
         ran = in_shell("pytest -n 2 --xla-ops-report old.json", folder)
@@ -135,6 +136,7 @@ class ProjectTest(absltest.TestCase):
             again = in_shell(failed.command, folder)
             self.assertRegex(again.stdout + again.stderr, r"1 failed in|Ran 1 test.*\s+FAILED")
 
+    @thorough
     def test_what_fails_outside_an_assertion_is_not_lost(self):
         (self.folder / "other_test.py").write_text(OTHERS)
         runs = {"pytest other_test.py": "1.json", "python other_test.py": "2.json"}
@@ -153,6 +155,7 @@ class ProjectTest(absltest.TestCase):
         self.assertEqual(status, 1)
         self.assertIn("absent", out)
 
+    @thorough
     def test_a_forgotten_name_replaces_no_test(self):
         for runner in ("pytest", "pytest -n 1", "python kernels_test.py"):
             ran = in_shell(f"{runner} --xla-ops-report kernels.py kernels_test.py", self.folder)
@@ -160,6 +163,7 @@ class ProjectTest(absltest.TestCase):
             self.assertIn("it exists and is not a report", ran.stderr)
             self.assertEqual((self.folder / "kernels.py").read_text(), KERNELS.format(scale=1))
 
+    @thorough
     def test_the_old_report_outlasts_any_number_of_failed_runs(self):
         (self.folder / "ends_test.py").write_text(ENDINGS)
         (self.folder / "broken.py").write_text("from xla_ops import testing\nimport absent")
@@ -201,12 +205,14 @@ class ProjectTest(absltest.TestCase):
         )
         self.assertEqual(in_shell("pytest plain_test.py", self.folder).returncode, 0)
 
+    @thorough
     def test_an_unwritable_report_stops_the_run_at_once(self):
         for runner in ("pytest", "python kernels_test.py"):
             ran = in_shell(f"{runner} --xla-ops-report absent/r.json", self.folder)
             self.assertIn("cannot write", ran.stderr)
             self.assertNotRegex(ran.stdout + ran.stderr, "passed|Ran ")
 
+    @thorough
     def test_each_printed_command_fails_again(self):
         (self.folder / "my config.toml").write_text(
             "[bounds]\nmatmul = 1e-9\nsum = 1e-9\ntanh = 0.5"
@@ -316,6 +322,7 @@ class RecordingTest(parameterized.TestCase):
 
 
 class TerminalTest(absltest.TestCase):
+    @thorough
     def test_a_long_report_fits_a_screen_but_for_its_failures(self):
         report = storage.read_report(ROOT / "tests/data/report-v1.json")
         failed, *_ = (r for r in report.results if r.verdict == "fail")

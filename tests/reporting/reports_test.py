@@ -25,6 +25,7 @@ from tests.helpers import (
     scratch,
     stepped,
     stored,
+    thorough,
     timeless,
 )
 from xla_ops import ops
@@ -73,6 +74,7 @@ class StoredReportTest(parameterized.TestCase):
         self.assertIn("xla-ops measure neg", (folder / "r.xml").read_text())
         self.assertIn("xla-ops measure neg", (folder / "r.html").read_text())
 
+    @thorough
     def test_text_that_the_terminal_cannot_encode_is_spelled_out(self):
         report = storage.read_report(VERSION_1)
         named = structs.replace(report.environment, config="caf\xe9.toml")
@@ -138,6 +140,7 @@ class StoredReportTest(parameterized.TestCase):
         ("0.undecided", 1, "undecided"),
         ("0.max_ulp", 5.5, "accounts for its error"),
     )
+    @thorough(except_for=["0", "10", "12"])
     def test_an_edited_field_gets_one_line_and_exit_2(self, field, value, message):
         path, out = edited(self, field, value), scratch(self) / "out"
         for words in (
@@ -236,6 +239,7 @@ class DiffTest(parameterized.TestCase):
         self.assertEqual(status, 1)
         self.assertIn("-> error", out)
 
+    @thorough
     def test_new_gone_and_other_inputs(self):
         old = self.report(ops.exp, "--dtype", "f32", "--dtype", "f16")
         new = self.report(ops.exp, "--dtype", "f32", "--dtype", "bf16", "--seed", 1)

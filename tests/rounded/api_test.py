@@ -10,7 +10,7 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 import xla_ops
-from tests.helpers import assert_identical
+from tests.helpers import assert_identical, thorough
 from xla_ops import ops, precision, rounded
 from xla_ops.rounded._elementwise import UNARY
 
@@ -101,6 +101,7 @@ class OperandsTest(parameterized.TestCase):
             jax.jit(lambda x: rounded.sub(rounded.add(x, 1e6), 1e6))(x), x + F32(1e6) - F32(1e6)
         )
 
+    @thorough
     def test_jax_s_settings_change_nothing(self):
         x = normal(3, 5)
         want = np.asarray(rounded.matmul(x, x.T))
@@ -116,6 +117,7 @@ class OperandsTest(parameterized.TestCase):
 
 class ShapesTest(parameterized.TestCase):
     @parameterized.parameters((None, False), (0, True), ((-1, 0), False), ((), True))
+    @thorough(except_for=["0"])
     def test_axes(self, axis, keepdims):
         x = np.rint(9 * normal(2, 4, 8))
         for name in ("sum", "mean"):
@@ -124,6 +126,7 @@ class ShapesTest(parameterized.TestCase):
                 getattr(rounded, name)(x, axis, keepdims=keepdims), want, strict=True
             )
 
+    @thorough
     def test_no_terms(self):
         x = np.zeros((2, 0), F32)
         found = [f(x, -1)[0] for f in (rounded.sum, rounded.mean, rounded.logsumexp)]
@@ -134,6 +137,7 @@ class ShapesTest(parameterized.TestCase):
         rows = F32([[2, 2, 2.0**-22, 2.0**-power] for power in range(30, 150)])
         assert_identical(rounded.mean(rows, -1), np.full(120, 1 + 2.0**-23, F32))
 
+    @thorough
     def test_a_sum_of_many_of_the_largest_terms(self):
         x = np.full(3 << 20, np.finfo(F32).max)
         assert_identical(rounded.mean(x), x[0])
@@ -142,6 +146,7 @@ class ShapesTest(parameterized.TestCase):
     @parameterized.parameters(
         ((4,), (4,)), ((4,), (2, 4, 3)), ((3, 1, 2, 4), (5, 4, 6)), ((1, 2, 4), (1, 4, 1))
     )
+    @thorough
     def test_products_broadcast(self, left, right):
         a, b = np.rint(9 * normal(*left)), np.rint(9 * normal(*right))
         assert_identical(rounded.matmul(a, b), a @ b + 0)
@@ -151,6 +156,7 @@ class GradientTest(parameterized.TestCase):
     @parameterized.named_parameters(
         (f"_{name}", name) for name in (*UNARY, "add", "sub", "mul", "div", "fma", "pow")
     )
+    @thorough(except_for=["div"])
     def test_a_slope_is_near_the_true_one(self, name):
         arity = 1 if name in UNARY else 3 if name == "fma" else 2
         for argnum in range(arity):
@@ -163,18 +169,21 @@ class GradientTest(parameterized.TestCase):
         found = xla_ops.measure(xla_ops.derivative(rounded.tanh), dtype="f16")
         self.assertLess(found.max_ulp, 0.501)
 
+    @thorough
     def test_pow_at_zero(self):
         with jax.debug_nans(True):
             slopes = jax.vmap(jax.grad(rounded.pow, (0, 1)))(F32([0, 0]), F32([0, 2]))
         np.testing.assert_array_equal(slopes, np.zeros((2, 2)))
 
     @parameterized.parameters("sum", "mean", "softmax", "logsumexp")
+    @thorough
     def test_on_arrays_both_ways(self, name):
         ours, theirs = (partial(getattr(module, name), axis=0) for module in (rounded, ops))
         x = normal(3, 2)
         for jacobian in (jax.jacfwd, jax.jacrev):
             np.testing.assert_allclose(jacobian(ours)(x), jacobian(theirs)(x), 1e-5, 1e-7)
 
+    @thorough
     def test_a_product_both_ways(self):
         a, b = np.rint(9 * normal(2, 1, 3, 4)), np.rint(9 * normal(2, 4, 2))
         for jacobian in (jax.jacfwd, jax.jacrev):
@@ -182,6 +191,7 @@ class GradientTest(parameterized.TestCase):
             jax.tree.map(np.testing.assert_array_equal, found, want)
 
     @parameterized.parameters("tanh", "mean", "logsumexp")
+    @thorough(except_for=["0", "1"])
     def test_python_floats_are_differentiated(self, name):
         function = getattr(rounded, name)
         want = jax.grad(function)(F32(2))
@@ -189,23 +199,27 @@ class GradientTest(parameterized.TestCase):
         assert_identical(jax.jvp(function, (2.0,), (1.0,))[1], want)
         assert_identical(jax.vjp(function, 2.0)[1](1.0)[0], want)
 
+    @thorough
     def test_second_derivatives(self):
         assert_identical(jax.grad(jax.grad(rounded.tanh))(1e-10), F32(-2e-10))
         self.assertEqual(jax.grad(jax.grad(rounded.pow), 1)(2.0, 0.0), 0.5)
         self.assertEqual(jax.grad(jax.grad(rounded.pow, 1), 1)(0.0, 2.0), 0)
         assert_identical(jax.grad(jax.grad(rounded.sin))(F32(1)), -rounded.sin(F32(1)))
 
+    @thorough
     def test_the_gradient_of_a_broadcast_is_an_exact_sum(self):
         x = F32([1e30, 1e-40, -1e30])
         for scaled in (rounded.mul, jax.vmap(rounded.mul, (None, 0))):
             assert_identical(jax.grad(lambda c, f=scaled: rounded.sum(f(c, x)))(F32(2)), x[1])
 
+    @thorough
     def test_softmax_keeps_a_subnormal_gradient(self):
         slope = jax.grad(lambda x: rounded.softmax(x)[1])(F32([0, -100]))
         tiny = xla_ops.reference("exp", F32(-100))
         assert_identical(slope, F32([-tiny, tiny]))
 
 
+@thorough
 class TransformationTest(parameterized.TestCase):
     @parameterized.parameters((1, None), (None, 2), (2, 0))
     def test_vmap_over_any_axes(self, *axes):

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from absl.testing import absltest, parameterized
 
-from tests.helpers import assert_identical, on_cpu
+from tests.helpers import assert_identical, on_cpu, thorough
 from xla_ops import rounded
 from xla_ops.engine.targets.devices import find_device
 from xla_ops.numbers import formats
@@ -71,12 +71,14 @@ def hard_operands(fmt, rng):
 
 class ExactnessTest(parameterized.TestCase):
     @parameterized.product(dtype=DTYPES, function=[rounded.matmul, IN_INTEGERS])
+    @thorough
     def test_it_is_the_exact_product_rounded_once(self, dtype, function):
         fmt, function = formats.format_of(dtype), jax.jit(function)
         for left, right in hard_operands(fmt, np.random.default_rng(0)):
             a, b = fmt.round(left), fmt.round(right.T)
             assert_identical(function(a, b), exact_product(a, b))
 
+    @thorough
     def test_fast_math_changes_no_bit(self):
         if not on_cpu():
             self.skipTest("the flag is the CPU's")
@@ -86,6 +88,7 @@ class ExactnessTest(parameterized.TestCase):
             assert_identical(fast(a, b), exact_product(a, b))
 
     @parameterized.parameters("stablehlo", "iree")
+    @thorough
     def test_on_other_backends(self, backend):
         if backend == "iree" and not importlib.util.find_spec("iree"):
             self.skipTest("IREE is not installed")
@@ -93,6 +96,7 @@ class ExactnessTest(parameterized.TestCase):
         a, b = F32(left), F32(right[:8].T)
         assert_identical(find_device(None, backend).jit(rounded.matmul)(a, b), exact_product(a, b))
 
+    @thorough
     def test_special_values_and_the_edges_of_the_range(self):
         top, tiny = np.finfo(F32).max, 2.0**-149
         cases = [
@@ -109,6 +113,7 @@ class ExactnessTest(parameterized.TestCase):
         a, b, want = map(F32, zip(*cases, strict=True))
         assert_identical(jax.vmap(rounded.matmul)(a, b), want)
 
+    @thorough
     def test_a_gradient_is_an_exact_product(self):
         a, weights = F32([[1e12], [1]]), F32([[1e-12], [1]])
         pull_back = jax.vjp(partial(rounded.matmul, a), F32([[3]]))[1]
@@ -122,6 +127,7 @@ class ExactnessTest(parameterized.TestCase):
 
 class CostTest(parameterized.TestCase):
     @parameterized.parameters(_enclosures.in_float64, _enclosures.in_digits)
+    @thorough(except_for=["0"])
     def test_ordinary_matrices_leave_few_elements_in_doubt(self, enclose):
         @jax.jit
         def share_in_doubt(a, b):

@@ -9,7 +9,7 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 import xla_ops
-from tests.helpers import assert_identical, check, on_cpu, run_cli, stepped
+from tests.helpers import assert_identical, check, on_cpu, run_cli, stepped, thorough
 from xla_ops import rounded
 from xla_ops.conformance import rounded as cases
 from xla_ops.numbers import formats
@@ -24,6 +24,7 @@ def hard_inputs(name):
 
 class ProofTest(parameterized.TestCase):
     @parameterized.named_parameters((f"_{name}", name) for name in rounded.__all__)
+    @thorough(except_for=["div"])
     def test_it_is_held_to_half_a_ulp(self, name):
         results = check(name, rounded=True).results
         self.assertEqual({r.dtype for r in results}, {"float32", "bfloat16", "float16"})
@@ -33,12 +34,14 @@ class ProofTest(parameterized.TestCase):
                 self.assertEqual(r.exhaustive, r.dtype != "float32")
 
     @parameterized.parameters("eager", "constant", "literal", "broadcast", "vmap", "sizes")
+    @thorough(except_for=["0"])
     def test_a_quotient_in_each_context(self, context):
         found = xla_ops.measure(rounded.div, context=context, inputs=4096)
         self.assertLessEqual(found.max_ulp, 0.5)
         self.assertEmpty(found.faults)
 
     @parameterized.named_parameters((f"_{name}", name) for name in UNARY)
+    @thorough(except_for=["exp"])
     def test_fast_math_changes_no_bit(self, name):
         if not on_cpu():
             self.skipTest("the flag is the CPU's")
@@ -47,6 +50,7 @@ class ProofTest(parameterized.TestCase):
         assert_identical(fast(x), xla_ops.reference(name, x))
 
     @parameterized.product(backend=["stablehlo", "iree"], name=["log1p", "pow", "mean"])
+    @thorough
     def test_on_other_backends(self, backend, name):
         if backend == "iree" and not importlib.util.find_spec("iree"):
             self.skipTest("IREE is not installed")
@@ -102,6 +106,7 @@ class MisroundedTest(parameterized.TestCase):
         )
 
     @parameterized.parameters("sum", "mean")
+    @thorough(except_for=["0"])
     def test_one_size_of_term_that_is_dropped(self, name):
         def dropping(x):
             return getattr(rounded, name)(jnp.where(abs(x) == 2.0**20, 0, x), -1)
@@ -116,10 +121,12 @@ class MisroundedTest(parameterized.TestCase):
         ("matmul", jnp.matmul),
         ("matmul", lambda a, b: rounded.matmul(jnp.where(abs(a) == 2.0**20, 0, a), b)),
     )
+    @thorough(except_for=["0"])
     def test_another_method_on_arrays(self, name, function):
         self.assertEqual(self.verdicts(name, function), {"fail"})
 
 
+@thorough
 class CommandTest(parameterized.TestCase):
     @parameterized.parameters(
         ("--op", "tan", "xla_ops.rounded has no tan"),

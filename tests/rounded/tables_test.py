@@ -9,7 +9,7 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 import xla_ops
-from tests.helpers import ROOT, on_cpu
+from tests.helpers import ROOT, on_cpu, thorough
 from xla_ops.rounded import _float64, _tables
 from xla_ops.rounded._elementwise import UNARY
 
@@ -21,6 +21,7 @@ EXACT["logistic"] = mpmath.sigmoid
 NUDGED = [(f"_{name}", name, function) for name, function in UNARY.items() if function.error_ulps]
 
 
+@thorough
 class TablesTest(parameterized.TestCase):
     def test_the_script_gives_the_stored_tables(self):
         self.assertTrue(tables["text"]() == _tables.TABLES.read_text("utf-8"))

@@ -9,7 +9,7 @@ from absl.testing import absltest, parameterized
 from flint import arb
 from jax import lax
 
-from tests.helpers import assert_identical, planted, replace_op, run_cli, scratch
+from tests.helpers import assert_identical, planted, replace_op, run_cli, scratch, thorough
 from xla_ops import catalog, ops
 from xla_ops.catalog.library import library
 from xla_ops.catalog.record import lossless
@@ -270,12 +270,14 @@ class JudgingTest(FilesTest):
         ("auto-libm-test-out", "plus_infty :", "minus_infty : ignore-zero-inf-sign", None),
         ("auto-libm-test-out", "0x5p+0 :\n", "-0x5p+0 : ignore-zero-inf-sign\n", 4),
     )
+    @thorough(except_for=["0", "1", "2"])
     def test_a_wrong_file(self, name, old, new, line):
         status, out, _ = self.replay(name, SAMPLES[name].replace(old, new))
         self.assertEqual(status, int(line is not None), out)
         if line:
             self.assertIn(f"the file is wrong on 1\n    line {line}: ", out)
 
+    @thorough
     def test_a_wrong_device_beyond_the_first_chunk(self):
         replace_op(self, "floor", planted(ops.floor, 2, 7))
         status, out, _ = self.replay("floorf.wc", "0x0p0\n" * CHUNK + "1\n2\n")

@@ -5,7 +5,7 @@ import pathlib
 import numpy as np
 from absl.testing import absltest, parameterized
 
-from tests.helpers import assert_identical, planted, replace_op, run_cli, scratch
+from tests.helpers import assert_identical, planted, replace_op, run_cli, scratch, thorough
 from xla_ops import catalog, ops
 from xla_ops.conformance.vectors import tables
 from xla_ops.numbers import formats, notation
@@ -22,6 +22,7 @@ class ReplayTest(parameterized.TestCase):
         return run_cli("replay", path, *words)
 
     @parameterized.named_parameters((f"_{path.stem.split('-')[-1]}", path) for path in NUMPY_SETS)
+    @thorough(except_for=["exp"])
     def test_numpys_own(self, path):
         _, out, err = run_cli("replay", path)
         self.assertEqual(err, "")
@@ -59,6 +60,7 @@ class ReplayTest(parameterized.TestCase):
         "sep=;\nx;y;expected\n1,5;2;3,5\n-0,25;1E+03;999,75\n0x1.8p+1;inf;inf\n",
         'Result,"Y",note,X\n3.5,2,"a, b",1.5\n999.75,1000,,\u22120.25\ninf,inf,c,3',
     )
+    @thorough(except_for=["0", "1"])
     def test_as_people_save_it(self, text):
         self.assertEqual(self.replay(text), self.replay(CLEAN))
         self.assertIn("3 rows", self.replay(text)[1])

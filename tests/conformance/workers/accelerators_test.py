@@ -16,7 +16,7 @@ from jax import lax
 from msgspec import structs
 
 import xla_ops
-from tests.helpers import check, replace_op, run_cli, scratch
+from tests.helpers import check, replace_op, run_cli, scratch, thorough
 from xla_ops import catalog
 from xla_ops.conformance import config
 from xla_ops.conformance.workers import machine, pinning, pools
@@ -74,6 +74,7 @@ class PinningTest(parameterized.TestCase):
         self.assertEqual([s["CUDA_VISIBLE_DEVICES"] for s in settings], names.split())
         self.assertEqual({s[f"JAX_{make.upper()}_VISIBLE_DEVICES"] for s in settings}, {"all"})
 
+    @thorough
     def test_the_first_worker_has_jax_s_flag(self):
         self.set_flag("jax_rocm_visible_devices", "2,3")
         worker = pools.Worker(pinning.inherited_settings("cpu"))
@@ -94,6 +95,7 @@ class PinningTest(parameterized.TestCase):
             settings = self.settings(accelerator("tpu"), devices)
         self.assertEqual([s["TPU_VISIBLE_CHIPS"] for s in settings], ["0", "1", "2", "3"])
 
+    @thorough
     def test_a_cpu_check_starts_no_accelerator(self):
         def seen(x):
             assert os.environ["JAX_PLATFORMS"] == "cpu"
@@ -103,6 +105,7 @@ class PinningTest(parameterized.TestCase):
         with mock.patch.dict(os.environ, JAX_PLATFORMS="tpu,cpu"):
             self.assertTrue(xla_ops.check("neg", "i8", platform="cpu", workers=1).ok)
 
+    @thorough
     def test_a_worker_is_not_used_after_an_error(self):
         def poisonous(x):
             os.environ["POISONED"] = "1"
@@ -193,6 +196,7 @@ class HostTest(parameterized.TestCase):
             self.assertEqual(processor.isa(), isa)
 
     @parameterized.parameters(("SSE4_2", True), ("AVX2", False))
+    @thorough
     def test_a_deviation_names_one(self, isa, applies):
         found = config.load("cpu").on("0.12.2", "cpu", "xla", "Linux x86_64", isa)
         self.assertEqual(
@@ -230,6 +234,7 @@ class AccuracyTest(absltest.TestCase):
 class LoweringTest(absltest.TestCase):
     WORDS = "check", "--dtype", "f32", "--op", "div", "--op", "sum", "--op", "matmul"
 
+    @thorough
     def test_programs_lower_without_the_device(self):
         status, out, _ = run_cli(
             *self.WORDS, "--lower-for", "gpu", "--lower-for", "TPU", "--verbose"
@@ -239,6 +244,7 @@ class LoweringTest(absltest.TestCase):
             out, "(?s)sweep/screen: lowered.*for gpu and tpu, 0 failed.*None was compiled"
         )
 
+    @thorough
     def test_an_op_that_only_a_cpu_has_fails(self):
         def on_cpu_only(x, y):
             return lax.linalg.schur(x.reshape(-1, 1, 1))[0].ravel() / y

@@ -11,7 +11,7 @@ import time
 import psutil
 from absl.testing import absltest, parameterized
 
-from tests.helpers import run_cli, scratch, timeless
+from tests.helpers import run_cli, scratch, thorough, timeless
 
 SELECTION = ["check", "--op", "neg", "--op", "abs", "--op", "exp"]
 PATIENCE = 300
@@ -124,6 +124,7 @@ class ProcessTestCase(parameterized.TestCase):
         self.assertEmpty(list(self.folder.glob("*r.json.*")))
 
 
+@thorough
 class WorkersTest(ProcessTestCase):
     def test_a_crash_and_a_hang_cost_only_their_cases_in_a_plain_script(self):
         (self.folder / "script.py").write_text(MISBEHAVING)
@@ -160,6 +161,7 @@ class WorkersTest(ProcessTestCase):
         self.finish(self.start("-c", SEVERAL_DEVICES))
 
 
+@thorough
 class ClusterTest(ProcessTestCase):
     def test_two_workers_of_which_one_is_killed(self):
         local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]

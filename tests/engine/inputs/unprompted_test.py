@@ -6,6 +6,7 @@ from absl.testing import absltest, parameterized
 from jax import lax
 
 import xla_ops
+from tests.helpers import thorough
 from xla_ops import ops
 from xla_ops.numbers import formats
 
@@ -23,6 +24,7 @@ class UnpromptedTest(parameterized.TestCase):
         ("log", 0), ("log2", 0), ("log10", 0), ("log1p", -1), ("rsqrt", 0), ("atanh", -1), ("erf_inv", 1),
         ("lgamma", -7), ("digamma", 0), ("div", 0), ("zeta", -7),
     )  # fmt: skip
+    @thorough(except_for=["0"])
     def test_a_pole(self, name, pole):
         for dtype in ("f32", "f64"):
             fn = except_where(name, lambda *operands: operands[-1] == pole, jnp.ones_like)
@@ -31,6 +33,7 @@ class UnpromptedTest(parameterized.TestCase):
             )
 
     @parameterized.parameters("erf", "tanh", "logistic", "sin", "cos")
+    @thorough(except_for=["0"])
     def test_a_result_out_of_range(self, name):
         fn = except_where(
             name,
@@ -44,6 +47,7 @@ class UnpromptedTest(parameterized.TestCase):
     @parameterized.parameters(
         "floor_mod", "remainder", "add", "sub", "mul", "div", "maximum", "minimum", "atan2"
     )
+    @thorough(except_for=["0"])
     def test_a_signed_zero(self, name):
         fn = except_where(
             name, lambda x, y: (getattr(ops, name)(x, y) == 0) & (x != 1), lambda r: -r
@@ -78,6 +82,7 @@ class UnpromptedTest(parameterized.TestCase):
         self.assertEqual(xla_ops.measure(fn, like="convert_to_float16").worst.inputs, (tie,))
 
     @parameterized.parameters(*formats.INTEGERS)
+    @thorough(except_for=["0"])
     def test_a_large_exponent(self, dtype):
         self.assertGreater(
             self.count(lambda x, y: ops.pow(x, jnp.where(y > 0, y & 63, y)), "pow", dtype, "wrong"),

@@ -10,7 +10,7 @@ from absl.testing import absltest, parameterized
 from jax import lax
 
 import xla_ops
-from tests.helpers import assert_identical, check, on_cpu, replace_op, run_cli
+from tests.helpers import assert_identical, check, on_cpu, replace_op, run_cli, thorough
 from xla_ops import ops, precision
 from xla_ops.conformance.cases import Case, experiment_of
 from xla_ops.engine.metrics.forward_bound import ForwardBound, forward_bound
@@ -71,6 +71,7 @@ class CheckTest(parameterized.TestCase):
         return [result.verdict for result in check("matmul", "f32").results]
 
     @absltest.skipUnless(on_cpu(), "other platforms document less")
+    @thorough
     def test_a_cpu_is_held_to_float32_in_every_mode(self):
         self.assertEqual(self.verdicts(precision.emulate(ops.matmul)), ["fail", "fail", "pass"])
 
@@ -98,6 +99,7 @@ class CheckTest(parameterized.TestCase):
         self.assertLessEqual(error(min(bits, 23)), 1)
         self.assertGreater(error(min(bits - 1, 20)), 1)
 
+    @thorough
     def test_highest_must_be_float32_in_long_sums_too(self):
         def matmul(a, b):
             return jnp.matmul(lax.reduce_precision(a, 8, 17) if len(a) == 512 else a, b)
@@ -109,6 +111,7 @@ class CheckTest(parameterized.TestCase):
             out, r"FAIL matmul highest float32\n.*times the forward bound.*\n.*of \(512, 512\) @"
         )
 
+    @thorough
     def test_one_nan_fails(self):
         self.assertEqual(self.verdicts(lambda a, b: (a @ b).at[1].set(np.nan)), ["fail"] * 3)
 
@@ -160,6 +163,7 @@ class TpuPassesTest(parameterized.TestCase):
         ],
         dtype=[np.float32, np.float16],
     )
+    @thorough(except_for=["0", "1"])
     def test_the_bound_holds_and_is_not_slack(self, dtype, mode, passes):
         self.assertBetween(self.worst(dtype, mode, passes), 0.4, 1)
 

@@ -1,7 +1,7 @@
 import numpy as np
 from absl.testing import absltest, parameterized
 
-from tests.helpers import check, run_cli
+from tests.helpers import check, run_cli, thorough
 from xla_ops import catalog
 from xla_ops.engine.metrics.metric import Focus
 from xla_ops.engine.metrics.tally import Tally
@@ -12,6 +12,7 @@ from xla_ops.numbers import formats
 
 class TallyTest(parameterized.TestCase):
     @parameterized.parameters(1, 7, 64)
+    @thorough(except_for=["0"])
     def test_the_tallies_of_parts_add_up_to_that_of_all_results(self, length):
         rng = np.random.default_rng(0)
         x = np.float32(rng.uniform(1, 2, 200))
@@ -23,6 +24,7 @@ class TallyTest(parameterized.TestCase):
         self.assertEqual((parts.count, str(parts.total)), (200, str(entire.total)))
         np.testing.assert_array_equal(parts.leaders.operands, entire.leaders.operands)
 
+    @thorough
     def test_a_product_s_error_is_not_called_ulps(self):
         self.assertNotIn("ULP", str(check("matmul", "f16").results[0]))
         self.assertRegex(run_cli("check", "--op", "matmul", "--dtype", "f16")[1], r"\dx +1x +pass")

@@ -7,6 +7,7 @@ from absl.testing import absltest, parameterized
 from jax import nn
 
 import xla_ops
+from tests.helpers import thorough
 from xla_ops import catalog, derivative, ops
 from xla_ops.engine.references.answers import answer
 from xla_ops.numbers import formats
@@ -97,6 +98,7 @@ class BothSidesTest(parameterized.TestCase):
         (smoothstep, 0, 0),
         (smoothstep, 1, 0),
     )
+    @thorough(except_for=["0", "12", "16"])
     def test_one_operand(self, formula, x, want):
         self.assert_slope(derivative(formula), x, want)
 

@@ -7,6 +7,7 @@ from absl.testing import absltest, parameterized
 from jax import lax, nn
 
 import xla_ops
+from tests.helpers import thorough
 from xla_ops import ops
 from xla_ops.domains.symbolic.expressions import operand
 from xla_ops.engine.references.formulas.formula import ScalarFormula
@@ -50,6 +51,7 @@ class DtypeTest(parameterized.TestCase):
         ],
         dtype=NARROW,
     )
+    @thorough(except_for=["0", "13", "18"])
     def test_literals_stay_as_written(self, formula, dtype):
         self.assertIs(graph(formula, dtype), graph(formula, "float64"))
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from jax import lax, nn
 
 import xla_ops
-from tests.helpers import assert_identical, cases, check, planted, replace_op, stepped
+from tests.helpers import assert_identical, cases, check, planted, replace_op, stepped, thorough
 from xla_ops import derivative, ops, testing
 from xla_ops.engine import progress
 from xla_ops.engine.inputs.choices import Sample
@@ -178,18 +178,21 @@ class FormsAgreeTest(parameterized.TestCase):
         )
 
     @parameterized.named_parameters(ACTIVATIONS)
+    @thorough(except_for=["silu"])
     def test_activations(self, formula, _):
         self.assert_agree(formula, 2000)
         self.assert_agree(derivative(formula), 500)
 
     @hypothesis.settings(derandomize=True, max_examples=150, deadline=None, database=None)
     @hypothesis.given(FORMULAS)
+    @thorough
     def test_random_formulas(self, formula):
         self.assert_agree(formula, 120)
 
 
 class SweepTest(parameterized.TestCase):
     @parameterized.named_parameters(ACTIVATIONS)
+    @thorough
     def test_the_device_and_the_host_agree(self, formula, _):
         for centre in (1e-20, -3, -95, 20, -1e20):
             ends = sorted(
@@ -211,6 +214,7 @@ class SweepTest(parameterized.TestCase):
         (lambda x: x + 1e-9 / (1e-9 + ((x - 0.1) * 1e3) ** 2) ** 1 * jnp.exp(-abs(x - 0.1) * 1e7),),
         (lambda x: x + jnp.maximum(0, 1 - abs(x - 0.1) * 1e7),),
     )
+    @thorough(except_for=["0"])
     def test_a_feature_between_the_samples_is_not_missed(self, formula):
         m = xla_ops.measure(lambda x: x, like=formula, inputs="all", domain=(0.0995, 0.1005))
         self.assertAlmostEqual(m.worst.inputs[0], 0.1, delta=2e-7)
@@ -225,6 +229,7 @@ class SweepTest(parameterized.TestCase):
             1,
         )
 
+    @thorough
     def test_a_long_run_says_so_at_once(self):
         with (
             redirect_stderr(io.StringIO()) as said,
@@ -244,6 +249,7 @@ class DerivativeTest(parameterized.TestCase):
     @parameterized.named_parameters(
         cases(lambda op, dtype: dtype == formats.FLOAT64 and any(op.gradients))
     )
+    @thorough(except_for=["abs_float64", "asin_float64", "atanh_float64"])
     def test_each_rule_matches_differences_of_the_op(self, op, dtype):
         def operands(values):
             return [np.array(v).astype(d) for v, d in zip(values, op.operands(dtype), strict=True)]

@@ -11,8 +11,8 @@ from jax import lax
 from jax.numpy import exp, log, log1p, sqrt, tanh
 
 import xla_ops
-from tests.helpers import planted
-from tests.textbook import FORMULAS
+from benchmarks.textbook import FORMULAS
+from tests.helpers import planted, thorough
 from xla_ops import derivative
 from xla_ops.engine.references.answers import answer
 from xla_ops.engine.sweep import blocks
@@ -90,6 +90,7 @@ class EstimatesTest(parameterized.TestCase):
         for name, like in EVERY.items()
         for mark, wrap in (("", lambda f: f), ("_slope", derivative))
     )
+    @thorough(except_for=["log_of_softplus", "mish_slope"])
     def test_a_textbook_formula_needs_no_arb(self, like):
         plain, x = answer(like, [F32]).reference, spread(np.random.default_rng(0), 40)
         self.assertLess(self.assert_holds(plain, [x]).rounding_in_doubt().mean(), 0.05)
@@ -108,6 +109,7 @@ class EstimatesTest(parameterized.TestCase):
             self.assertGreater(blocks.fit(ready, starts).fits.mean(), 0.98)
 
     @parameterized.parameters(range(40))
+    @thorough(except_for=["0", "1", "2"])
     def test_a_random_formula(self, seed):
         rng, arity = np.random.default_rng(seed), 1 + (seed % 4 == 3)
         formula = random_formula(rng, 4, arity)
@@ -138,6 +140,7 @@ class EstimatesTest(parameterized.TestCase):
         np.testing.assert_allclose(xla_ops.reference(like, x), np.exp(x), 1e-15)
 
     @parameterized.parameters("softplus", "mish", "squareplus")
+    @thorough(except_for=["0"])
     def test_a_search_seldom_asks_arb(self, name):
         fn, like = map(derivative, FORMULAS[name])
         with mock.patch.object(balls, "evaluate", wraps=balls.evaluate) as evaluate:
@@ -155,6 +158,7 @@ class PlantedTest(parameterized.TestCase):
         ("relu", True, -1e-40, 1e-44),
         ("squareplus", False, 1e-20, 0.9999996),
     )
+    @thorough(except_for=["1"])
     def test_a_sweep_finds_one_wrong_result(self, name, slope, at, value):
         fn, like = map(derivative, FORMULAS[name]) if slope else FORMULAS[name]
         fn, x = planted(fn, at, value), np.float32([at])
@@ -163,6 +167,7 @@ class PlantedTest(parameterized.TestCase):
         self.assertGreater(alone.max_ulp, 3)
         self.assertEqual((swept.max_ulp, swept.worst.inputs), (alone.max_ulp, (x[0],)))
 
+    @thorough
     def test_a_bump_behind_a_level_step_is_not_missed(self):
         def formula(x):
             return 1 + (tanh(25 + ((x - 0.1) * 1e7) ** 2) - 1) * 1e21

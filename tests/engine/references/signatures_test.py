@@ -8,7 +8,7 @@ from absl.testing import absltest, parameterized
 from jax import lax
 
 import xla_ops
-from tests.helpers import assert_identical, planted, stepped
+from tests.helpers import assert_identical, planted, stepped, thorough
 from xla_ops import measure, reference
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import BFLOAT16
@@ -184,6 +184,7 @@ class LimitTest(parameterized.TestCase):
         (lambda x: jnp.log(x) / (x - 1), 1.0, 1.0),
         (jax.nn.mish, -np.inf, 0.0),
     )
+    @thorough(except_for=["0", "1", "10"])
     def test_the_limit_and_nan_pass_and_nothing_else(self, formula, at, limit):
         def measured(value):
             return measure(

@@ -8,7 +8,7 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 import xla_ops
-from tests.helpers import planted, stepped
+from tests.helpers import planted, stepped, thorough
 from xla_ops import testing
 from xla_ops.engine.measure import prepare
 from xla_ops.engine.metrics import ulps
@@ -48,18 +48,21 @@ class PairsTest(parameterized.TestCase):
         self.assertEqual(*({region.kind for region in m.regions} for m in (swept, plain)))
 
     @parameterized.product(formula=[swiglu, cross_entropy], dtype=["f16", "bf16"])
+    @thorough(except_for=["1"])
     def test_the_paths_agree(self, formula, dtype):
         fmt = formats.FORMATS[formats.dtype_named(dtype)]
         for y in ((-fmt.smallest, 0), (0.011, 0.0112), (fmt.max, np.inf)):
             y = tuple(map(float, stepped(fmt.round([y[0]] * 2), np.arange(2))))
             self.assert_agree(in_float32(formula), formula, dtype, y, Allowance())
 
+    @thorough
     def test_factors_that_are_both_out_of_range(self):
         self.assert_agree(extremes, extremes, "bf16", (20, 20.2), Allowance())
 
     @parameterized.parameters(
         Allowance(1), Allowance(atol=3e-39), Allowance(rtol=0.01), Allowance(1, 1e-3, 1e-3)
     )
+    @thorough
     def test_under_an_allowance(self, allowance):
         self.assert_agree(swiglu, swiglu, "bf16", (0.011, 0.0112), allowance)
 
@@ -67,6 +70,7 @@ class PairsTest(parameterized.TestCase):
         dtype=["f16", "bf16"],
         case=[(1.25, 1), (-3, -1), (60000, 1), (-1000, 1), (-1000, "sign"), (np.nan, "zero")],
     )
+    @thorough(except_for=["1"])
     def test_one_result_that_is_not_the_nearest(self, dtype, case):
         dtype, (x, change) = formats.dtype_named(dtype), case
         at = np.array([x], dtype), np.array([3.5], dtype)
@@ -98,6 +102,7 @@ class CorrectlyRoundedTest(parameterized.TestCase):
         self.assertLess(sum(call.args[2].size for call in judge.mock_calls), m.count / 20)
 
     @parameterized.parameters(1, 5, 70)
+    @thorough(except_for=["0"])
     def test_the_closest_call_is_not_missed(self, low):
         x = stepped(np.float32(low), np.arange(2**19, 2**20))
         exact, right = np.exp(x.astype(float)), xla_ops.reference("exp", x)

@@ -5,7 +5,7 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 import xla_ops
-from tests.helpers import planted, stepped
+from tests.helpers import planted, stepped, thorough
 from xla_ops import ops, testing
 from xla_ops.engine.measure import prepare
 from xla_ops.engine.metrics.allowance import Allowance
@@ -59,6 +59,7 @@ class SurveyTest(parameterized.TestCase):
         spoil=[lambda y: y * 1.00001, lambda y: y * 0.75, lambda y: y * np.nan],
         allowance=[None, Allowance(rtol=1e-6)],
     )
+    @thorough(except_for=["0", "1"])
     def test_a_stretch_has_its_real_ends(self, name, domain, part, spoil, allowance):
         m = self.assert_agree(spoilt(name, *part, spoil), name, domain, allowance)
         self.assertNotEmpty([region for region in m.regions if region.kind != "flushed"])
@@ -78,6 +79,7 @@ class SurveyTest(parameterized.TestCase):
         self.assertEqual(swept.high, plain.high)
 
     @parameterized.parameters(("exp", 1.01, (1, 1.03)), ("sin", 1.01e20, (1e20, 1.02e20)))
+    @thorough(except_for=["0"])
     def test_rtol_has_no_slack(self, name, at, domain):
         fn = off_by(off_by(getattr(ops, name), name, at, 9), name, domain[0], 5)
         rtol = xla_ops.measure(fn, like=name, inputs=(np.float32([at, domain[0]]),)).max_rel
@@ -96,6 +98,7 @@ class SurveyTest(parameterized.TestCase):
         testing.assert_accurate("sqrt", rtol=6e-8, **arguments)
         self.assertRaises(AssertionError, testing.assert_accurate, "sqrt", rtol=4e-8, **arguments)
 
+    @thorough
     def test_pairs(self):
         def fn(x, y):
             return jnp.where((x >= 2) & (x <= 3), np.nan, x + y)

@@ -10,7 +10,7 @@ from absl.testing import absltest, parameterized
 from jax import lax
 
 import xla_ops
-from tests.helpers import assert_identical, cases, planted, stepped
+from tests.helpers import assert_identical, cases, planted, stepped, thorough
 from xla_ops import catalog, ops, testing
 from xla_ops.conformance.cases import is_central
 from xla_ops.engine.measure import prepare
@@ -47,6 +47,7 @@ def counts(faults):
     return {kind: fault.count for kind, fault in faults.items()}
 
 
+@thorough
 class AllOfFloat32Test(absltest.TestCase):
     def assert_only(self, measurement, kind, at):
         self.assertEqual(measurement.faults[kind].count, 1)
@@ -173,10 +174,12 @@ class PathsAgreeTest(parameterized.TestCase):
     @parameterized.named_parameters(
         cases(lambda op, d: op.arity == 1 and d == formats.FLOAT32 and swept(op))
     )
+    @thorough(except_for=["exp_float32"])
     def test_every_op(self, op, _):
         for centre in (0, 1, -3.75, 88.7, -87.3, 1e20):
             self.assert_agree(op.name, op.name, around(centre))
 
+    @thorough
     def test_a_function_that_is_wrong_all_over(self):
         def noisy(x):
             patterns = lax.bitcast_convert_type(x, np.uint32) * np.uint32(2654435761)
@@ -199,6 +202,7 @@ class PathsAgreeTest(parameterized.TestCase):
         ],
         like=["exp", "tanh"],
     )
+    @thorough
     def test_blocks_that_are_wrong_throughout(self, fn, like):
         # Subnormals, the edge of a range, and where exp underflows, overflows and leaves its format.
         for centre in (0, 0.6667, 1, -87.3365, -103.97, 88.03, 88.7228, 89.416, 3e38):
@@ -225,6 +229,7 @@ class PathsAgreeTest(parameterized.TestCase):
         found = self.assert_agree(lambda x: jnp.full_like(x, value), formula, (1, 1.0084))
         self.assertTrue(fault in found.faults if fault else found.max_ulp > 2, found)
 
+    @thorough
     def test_the_sign_of_a_zero_that_only_the_exact_form_knows(self):
         low = np.uint32(0x03AA0000).view(np.float32)
         found = self.assert_agree(
@@ -234,6 +239,7 @@ class PathsAgreeTest(parameterized.TestCase):
         )
         self.assertEqual(counts(found.faults), {"flushed": 8728})
 
+    @thorough
     def test_a_subnormal_beside_a_kink_is_a_fault_after_a_larger_error(self):
         slope, one = xla_ops.derivative(lambda x: 1.5 * jnp.abs(x)), np.float32(1.5)
         fn = planted(lambda x: jnp.copysign(one, x), 1.18e-38, stepped(one, 5))
@@ -248,6 +254,7 @@ class PathsAgreeTest(parameterized.TestCase):
     @parameterized.product(
         name=["add", "sub", "mul", "div", "less", "maximum", "remainder"], dtype=["f16", "bf16"]
     )
+    @thorough(except_for=["0"])
     def test_pairs(self, name, dtype):
         fmt = formats.FORMATS[formats.dtype_named(dtype)]
         for y in ((-fmt.smallest, 0), (1.33, 1.345), (fmt.max, np.inf)):
@@ -259,6 +266,7 @@ class PathsAgreeTest(parameterized.TestCase):
         ("div", np.nan, "nan"),
         ("less", False, "wrong"),
     )
+    @thorough(except_for=["0"])
     def test_one_wrong_pair(self, name, value, kind):
         x, y = np.float16(-3.14), np.float16(271.8)
 
@@ -270,6 +278,7 @@ class PathsAgreeTest(parameterized.TestCase):
         self.assertEqual(counts(m.faults), {} if kind == "ulp" else {kind: 1})
         self.assertEqual((m.worst if kind == "ulp" else m.faults[kind].witness).inputs, (x, y))
 
+    @thorough
     def test_an_accelerator_s_longer_chunks_give_the_same(self):
         fn = planted(ops.log, 2.5, off_by("log", 2.5, 7))
         experiment = dataclasses.replace(
@@ -306,6 +315,7 @@ class QuickReferencesTest(parameterized.TestCase):
 
     @parameterized.product(dtype=[formats.FLOAT16, formats.BFLOAT16], flip=[0, 1, 0x4000, 0x8000])
     @np.errstate(all="ignore")
+    @thorough(except_for=["0"])
     def test_the_device_s_rounding_at_every_tie_and_beside_it(self, dtype, flip):
         ties = np.arange(2**20, dtype=np.uint32) << 12
         values = np.concatenate([ties - 1, ties, ties + 1]).view(np.float32)

@@ -7,7 +7,7 @@ from absl.testing import absltest, parameterized
 from jax import lax
 
 import xla_ops
-from tests.helpers import on_cpu, planted, replace_op, run_cli, scratch
+from tests.helpers import on_cpu, planted, replace_op, run_cli, scratch, thorough
 from xla_ops import derivative, ops, testing
 from xla_ops.engine.inputs import choices
 from xla_ops.engine.targets import elementwise
@@ -17,6 +17,7 @@ class ContextsTest(parameterized.TestCase):
     @parameterized.product(
         context=elementwise.CONTEXTS, case=[("neg", "c64"), ("left_shift", "i8")]
     )
+    @thorough(except_for=["0", "10"])
     def test_results_stay_with_their_inputs(self, context, case):
         m = xla_ops.measure(case[0], dtype=case[1], context=context, inputs=200)
         self.assertEqual((m.context, m.max_ulp, m.faults), (context, 0, {}))
@@ -28,6 +29,7 @@ class ContextsTest(parameterized.TestCase):
         ("broadcast", (1024,), (), True),
         ("literal", (1024,), (), True),
     )
+    @thorough(except_for=["0", "1", "2"])
     def test_what_the_function_is_given(self, context, x_shape, y_shape, traced):
         seen = set()
 
@@ -68,6 +70,7 @@ class ContextsTest(parameterized.TestCase):
         )
 
     @parameterized.parameters(1, 9, 17, 4097)
+    @thorough
     def test_a_fault_in_the_tail_at_one_size(self, size):
         def fn(x):
             return (
@@ -82,6 +85,7 @@ class ContextsTest(parameterized.TestCase):
         )
         self.assertIn(f"size {size:,}", str(m))
 
+    @thorough
     def test_a_quick_check_tries_contexts_and_its_command_reproduces(self):
         replace_op(self, "erf", lambda x: ops.erf(x) * (0.5 if x.shape == (33,) else 1))
         status, out, _ = run_cli("check", "--op", "erf", "--dtype", "f32")
@@ -160,6 +164,7 @@ def zeta_2(q):
 @absltest.skipUnless(
     on_cpu() and jax.__version__ == "0.10.2", "they were reported against this version"
 )
+@thorough
 class ReportedFaultsTest(parameterized.TestCase):
     """Faults from public reports, found with no hint of where to look."""
 
@@ -201,6 +206,7 @@ class PlotTest(parameterized.TestCase):
         )
 
     @parameterized.parameters(("atan2", "f32"), ("sqrt", "c64"), ("is_nan", "f8e4m3fn"))
+    @thorough
     def test_the_command_line_writes_a_picture(self, name, dtype):
         path = scratch(self) / "plot.png"
         self.assertEqual(

@@ -10,7 +10,7 @@ from absl.testing import absltest, parameterized
 from jax.experimental import pallas as pl
 
 import xla_ops
-from tests.helpers import check, replace_op, run_cli, scratch
+from tests.helpers import check, replace_op, run_cli, scratch, thorough
 from xla_ops import derivative, testing
 from xla_ops.engine.measure import prepare
 
@@ -47,6 +47,7 @@ class PlacesTest(parameterized.TestCase):
         )
         self.assertEqual((m.count, m.faults["nan"].witness.index), (8, (1000,)))
 
+    @thorough
     def test_at_the_largest_size(self):
         def fn(x):
             return wrong_at(20000)(x) if x.shape == (32769,) else -x
@@ -54,6 +55,7 @@ class PlacesTest(parameterized.TestCase):
         m = xla_ops.measure(fn, like="neg", context="sizes", inputs=3, domain=(1, 2))
         self.assertEqual((m.count, m.faults["nan"].witness.index), (3, (20000,)))
 
+    @thorough
     def test_a_grid_that_covers_a_quarter_and_the_arguments_that_show_it_again(self):
         def kernel(x, out):
             out[...] = -x[...]
@@ -76,6 +78,7 @@ class PlacesTest(parameterized.TestCase):
         ("jnp.where(jnp.arange(x.size) == 40001, 7, -x)", "--dtype f16", "--at"),
         ("-jnp.roll(x, 128)", "--dtype f16", "--inputs"),
     )
+    @thorough(except_for=["0"])
     def test_a_reproducer_fails_too(self, body, words, flag):
         (path := scratch(self) / "mine.py").write_text(
             f"import jax.numpy as jnp\nf = lambda x: {body}"

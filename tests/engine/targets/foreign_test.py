@@ -14,7 +14,16 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 import xla_ops
-from tests.helpers import ROOT, assert_identical, check, lacks, replace_op, run_cli, scratch
+from tests.helpers import (
+    ROOT,
+    assert_identical,
+    check,
+    lacks,
+    replace_op,
+    run_cli,
+    scratch,
+    thorough,
+)
 from xla_ops import testing
 from xla_ops.backends.interpreter import Interpreter
 from xla_ops.conformance.workers import machine
@@ -94,6 +103,7 @@ class InterpreterTest(parameterized.TestCase):
 
 class IreeTest(absltest.TestCase):
     @needs_iree
+    @thorough
     def test_a_check_names_it_and_skips_what_it_lacks(self):
         report = check("add", ["f64", "int4"], backend="iree")
         self.assertEqual([r.verdict for r in report.results], ["pass", "skipped"])
@@ -102,6 +112,7 @@ class IreeTest(absltest.TestCase):
 
     @needs_iree
     @absltest.skipUnless(platform.machine() == "x86_64", "its config was measured there")
+    @thorough
     def test_its_config_describes_its_faults_and_no_others(self):
         report = check(["sin", "segment_sum"], ["f16", "f64"], backend="iree")
         verdicts = [(r.verdict, r.stale) for r in report.results]
@@ -117,6 +128,7 @@ class IreeTest(absltest.TestCase):
 
 
 class OwnBackendTest(parameterized.TestCase):
+    @thorough
     def test_the_example_is_short_and_is_checked(self):
         self.assertLess(len((ROOT / "examples/numpy_backend.py").read_text().splitlines()), 30)
         path = scratch(self) / "r.json"
@@ -133,6 +145,7 @@ class OwnBackendTest(parameterized.TestCase):
         self.assertEqual((found.exhaustive, found.faults), (True, {}))
         self.assertGreater(found.count, 1 << 19)
 
+    @thorough
     def test_a_failure_s_command_names_it_and_a_config_extends_for_it(self):
         folder = scratch(self)
         (folder / "b.py").write_text(
@@ -154,6 +167,7 @@ class OwnBackendTest(parameterized.TestCase):
         (lambda got: 1 / 0, "failed: ZeroDivisionError"),
         (lambda got: sys.exit(0), "failed: SystemExit"),
     )
+    @thorough
     def test_a_broken_run_is_an_error(self, change, reason):
         (result,) = check("neg", "f16", backend=Altered(change)).results
         self.assertEqual(result.verdict, "error")
@@ -163,12 +177,14 @@ class OwnBackendTest(parameterized.TestCase):
         *((NameError("typo"), "error"), (SystemExit(0), "error")),
         *((RuntimeError("no"), "fail"), (KeyError(), "fail")),
     )
+    @thorough
     def test_a_refusal_fails_and_a_broken_backend_is_an_error(self, error, verdict):
         backend = Interpreter()
         backend.compile = absltest.mock.Mock(side_effect=error)
         report = check("neg", "f16", backend=backend)
         self.assertEqual((report.results[0].verdict, report.ok), (verdict, False))
 
+    @thorough
     def test_a_late_refusal_hides_no_result(self):
         class Once(Interpreter):
             def compile(self, module):
@@ -177,6 +193,7 @@ class OwnBackendTest(parameterized.TestCase):
 
         self.assertEqual(check("sum", "f32", backend=Once).results[0].verdict, "error")
 
+    @thorough
     def test_a_crash_and_a_hang_cost_one_case_each(self):
         report = xla_ops.check(["neg", "abs", "add"], "i8", backend=Unruly, workers=1, timeout=15)
         self.assertEqual([r.verdict for r in report.results], ["error", "error", "pass"])
@@ -198,10 +215,12 @@ class OwnBackendTest(parameterized.TestCase):
         status, _, err = run_cli("measure", f"{path}:f", "--like", "exp")
         self.assertEqual((status, "called exit(0)" in err), (2, True))
 
+    @thorough
     def test_a_backend_that_cannot_reach_the_workers(self):
         with self.assertRaisesRegex(UsageError, "cannot be pickled"):
             xla_ops.check("neg", "i8", backend=Altered(threading.Lock()), workers=1)
 
+    @thorough
     def test_an_edited_backend_is_not_resumed(self):
         path = scratch(self) / "b.py"
         path.write_text("from tests.engine.targets.foreign_test import Altered\nb = Altered(abs)")
@@ -227,6 +246,7 @@ class OwnBackendTest(parameterized.TestCase):
             [*map(text.name, report.results)], ["t: neg int8 on stablehlo", "t: neg int8"]
         )
 
+    @thorough
     def test_reports_of_two_backends_do_not_merge(self):
         folder = scratch(self)
         for op, backend in (("neg", "xla"), ("abs", "stablehlo")):

@@ -9,7 +9,7 @@ import numpy as np
 from absl.testing import absltest, parameterized
 from jax import lax
 
-from tests.helpers import on_cpu, run_cli
+from tests.helpers import on_cpu, run_cli, thorough
 from xla_ops import ops
 from xla_ops.conformance import config
 from xla_ops.engine.targets.probe import LARGE, probe_format
@@ -37,6 +37,7 @@ class ProbeTest(parameterized.TestCase):
     def probe(self, mul):
         return probe_format(formats.FORMATS[formats.FLOAT16], jax.devices()[0], mul)
 
+    @thorough
     def test_tells_inputs_from_outputs(self):
         def flush(x):
             return jnp.where(abs(x) < 2.0**-14, 0, x)
