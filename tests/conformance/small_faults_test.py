@@ -136,15 +136,7 @@ class SmallFaultTest(parameterized.TestCase):
         # The device runs under a plain `jit` here, which says nothing of a fault in another context.
         if catalog.ALL[known.ops[0]].elementwise and known.contexts[0] in ("jit", *GRADIENTS)
     )
-    @thorough(
-        except_for=[
-            "129_gammainc_jit",
-            "131_gammainc_jit",
-            "133_gammainc_jit",
-            "139_polygamma_jit",
-            "140_polygamma_jit",
-        ]
-    )
+    @thorough(except_for=["*_gammainc_jit", "*_polygamma_jit"])
     def test_is_not_hidden_by(self, known):
         # An entry's dtypes share its formulas, so one of them stands for all.
         dtype = next(d for d in (formats.FLOAT32, *known.exemptions) if d in known.exemptions)

@@ -26,7 +26,7 @@ class Float6Test(parameterized.TestCase):
     def setUp(self):
         super().setUp()
         try:
-            np.asarray(jax.jit(lambda: np.array(1.5).astype(NAMES[0]))())
+            np.asarray(jax.jit(lambda x: x.astype(NAMES[0]))(np.float32(1.5)))
         except RuntimeError as error:
             if "Invalid XLA PrimitiveType" not in str(error):
                 raise
