@@ -20,6 +20,7 @@ class Reduction(Op):
     """The textbook formula, which takes the operands and a layout's options."""
     layouts: tuple[Layout, ...] = AXES
     in_formulas: bool = False
+    """It is no operation of a scalar formula. An array formula reads its primitives instead."""
 
 
 def _mean(x: jax.Array, axis: int) -> jax.Array:
@@ -60,7 +61,7 @@ OPS = (
     Reduction(ops.sum, aliases=("ReduceSum",), formula=jnp.sum),
     Reduction(ops.prod, aliases=("ReduceProd",), formula=jnp.prod),
     Reduction(ops.mean, aliases=("ReduceMean",), formula=_mean),
-    # `max` and `min` name `maximum` and `minimum`, as they do in XLA.
+    # The names `max` and `min` are taken: as in XLA, they mean the binary ops.
     Reduction(ops.max, aliases=("amax",), formula=jnp.max, listed_as="reduce_max"),
     Reduction(ops.min, aliases=("amin",), formula=jnp.min, listed_as="reduce_min"),
     Reduction(ops.argmax, formula=jnp.argmax, result=_index),

@@ -36,7 +36,7 @@ signed and unsigned, of 8 to 64 bits. Names may be in any letter case, with or w
 
 The ops from `sum` to `conv` combine many elements, and their bounds are multiples of the rounding noise
 that `compare` works out. They are checked in float16, bfloat16, float32 and int32, at several
-[layouts](configs.md#ops-on-whole-arrays), and the sign of a zero is not judged. The names `max` and
+[layouts](configs.md#array-ops), and the sign of a zero is not judged. The names `max` and
 `min` mean `maximum` and `minimum`; `check` adds `reduce_max` and `reduce_min` to them.
 
 The rows from `jnp.power` on are not in `xla_ops.ops`. Each is JAX's own function, tested as you

@@ -10,11 +10,11 @@ from xla_ops.rounded._floats import (
     INF,
     NAN,
     Unpacked,
+    from_fixed_point,
     is_nan,
     is_negative,
     magnitude_of,
     packed,
-    real,
     sign_of,
     unpacked,
 )
@@ -34,7 +34,9 @@ def _sum(a: Unpacked, a_sign: Word, b: Unpacked, b_sign: Word, dtype: DType) -> 
     signs_differ = is_negative(a_sign ^ b_sign)
     total = words.add(left, words.negated(right, signs_differ))
     b_is_larger = signs_differ & is_negative(total[0])
-    magnitude = packed(real(words.negated(total, b_is_larger), exponent, len(total) - 1), dtype)
+    magnitude = packed(
+        from_fixed_point(words.negated(total, b_is_larger), exponent, len(total) - 1), dtype
+    )
     return where(
         words.any_set(total), magnitude | where(b_is_larger, b_sign, a_sign), a_sign & b_sign
     )
@@ -74,7 +76,7 @@ def sub(x: Word, y: Word, dtype: DType) -> Word:
 
 
 def mul(x: Word, y: Word, dtype: DType) -> Word:
-    return _special_product(packed(real(*_product(x, y)), dtype), x, y)
+    return _special_product(packed(from_fixed_point(*_product(x, y)), dtype), x, y)
 
 
 def fma(x: Word, y: Word, z: Word, dtype: DType) -> Word:

@@ -21,12 +21,12 @@ from xla_ops.rounded import _words as words
 from xla_ops.rounded._floats import (
     NAN,
     Unpacked,
+    from_fixed_point,
     is_nan,
     is_negative,
     magnitude_of,
     packed,
     pattern,
-    real,
     sign_of,
     unpacked_normal,
 )
@@ -91,7 +91,7 @@ def expm1(x: Word, dtype: DType) -> Word:
     fraction, exponent = unpacked_normal(magnitude_of(x))
     fixed = words.scaled_down(words.padded(fraction, 2), -exponent)
     slope = words.series(tables.fractions("half_expm1"), fixed, small=5, bits=62, negative=negative)
-    value = real(
+    value = from_fixed_point(
         words.choose(small, words.product(fraction, slope, 2), difference),
         where(small, exponent + 1, where(negative, 0, scale)),
     )
@@ -109,7 +109,9 @@ def logistic(x: Word, dtype: DType) -> Word:
     inverse = inverse_root(words.add(words.scaled_down(u, 1 - exponent), [TOP]), 1, 2)
     negative = is_negative(x)
     value = words.choose(negative, words.product(u, inverse, 2), inverse)
-    return where(is_nan(x), NAN, packed(real(value, where(negative, exponent, 0)), dtype))
+    return where(
+        is_nan(x), NAN, packed(from_fixed_point(value, where(negative, exponent, 0)), dtype)
+    )
 
 
 def _scale_and_expm1(k: jax.Array, r: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -42,7 +42,7 @@ class Unpacked(NamedTuple):
     exponent: Word
 
 
-def real(fraction: Wide, exponent: Word, empty_words: int = 0) -> Unpacked:
+def from_fixed_point(fraction: Wide, exponent: Word, empty_words: int = 0) -> Unpacked:
     """Normalizes fraction * 2^exponent, of which at most `empty_words` leading words are zero."""
     moved, count = normalized(fraction, empty_words)
     return Unpacked(moved, exponent - count)
@@ -81,7 +81,7 @@ def significand(magnitude: Word) -> tuple[Word, Word]:
 def unpacked(magnitude: Word) -> Unpacked:
     """Unpacks any magnitude, subnormals included. Infinity reads as 2^128."""
     integer, field = significand(magnitude)
-    return real([integer], where(magnitude == 0, _NO_EXPONENT, signed(field) - 118))
+    return from_fixed_point([integer], where(magnitude == 0, _NO_EXPONENT, signed(field) - 118))
 
 
 def _shift_to_nearest(word: Word, count: Word) -> Word:

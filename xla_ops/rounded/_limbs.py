@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from xla_ops.rounded._floats import Unpacked, real
+from xla_ops.rounded._floats import Unpacked, from_fixed_point
 from xla_ops.rounded._words import ZERO, Mask, Word, choose, unsigned, where
 
 Limbs: TypeAlias = list[Word]
@@ -62,5 +62,7 @@ def total_of(limbs: Limbs, exponent: Word) -> tuple[Unpacked, Mask]:
         leading = choose(digit != 0, [*window, lost], leading)
         place = where(digit != 0, BITS * (index + 1), place)
     a, b, c, d, lost = leading
-    fraction, scale = real([a << 8 | b >> 16, b << 16 | c >> 8, c << 24 | d], exponent + place)
+    fraction, scale = from_fixed_point(
+        [a << 8 | b >> 16, b << 16 | c >> 8, c << 24 | d], exponent + place
+    )
     return Unpacked([*fraction, lost], scale), negative

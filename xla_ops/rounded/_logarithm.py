@@ -26,10 +26,10 @@ from xla_ops.rounded._floats import (
     NAN,
     ONE,
     Unpacked,
+    from_fixed_point,
     is_negative,
     magnitude_of,
     packed,
-    real,
     unpacked,
     unpacked_normal,
 )
@@ -59,7 +59,7 @@ def _reduced(x: Unpacked) -> _Reduced:
 def _magnitude_and_sign(total: Wide) -> tuple[Unpacked, Mask]:
     """Unpacks a signed total whose first word is its integer part. It is 0, or at least 2^-32."""
     negative = is_negative(total[0])
-    return real(words.negated(total, negative), 32, 1), negative
+    return from_fixed_point(words.negated(total, negative), 32, 1), negative
 
 
 def binary_logarithm(x: Unpacked, length: int) -> tuple[Unpacked, Mask]:
@@ -118,7 +118,9 @@ def log1p(x: Word, dtype: DType) -> Word:
     common = words.maximum(exponent, 1) + 1
     one = words.scaled_down([TOP, ZERO], common - 1)
     term = words.negated(words.scaled_down([*fraction, ZERO], common - exponent), is_negative(x))
-    return _special_log1p(_natural_logarithm(real(words.add(one, term), common), dtype), x)
+    return _special_log1p(
+        _natural_logarithm(from_fixed_point(words.add(one, term), common), dtype), x
+    )
 
 
 def _split_log(value: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -16,9 +16,9 @@ from xla_ops.rounded._floats import (
     INF,
     NAN,
     Unpacked,
+    from_fixed_point,
     magnitude_of,
     packed,
-    real,
     sign_of,
     unpacked,
 )
@@ -62,7 +62,9 @@ def div(x: Word, y: Word, dtype: DType) -> Word:
     # It is 2^26 a / b, and the remainder is small enough to be known from its last 32 bits.
     estimate = words.high_product(a, *inverse_root([b], 1, 1)) >> 5
     quotient = corrected(estimate, (a << 18) - estimate * (b >> 8), b >> 8)
-    return _special_quotient(packed(real([quotient], a_exponent - b_exponent + 5), dtype), x, y)
+    return _special_quotient(
+        packed(from_fixed_point([quotient], a_exponent - b_exponent + 5), dtype), x, y
+    )
 
 
 def fast_div(x: Word, y: Word) -> Word:
@@ -109,7 +111,7 @@ def _special_rsqrt(magnitude: Word, x: Word) -> Word:
 
 def rsqrt(x: Word, dtype: DType) -> Word:
     fraction, exponent = _with_even_exponent(x)
-    root = real(inverse_root(fraction, 2, 2), 1 - (exponent >> 1))
+    root = from_fixed_point(inverse_root(fraction, 2, 2), 1 - (exponent >> 1))
     return _special_rsqrt(packed(root, dtype), x)
 
 

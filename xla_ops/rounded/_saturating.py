@@ -14,7 +14,14 @@ from xla_ops.rounded import _float64 as float64
 from xla_ops.rounded import _tables as tables
 from xla_ops.rounded import _words as words
 from xla_ops.rounded._exponential import float64_expm1, like_identity
-from xla_ops.rounded._floats import is_negative, magnitude_of, packed, pattern, real, unpacked
+from xla_ops.rounded._floats import (
+    from_fixed_point,
+    is_negative,
+    magnitude_of,
+    packed,
+    pattern,
+    unpacked,
+)
 from xla_ops.rounded._words import ONES, ZERO, Wide, Word
 
 _TERMS = 8
@@ -37,7 +44,7 @@ def _piecewise(name: str, x: Word, dtype: DType) -> Word:
                 coefficient, words.subtract(words.product(h, total, length), excess)
             )
         total = coefficient
-    return packed(real(words.product(fraction, total, 2), exponent + 2), dtype)
+    return packed(from_fixed_point(words.product(fraction, total, 2), exponent + 2), dtype)
 
 
 def tanh(x: Word, dtype: DType) -> Word:

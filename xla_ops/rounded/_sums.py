@@ -22,11 +22,11 @@ from xla_ops.rounded._floats import (
     INF,
     NAN,
     Unpacked,
+    from_fixed_point,
     is_nan,
     is_negative,
     magnitude_of,
     packed,
-    real,
     signed_pattern,
     significand,
     widened,
@@ -121,7 +121,7 @@ def _divided(value: Unpacked, count: int) -> Unpacked:
     _, last, *lost = words.scaled_down(value.fraction, np.int32(37 - length), sticky=True)
     divisor = np.uint32(count)
     quotient = corrected(estimate, last - estimate * divisor, divisor, words.any_set(lost))
-    return real([quotient], value.exponent - length + 4)
+    return from_fixed_point([quotient], value.exponent - length + 4)
 
 
 @np.errstate(over="ignore")

@@ -4,7 +4,8 @@ The ops take and return float32 bit patterns. `_float64` explains the nudge.
 
 For x = m 2^e a table has the fraction of 2^e / 2π in 128 bits, so m times that is x's part of a turn,
 to 2^-95. No float32 comes nearer than 2^-32 turns to a zero, which leaves 63 bits. That is folded
-into u in [0, 1], and sin(π u / 2) is u times a series in u². Its twelve steps add up to 2^-57.
+into u in [0, 1], and sin(π u / 2) is u times a series in u². The errors of its twelve steps add up
+to 2^-57.
 
 In float64 the table is in half turns and in three parts, of which two are multiplied exactly.
 """
@@ -21,11 +22,11 @@ from xla_ops.rounded._floats import (
     NAN,
     ONE,
     TINY,
+    from_fixed_point,
     is_negative,
     magnitude_of,
     packed,
     pattern,
-    real,
     sign_of,
 )
 from xla_ops.rounded._words import TOP, Word, signed, where
@@ -46,8 +47,10 @@ def _sine(x: Word, quarters: int, dtype: DType) -> Word:
     u = words.flipped(words.shifted_left(turn, 2), is_negative(turn[0] << 1))
     square = words.product(u, u, 2)
     slope = words.series(tables.fractions("half_sine"), square, small=0, bits=62, negative=True)
-    fraction, exponent = real(u, 1)
-    return packed(real(words.product(fraction, slope, 2), exponent), dtype) | sign_of(turn[0])
+    fraction, exponent = from_fixed_point(u, 1)
+    return packed(from_fixed_point(words.product(fraction, slope, 2), exponent), dtype) | sign_of(
+        turn[0]
+    )
 
 
 def _fast_sine(x: Word, quarters: int, nudge: float64.Nudge) -> Word:
@@ -82,5 +85,5 @@ def fast_cos(x: Word, nudge: float64.Nudge) -> Word:
     return _special_cases(_fast_sine(x, 1, nudge), x, ONE)
 
 
-SIN = float64.UnaryForms(sin, fast_sin, 6)
-COS = float64.UnaryForms(cos, fast_cos, 6)
+SIN = float64.UnaryForms(sin, fast_sin, error_ulps=6)
+COS = float64.UnaryForms(cos, fast_cos, error_ulps=6)

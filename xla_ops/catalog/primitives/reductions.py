@@ -1,4 +1,7 @@
-"""Records of the primitives that combine elements along axes: reductions, scans and scatters."""
+"""Records of the primitives that combine elements along axes: reductions, scans and scatters.
+
+Each record also counts the terms that go into one result, from which its rounding error follows.
+"""
 
 import math
 
@@ -56,7 +59,7 @@ RECORDS = (
     _reduction("reduce_and", Rounding.EXACT, np.bitwise_and),
     _reduction("reduce_or", Rounding.EXACT, np.bitwise_or),
     _reduction("reduce_xor", Rounding.EXACT, np.bitwise_xor),
-    # This one is `xla_ops.rounded.mean`.
+    # JAX has no such primitive: `xla_ops.rounded.mean` defines it.
     Primitive("reduce_mean", Rounding.SUM, _mean, _reduced_terms),
     _cumulative("cumsum", Rounding.SUM, np.add),
     _cumulative("cumprod", Rounding.PRODUCT, np.multiply),

@@ -64,6 +64,7 @@ def core_math(line: str, function: TestedFunction) -> ParsedLine | None:
         operands, rest = words[: 2 * count : 2], words[2 * count - 1 :]
     else:
         operands, rest = words[:count], words[count:]
+    # Surplus operands are kept, so that the line is refused for having too many.
     if rest and (rest[0] == "," or "0x" in rest[0]):
         operands += [word for word in rest if word != ","]
     return ParsedLine(function, operands)
@@ -106,7 +107,8 @@ def cpython(line: str, resolve: Resolver) -> ParsedLine:
     if not arrow or len(left) < 3 or len(result) not in (1, 2):
         raise UsageError("it is not of the form: id function operands -> result flags")
     name = "tgamma" if left[1] == "gamma" else left[1]
-    function = resolve(name, len(result) == 2 and len(left) % 2 == 0, FLOAT64)
+    is_complex = len(result) == 2 and len(left) % 2 == 0
+    function = resolve(name, is_complex, FLOAT64)
     any_sign = [part for word in right for part in _CPYTHON_FLAGS.get(word, ())]
     return ParsedLine(function, left[2:], result, any_sign)
 

@@ -88,7 +88,8 @@ def _flushed_stretches(
     """Marks the inner results of each run of consecutive flushed results, and tallies them.
 
     In bfloat16 one result in fifty may be flushed, which is too many to judge, so only the ends of
-    each run are left to the judge. A result within a hundredth of an edge is never part of a run.
+    each run are left to the judge. A result whose true value is within 1% of a size at which its
+    judgement changes (half the smallest subnormal, the smallest normal, the tolerance) is in no run.
     """
     assert reference.in_rows is not None and outcome.places is not None
     fmt, allowance = formats.format_of(outcome.got.dtype), focus.allowance
@@ -114,6 +115,7 @@ def _flushed_stretches(
     follows &= tolerated[1:] == tolerated[:-1]
     inner = np.zeros(size.size, bool)
     inner[1:-1] = follows[1:] & follows[:-1]
+    # Zone 0 holds the results that lie in no section.
     counts = {NEGLIGIBLE: (inner & tolerated).sum(), 0: (inner & ~tolerated).sum()}
     tally = Tally(zones={k: Zone(counts={"flushed": int(n)}) for k, n in counts.items() if n})
     edges = np.flatnonzero(np.diff(inner & ~tolerated))
@@ -139,15 +141,17 @@ def _subnormal_patterns(dtype: DType) -> Array:
 def _limits(fmt: FloatFormat, focus: Focus) -> Array:
     """Returns for each float32 exponent field the error in ULPs up to which nothing changes.
 
-    Every figure is in proportion to the error, and largest at the low end of a binade. The device's
-    reference is within 2^-23 of the exact value, which is taken off.
+    Whatever is reported of a result (its absolute error, its relative error, and the "margin", its
+    share of the tolerance) grows with the error, and is largest at the low end of a binade. The
+    device's reference is within 2^-23 of the exact value, which is taken off.
     """
     allowance, survey = focus.allowance, focus.survey
     low = np.append(0, np.exp2(np.arange(1.0, 256) - 127))
     underflows = low < fmt.tiny
     per_ulp = allowance.peaks(Distances.at(np.ones(low.size), fmt.ulp(low), low, fmt, low < 0))
     worst = max(focus.found.values(), default=NO_DISTANCE)
-    # A section with `picks` takes only failing results. Any other needs its own worst error.
+    # A section that `picks` among its results takes only failing ones. Any other section needs its
+    # own worst error, so then nothing can be left out.
     regional = not all(section.picks for section in focus.sections)
     limits = [np.full(low.size, NO_DISTANCE if regional or worst < 0 else worst + SLACK)]
     spared = np.where(underflows & allowance.spares_underflow, 0.5, 0.0)
