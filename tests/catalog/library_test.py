@@ -10,7 +10,7 @@ import mpmath as mp
 import numpy as np
 from absl.testing import absltest, parameterized
 
-from tests.helpers import assert_identical, run_cli
+from tests.helpers import assert_identical, run_cli, thorough
 from xla_ops import catalog, derivative, measure, reference
 from xla_ops.catalog import activations, entropies, numpy_functions, spellings
 from xla_ops.engine.inputs.choices import Sample
@@ -88,6 +88,7 @@ class MeaningTest(parameterized.TestCase):
         for dtype in formats.FLOATS
         if op.name not in ("gcd", "frexp_exponent")
     )
+    @thorough(except_for=["*mish_float32", "*logaddexp_float32"])
     def test_no_neighbour_is_nearer_to_mpmath(self, op, dtype):
         spaces = [*map(Space, op.operands(dtype))]
         operands = next(Sample(spaces, 300, op.hard, 1).chunks())
@@ -157,6 +158,7 @@ class NoLikeTest(parameterized.TestCase):
             if not (name in others or "dot_" in name or "matmul" in name):
                 self.assertTrue(catalog.lookup(function) or spellings.meaning_of(function), name)
 
+    @thorough
     def test_each_spelling_means_what_it_computes(self):
         for function, name in spellings._table().values():
             for dtype in map(np.dtype, ("float32", "int32", "complex64")):

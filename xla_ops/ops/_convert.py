@@ -35,6 +35,11 @@ def convert(x: Operand, dtype: DTypeLike, *, saturate: bool = False) -> jax.Arra
     target = formats.dtype_named(dtype)
     if target not in CONVERTIBLE:
         raise TypeError(f"convert gives {', '.join(map(str, CONVERTIBLE))}; not {target}")
+    if formats.width(target) == 6 and jax.__version_info__ < (0, 11):
+        # This jax names the 6-bit floats, but compiling one can abort the process.
+        raise TypeError(
+            f"convert: jax {jax.__version__} cannot compute with {target}. Use a newer jax"
+        )
     require_x64("convert", target)
     # A Python int may be too large for JAX's default integer.
     as_float = type(x) is int and target in formats.FORMATS

@@ -19,7 +19,8 @@ Rule = Callable[[core.JaxprEqn, Origin], list[core.JaxprEqn] | None]
 
 def rewrite(jaxpr: Jaxpr, rule: Rule, outer: Origin | None = None) -> Jaxpr:
     """An open jaxpr of the same type, with `rule` applied to each equation."""
-    outer, eqns = outer or origins.here(), []
+    outer = outer or origins.here()
+    eqns: list[core.JaxprEqn] = []
     for eqn in jaxpr.eqns:
         origin = origins.origin(eqn, outer)
         replacement = rule(eqn, origin)
