@@ -64,7 +64,7 @@ def _at_layout(
         # With ids out of range on both sides.
         args.append(rng.integers(-1, count + 1, layout.length, np.int32))
     fn, like = partial(fn, **layout.options), partial(op.formula, **layout.options)
-    usual, _ = Setup(fn=fn, like=like, device=device, seed=seed).experiment(
+    usual, _ = Setup(fn=fn, like=like, device=device, seed=seed, is_of_op=True).experiment(
         arguments.parse(tuple(args))
     )
     assert isinstance(usual.inputs, Families) and isinstance(usual.metric, Noise)

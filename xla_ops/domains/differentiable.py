@@ -27,7 +27,7 @@ from xla_ops.program.program import Constant, Equation, Program, Variable
 
 class Differentiable(OnDevice):
     def apply(self, equation: Equation, operands: list[Any]) -> list[Any]:
-        if equation.name in ("stop_gradient", round_p.name):
+        if equation.name == round_p.name:
             return operands
         if equation.is_function:
             return [_call(equation, operands)]

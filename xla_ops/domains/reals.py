@@ -1,9 +1,11 @@
 """The domain of a formula's true values: NumPy arrays in a float dtype with bits to spare.
 
 Every float is held in that one dtype, whatever the program declares, so casts between floats do
-nothing. Integers and bools keep their dtypes, and wrap as they would on a device.
+nothing. A cast to 8 bits or fewer is the exception: that is a quantisation, and part of the mathematics.
+ Integers and bools keep their dtypes, and wrap as they would on a device.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -12,6 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from xla_ops.domains import device
+from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array, DType
 from xla_ops.program.interpreter import Domain
 from xla_ops.program.primitives import PRIMITIVES, Primitive, Rounding
@@ -42,8 +45,15 @@ _ON_DEVICE = Primitive("on the device", Rounding.MOVE, device.run_equation)
 
 
 class Reals(Domain[Array]):
-    def __init__(self, dtype: DTypeLike = np.float64):
-        self.dtype = np.dtype(dtype)
+    def __init__(
+        self,
+        dtype: DTypeLike = np.float64,
+        literals: Mapping[Constant, Array] | None = None,
+        *,
+        quantises: bool = True,
+    ):
+        """`literals` gives other values for some of the program's constants."""
+        self.dtype, self.literals, self._quantises = np.dtype(dtype), literals or {}, quantises
 
     def value(self, array: Any) -> Array:
         """An argument as this domain holds it. A PRNG key stays in JAX."""
@@ -53,9 +63,13 @@ class Reals(Domain[Array]):
         return array.astype(self.dtype) if is_float(array.dtype) else array
 
     def constant(self, constant: Constant) -> Array:
-        return constant.array.astype(self.dtype) if constant.is_float else constant.array
+        if not constant.is_float:
+            return constant.array
+        return self.literals.get(constant, constant.array).astype(self.dtype)
 
     def apply(self, equation: Equation, operands: list[Array]) -> list[Array]:
+        if self._quantises and is_quantisation(equation):
+            return [_quantised(equation, operands[0]).astype(self.dtype)]
         evaluate = record_of(equation).evaluate
         assert evaluate
         results = evaluate(equation, *map(_at_least_a_byte, operands))
@@ -81,6 +95,33 @@ def record_of(equation: Equation) -> Primitive:
 
 def rounding_of(equation: Equation) -> Rounding:
     return record_of(equation).rounding
+
+
+def is_quantisation(equation: Equation) -> bool:
+    """Whether an equation rounds to a float format of 8 bits or fewer."""
+    if equation.name == "reduce_precision":
+        return 1 + equation.params["exponent_bits"] + equation.params["mantissa_bits"] <= 8
+    if equation.name != "convert_element_type" or equation.runs_on_device:
+        return False
+    fmt = formats.FORMATS.get(equation.result.dtype)
+    return fmt is not None and fmt.bits <= 8
+
+
+@np.errstate(all="ignore")
+def _quantised(equation: Equation, x: Array) -> Array:
+    x = x.astype(np.float64)
+    if equation.name == "convert_element_type":
+        return formats.widen(formats.FORMATS[equation.result.dtype].round(x))
+    # `reduce_precision` has an infinity, and no subnormals.
+    bits, emax = (
+        equation.params["mantissa_bits"] + 1,
+        2 ** (equation.params["exponent_bits"] - 1) - 1,
+    )
+    significand, exponent = np.frexp(x)
+    x = np.ldexp(np.rint(significand * 2**bits), exponent - bits)
+    return np.where(
+        abs(x) >= 2.0 ** (emax + 1), x * np.inf, np.where(abs(x) < 2.0 ** (1 - emax), x * 0, x)
+    )
 
 
 def _find_record(equation: Equation) -> Primitive:

@@ -1,14 +1,17 @@
-"""From a function of arrays and its formula to an experiment."""
+"""From a function of arrays and its formula to an experiment.
+
+This traces both, reads their programs, and works out what arithmetic a sound function may use.
+"""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
 import jax
 import numpy as np
 
-from xla_ops.domains.noise import SINGLE, Arithmetic
+from xla_ops.domains.arithmetic import FLOAT32_ROUNDOFF, Arithmetic
 from xla_ops.engine.arguments import Arguments
 from xla_ops.engine.experiment import Experiment
 from xla_ops.engine.inputs.families import GIVEN, Families, Slot
@@ -19,6 +22,7 @@ from xla_ops.engine.metrics.noise import Noise, Scored
 from xla_ops.engine.metrics.regions import EVERYWHERE
 from xla_ops.engine.metrics.scores import Scorer
 from xla_ops.engine.references import array_formula as formulas
+from xla_ops.engine.references import array_literals
 from xla_ops.engine.references.array_formula import ArrayFormula
 from xla_ops.engine.targets.devices import find_device, flushes, x64_for
 from xla_ops.engine.targets.foreign import Refused
@@ -31,7 +35,8 @@ from xla_ops.precision import _products
 from xla_ops.precision._request import Request
 from xla_ops.precision._setting import FULL
 from xla_ops.program import jaxprs
-from xla_ops.program.program import Equation, is_float
+from xla_ops.program.jaxprs import Jaxpr
+from xla_ops.program.program import Equation, UnsupportedEquation, is_float
 
 Function = Callable[..., Any]
 # The bits that an algorithm keeps of an operand in one pass.
@@ -73,6 +78,8 @@ class Setup:
     accumulator: DType | None = None
     on_device: frozenset[str] = frozenset()
     """Primitives of the formula that are left to the device. No verdict may rest on those."""
+    is_of_op: bool = False
+    """Whether `fn` is an op in a check. Only its results are judged then, on the basic families."""
 
     @property
     def name(self) -> str:
@@ -85,8 +92,14 @@ class Setup:
             own, gives = formulas.traced(fn, specs, self.name)
             names = _output_names(gives, self.name)
             like = self.like or self.fn
-            closed, wants = formulas.over_the_reals(arguments.flat(like), specs, _name(like))
+            with np.errstate(over="ignore"):
+                closed, wants = (
+                    (own, gives)
+                    if like is self.fn
+                    else formulas.traced(arguments.flat(like), specs, _name(like))
+                )
             _require_alike(gives, wants, names)
+            closed = formulas.with_finer_literals(arguments.flat(like), closed)
             formula, gradient = ArrayFormula.of(closed, self.on_device), None
             function: Function = lambda *arrays: jax.tree.leaves(fn(*arrays))  # noqa: E731
             if self.grad:
@@ -110,18 +123,40 @@ class Setup:
                     Slot(shape=c.shape, dtype=c.dtype, group="", fixed=True) for c in cotangents
                 ]
                 names += [f"the gradient of {name}" for name in moving]
+            own_equations, unreadable = self._own_equations(own)
+        true = [formula, gradient] if gradient else [formula]
+        if own_equations:
+            array_literals.reconcile(own_equations, true)
         dtypes = [slot.dtype for slot in slots if isinstance(slot.dtype, np.dtype)]
         results = [leaf.dtype for leaf in jax.tree.leaves(gives)]
         cut = cache(partial(self._cut, _asks_for_less(own)))
         scorer = Scorer(
             formula=formula,
-            outputs=len(closed.out_avals),
             gradient=gradient,
+            own=own_equations,
+            unreadable=unreadable,
+            is_own_formula=like is self.fn,
+            is_of_op=self.is_of_op,
+            own_arithmetic=Arithmetic(
+                intermediate=FLOAT32_ROUNDOFF,
+                storage=FLOAT32_ROUNDOFF,
+                allows_casts=True,
+                is_literal=True,
+                cut=cache(partial(self._cut, True)),
+            ),
             arithmetic=cache(
                 partial(self._arithmetic, [spec.dtype for spec in specs], results, cut)
             ),
             flushes=partial(flushes, self.device),
         )
+        inputs = Families(slots, self.seed, scorer.usable, self.hard, label)
+        if not self.is_of_op:
+            thresholds = array_literals.thresholds(
+                [formula, own_equations] if own_equations else [formula]
+            )
+            inputs = replace(
+                inputs, thresholds=thresholds, climbs=lambda: not (scorer.has_failed or label)
+            )
         return Experiment(
             target=_UsersFunction(
                 function=function,
@@ -130,9 +165,18 @@ class Setup:
                 result_dtype=dtypes[0],
                 device=self.device,
             ),
-            inputs=Families(slots, self.seed, scorer.usable, self.hard, label),
+            inputs=inputs,
             metric=Noise(scorer),
         ), names
+
+    def _own_equations(self, closed: Jaxpr) -> tuple[ArrayFormula | None, str]:
+        """The function's own program, or else what keeps it from being evaluated."""
+        if self.is_of_op:
+            return None, ""
+        try:
+            return ArrayFormula.of(closed, self.on_device), ""
+        except UsageError as error:
+            return None, error.what if isinstance(error, UnsupportedEquation) else "its size"
 
     def scope(self, arguments: Arguments) -> Any:
         return x64_for(
@@ -147,23 +191,25 @@ class Setup:
         output: DType,
         is_gradient: bool,
     ) -> Arithmetic:
-        """Any step may be as coarse as the output, or as the finest argument."""
+        """Any equation may be as coarse as the output, and one before a dot as the finest argument."""
         taken, given = _formats(arguments), _formats([output, *(results if is_gradient else ())])
         finest = max(taken, key=lambda fmt: fmt.precision, default=formats.FORMATS[formats.FLOAT32])
         steps = [finest, *given] if self.inside is None else _formats([self.inside])
+        anywhere = given if given and self.inside is None else steps
         smallest = (
             max(fmt.smallest for fmt in (*steps, *(taken if self.inside is None else ()))) / 2
         )
         return Arithmetic(
             storage=max(2.0**-fmt.precision for fmt in (*taken, *given, *steps)),
-            intermediate=max(2.0**-fmt.precision for fmt in steps),
+            intermediate=max(2.0**-fmt.precision for fmt in anywhere),
+            before_dot=max(2.0**-fmt.precision for fmt in steps),
             follows_dtypes=self.inside is None,
             accumulator=2.0
             ** -formats.FORMATS[
                 formats.FLOAT32 if self.accumulator is None else self.accumulator
             ].precision,
-            underflow=smallest if smallest > SINGLE**2 else 0.0,
-            as_written=self.like is not None and self.like is not self.fn,
+            underflow=smallest if smallest > FLOAT32_ROUNDOFF**2 else 0.0,
+            allows_casts=self.like is not None and self.like is not self.fn,
             cut=cut,
         )
 
@@ -176,7 +222,7 @@ class Setup:
                 if asked not in FULL:
                     bits = min(
                         bits,
-                        kept * (1 + asked.endswith("X3"))
+                        (2 * kept if asked.endswith("X3") else kept)
                         if kept
                         else operand_bits(self.device.platform, asked),
                     )
@@ -211,7 +257,7 @@ def setup_of(
         if not callable(function):
             raise UsageTypeError(f"{name} must be a function, got {function!r}")
     if not isinstance(seed, int | np.integer) or seed < 0:
-        raise UsageError(f"seed must be a whole number from 0 up, got {seed!r}")
+        raise UsageError(f"seed must be an integer from 0 up, got {seed!r}")
     return Setup(
         fn=fn,
         like=like,

@@ -13,18 +13,16 @@ from xla_ops.engine import recording
 from xla_ops.engine.arguments import Arguments
 from xla_ops.engine.array_experiment import Mismatch, Setup, scored_outputs, setup_of
 from xla_ops.engine.experiment import Experiment
-from xla_ops.engine.metrics.array_scores import LIMIT, ScoredOutput
+from xla_ops.engine.inputs.families import Families
+from xla_ops.engine.inputs.scales import ScaleRange
+from xla_ops.engine.metrics.array_scores import LIMIT, ArrayScores, ScoredOutput
 from xla_ops.engine.metrics.metric import Focus
 from xla_ops.engine.metrics.noise import Noise, witness
-from xla_ops.engine.metrics.tally import Tally
 from xla_ops.engine.targets.devices import backend_of
 from xla_ops.engine.targets.foreign import XLA
 from xla_ops.errors import UsageError
 from xla_ops.numbers.formats import Array
 from xla_ops.records.comparisons import Comparison, Worst, describe_mask
-
-# Once it is unstable, the other families are tried only if the formula is no more work than this.
-_CHEAP = 1 << 18
 
 
 def compare(
@@ -46,7 +44,8 @@ def compare(
 
     Args:
       fn: Any JAX function, a Pallas kernel too.
-      *args: Pytrees of arrays or `ShapeDtypeStruct`s. Integers, bools and all else stay as given.
+      *args: Pytrees of arrays or `ShapeDtypeStruct`s. Integers and bools stay as given unless they
+        have a `domain`, and so does all that is no array.
       like: The textbook formula, which is read over the real numbers. It must give the same
         shapes and dtypes. Default: `fn`'s own steps.
       inputs: "hard" is the given arrays and then hard families in their shapes; or "given" alone.
@@ -86,16 +85,8 @@ def _compare(
 
     try:
         experiment, names = setup.experiment(arguments)
-        assert isinstance(experiment.metric, Noise)
-        scorer = experiment.metric.scorer
-        is_cheap = (scorer.gradient or scorer.formula).work <= _CHEAP
-
-        def is_settled(tally: Tally) -> bool:
-            verdict = tally.array_scores.worst.verdict if tally.array_scores else "pass"
-            return verdict == "wrong" or (verdict == "unstable" and not is_cheap)
-
         experiment = replace(experiment, at_other_shapes=at_other_lengths, digests=digests)
-        tally = experiment.run(Focus(), until=is_settled)
+        tally = experiment.run(Focus())
     except Mismatch as mismatch:
         output, what, got, want = mismatch.args
         args = arguments.structure.unflatten(arguments.leaves)
@@ -126,18 +117,78 @@ def _compare(
         _mean=scores.total / tally.count,
         _map=worst.scores.score,
     )
+    assert isinstance(experiment.metric, Noise) and isinstance(experiment.inputs, Families)
+    notes = _notes(scores, experiment.metric.scorer.unreadable)
     if worst.verdict == "pass":
-        return comparison
+        comparison = _with_evidence(replace(comparison, notes=notes), scores, names)
+        return _with_range(comparison, experiment.inputs.scale_range)
     small = _shrunk(setup, arguments, worst)
     return replace(
         comparison,
         worst=replace(_worst(small, arguments, names), family=worst.family),
+        cause=worst.scores.cause,
+        notes=notes,
         _is_cut=_index(small) != _index(worst),
         where=describe_mask(worst.scores.score > LIMIT),
         again=_call_again(
             setup, None if small is worst else small.outcome.operands[: len(arguments.slots)]
         ),
     )
+
+
+def _notes(scores: ArrayScores, unreadable: str) -> tuple[str, ...]:
+    notes = []
+    if unreadable:
+        notes.append(
+            f"its own equations cannot be evaluated, because of {unreadable}. So only its results were judged"
+        )
+    # Less than this is the rounding of literals.
+    if scores.approximation > 2.0**-22:
+        notes.append(
+            f"it approximates the formula, to {scores.approximation:.2g} of the values' size"
+        )
+    if scores.spreads_nan:
+        notes.append("a NaN among its inputs spreads further than in the formula")
+    return tuple(notes)
+
+
+def _with_evidence(comparison: Comparison, scores: ArrayScores, names: Sequence[str]) -> Comparison:
+    """A pass with what it found and what it could have seen, or else `undecided`."""
+    blind, device, mathematics, ordinary = [], [], [], []
+    for number, name in enumerate(names):
+        told = scores.evidence.get(number)
+        if told is None:
+            blind.append(name)
+        ordinary += told[:1] if told else []
+        # An output that is zero throughout, such as the gradient of a frozen target, is judged by that.
+        if telling := [evidence for _, evidence in told or () if evidence.nonzero]:
+            device.append(min(evidence.sensitivity for evidence in telling))
+            mathematics.append(min(evidence.formula_sensitivity for evidence in telling))
+            if device[-1] >= 1:
+                blind.append(name)
+    if blind:
+        note = f"a wrong answer, such as zero, would have passed too for {', '.join(blind)}"
+        return replace(comparison, verdict="undecided", notes=(note, *comparison.notes))
+    return replace(
+        comparison,
+        max_abs=max((evidence.max_abs for _, evidence in ordinary), default=None),
+        max_rel=max((evidence.max_rel for _, evidence in ordinary), default=None),
+        sensitivity=max(device, default=None),
+        formula_sensitivity=max(mathematics)
+        if mathematics and max(mathematics) < math.inf
+        else None,
+    )
+
+
+def _with_range(comparison: Comparison, found: ScaleRange) -> Comparison:
+    if len(found.exponents) < 2:
+        return comparison
+    # The largest of some normal samples is about four times their scale.
+    low, high = 2.0 ** found.exponents[-1], 4 * 2.0 ** found.exponents[1]
+    limits = [
+        f"{'above' if side > 0 else 'below'} that, {limit}" for side, limit in found.limits.items()
+    ]
+    return replace(comparison, range=(low, high), range_limits=tuple(limits))
 
 
 def _index(output: ScoredOutput) -> tuple[int, ...]:

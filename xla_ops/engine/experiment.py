@@ -57,14 +57,12 @@ class Experiment:
         focus: Focus,
         *,
         host_only: bool = False,
-        until: Callable[[Tally], bool] = lambda _: False,
     ) -> Tally:
         """Runs the target on the inputs, and adds up what the metric makes of the results.
 
         Args:
           focus: What the metric is to keep apart.
           host_only: Takes the plain path, which the tests hold the sweep against.
-          until: Ends the plain path early, once it is true of the tally so far.
         """
         sweep = None if host_only else Sweep.of(self.target, self.inputs, self.metric)
         metric = sweep.metric if sweep else self.metric
@@ -78,9 +76,7 @@ class Experiment:
             else:
                 tally = Tally()
                 for experiment in chain([self], self.at_other_shapes()):
-                    tally = experiment._on_host(tally, focus, advance, inputs, outputs, until)
-                    if until(tally):
-                        break
+                    tally = experiment._on_host(tally, focus, advance, inputs, outputs)
         assert tally.seen >= self.inputs.count
         if self.also:
             second = replace(self.also, inputs=self.inputs).run(
@@ -116,7 +112,6 @@ class Experiment:
         advance: Callable[[int], None],
         inputs: Digest,
         outputs: Digest,
-        until: Callable[[Tally], bool],
     ) -> Tally:
         """`tally`, with this experiment's results added."""
         call = self.target.caller(self.inputs.length)
@@ -136,8 +131,6 @@ class Experiment:
                 operands, replace(focus.after(tally), marks=self.digests and has_room)
             )
             advance(operands[0].size)
-            if until(tally):
-                return tally
         if tally.marks:
             packed = zlib.compress(tally.marks[: FixedInputs.MAX_MARKS].rstrip(b"\0"))
             fixed = FixedInputs(digest=str(inputs), worst=tally.total.worst, packed_marks=packed)

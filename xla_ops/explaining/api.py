@@ -72,16 +72,11 @@ def _discrepancy(setup: Setup, arguments: Arguments, max_work: int) -> tuple[Dis
     """What fails under `jit`, or else what fails without it; and whether it is the latter."""
     experiment, names = setup.experiment(arguments)
     assert isinstance(experiment.metric, Noise)
-    target, scorer = (
-        experiment.target,
-        replace(experiment.metric.scorer, stop_sampling_above=1.5 * LIMIT),
-    )
+    target, scorer = experiment.target, experiment.metric.scorer
     operands = next(iter(experiment.inputs.chunks()))
     require_work(scorer.gradient or scorer.formula, max_work)
     for context in ("jit", "eager"):
-        in_context = replace(
-            experiment, target=replace(target, context=context), metric=Noise(scorer)
-        )
+        in_context = replace(experiment, target=replace(target, context=context))
         with jax.default_device(setup.device):
             failures, summary = _failures(scorer, scored_outputs(in_context), names)
         if failures:

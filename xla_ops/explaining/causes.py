@@ -120,7 +120,9 @@ def _constant(discrepancy: Discrepancy, specs: list[Any], replay: Replay) -> lis
     dtypes = {spec.dtype for spec in specs} & {formats.FLOAT16, formats.BFLOAT16}
     if not dtypes or any(equation.runs_on_device for equation in replay.runs):
         return []
-    wide = formulas.over_the_reals(discrepancy.function, specs, discrepancy.name)[0]
+    wide = formulas.with_finer_literals(
+        discrepancy.function, formulas.traced(discrepancy.function, specs, discrepancy.name)[0]
+    )
     if [aval.dtype for aval in wide.in_avals] == [spec.dtype for spec in specs]:
         return []
     if (

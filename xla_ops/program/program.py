@@ -4,6 +4,7 @@
 only control flow and kernels nest. Each equation remembers the user's line that made it.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -45,7 +46,7 @@ class Variable:
 
     @property
     def size(self) -> int:
-        return int(np.prod(self.shape, dtype=object))
+        return math.prod(self.shape)
 
     @cached_property
     def is_float(self) -> bool:
@@ -74,6 +75,8 @@ class Constant(Variable):
 class UnsupportedEquation(UsageError):
     """An equation has no meaning in a domain."""
 
+    what: str = ""
+    """The primitive and its line, without the advice."""
     opaque_name: str | None = None
     """The primitive to run on the device as one unit to get past this, if that would help."""
 
@@ -119,6 +122,7 @@ class Equation:
         """The error to raise for it. `detail` says which use of the primitive is the trouble."""
         where = f", at {self.origin.line}" if self.origin.line else ""
         error = UnsupportedEquation(f"a formula cannot use `{self.name}`{detail}{where}. {advice}")
+        error.what = f"`{self.name}`{detail}{where}"
         if self.name == "pallas_call" or any(each.is_reference for each in self.operands):
             error.opaque_name = "pallas_call"
         elif not detail:

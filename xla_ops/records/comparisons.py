@@ -8,6 +8,7 @@ comparison as a `ComparisonResult`, without the arrays.
 
 import math
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -24,10 +25,14 @@ if TYPE_CHECKING:
 
 Verdict = Literal["pass", "wrong", "unstable", "undecided"]
 
-_MEANINGS = {
-    "wrong": "it is further from the formula than rounding explains",
-    "unstable": "the formula's steps could lose this much when rounded, but the problem need not",
-    "undecided": "the formula's value could not be worked out",
+FailureCause = Literal["mathematics", "device", "range", "equations", "unknown"]
+
+_CAUSES = {
+    "mathematics": "it computes other mathematics than the formula, even without rounding",
+    "device": "the compiler or the device did not follow its equations",
+    "range": "it overflows or underflows where the formula's own equations would not",
+    "equations": "its equations lose more to rounding than the problem must",
+    "unknown": "it is further from the formula than rounding explains",
 }
 
 
@@ -66,6 +71,21 @@ class Comparison:
     again: str = ""
     """The call or the command that gives the failure again."""
     backend: str = "xla"
+    cause: FailureCause | None = None
+    """Why it fails. Only "equations" is `unstable`, and the others are `wrong`."""
+    max_abs: float | None = None
+    """For a pass, the largest error on the given inputs, or else on normal ones."""
+    max_rel: float | None = None
+    """The same, over each true value's magnitude plus the output's usual size."""
+    sensitivity: float | None = None
+    """For a pass, the smallest relative fault of any one output that would have failed."""
+    formula_sensitivity: float | None = None
+    """The same for a fault in the mathematics, if the function's own was held against a formula."""
+    range: tuple[float, float] | None = None
+    """For a pass, the magnitudes of inputs between which nothing broke."""
+    range_limits: tuple[str, ...] = ()
+    """What breaks outside `range`."""
+    notes: tuple[str, ...] = ()
     _map: Array | None = None
     _is_cut: bool = False
     _mean: float = 0.0
@@ -78,6 +98,7 @@ class Comparison:
             lines[0] += (
                 f", score {_score_text(self.score)} of at most {self.limit:g}, over {self.count:,} elements"
             )
+            lines += self._what_it_saw()
             width = max(map(len, self.scores))
             lines += [
                 f"  {family:<{width}}  {_score_text(score)}"
@@ -90,10 +111,13 @@ class Comparison:
             )
             if self.where == "dtype":
                 lines[0] += ". End the formula with a cast if that is meant"
-        else:
-            judged = self.count or self.undecided
+        elif self.cause:
+            lines[0] += f": {_CAUSES[self.cause]}"
+        elif self.undecided or not self.count:
             lines[0] += (
-                f": {_MEANINGS[self.verdict] if judged else 'the formula has no value here'}"
+                ": the formula's value could not be worked out"
+                if self.undecided
+                else ": the formula has no value here"
             )
         if worst and self.count and self.verdict in ("wrong", "unstable"):
             passed = sum(score <= self.limit for score in self.scores.values())
@@ -115,7 +139,23 @@ class Comparison:
             lines.append(
                 f"  {self.undefined:,} more elements have no value or no derivative, and were not judged"
             )
+        lines += [f"  note    {note}" for note in self.notes]
         return "\n".join(map(notation.one_line, lines))
+
+    def _what_it_saw(self) -> Iterator[str]:
+        if self.max_abs is not None:
+            inputs = next(iter(self.scores))
+            yield f"  error   {self.max_abs:.2g} absolute and {self.max_rel:.2g} relative, on {inputs} inputs"
+        if self.sensitivity is not None:
+            line = f"  sees    a relative fault of {self.sensitivity:.2g} in the result"
+            if self.formula_sensitivity is not None:
+                line += f", and of {self.formula_sensitivity:.2g} in the mathematics"
+            yield line
+        if self.range:
+            holds = (
+                f"  range   holds for inputs from about {self.range[0]:.0e} to {self.range[1]:.0e}"
+            )
+            yield "; ".join([holds, *self.range_limits])
 
     __repr__ = __str__
 

@@ -1,4 +1,8 @@
-"""Kinds of arrays on which kernels go wrong."""
+"""Kinds of arrays on which kernels go wrong.
+
+Each *family* is made from a normal sample, in the shapes of the caller's arguments. `Families` yields
+them one call at a time, the mildest first, and then climbs toward the ends of the format's range.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,6 +13,7 @@ from typing import Any, Literal
 import numpy as np
 
 from xla_ops.engine.inputs.choices import Inputs
+from xla_ops.engine.inputs.scales import ScaleRange, climb
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array, FloatFormat
 
@@ -24,6 +29,12 @@ class Drawn(list[Any]):
     family: str = GIVEN
     masks: bool = False
     """Whether some values are -inf, which only some formulas are meant to take."""
+    has_ties: bool = False
+    """Whether many values are equal, zero or round, and so likely to sit on a kink."""
+    exponent: int = 0
+    """The power of two that they were scaled by, if they only probe the function's range."""
+    limit: str = ""
+    """How the function broke on such operands. The metric fills this in."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +83,22 @@ def _masked(normal: Array, axis: int) -> Array:
     return np.moveaxis(np.where(np.arange(n) < runs, -np.inf, rows), -1, axis)
 
 
+def _with_first_row(normal: Array, value: float) -> Array:
+    rows = np.atleast_1d(normal).copy()
+    rows[(0,) * (rows.ndim - 1)] = value
+    return rows.reshape(normal.shape)
+
+
+def _at_thresholds(normal: Array, thresholds: Sequence[float], fmt: FloatFormat) -> Array:
+    """Half of the values are a constant of the program, a neighbour of one, or twice one."""
+    sizes = np.clip(thresholds, 0, fmt.max / 4)
+    ranks = fmt.rank(fmt.round(sizes))
+    sizes = np.concatenate([2 * sizes, *(formats.widen(fmt.unrank(ranks + k)) for k in (-1, 0, 1))])
+    # The low digits of a normal sample are as good as uniform.
+    picks = (abs(normal) * 2**20).astype(np.int64) % (2 * sizes.size)
+    return np.where(picks < sizes.size, np.sign(normal) * sizes[picks % sizes.size], normal)
+
+
 def _nan_at(normal: Array, place: int) -> Array:
     values = normal.copy()
     values.flat[place] = np.nan
@@ -87,6 +114,14 @@ _TOGETHER: dict[str, Callable[[Array], Array]] = {
     "sparse": lambda normal: np.where(abs(normal) > 1.5, normal, 0),
     "ramp": _ramp,
 }
+# For a function of the user's. Our own ops get rows of their own along their axis instead.
+_ALSO_TOGETHER: dict[str, Callable[[Array], Array]] = {
+    "zero row": lambda normal: _with_first_row(normal, 0),
+    "halves and integers": lambda normal: np.rint(normal * 4) / 2,
+    # The rest of a softmax is then below float32's rounding, and not yet below its range.
+    "dominant element": lambda normal: _outliers(normal, 24),
+}
+_TIED = ("constant", "sparse", "zero row", "halves and integers", "constants of the program")
 _Large = Callable[[Array, FloatFormat, float], Array]
 _LARGE: dict[str, _Large] = {
     "offset": lambda normal, fmt, strength: normal + _offset(fmt) * strength,
@@ -101,6 +136,7 @@ _SPECIAL: dict[str, tuple[int, Callable[[Array], Array]]] = {
     "first NaN": (0, lambda normal: _nan_at(normal, 0)),
     "last NaN": (0, lambda normal: _nan_at(normal, -1)),
 }
+_ALSO_SPECIAL = {"masked row": (2, lambda normal: _with_first_row(normal, -np.inf))}
 
 
 def _inside(values: Array, domain: Constraint) -> Array:
@@ -131,6 +167,22 @@ def _stored(values: Array, slot: Slot) -> Array:
     return fmt.round(np.where(np.isinf(values), values, np.clip(values, low, high)))
 
 
+def _is_bounded(slot: Slot) -> bool:
+    return isinstance(slot.domain, tuple) and bool(np.isfinite(slot.domain).all())
+
+
+def _is_drawn_integer(slot: Slot) -> bool:
+    """Integers and bools keep their given values, unless they have a domain to be drawn from."""
+    return slot.dtype not in formats.FORMATS and isinstance(slot.domain, tuple) and not slot.fixed
+
+
+def _at_small_end(slot: Slot, normal: Array, _: FloatFormat, __: float) -> Array:
+    """What `_inside` maps to a few times the end of the domain that is nearest to zero."""
+    assert isinstance(slot.domain, tuple)
+    near, far = sorted(slot.domain, key=abs)
+    return normal * near / far
+
+
 @dataclass(frozen=True)
 class Families(Inputs):
     slots: Sequence[Slot]
@@ -141,6 +193,13 @@ class Families(Inputs):
     label: str = ""
     first_operands: Sequence[tuple[str, Array]] = ()
     """Further values for the first operand, each with the name of its family. They come last."""
+    thresholds: Sequence[float] | None = None
+    """The constants of the function and its formula. With None, as for an op in a check, only the
+    basic families are tried."""
+    climbs: Callable[[], bool] = lambda: False
+    """Whether to go on to the far scales, once the other families are done."""
+    scale_range: ScaleRange = field(default_factory=ScaleRange)
+    """What the climb found."""
     count = 0
 
     def chunks(self) -> Iterator[Drawn]:
@@ -159,38 +218,62 @@ class Families(Inputs):
         free = [
             s for s in self.slots if not s.fixed and s.dtype in formats.FORMATS and all(s.shape)
         ]
-        if any(slot.given is not None for slot in free) or not free or not self.hard:
+        varied = free + [slot for slot in self.slots if _is_drawn_integer(slot)]
+        if any(slot.given is not None for slot in varied) or not varied or not self.hard:
             yield self._drawn(GIVEN, 0, {}, given=True)
-        if not self.hard or not free:
+        if not self.hard or not varied:
             return
-        for number, (family, make) in enumerate(_TOGETHER.items()):
-            if (
-                self.usable(
-                    drawn := self._drawn(family, number, dict.fromkeys(map(id, free), make))
-                )
-                or not number
-            ):
+        yield from self._all_together(free)
+        if free:
+            yield from self._large_and_special(free)
+            yield from self._far_scales(free)
+
+    def _all_together(self, free: Sequence[Slot]) -> Iterator[Drawn]:
+        families = _TOGETHER if self.thresholds is None else _TOGETHER | _ALSO_TOGETHER
+        for number, (family, make) in enumerate(families.items()):
+            drawn = self._drawn(family, number, dict.fromkeys(map(id, free), make))
+            if self.usable(drawn) or not number:
                 yield drawn
+        if self.thresholds:
+            makers = {
+                id(s): partial(
+                    _at_thresholds, thresholds=self.thresholds, fmt=formats.FORMATS[s.dtype]
+                )
+                for s in free
+            }
+            if self.usable(drawn := self._drawn("constants of the program", 0, makers)):
+                yield drawn
+
+    def _large_and_special(self, free: Sequence[Slot]) -> Iterator[Drawn]:
         groups = {slot.group: [s for s in free if s.group == slot.group] for slot in free}
-        bounded = [s for s in free if isinstance(s.domain, tuple) and np.isfinite(s.domain).all()]
-        if bounded:
+        if bounded := [*filter(_is_bounded, free)]:
             yield from self._strongest(
                 "the whole domain", 0, dict.fromkeys(map(id, bounded), _spread)
             )
-        for sign, family in (
-            ((1, "opposed offsets"), (-1, "opposed offsets, reversed")) if len(groups) > 1 else ()
-        ):
-            makers = {
-                id(s): partial(_shifted, sign if s.group == free[0].group else -sign) for s in free
-            }
-            yield from self._strongest(family, 0, makers)
+        if off_zero := [
+            s for s in bounded if isinstance(s.domain, tuple) and s.domain[0] * s.domain[1] > 0
+        ]:
+            yield from self._strongest(
+                "the small end of the domain",
+                0,
+                {id(s): partial(_at_small_end, s) for s in off_zero},
+            )
+        if len(groups) > 1:
+            for sign, family in ((1, "opposed offsets"), (-1, "opposed offsets, reversed")):
+                makers = {
+                    id(s): partial(_shifted, sign if s.group == free[0].group else -sign)
+                    for s in free
+                }
+                yield from self._strongest(family, 0, makers)
         for number, (group, members) in enumerate(groups.items(), len(_TOGETHER)):
-            suffix = f" in {group}" * (len(groups) > 1)
+            suffix = f" in {group}" if len(groups) > 1 else ""
             for family, large in _LARGE.items():
                 yield from self._strongest(
                     family + suffix, number, dict.fromkeys(map(id, members), large)
                 )
-            for family, (axes, make) in _SPECIAL.items():
+            specials = _SPECIAL if self.thresholds is None else _SPECIAL | _ALSO_SPECIAL
+            for family, (axes, make) in specials.items():
+                # A mask needs an infinity, and a NaN needs no axis.
                 able = [
                     slot
                     for slot in members
@@ -204,6 +287,29 @@ class Families(Inputs):
                     drawn.masks = bool(axes)
                     if self.usable(drawn):
                         yield drawn
+
+    def _far_scales(self, free: Sequence[Slot]) -> Iterator[Drawn]:
+        scaled = [
+            s
+            for s in free
+            if s.dtype in formats.FLOATS and not (_is_bounded(s) or isinstance(s.domain, str))
+        ]
+        if not scaled:
+            return
+        fmt = min((formats.FORMATS[slot.dtype] for slot in scaled), key=lambda each: each.max)
+        limits: dict[int, str | None] = {}
+        for direction in (1, -1):
+            for exponent in climb(fmt, direction, self.scale_range, limits.get):
+                if not self.climbs():
+                    return
+                make = partial(np.multiply, 2.0**exponent)
+                drawn = self._drawn(
+                    f"scale {2.0**exponent:.0e}", 0, dict.fromkeys(map(id, scaled), make)
+                )
+                drawn.exponent = exponent
+                if self.usable(drawn):
+                    yield drawn
+                    limits[exponent] = drawn.limit
 
     def _strongest(self, family: str, number: int, makers: Mapping[int, _Large]) -> Iterator[Drawn]:
         """The strongest form of a family that the reference can judge, if there is one."""
@@ -225,10 +331,10 @@ class Families(Inputs):
         given: bool = False,
     ) -> Drawn:
         drawn = Drawn()
-        drawn.family = family + self.label
+        drawn.family, drawn.has_ties = family + self.label, family in _TIED
         for index, slot in enumerate(self.slots):
-            varies = not slot.fixed and slot.dtype in formats.FORMATS
-            rng = np.random.default_rng([self.seed, index, number * varies])
+            varies = (not slot.fixed and slot.dtype in formats.FORMATS) or _is_drawn_integer(slot)
+            rng = np.random.default_rng([self.seed, index, number if varies else 0])
             if slot.given is not None and (given or not varies):
                 drawn.append(slot.given)
             elif slot.dtype in formats.FORMATS:

@@ -1,29 +1,52 @@
 """The scores of the outputs of an array function, and what a tally keeps of them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from xla_ops.engine.targets.outcome import Outcome
 from xla_ops.numbers.formats import Array
-from xla_ops.records.comparisons import Verdict
+from xla_ops.records.comparisons import FailureCause, Verdict
 
-# An element fails if its error is more than this many times what sound arithmetic would give.
+# An element fails if its error is more than this many times what sound arithmetic would give. Sound
+# kernels reach about 4 at their worst element, which `make verdicts` shows.
 LIMIT = 8.0
+UNJUDGED = -1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """What one output can tell. An element is evidence if zero in its place would have failed."""
+
+    nonzero: bool
+    """Whether any judged element has a true value other than zero."""
+    sensitivity: float
+    """The smallest relative fault of the result that would have failed. It is 1 or more if no
+    element is evidence."""
+    formula_sensitivity: float
+    """The same for a fault in the mathematics, or infinity if the function's own could not be read."""
+    max_abs: float
+    max_rel: float
+    """The largest error, over the true value's magnitude plus the output's usual size."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Scores:
-    """Arrays in the shape of one output."""
+    """What was found of one output. The arrays have its shape."""
 
     want: Array
     score: Array
-    """Negative where nothing was judged, and infinite for a wrong NaN, infinity or integer."""
-    as_written: Array
-    """Where the formula's own equations, in floating point, could have done as badly."""
+    """`UNJUDGED` where nothing was judged, and infinite for a wrong NaN, infinity or integer."""
     undecided: Array
+    cause: FailureCause | None = None
+    """Why it fails, if it does."""
+    evidence: Evidence | None = None
+    approximation: float = 0.0
+    """The largest gap to the formula that was small enough to pass, in the terms of `max_rel`."""
+    spreads_nan: bool = False
+    """Whether a made-up NaN reached results that do not depend on it in the formula."""
 
 
 @dataclass(frozen=True)
@@ -37,27 +60,32 @@ class ScoredOutput:
 
     @cached_property
     def score(self) -> float:
-        return float(self.scores.score.max(initial=-1))
+        return float(self.scores.score.max(initial=UNJUDGED))
 
-    @cached_property
+    @property
     def verdict(self) -> Verdict:
-        failing = self.scores.score > LIMIT
-        if not failing.any():
+        if self.score <= LIMIT:
             return "pass"
-        # Noise is sampled, so a few elements may seem beyond what the formula explains.
-        unexplained = np.count_nonzero(failing & ~self.scores.as_written)
-        return "wrong" if 10 * unexplained > failing.sum() else "unstable"
+        return "unstable" if self.scores.cause == "equations" else "wrong"
 
     def is_worse_than(self, earlier: "ScoredOutput") -> bool:
-        """A failure on milder inputs tells more, so a later one must be far larger to replace it."""
-        if self.is_gradient and self.family == earlier.family and earlier.verdict != "pass":
+        """A failure on milder inputs tells more, so a later one must be graver to replace it."""
+        if earlier.verdict == "pass":
+            return self.score > earlier.score
+        if self.is_gradient and self.family == earlier.family:
             return False
-        margin = 1 if earlier.verdict == "pass" else 4
-        ours, theirs = self.verdict == "wrong", earlier.verdict == "wrong"
-        return (ours, self.score) > (theirs, margin * earlier.score)
+        if self._gravity != earlier._gravity or self.verdict == "wrong":
+            return self._gravity > earlier._gravity
+        return self.score > 4 * earlier.score
+
+    @property
+    def _gravity(self) -> int:
+        return ("pass", "unstable", "wrong").index(self.verdict) + (
+            self.scores.cause == "mathematics"
+        )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ArrayScores:
     """What is kept of the outputs that had an element to judge."""
 
@@ -66,15 +94,38 @@ class ArrayScores:
     """The largest score for each family of inputs."""
     total: float
     """The sum of all scores, each cut off at the limit, from which the mean follows."""
+    evidence: Mapping[int, tuple[tuple[str, Evidence], ...]] = field(default_factory=dict)
+    """By the number of the output, what each family told of it."""
+    approximation: float = 0.0
+    spreads_nan: bool = False
 
     @classmethod
     def of(cls, output: ScoredOutput) -> "ArrayScores":
-        total = float(np.clip(output.scores.score, 0, LIMIT).sum())
-        return cls(output, {output.family: output.score}, total)
+        scores = output.scores
+        return cls(
+            worst=output,
+            by_family={output.family: output.score},
+            total=float(np.clip(scores.score, 0, LIMIT).sum()),
+            evidence={
+                output.outcome.output: ((output.family, scores.evidence),)
+                if scores.evidence
+                else ()
+            },
+            approximation=scores.approximation,
+            spreads_nan=scores.spreads_nan,
+        )
 
     def __add__(self, later: "ArrayScores") -> "ArrayScores":
-        by_family = dict(self.by_family)
+        by_family, evidence = dict(self.by_family), dict(self.evidence)
         for family, score in later.by_family.items():
             by_family[family] = max(score, by_family.get(family, 0))
-        worst = later.worst if later.worst.is_worse_than(self.worst) else self.worst
-        return ArrayScores(worst, by_family, self.total + later.total)
+        for output, told in later.evidence.items():
+            evidence[output] = evidence.get(output, ()) + told
+        return ArrayScores(
+            worst=later.worst if later.worst.is_worse_than(self.worst) else self.worst,
+            by_family=by_family,
+            total=self.total + later.total,
+            evidence=evidence,
+            approximation=max(self.approximation, later.approximation),
+            spreads_nan=self.spreads_nan or later.spreads_nan,
+        )

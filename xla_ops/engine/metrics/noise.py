@@ -1,4 +1,4 @@
-"""The metric of array functions: a multiple of the rounding noise, as `scores` defines it."""
+"""The metric of array functions: tallies what a `Scorer` finds, as multiples of the rounding noise."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -28,6 +28,10 @@ class Noise:
     def tally(self, outcome: Outcome, focus: Focus) -> Tally:
         scores, got = self.scorer.scores(outcome), outcome.got.reshape(outcome.shape)
         judged = scores.score >= 0
+        assert isinstance(outcome.operands, Drawn)
+        if outcome.operands.exponent and scores.cause is None:
+            # Operands that only probe the range are not counted, unless they show a failure.
+            return Tally()
         keys = np.zeros(got.shape, np.int64)
         scored = Scored(self.scorer, outcome, scores, self.layout)
         for index, section in enumerate(focus.sections):
@@ -50,7 +54,6 @@ class Noise:
                 },
             )
         count, undecided = int(judged.sum()), int(scores.undecided.sum())
-        assert isinstance(outcome.operands, Drawn)
         output = ScoredOutput(
             outcome.operands.family, outcome, scores, outcome.output >= self.scorer.outputs
         )
@@ -59,7 +62,7 @@ class Noise:
             undecided=undecided,
             undefined=got.size - count - undecided,
             zones=zones,
-            array_scores=ArrayScores.of(output) if count else None,
+            array_scores=ArrayScores.of(output) if count or not got.size else None,
         )
 
 

@@ -10,9 +10,9 @@ import jax
 import numpy as np
 
 from xla_ops.catalog.recognition import read_formula
+from xla_ops.domains.arithmetic import Arithmetic, mark_what_feeds_a_dot
 from xla_ops.domains.differentiable import Differentiable, require_differentiable
-from xla_ops.domains.noise import Arithmetic, mark_inner_products
-from xla_ops.domains.reals import record_of
+from xla_ops.domains.reals import is_quantisation, record_of
 from xla_ops.errors import UsageError
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array, DType
@@ -30,6 +30,18 @@ MAX_WORK = 1 << 31
 _OVERHEAD = 5000
 _BLAS_SPEEDUP = 32
 
+# These pick or arrange values by their size, so ties leave their outcome open.
+_ORDERING = (
+    *("argmax", "argmin", "sort", "top_k", "reduce_max", "reduce_min", "cummax", "cummin"),
+    *(
+        "reduce_window_max",
+        "reduce_window_min",
+        "select_and_scatter_add",
+        "scatter-max",
+        "scatter-min",
+    ),
+)
+
 # A function of arrays alone, given as positional arguments.
 Flat = Callable[..., Any]
 Specs = Sequence[jax.ShapeDtypeStruct]
@@ -44,35 +56,40 @@ def traced(function: Flat, specs: Specs, name: str) -> tuple[Jaxpr, Any]:
         raise UsageError(f"{name}({given}) raised {type(error).__name__}: {error}") from error
 
 
-def over_the_reals(function: Flat, specs: Specs, name: str) -> tuple[Jaxpr, Any]:
-    """As `traced`, but in float32 where that only spares the literals a coarser rounding."""
-    with np.errstate(over="ignore"):
-        closed, shapes = traced(function, specs, name)
-    wider = [
-        jax.ShapeDtypeStruct(spec.shape, np.float32)
-        if is_float(spec.dtype) and spec.dtype.itemsize < 4
-        else spec
-        for spec in specs
-    ]
+def with_finer_literals(function: Flat, closed: Jaxpr) -> Jaxpr:
+    """A 16-bit function's jaxpr, traced again in float32 if that only spares its literals a rounding."""
+    specs = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in closed.in_avals]
+    floats = [spec.dtype for spec in specs if is_float(spec.dtype)]
     # Among mixed dtypes, those of the equations say how fine each must be.
-    if wider == [*specs] or any(spec.dtype == formats.FLOAT32 for spec in specs):
-        return closed, shapes
+    if not floats or formats.FLOAT32 in (*floats, *(aval.dtype for aval in closed.out_avals)):
+        return closed
+    wider = [jax.ShapeDtypeStruct(s.shape, np.float32) if is_float(s.dtype) else s for s in specs]
     with suppress(UsageError), warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        wide, wide_shapes = traced(function, wider, name)
-        numbers = np.array(_literals(wide), np.float64)
-        same_numbers = all(n in numbers.astype(n.dtype) or n != n for n in _literals(closed))
-        if same_numbers and jax.tree.map(np.shape, shapes) == jax.tree.map(np.shape, wide_shapes):
-            return wide, shapes
-    return closed, shapes
+        wide = traced(function, wider, "")[0]
+        ours, theirs = (reader.read(each).all_equations() for each in (closed, wide))
+        numbers = np.array(_literals(theirs), np.float64)
+        same_numbers = all(n in numbers.astype(n.dtype) or n != n for n in _literals(ours))
+        same_shapes = [a.shape for a in closed.out_avals] == [a.shape for a in wide.out_avals]
+        if same_numbers and same_shapes and _outline(ours) == _outline(theirs):
+            return wide
+    return closed
 
 
-def _literals(closed: Jaxpr) -> list[Array]:
-    return [
-        operand.array[()]
-        for equation in reader.read(closed).all_equations()
-        for operand in equation.operands
-        if isinstance(operand, Constant) and operand.is_float and not operand.shape
-    ]
+def _literals(equations: Sequence[Equation]) -> list[Array]:
+    operands = (operand for equation in equations for operand in equation.operands)
+    return [x.array[()] for x in operands if isinstance(x, Constant) and x.is_float and not x.shape]
+
+
+def _outline(equations: Sequence[Equation]) -> list[object]:
+    """What must not depend on the dtype: the equations but for casts between floats, and the types of
+    all integers and quantised values. Random bits, for one, are as wide as the float they are for."""
+    outline: list[object] = []
+    for equation in equations:
+        is_plain_cast = equation.name == "convert_element_type" and not is_quantisation(equation)
+        if not (is_plain_cast and equation.result.is_float):
+            kept = [r.dtype for r in equation.results if not r.is_float or r.dtype.itemsize == 1]
+            outline.append((equation.name, kept))
+    return outline
 
 
 def with_backward_pass(function: Flat, count: int) -> Flat:
@@ -115,7 +132,15 @@ class ArrayFormula:
     def __init__(self, program: Program):
         self.program, self.arity = program, len(program.parameters)
         self.work, self.longest_sum, self.largest = 0, 1, 0
+        self.literals: dict[Constant, Array] = {}
+        """Finer values for constants that tracing rounded. See `array_literals`."""
+        self.uncertain_literals: dict[Constant, float] = {}
+        """The unit roundoff of each constant that tracing may have rounded, and that has none."""
+        self.functions: set[str] = set()
+        """The library functions that it calls, such as `exp`."""
+        self.is_elementwise = True
         self._float_equations: list[Equation] = []
+        self._coarsest: dict[Arithmetic, float] = {}
         roundings = []
         for equation, times in applied_equations(program):
             record = record_of(equation)
@@ -126,17 +151,24 @@ class ArrayFormula:
             self.largest = max(self.largest, size)
             is_sum = record.rounding is Rounding.SUM
             self.longest_sum = max(self.longest_sum, times, terms if is_sum else 1)
+            self.is_elementwise &= terms == 1 and equation.name not in _ORDERING
+            if record.rounding is Rounding.FUNCTION:
+                self.functions.add(equation.name)
             if equation.result.is_float:
                 self._float_equations.append(equation)
                 if record.rounding.is_arithmetic:
                     roundings.append((record.rounding, times))
+        names = {equation.name for equation in program.all_equations()}
+        self.gives_indices = not names.isdisjoint(("argmax", "argmin", "sort", "top_k"))
+        self.orders_values = not names.isdisjoint(_ORDERING)
+        self.quantises = any(map(is_quantisation, self._float_equations))
         self.is_one_sum = roundings == [(Rounding.SUM, 1)]
         if self.work > MAX_WORK:
             raise UsageError(
                 f"the formula is about {self.work:.1e} operations on single values, and the limit "
                 f"is 2^{math.log2(MAX_WORK):.0f}. Test it at a smaller size"
             )
-        mark_inner_products(program)
+        mark_what_feeds_a_dot(program)
 
     @classmethod
     def of(cls, closed: Jaxpr, on_device: Container[str] = ()) -> "ArrayFormula":
@@ -144,17 +176,16 @@ class ArrayFormula:
         dtypes = [aval.dtype for aval in closed.in_avals if isinstance(aval.dtype, np.dtype)]
         return cls(read_formula(closed, dtypes, of_arrays=True, on_device=on_device).program)
 
-    def is_coarser_than(self, arithmetic: Arithmetic) -> bool:
-        """Whether the formula has a cast or a rounding of its own that is not allowed."""
-        return any(arithmetic.coarser(e)[0] > arithmetic.allowed(e) for e in self._float_equations)
-
-    def allowance(self, arithmetic: Arithmetic) -> float:
+    def coarsest(self, arithmetic: Arithmetic) -> float:
         """The coarsest rounding that any equation is granted."""
-        units = (
-            max(arithmetic.unit(e.result.dtype), arithmetic.allowed(e), arithmetic.cut(e))
-            for e in self._float_equations
-        )
-        return max(units, default=arithmetic.intermediate)
+        if arithmetic not in self._coarsest:
+            granted = (
+                max(arithmetic.of_equation(e), arithmetic.deliberate(e)[0], arithmetic.cut(e))
+                for e in self._float_equations
+                if not is_quantisation(e)
+            )
+            self._coarsest[arithmetic] = max(granted, default=arithmetic.intermediate)
+        return self._coarsest[arithmetic]
 
 
 def require_size(size: int, what: str) -> None:

@@ -1,37 +1,42 @@
-"""A formula's values at one input, and how far noise moves them."""
+"""A program's true values at one input, and how far various disturbances move them."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
-from xla_ops.domains.noise import (
-    GAIN,
-    SINGLE,
-    Arithmetic,
-    Mirror,
-    Mirrored,
-    Noisy,
-    RandomErrors,
-    unrounded,
-)
-from xla_ops.domains.reals import Reals, rounding_of
+from xla_ops.domains.arithmetic import FLOAT32_ROUNDOFF, Arithmetic
+from xla_ops.domains.noise import GAIN, Mirror, Mirrored, Noisy, RandomErrors, unrounded
+from xla_ops.domains.reals import Reals
 from xla_ops.engine.references.array_formula import ArrayFormula
-from xla_ops.numbers.formats import FORMATS, Array, FloatFormat
+from xla_ops.numbers.formats import FORMATS, Array, DType
 from xla_ops.program.interpreter import Domain, Observer, run
 from xla_ops.program.program import Equation, is_float
 
-# With steps of this size, NumPy spends most of its time without Python's lock.
+# With arrays of this size, NumPy spends most of its time without Python's lock.
 _WORTH_THREADS = 1 << 17
+# These give a finite result where an operand is -inf, which is how a formula takes it as a mask.
+_ABSORBING = (
+    "exp",
+    "exp2",
+    "cumlogsumexp",
+    "reduce_max",
+    "reduce_window_max",
+    "cummax",
+    "argmax",
+    "top_k",
+)
 # What a zero factor turns into zero, where IEEE 754 gives NaN.
 ZeroWins = Literal["never", "over_infinity", "always"]
 
 
 class _ZeroWins(Reals):
-    def __init__(self, dtype: Any, over: ZeroWins):
-        super().__init__(dtype)
+    def __init__(self, exact: Reals, over: ZeroWins):
+        super().__init__(exact.dtype, exact.literals)
         self._over = over
 
     def apply(self, equation: Equation, operands: list[Array]) -> list[Array]:
@@ -47,35 +52,89 @@ class _ZeroWins(Reals):
         return [np.where(zero & np.isnan(results[0]), 0, results[0])]
 
 
+@dataclass
+class Spread:
+    """How far some samples of one output lay from its true value."""
+
+    true: Array
+    count: int = 0
+    finite: Array | int = 0
+    """How many samples of each element were at a finite distance."""
+    defined: Array | int = 0
+    """How many were finite, if the true value is not."""
+    squares: Array | float = 0.0
+    largest: Array | float = 0.0
+    integers: list[Array] = field(default_factory=list)
+    """The samples themselves, if the output is an integer or a bool."""
+
+    def add(self, sample: Array) -> None:
+        distance = np.abs(sample.astype(float, copy=False) - self.true)
+        is_finite = np.isfinite(distance)
+        if not is_finite.all():
+            distance, self.defined = (
+                np.where(is_finite, distance, 0),
+                self.defined + np.isfinite(sample),
+            )
+        self.count, self.finite = self.count + 1, self.finite + is_finite
+        self.squares, self.largest = self.squares + distance**2, np.maximum(self.largest, distance)
+        if sample.dtype.kind != "f":
+            self.integers.append(sample)
+
+    @property
+    def rms(self) -> Array:
+        """Over the finite samples. It is infinite if there are none."""
+        return np.where(self.finite, np.sqrt(self.squares / np.maximum(self.finite, 1)), np.inf)
+
+    @property
+    def left_domain(self) -> Array:
+        """Where a sample was not finite, as when noise makes the operand of a root negative."""
+        return np.asarray(self.finite < self.count)
+
+
 class Evaluation:
     def __init__(
-        self, formula: ArrayFormula, operands: Sequence[Any], zero_wins: ZeroWins, *, extended: bool
+        self,
+        formula: ArrayFormula,
+        operands: Sequence[Array],
+        zero_wins: ZeroWins,
+        *,
+        extended: bool,
     ):
         """If `extended`, what leaves float64's range is tried again in `longdouble`."""
-        self.formula, self._operands = formula, operands
-        self._exact = Reals()
-        self._sums: dict[Any, tuple[int, list[Array], list[Array]]] = {}
+        self.formula, self._operands = formula, operands[: formula.arity]
+        self._exact = Reals(literals=formula.literals)
+        self._spreads: dict[Hashable, list[Spread]] = {}
         self._evaluate()
         if self.out_of_range and extended:
-            self._exact = Reals(np.longdouble)
+            self._exact = Reals(np.longdouble, formula.literals)
             self._evaluate()
-        if zero_wins != "never" and not self.out_of_range and any(map(_has_nan, self.values)):
-            self._exact = _ZeroWins(self._exact.dtype, zero_wins)
+        self.plain_values = self.values
+        """By the rules of IEEE 754, whatever `zero_wins` says."""
+        has_nan = any(np.isnan(value).any() for value in self.values)
+        if zero_wins != "never" and not self.out_of_range and has_nan:
+            self._exact = _ZeroWins(self._exact, zero_wins)
             self._evaluate()
 
     def _evaluate(self) -> None:
         flags: set[str] = set()
-        self._mirror = Mirror()
+        self._mirror, self.absorbs_a_mask = Mirror(), False
+
+        def observe(equation: Equation, operands: list[Array], results: list[Array]) -> list[Array]:
+            self._mirror.record(equation, operands)
+            if equation.name in _ABSORBING and not self.absorbs_a_mask:
+                self.absorbs_a_mask = bool(np.any(operands[0] == -np.inf))
+            return results
+
         with np.errstate(all="call", call=lambda kind, _: flags.add(kind)):
-            self.values = self._run(self._exact, observer=self._mirror.record)
-        finite = all(np.isfinite(value).all() for value in self.values)
-        self.out_of_range = "overflow" in flags or ("underflow" in flags and not finite)
+            self.values = self._run(self._exact, observer=observe)
+        is_finite = all(np.isfinite(value).all() for value in self.values)
+        self.out_of_range = "overflow" in flags or ("underflow" in flags and not is_finite)
         """Whether a value that is not finite may be so only for want of range."""
 
     def _run(
         self,
         domain: Domain[Array],
-        change: Callable[[Array, Any], Array] = lambda x, _: x,
+        change: Callable[[Array, DType], Array] = lambda x, _: x,
         observer: Observer[Array] | None = None,
     ) -> list[Array]:
         """`change` is applied to each float operand, and is told its dtype."""
@@ -87,63 +146,88 @@ class Evaluation:
         with np.errstate(all="ignore"):
             return [x.astype(np.float64, copy=False) if x.dtype.kind == "f" else x for x in results]
 
-    @np.errstate(all="ignore")
-    def deviations(self, arithmetic: Arithmetic, count: int, *, of_steps: bool) -> list[Array]:
-        """The root mean square of `count` deviations: under the rounding of every step, or under
-        that of the inputs alone. It is infinite where a step, or every sample, left its domain."""
+    def under_rounding(self, arithmetic: Arithmetic, count: int) -> list[Spread]:
+        """The spread of each output when every equation rounds. It is `GAIN` times too large."""
 
-        @np.errstate(all="ignore")
         def sample(number: int) -> list[Array]:
-            noise = RandomErrors([number, of_steps])
-            noisy = Noisy(self._exact, arithmetic, noise, every_step=of_steps)
+            errors = RandomErrors([number, 1])
 
-            def rounded(x: Array, dtype: Any) -> Array:
-                x, unit = unrounded(x), arithmetic.unit(dtype)
-                if of_steps:
-                    # An operand that is finer than the steps may be narrowed to them.
-                    return noise.relative(
-                        x, GAIN * unit * (unit > 2.0 ** -FORMATS[dtype].precision)
-                    )
-                summed = arithmetic.summation(self.formula.longest_sum, SINGLE)
-                return noise.relative(x, GAIN * (2 * unit + summed))
+            def narrowed(x: Array, dtype: DType) -> Array:
+                # A kernel may narrow an operand that is finer than its own arithmetic.
+                roundoff = arithmetic.of_dtype(dtype)
+                is_finer = roundoff > 2.0 ** -FORMATS[dtype].precision
+                return errors.relative(x, GAIN * roundoff) if is_finer else unrounded(x)
 
-            return self._run(Mirrored(noisy, self._mirror, number) if of_steps else noisy, rounded)
+            noisy = Noisy(self._exact, arithmetic, errors, rounds_all=True)
+            return self._run(Mirrored(noisy, self._mirror, number), narrowed)
 
-        zeros = [np.zeros(value.shape) for value in self.values]
-        done, squares, valid = self._sums.get((arithmetic, of_steps), (0, zeros, zeros))
-        threads = min(os.cpu_count() or 1, 2) if self.formula.largest >= _WORTH_THREADS else 1
-        with ThreadPoolExecutor(threads) as pool:
-            for results in (pool.map if threads > 1 else map)(sample, range(done, count)):
-                gaps = [x.astype(float) - y for x, y in zip(results, self.values, strict=True)]
-                valid = [n + np.isfinite(gap) for n, gap in zip(valid, gaps, strict=True)]
-                squares = [
-                    np.hypot(s, np.where(np.isfinite(g), g, 0))
-                    for s, g in zip(squares, gaps, strict=True)
-                ]
-        self._sums[arithmetic, of_steps] = (done := max(done, count)), squares, valid
-        return [
-            np.where(n >= (done if of_steps else 1), s / np.sqrt(n) / GAIN, np.inf)
-            for s, n in zip(squares, valid, strict=True)
-        ]
+        return self._sampled(("rounding", arithmetic), sample, count)
 
-    @np.errstate(all="ignore")
-    def jumps(self) -> list[Array]:
-        """How far each value moves when the inputs move by next to nothing, to either side."""
+    def under_input_errors(self, arithmetic: Arithmetic, count: int) -> list[Spread]:
+        """The same when only the inputs are off, by what a backward stable method may move them:
+        two roundings, and the error of the longest sum. It measures the problem's conditioning."""
+        summed = sum(arithmetic.summation(self.formula.longest_sum, FLOAT32_ROUNDOFF))
 
-        def nudged(side: int) -> list[Array]:
-            noise = RandomErrors(0)
+        def sample(number: int) -> list[Array]:
+            errors = RandomErrors([number, 0])
             return self._run(
-                self._exact, lambda x, _: noise.absolute(x, side * (abs(x) * 2.0**-42 + 1e-60))
+                Noisy(self._exact, arithmetic, errors, rounds_all=False),
+                lambda x, dtype: errors.relative(
+                    x, GAIN * (2 * arithmetic.of_dtype(dtype) + summed)
+                ),
             )
 
-        triples = zip(self.values, nudged(1), nudged(-1), strict=True)
-        return [np.maximum(abs(a - y), abs(b - y)) for y, a, b in triples]
+        return self._sampled(("inputs", arithmetic), sample, count)
 
+    def under_literal_errors(self, count: int) -> list[Spread]:
+        """The spread when each literal that tracing may have rounded is off by its rounding."""
+
+        def sample(number: int) -> list[Array]:
+            literals = dict(self.formula.literals)
+            for constant, roundoff in self.formula.uncertain_literals.items():
+                value = self._exact.constant(constant)
+                # Equal literals were rounded alike, so they move together.
+                errors = RandomErrors([number, abs(hash(float(value.flat[0])))])
+                literals[constant] = errors.relative(value, roundoff)
+            domain = Reals(self._exact.dtype, literals)
+            return self._run(_ZeroWins(domain, "always"))
+
+        return self._sampled("literals", sample, count)
+
+    @np.errstate(all="ignore")
+    def _sampled(
+        self, key: Hashable, sample: Callable[[int], list[Array]], count: int
+    ) -> list[Spread]:
+        """The spreads of at least `count` samples. Those drawn before under this key are kept."""
+        spreads = self._spreads.setdefault(key, [*map(Spread, self.values)])
+        numbers, quietly = range(spreads[0].count, count), np.errstate(all="ignore")(sample)
+        threads = min(os.cpu_count() or 1, 2) if self.formula.largest >= _WORTH_THREADS else 1
+        with ThreadPoolExecutor(threads) as pool:
+            for results in (pool.map if threads > 1 else map)(quietly, numbers):
+                for spread, result in zip(spreads, results, strict=True):
+                    spread.add(result)
+        return spreads
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def one_sided(self) -> tuple[list[Array], list[Array]]:
+        """The values when the inputs move by next to nothing in a random direction, and against it."""
+
+        def nudged(side: int) -> list[Array]:
+            errors = RandomErrors(0)
+            # Well above float64's rounding, and far below float32's.
+            return self._run(
+                self._exact, lambda x, _: errors.absolute(x, side * (abs(x) * 2.0**-42 + 1e-60))
+            )
+
+        return nudged(1), nudged(-1)
+
+    @cached_property
     @np.errstate(all="ignore")
     def without_nan(self) -> list[list[Array]]:
         """The values with a large, a small and a negative number in the place of each NaN."""
 
-        def stand_in(factor: float) -> Callable[[Array, Any], Array]:
+        def stand_in(factor: float) -> Callable[[Array, DType], Array]:
             return lambda x, _: np.where(
                 np.isnan(x), factor * (1 + abs(x[np.isfinite(x)]).max(initial=0)), x
             )
@@ -151,19 +235,6 @@ class Evaluation:
         return [self._run(self._exact, stand_in(factor)) for factor in (3, 0.01, -3)]
 
     @np.errstate(all="ignore")
-    def within(self, fmt: FloatFormat) -> list[Array]:
-        """The values if each step overflows and underflows as `fmt` does."""
-
-        def limited(equation: Equation, _: list[Array], results: list[Array]) -> list[Array]:
-            if rounding_of(equation).is_exact or not equation.result.is_float:
-                return results
-            return [
-                np.where(abs(x) > fmt.max, x * np.inf, np.where(abs(x) < fmt.tiny, x * 0, x))
-                for x in results
-            ]
-
-        return self._run(Reals(self._exact.dtype), observer=limited)
-
-
-def _has_nan(values: Array) -> bool:
-    return bool(np.isnan(values).any())
+    def observed(self, observer: Observer[Array]) -> list[Array]:
+        """The values by the rules of IEEE 754, with whatever an observer does to each result."""
+        return self._run(Reals(self._exact.dtype, self.formula.literals), observer=observer)

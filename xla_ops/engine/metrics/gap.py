@@ -1,0 +1,113 @@
+"""Asks whether a function is the same mathematics as its formula.
+
+The function's own equations and the formula's are both evaluated over the reals. The *gap* between
+the two has no rounding in it, whatever the dtype, so it is held to about one rounding of the result.
+A smaller gap is a meant approximation, such as a polynomial for `exp`.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from xla_ops.domains.arithmetic import FLOAT32_ROUNDOFF, Arithmetic
+from xla_ops.engine.metrics.array_scores import LIMIT
+from xla_ops.engine.metrics.tolerance import distance, smallest_kept
+from xla_ops.engine.references.evaluation import Evaluation
+from xla_ops.numbers import formats
+from xla_ops.numbers.formats import Array
+
+# Float64's own errors are found from noise of this size, which is 32 of its roundings. The margin is so
+# wide that an element is left out if the noise flips a tie in it, whichever way the tie then falls.
+_FLOAT64_NOISE, _FLOAT64_MARGIN = 2.0**-48, 2.0**8
+_SAMPLES = (2, 8, 32)
+# A gap in this share of the elements is no tie that more samples would find.
+_WIDESPREAD = 0.25
+
+
+@dataclass(frozen=True)
+class Gap:
+    size: Array
+    """It is infinite where only the formula has a finite value."""
+    limit: Array
+
+    @property
+    def exceeds(self) -> Array:
+        return self.size > self.limit
+
+    @property
+    def score(self) -> Array:
+        """On the scale of the other scores, so that the limit of the gap is at theirs."""
+        return np.where(self.exceeds, LIMIT * self.size / self.limit, 0)
+
+
+@cache
+def _arithmetic(roundoff: float, cut: float = 0.0) -> Arithmetic:
+    return Arithmetic(
+        intermediate=roundoff,
+        storage=roundoff,
+        finest=roundoff,
+        accumulator=_FLOAT64_NOISE,
+        cut=lambda _: cut,
+    )
+
+
+def find_gap(
+    own: tuple[Evaluation, int],
+    formula: tuple[Evaluation, int],
+    got: Array,
+    want: Array,
+    judged: Array,
+) -> Gap:
+    """The gap at the `judged` elements. `own` and `formula` are evaluations with an output's number."""
+    value, fmt = own[0].values[own[1]], formats.FORMATS.get(got.dtype)
+    size = np.where(judged & (value != want), abs(value.astype(float) - want), 0)
+    size = np.where(np.isnan(size), np.inf, size)
+    # Eight bits or fewer have been rounded already, as part of the mathematics.
+    roundoff = 2.0 ** -max(fmt.precision, 8) if fmt else 0.0
+    rounding = roundoff * abs(want) + (
+        smallest_kept(fmt, want, True) if fmt and fmt.bits > 8 else 0
+    )
+    gap = Gap(size, np.where(judged, rounding, np.inf))
+    for count in _SAMPLES:
+        share = np.count_nonzero(gap.exceeds) / max(np.count_nonzero(judged), 1)
+        if not share or (share > _WIDESPREAD and count > _SAMPLES[1]):
+            break
+        gap = Gap(size, np.where(judged, rounding + _doubt(own, formula, roundoff, count), np.inf))
+    if gap.exceeds.any() and _device_sides_with_formula(gap, got, want):
+        return Gap(np.zeros(got.shape), gap.limit)
+    return gap
+
+
+def _doubt(
+    own: tuple[Evaluation, int], formula: tuple[Evaluation, int], roundoff: float, count: int
+) -> Array:
+    """How much of a gap may be no difference in the mathematics."""
+    doubt: Array = np.zeros(own[0].values[own[1]].shape)
+    for evaluation, output in (own, formula):
+        spread = evaluation.under_rounding(_arithmetic(_FLOAT64_NOISE), count)[output]
+        # Whether there is a value at all may hang on the last bit, as for the root of a difference.
+        is_fragile = spread.left_domain & (np.isfinite(spread.true) | (spread.defined > 0))
+        doubt += np.where(is_fragile, np.inf, _FLOAT64_MARGIN * spread.largest)
+        if evaluation.formula.uncertain_literals:
+            spread = evaluation.under_literal_errors(count)[output]
+            doubt += np.where(spread.finite, np.maximum(2 * spread.rms, 1.05 * spread.largest), 0)
+    evaluation, output = formula
+    if not evaluation.formula.functions <= own[0].formula.functions:
+        # The function does without one of the formula's, so it may approximate it. That is granted
+        # the error of float32, and one rounding of the result in each term of a sum.
+        spread = evaluation.under_rounding(_arithmetic(FLOAT32_ROUNDOFF, roundoff / 4), count)[
+            output
+        ]
+        doubt += spread.largest
+    return doubt
+
+
+def _device_sides_with_formula(gap: Gap, got: Array, want: Array) -> bool:
+    """Whether the result is far nearer to the formula than to the function's own equations.
+
+    Then those mean something else over the reals than in floating point, as the trick of rounding by
+    adding and subtracting a large number does, and the gap says nothing.
+    """
+    error, size = distance(got, want)[gap.exceeds], gap.size[gap.exceeds]
+    return bool(np.mean(error < size / 4) > 0.9)

@@ -1,0 +1,184 @@
+"""Scores each element of an array: its error, in units of what sound arithmetic would give.
+
+With y the true value and u the result's unit roundoff, the unit is
+
+    hypot(min(noise, cap), u y) + the smallest number that the device keeps.
+
+`noise` is how far y moves when each equation of the program rounds. `cap` is how far it moves when
+only the inputs are off, plus a few roundings of the output's usual size. So a formula that loses more
+than its problem must does not excuse a kernel.
+"""
+
+import sys
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from xla_ops.domains.arithmetic import FLOAT32_ROUNDOFF, Arithmetic
+from xla_ops.domains.noise import GAIN
+from xla_ops.engine.metrics.array_scores import LIMIT, UNJUDGED
+from xla_ops.engine.references.evaluation import Evaluation, Spread
+from xla_ops.numbers import formats
+from xla_ops.numbers.formats import Array, FloatFormat
+
+# How many samples of the noise are drawn, each with the score up to which so few clear an element.
+# Few samples may overstate the noise, so they clear only what is well within the limit.
+STAGES = ((2, 3.0), (4, 4.0), (8, 5.0), (16, 6.0), (32, LIMIT))
+# A score that more samples will not bring down to the limit, if many elements have it.
+_HOPELESS = 4 * LIMIT
+# Results may be off by these multiples of a rounding, and of the longest sum's error, at the output's
+# usual size. Without that, the top of a log_softmax would be held to its own tiny value. Both are
+# calibrated by `make verdicts`.
+_USUAL_ROUNDINGS, _USUAL_SUMS = 2, 64
+# A flushed intermediate of 1e-38 may be multiplied by large inputs afterwards, and summed.
+_FLUSHED_AND_SCALED = 1e-26
+# A mask such as -1e30 is at least this large, and this many binades above all real values.
+_MASK_EXPONENT, _MASK_GAP = 12, 10
+
+
+@dataclass(frozen=True)
+class NoiseScores:
+    score: Array
+    tolerance: Array
+    """The error at which each element would have failed."""
+    is_zero: Array
+    """Where the true value is zero, as far as float64 can tell."""
+    unsure: Array
+    """Where the reference's own rounding is too large to say."""
+
+
+def usual_size(want: Array) -> float:
+    """The root mean square of an output's finite values, without those that are masks."""
+    sizes = np.abs(want[np.isfinite(want)], dtype=float)
+    if sizes.size and sizes.max() > 2.0**_MASK_EXPONENT:
+        exponents = np.unique(np.frexp(sizes[sizes > 0])[1])
+        is_gap = (np.diff(exponents) > _MASK_GAP) & (exponents[1:] > _MASK_EXPONENT)
+        if is_gap.any():
+            sizes = sizes[sizes < 2.0 ** exponents[is_gap.argmax()]]
+    return float(np.sqrt(np.mean(sizes**2))) if sizes.size else 0.0
+
+
+def distance(got: Array, want: Array) -> Array:
+    """|got - want| for finite true values. An overflow is as far off as the largest number would be."""
+    wide, fmt = formats.widen(got), formats.FORMATS.get(got.dtype)
+    error = np.asarray(abs(wide.astype(float, copy=False) - want))
+    if fmt is None:
+        return np.where(wide == want, 0, np.maximum(error, 1))
+    if np.isfinite(error).all():
+        return error
+    overflowed = np.isinf(wide) if fmt.has_inf else np.isnan(wide)
+    side = np.sign(wide if fmt.has_inf else want)
+    error = np.where(overflowed, np.maximum(fmt.max - side * want, 0), error)
+    return np.where(np.isnan(error), np.inf, error)
+
+
+def smallest_kept(fmt: FloatFormat, want: Array, flushes: bool) -> float:
+    """The absolute error that underflow, of the result or of an intermediate, may cause."""
+    largest = abs(want[np.isfinite(want)]).max(initial=0)
+    least = fmt.tiny if flushes else fmt.smallest
+    return least + min(FLOAT32_ROUNDOFF**2 * largest, _FLUSHED_AND_SCALED)
+
+
+def _noise(spread: Spread) -> Array:
+    """The noise of each element. Where rounding can flip a choice, the limit reaches the other outcome."""
+    return np.maximum(spread.rms / GAIN, 1.05 * spread.largest / LIMIT)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NoiseTest:
+    """Holds one output against the noise of a program's evaluation."""
+
+    evaluation: Evaluation
+    output: int
+    arithmetic: Arithmetic
+    capped: bool
+    """Whether the problem's conditioning limits the noise. A sound backward pass cancels more than
+    its problem must, so a gradient has no cap."""
+    flushes: bool
+    is_brief: bool = False
+    """Whether to stop drawing noise once a score is hopeless, since the verdict is known already."""
+
+    def scored(self, got: Array, want: Array, judged: Array) -> NoiseScores:
+        """The scores of the `judged` elements, whose true values are finite."""
+        fmt = formats.FORMATS.get(got.dtype)
+        return self._floats(fmt, got, want, judged) if fmt else self._integers(got, want, judged)
+
+    def _floats(self, fmt: FloatFormat, got: Array, want: Array, judged: Array) -> NoiseScores:
+        formula, arithmetic, error = self.evaluation.formula, self.arithmetic, distance(got, want)
+        rounding = 2.0**-fmt.precision * abs(want)
+        if fmt.bits <= 8:
+            # So few bits are held to their own rounding, and not to a multiple of it.
+            error, rounding = np.maximum(error - fmt.ulp(want) / 2, 0), rounding * 0
+        elif (
+            formula.is_one_sum and FLOAT32_ROUNDOFF < arithmetic.intermediate <= 2.0**-fmt.precision
+        ):
+            # Its one rounding is the result's own, so it is held to a few of those.
+            rounding, arithmetic = rounding / 2, replace(arithmetic, rounds_sums=False)
+        elif not self.capped and got.dtype == formats.FLOAT32:
+            # A derivative rule that starts from the rounded result, as y (1 - y) does, loses two bits.
+            rounding = 4 * rounding
+        least = smallest_kept(fmt, want, self.flushes) / (LIMIT if fmt.bits <= 8 else 1)
+        sums = _USUAL_SUMS * sum(arithmetic.summation(formula.longest_sum))
+        floor = (_USUAL_ROUNDINGS * formula.coarsest(arithmetic) + sums) * usual_size(want)
+
+        def unit(noise: Array | float) -> Array:
+            return np.sqrt(noise**2 + rounding**2) + least
+
+        score, pending = np.full(got.shape, np.inf), judged & (error > 0)
+        for count, clears in STAGES:
+            spread = self.evaluation.under_rounding(arithmetic, count)[self.output]
+            noise = allowed = np.where(spread.left_domain, np.inf, _noise(spread))
+            if self.capped:
+                allowed = np.minimum(noise, floor)
+                if (pending & (noise > floor) & (error > clears * unit(floor))).any():
+                    inputs = self.evaluation.under_input_errors(arithmetic, count)[self.output]
+                    allowed = np.minimum(noise, floor + _noise(inputs))
+            latest = np.where(np.isinf(error), np.inf, error / unit(allowed))
+            score = np.where(pending, latest, np.minimum(score, latest))
+            pending &= (latest > clears) & np.isfinite(error)
+            if self._is_settled(count, latest[pending], judged):
+                break
+        score = np.where(error == 0, 0, np.minimum(score, sys.float_info.max))
+        score = np.where((score > LIMIT) & ~np.isfinite(formats.widen(got)), np.inf, score)
+        # Noise that leaves the program's domain bounds nothing.
+        judged = judged & (np.isfinite(allowed) | (error == 0) | np.isinf(error))
+        # Float64 has the same noise as the arithmetic, scaled down by its unit roundoff.
+        own_error = np.where(np.isfinite(noise), noise, 0) * (2.0**-53 / arithmetic.intermediate)
+        return NoiseScores(
+            score=np.where(judged, score, UNJUDGED),
+            tolerance=LIMIT * unit(allowed),
+            is_zero=abs(want) <= 2**9 * own_error + least,
+            unsure=pending & (own_error * LIMIT > error),
+        )
+
+    def _is_settled(self, count: int, pending_scores: Array, judged: Array) -> bool:
+        hopeless = np.count_nonzero(pending_scores > _HOPELESS)
+        is_plain = hopeless > np.count_nonzero(judged) / 4 or (self.is_brief and hopeless > 0)
+        return not pending_scores.size or (count >= 4 and is_plain)
+
+    def _integers(self, got: Array, want: Array, judged: Array) -> NoiseScores:
+        """An integer is right if noise can give it, and wrong otherwise."""
+        got, is_index = formats.widen(got), self.evaluation.formula.gives_indices
+        is_right = got == want
+        for count, _ in STAGES:
+            samples = self.evaluation.under_rounding(self.arithmetic, count)[self.output].integers
+            changes = sum(sample != want for sample in samples)
+            if is_index:
+                is_right = np.any([got == each for each in (want, *samples)], axis=0)
+                # Where most samples differ, more choices are tied than the samples have shown.
+                is_right |= (2 * changes > len(samples)) & (len(samples) >= STAGES[-1][0])
+            else:
+                # A rounded number takes every value between two that it can take.
+                is_right = (np.min([want, *samples], 0) <= got) & (
+                    got <= np.max([want, *samples], 0)
+                )
+            if (is_right | ~judged).all():
+                break
+        score = np.where(is_right, np.where(got == want, 0.0, 1.0), np.inf)
+        reach = np.max([abs(sample.astype(float) - want) for sample in samples], axis=0)
+        return NoiseScores(
+            score=np.where(judged, score, UNJUDGED),
+            tolerance=np.where(changes, np.inf, 0.0) if is_index else reach,
+            is_zero=(want == 0) & (changes == 0),
+            unsure=np.zeros(got.shape, bool),
+        )
