@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from xla_ops.domains.arithmetic import Arithmetic, feeds_a_dot, is_dot
-from xla_ops.domains.reals import Reals, is_quantisation, record_of, rounding_of
+from xla_ops.domains.reals import Reals, record_of, rounding_of
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array
 from xla_ops.program.interpreter import Domain
@@ -98,7 +98,7 @@ class Noisy(Domain[Array]):
 
     def apply(self, equation: Equation, operands: list[Array]) -> list[Array]:
         rounding, arithmetic = rounding_of(equation), self.arithmetic
-        if rounding.is_exact or not equation.result.is_float or is_quantisation(equation):
+        if rounding.is_exact or not equation.result.is_float:
             return self.exact.apply(equation, operands)
         deliberate, smallest = arithmetic.deliberate(equation)
         usual = arithmetic.of_equation(equation) if self.rounds_all else 0.0

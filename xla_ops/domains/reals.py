@@ -68,15 +68,16 @@ class Reals(Domain[Array]):
         return self.literals.get(constant, constant.array).astype(self.dtype)
 
     def apply(self, equation: Equation, operands: list[Array]) -> list[Array]:
-        if self._quantises and is_quantisation(equation):
-            return [_quantised(equation, operands[0]).astype(self.dtype)]
-        evaluate = record_of(equation).evaluate
-        assert evaluate
-        results = evaluate(equation, *map(_at_least_a_byte, operands))
-        pairs = zip(
-            results if isinstance(results, list) else [results], equation.results, strict=True
-        )
-        return [self._held(result, variable) for result, variable in pairs]
+        record = record_of(equation)
+        if record is _QUANTISATION and not self._quantises:
+            return operands
+        if equation.cache["has small integers"]:
+            operands = [*map(_at_least_a_byte, operands)]
+        assert record.evaluate
+        results = record.evaluate(equation, *operands)
+        if not isinstance(results, list):
+            return [self._held(results, equation.results[0])]
+        return [self._held(*pair) for pair in zip(results, equation.results, strict=True)]
 
     def _held(self, result: Any, variable: Variable) -> Array:
         if variable.is_float:
@@ -90,6 +91,7 @@ def record_of(equation: Equation) -> Primitive:
     """The record that gives an equation its meaning. Raises `UnsupportedEquation` if there is none."""
     if "record" not in equation.cache:
         equation.cache["record"] = _find_record(equation)
+        equation.cache["has small integers"] = any(_is_packed(x.dtype) for x in equation.operands)
     return equation.cache["record"]
 
 
@@ -124,6 +126,9 @@ def _quantised(equation: Equation, x: Array) -> Array:
     )
 
 
+_QUANTISATION = Primitive("quantisation", Rounding.EXACT, _quantised)
+
+
 def _find_record(equation: Equation) -> Primitive:
     if equation.runs_on_device:
         return _ON_DEVICE
@@ -133,6 +138,8 @@ def _find_record(equation: Equation) -> Primitive:
     if name.startswith(("bitcast", "shift_right", *_BIT_COUNTS)) and any(map(_is_packed, dtypes)):
         advice = "Unpack them from bytes with shifts and masks"
         raise equation.unsupported(advice, " of values under 8 bits")
+    if is_quantisation(equation):
+        return _QUANTISATION
     record = PRIMITIVES.get(name)
     if record and any(map(is_key, dtypes)):
         return _ON_DEVICE

@@ -13,7 +13,7 @@ from xla_ops.engine import recording
 from xla_ops.engine.arguments import Arguments
 from xla_ops.engine.array_experiment import Mismatch, Setup, scored_outputs, setup_of
 from xla_ops.engine.experiment import Experiment
-from xla_ops.engine.inputs.families import Families
+from xla_ops.engine.inputs.families import Drawn, Families
 from xla_ops.engine.inputs.scales import ScaleRange
 from xla_ops.engine.metrics.array_scores import LIMIT, ArrayScores, ScoredOutput
 from xla_ops.engine.metrics.metric import Focus
@@ -126,7 +126,7 @@ def _compare(
     return replace(
         comparison,
         worst=replace(_worst(small, arguments, names), family=worst.family),
-        cause=worst.scores.cause,
+        cause=worst.cause,
         notes=notes,
         _is_cut=_index(small) != _index(worst),
         where=describe_mask(worst.scores.score > LIMIT),
@@ -248,9 +248,19 @@ def _on_fewer_rows(
         if array.shape[axis : axis + 1] == (length,) and not slot.fixed:
             array = array[(*[slice(None)] * axis, slice(start, start + rows))]
         slots.append(replace(slot, given=array, shape=array.shape))
-    small = scored_outputs(
-        replace(setup, hard=False).experiment(replace(arguments, slots=slots))[0]
-    )[failure.outcome.output]
+    experiment = replace(setup, hard=False).experiment(replace(arguments, slots=slots))[0]
+    assert isinstance(experiment.metric, Noise)
+    # Compiling is most of the time, so the formula is asked first.
+    true = experiment.metric.scorer.true_values(Drawn(slot.given for slot in slots))
+    if not np.isclose(
+        true[failure.outcome.output][*index],
+        failure.scores.want[_index(failure)],
+        1e-6,
+        0,
+        equal_nan=True,
+    ):
+        return None
+    small = scored_outputs(experiment)[failure.outcome.output]
     only = np.full(small.outcome.shape, -1.0)
     only[*index] = small.scores.score[*index]
     small = replace(small, scores=replace(small.scores, score=only))

@@ -87,20 +87,24 @@ def _run(
     def value(variable: Variable) -> Any:
         return domain.constant(variable) if isinstance(variable, Constant) else values[variable]
 
-    for equation in program.equations:
-        operands, freed = [*map(value, equation.operands)], program.freed_after[equation]
-        bodies = [partial(_run, b, domain, observer, position=position) for b in equation.bodies]
+    def bodies(equation: Equation) -> list[_Body]:
+        return [
+            partial(_run, body, domain, observer, position=position) for body in equation.bodies
+        ]
+
+    for equation, freed in program.freed_after:
+        operands = [*map(value, equation.operands)]
         if position is not None and equation.name in pallas.ACCESSES:
             is_used = not freed.issuperset(equation.results)
-            results = pallas.access(equation, operands, position, is_used, *bodies)
-        elif not (domain.has_concrete_arrays and _is_control(equation)):
+            results = pallas.access(equation, operands, position, is_used, *bodies(equation))
+        elif not (equation.bodies and domain.has_concrete_arrays and _is_control(equation)):
             results = domain.apply(equation, operands)
             if observer:
                 results = observer(equation, operands, results)
         elif equation.name == "pallas_call":
-            results = pallas.call(equation, operands, domain.constant, *bodies)
+            results = pallas.call(equation, operands, domain.constant, *bodies(equation))
         else:
-            results = _CONTROL[equation.name](equation, operands, *bodies)
+            results = _CONTROL[equation.name](equation, operands, *bodies(equation))
         values.update(zip(equation.results, results, strict=True))
         for variable in freed:
             del values[variable]

@@ -137,15 +137,15 @@ class Program:
     results: Sequence[Variable]
 
     @cached_property
-    def freed_after(self) -> dict[Equation, set[Variable]]:
-        """For each equation, the variables that nothing later reads."""
-        live, freed = set(self.results), {}
+    def freed_after(self) -> list[tuple[Equation, set[Variable]]]:
+        """Each equation, with the variables that nothing later reads."""
+        live, freed = set(self.results), []
         for equation in reversed(self.equations):
             variables = {each for each in equation.variables if not isinstance(each, Constant)}
-            freed[equation] = variables - live
+            freed.append((equation, variables - live))
             live.difference_update(equation.results)
             live.update(equation.operands)
-        return freed
+        return freed[::-1]
 
     def map_bodies(self, change: Callable[["Program"], "Program"]) -> "Program":
         """The program with `change` applied to the bodies of its equations."""

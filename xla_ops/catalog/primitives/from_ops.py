@@ -25,7 +25,7 @@ def records(op: Op) -> list[Primitive]:
     on_floats = _on_floats(op, real) if real else None
 
     def has_floats(equation: Equation) -> bool:
-        return any(operand.is_float for operand in equation.operands)
+        return equation.operands[0].is_float or equation.operands[-1].is_float
 
     def supports(equation: Equation) -> bool:
         return len(equation.results) == 1 and bool(
@@ -39,10 +39,10 @@ def records(op: Op) -> list[Primitive]:
         else:
             assert op.integer
             values = _on_integers(op.integer, operands, result)
-        if np.shape(values) == result.shape:
+        if values.shape == result.shape:
             return values
         # The operands of a function that was recognised may lack some of the result's axes.
-        if np.size(values) == result.size:
+        if values.size == result.size:
             return values.reshape(result.shape)
         return np.broadcast_to(values, result.shape)
 

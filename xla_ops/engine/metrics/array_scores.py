@@ -1,6 +1,6 @@
 """The scores of the outputs of an array function, and what a tally keeps of them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -40,8 +40,10 @@ class Scores:
     score: Array
     """`UNJUDGED` where nothing was judged, and infinite for a wrong NaN, infinity or integer."""
     undecided: Array
-    cause: FailureCause | None = None
-    """Why it fails, if it does."""
+    cause: Callable[[], FailureCause] | None = None
+    """Works out why it fails, if it does. That takes time, so it is done only for the worst failure."""
+    has_gap: bool = False
+    """Whether the cause is known to be other mathematics."""
     evidence: Evidence | None = None
     approximation: float = 0.0
     """The largest gap to the formula that was small enough to pass, in the terms of `max_rel`."""
@@ -62,27 +64,24 @@ class ScoredOutput:
     def score(self) -> float:
         return float(self.scores.score.max(initial=UNJUDGED))
 
+    @cached_property
+    @np.errstate(all="ignore")
+    def cause(self) -> FailureCause | None:
+        return self.scores.cause() if self.scores.cause else None
+
     @property
     def verdict(self) -> Verdict:
         if self.score <= LIMIT:
             return "pass"
-        return "unstable" if self.scores.cause == "equations" else "wrong"
+        return "unstable" if self.cause == "equations" else "wrong"
 
     def is_worse_than(self, earlier: "ScoredOutput") -> bool:
-        """A failure on milder inputs tells more, so a later one must be graver to replace it."""
-        if earlier.verdict == "pass":
+        """A failure on milder inputs tells more, so a later one must be far graver to replace it."""
+        if earlier.score <= LIMIT:
             return self.score > earlier.score
-        if self.is_gradient and self.family == earlier.family:
+        if earlier.scores.has_gap or (self.is_gradient and self.family == earlier.family):
             return False
-        if self._gravity != earlier._gravity or self.verdict == "wrong":
-            return self._gravity > earlier._gravity
-        return self.score > 4 * earlier.score
-
-    @property
-    def _gravity(self) -> int:
-        return ("pass", "unstable", "wrong").index(self.verdict) + (
-            self.scores.cause == "mathematics"
-        )
+        return self.scores.has_gap or self.score > 4 * earlier.score
 
 
 @dataclass(frozen=True, kw_only=True)

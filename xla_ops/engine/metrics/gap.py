@@ -21,8 +21,8 @@ from xla_ops.numbers.formats import Array
 # wide that an element is left out if the noise flips a tie in it, whichever way the tie then falls.
 _FLOAT64_NOISE, _FLOAT64_MARGIN = 2.0**-48, 2.0**8
 _SAMPLES = (2, 8, 32)
-# A gap in this share of the elements is no tie that more samples would find.
-_WIDESPREAD = 0.25
+# Such scores in this share of the elements are no tie or rounded literal that more samples would find.
+_PLAIN_SCORE, _WIDESPREAD = 8 * LIMIT, 0.5
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,13 @@ def find_gap(
     got: Array,
     want: Array,
     judged: Array,
+    *,
+    is_brief: bool,
 ) -> Gap:
-    """The gap at the `judged` elements. `own` and `formula` are evaluations with an output's number."""
+    """The gap at the `judged` elements. `own` and `formula` are evaluations with an output's number.
+
+    If `is_brief`, fewer samples will do, since the function has failed already.
+    """
     value, fmt = own[0].values[own[1]], formats.FORMATS.get(got.dtype)
     size = np.where(judged & (value != want), abs(value.astype(float) - want), 0)
     size = np.where(np.isnan(size), np.inf, size)
@@ -69,11 +74,13 @@ def find_gap(
         smallest_kept(fmt, want, True) if fmt and fmt.bits > 8 else 0
     )
     gap = Gap(size, np.where(judged, rounding, np.inf))
-    for count in _SAMPLES:
-        share = np.count_nonzero(gap.exceeds) / max(np.count_nonzero(judged), 1)
-        if not share or (share > _WIDESPREAD and count > _SAMPLES[1]):
-            break
+    for count in _SAMPLES if gap.exceeds.any() else ():
         gap = Gap(size, np.where(judged, rounding + _doubt(own, formula, roundoff, count), np.inf))
+        is_plain = (
+            np.count_nonzero(gap.score > _PLAIN_SCORE) > _WIDESPREAD * np.count_nonzero(judged) >= 4
+        )
+        if is_plain or not gap.exceeds.any() or (is_brief and count > _SAMPLES[0]):
+            break
     if gap.exceeds.any() and _device_sides_with_formula(gap, got, want):
         return Gap(np.zeros(got.shape), gap.limit)
     return gap

@@ -10,7 +10,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -38,6 +38,13 @@ from xla_ops.records.comparisons import FailureCause
 # Between these powers of two, a gap or a broken gradient at any scale is a failure. The lower one is
 # about 1e-12, the smallest epsilon in common use. Beyond them it only ends the range that holds.
 _DEMANDED_SCALES = (-40, 20)
+# This much work takes a few milliseconds.
+_QUICK_WORK = 1 << 21
+# Where the gap of a slow function is looked for. The others are scales at which an epsilon shows.
+_TELLING_FAMILIES, _TELLING_EXPONENTS = (
+    (GIVEN, "normal", "large", "constants", "zero row"),
+    (-17, -40),
+)
 
 
 @dataclass(kw_only=True)
@@ -59,6 +66,8 @@ class Scorer:
     flushes: Callable[[DType], bool]
     has_failed: bool = False
     """Once it has, the remaining inputs are judged with fewer samples."""
+    _masked_anyway: int = 0
+    """How many values the formula masks by itself, as a causal attention does."""
     _call: "_Call | None" = field(default=None, repr=False)
 
     @property
@@ -66,15 +75,26 @@ class Scorer:
         """How many results the formula has. Any after those are gradients."""
         return len(self.formula.program.results)
 
+    @property
+    def own_is_slow(self) -> bool:
+        """Whether the function's own equations take far longer to evaluate than the formula's, as a
+        loop over single elements does. The gap is then looked for only on a few kinds of input."""
+        formulas = self.formula.work + (self.gradient.work if self.gradient else 0)
+        return self.own is not None and self.own.work > max(4 * formulas, _QUICK_WORK)
+
+    def true_values(self, operands: Drawn) -> list[Array]:
+        return self._at(operands).forward.values
+
     def usable(self, operands: Drawn) -> bool:
         """Whether made-up operands are within float64's range, and any -inf in them is a mask."""
         forward = self._at(operands).forward
         if forward.out_of_range or not operands.masks:
+            self._masked_anyway = self._masked_anyway if operands.masks else forward.masked
             return not forward.out_of_range
         nans = sum(np.count_nonzero(value != value) for value in forward.values)
         if self.is_of_op:
             return 2 * nans <= sum(value.size for value in forward.values)
-        return not nans and forward.absorbs_a_mask and not self.formula.is_elementwise
+        return not nans and forward.masked > self._masked_anyway and not self.formula.is_elementwise
 
     @np.errstate(all="ignore")
     def scores(self, outcome: Outcome) -> Scores:
@@ -182,7 +202,7 @@ class _Output:
         if not (score > LIMIT).any():
             cause = None
         elif cause is None:
-            cause = self._cause_of_special(score > LIMIT)
+            cause = partial(self._cause_of_special, score > LIMIT)
         return replace(scores, score=score, cause=cause, spreads_nan=spreads_nan)
 
     def _unjudged(self) -> Scores:
@@ -207,18 +227,20 @@ class _Output:
     def _finite_scores(self) -> Scores:
         gap = self._gap()
         if gap and gap.exceeds.any():
-            score = np.where(self.judged, gap.score, UNJUDGED)
-            return Scores(
-                want=self.want, score=score, undecided=self.undecided, cause="mathematics"
-            )
+            return self._failing_by(gap)
         scored = self._against_formula()
         score, undecided = scored.score, self.undecided | scored.unsure
         failing = (score > LIMIT) & ~undecided
-        cause = self._cause(failing) if failing.any() else None
+        cause: Callable[[], FailureCause] | None = (
+            partial(self._cause, failing) if failing.any() else None
+        )
         if cause is None and self.call.is_ordinary and self._may_hide_a_device_fault():
             own_score = self._against_own_equations()
             if (own_score > LIMIT).any():
-                score, cause = np.where(self.judged, np.maximum(score, own_score), score), "device"
+                score, cause = (
+                    np.where(self.judged, np.maximum(score, own_score), score),
+                    lambda: "device",
+                )
         usual = usual_size(self.want)
         return Scores(
             want=self.want,
@@ -231,14 +253,37 @@ class _Output:
             else 0.0,
         )
 
-    def _gap(self) -> Gap | None:
-        """None if the function's own equations tell nothing here."""
+    def _failing_by(self, gap: Gap) -> Scores:
+        score = np.where(self.judged, gap.score, UNJUDGED)
+        return Scores(
+            want=self.want,
+            score=score,
+            undecided=self.undecided,
+            cause=lambda: "mathematics",
+            has_gap=True,
+        )
+
+    def _gap(self, *, in_any_case: bool = False) -> Gap | None:
+        """None if the function's own equations tell nothing here, or are not worth asking."""
+        operands = self.call.operands
+        is_telling = (
+            operands.family.startswith(_TELLING_FAMILIES) or operands.exponent in _TELLING_EXPONENTS
+        )
+        if self.scorer.own_is_slow and not (
+            in_any_case or (is_telling and not self.scorer.has_failed)
+        ):
+            return None
         is_same = self.scorer.is_own_formula and not self.is_gradient
         if is_same or self.call.has_nan or not (own := self.call.own) or own.out_of_range:
             return None
         judged = self.judged & ~(self.formula.out_of_range & (abs(self.true) < 1e-290))
         return find_gap(
-            (own, self.number), (self.formula, self.index), self.got, self.own_want, judged
+            (own, self.number),
+            (self.formula, self.index),
+            self.got,
+            self.own_want,
+            judged,
+            is_brief=self.scorer.has_failed and not in_any_case,
         )
 
     def _against_formula(self) -> NoiseScores:
@@ -292,6 +337,8 @@ class _Output:
         """Why these elements lose more than the problem must."""
         if self.call.own is None:
             return self._cause_from_the_formula_alone(failing)
+        if (gap := self._gap(in_any_case=True)) and _most(gap.exceeds, failing):
+            return "mathematics"
         if not self.scorer.is_own_formula and _most(self._breaks_only_in_function(), failing):
             return "range"
         # Noise is sampled, so a few elements may seem beyond what the equations explain.
@@ -388,13 +435,7 @@ class _Output:
                 is_demanded or not self.is_gradient
             )
             if is_demanded if exponent < 0 else is_widespread:
-                score = np.where(self.judged, gap.score, UNJUDGED)
-                return Scores(
-                    want=self.want,
-                    score=score,
-                    undecided=self.undecided & False,
-                    cause="mathematics",
-                )
+                return self._failing_by(gap)
             operands.limit = "it parts from the formula"
         elif is_gross.any():
             return self._broken_at_a_far_scale(is_gross, is_demanded)
@@ -419,7 +460,9 @@ class _Output:
         is_demanded = (is_demanded or not self.is_gradient) and not self.scorer.is_own_formula
         if is_demanded and is_avoidable[broken].all():
             score = np.where(broken, np.inf, UNJUDGED)
-            return Scores(want=self.want, score=score, undecided=broken & False, cause="range")
+            return Scores(
+                want=self.want, score=score, undecided=broken & False, cause=lambda: "range"
+            )
         observer = self.call.in_formats(own or self.formula)[1]
         overflows = operands.exponent > 0 or not observer.underflowed
         equation = observer.overflowed if overflows else observer.underflowed

@@ -153,7 +153,9 @@ class NoiseTest:
 
     def _is_settled(self, count: int, pending_scores: Array, judged: Array) -> bool:
         hopeless = np.count_nonzero(pending_scores > _HOPELESS)
-        is_plain = hopeless > np.count_nonzero(judged) / 4 or (self.is_brief and hopeless > 0)
+        is_plain = hopeless > np.count_nonzero(judged) / 4
+        if self.is_brief:
+            return is_plain or not pending_scores.size or (count >= 8 and hopeless > 0)
         return not pending_scores.size or (count >= 4 and is_plain)
 
     def _integers(self, got: Array, want: Array, judged: Array) -> NoiseScores:

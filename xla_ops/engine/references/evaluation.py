@@ -117,12 +117,14 @@ class Evaluation:
 
     def _evaluate(self) -> None:
         flags: set[str] = set()
-        self._mirror, self.absorbs_a_mask = Mirror(), False
+        self._mirror = Mirror()
+        self.masked = 0
+        """How many values of -inf reach an equation that takes them as a mask."""
 
         def observe(equation: Equation, operands: list[Array], results: list[Array]) -> list[Array]:
             self._mirror.record(equation, operands)
-            if equation.name in _ABSORBING and not self.absorbs_a_mask:
-                self.absorbs_a_mask = bool(np.any(operands[0] == -np.inf))
+            if equation.name in _ABSORBING:
+                self.masked += int(np.count_nonzero(operands[0] == -np.inf))
             return results
 
         with np.errstate(all="call", call=lambda kind, _: flags.add(kind)):
