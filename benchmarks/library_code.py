@@ -1,4 +1,7 @@
-"""Sound functions that others wrote, from `jax.nn`, Flax, Optax and JAX's Pallas kernels."""
+"""Sound functions that others wrote, from `jax.nn`, Flax, Optax and JAX's Pallas kernels.
+
+It needs a jax before 0.12, which no longer ships these kernels.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -104,3 +107,5 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "pallas.rms_norm": lambda x, w, b: x / jnp.sqrt((x * x).mean(-1, keepdims=True) + 1e-5) * w + b,
     "pallas.attention": partial(jax.nn.dot_product_attention, is_causal=True),
 }
+# It asks for a dot algorithm that XLA lacks there.
+NOT_ON_CPU = {("nn.dot_product_attention", "float16")}

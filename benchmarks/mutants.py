@@ -113,7 +113,11 @@ def main() -> None:
     parser.add_argument("--workers", type=int)
     args = parser.parse_args()
     cases = map(Case._make, itertools.product(library_code.CODE, NARROWER, (False, True)))
-    cases = [case for case in cases if re.search(args.pattern, str(case))]
+    cases = [
+        case
+        for case in cases
+        if re.search(args.pattern, str(case)) and case[:2] not in library_code.NOT_ON_CPU
+    ]
     counts: Counter[Any] = Counter()
     with ProcessPoolExecutor(args.workers, multiprocessing.get_context("spawn")) as pool:
         outcomes = pool.map(partial(judge, most=args.mutants, seed=args.seed), cases, chunksize=6)

@@ -365,9 +365,8 @@ FAMILIES = {
     "segment sum": Family(
         lambda x, ids: jax.ops.segment_sum(x, ids, 4),
         (array((1024, 4), BF16), SEGMENTS),
-        {"selected": selected_sum},
-        # 0 * inf is NaN, so in a product one segment's infinity spoils the others.
-        {"bfloat16 totals": narrow_segment_sum, "one-hot product": one_hot_sum},
+        {"selected": selected_sum, "one-hot product": one_hot_sum},
+        {"bfloat16 totals": narrow_segment_sum},
     ),
     "linear recurrence": Family(
         recurrence,

@@ -49,17 +49,28 @@ class Call:
 
 
 def read_formula(
-    closed: Jaxpr, dtypes: Sequence[DType], *, of_arrays: bool, on_device: Container[str] = ()
+    closed: Jaxpr,
+    dtypes: Sequence[DType],
+    *,
+    of_arrays: bool,
+    stops_gradients: bool = True,
+    on_device: Container[str] = (),
 ) -> Dataflow:
     """The pruned program of a formula whose operands have `dtypes`.
 
     In a formula `of_arrays`, only the functions that JAX approximates are recognised. The equations
     of the others are right over the reals, and tell how much rounding a sound kernel may have.
+    Unless it `stops_gradients`, as one that is differentiated does, `stop_gradient` is looked through.
     """
     name_of = partial(_function_name, of_arrays)
     program = reader.read(closed, function_name=name_of, on_device=on_device).pruned()
     called = set[str]().union(*map(origins.running_jax_functions, jaxprs.walk(closed)))
-    setting = tuple(dict.fromkeys(dtypes)), of_arrays, bool(jax.config.values["jax_enable_x64"])
+    setting = (
+        tuple(dict.fromkeys(dtypes)),
+        of_arrays,
+        stops_gradients,
+        bool(jax.config.values["jax_enable_x64"]),
+    )
     candidates = [
         _pattern(op.name, dtype, shapes, *setting)
         for op in catalog.elementwise()
@@ -67,7 +78,7 @@ def read_formula(
         for dtype in dict.fromkeys([*dtypes, *(e.result.dtype for e in _with_results(program))])
         for shapes in (_shapes_of_calls(op, closed) if of_arrays else [((),) * op.arity])
     ]
-    passes_on = partial(passes_values_on, dtypes=dtypes, of_arrays=of_arrays)
+    passes_on = partial(passes_values_on, dtypes=dtypes, stops_gradients=stops_gradients)
     program = patterns.with_matches_replaced(program, [*filter(None, candidates)], passes_on)
     return Dataflow(program, passes_on)
 
@@ -112,6 +123,7 @@ def _pattern(
     shapes: tuple[Shape, ...],
     formula_dtypes: tuple[DType, ...],
     of_arrays: bool,
+    stops_gradients: bool,
     _x64: bool,
 ) -> Pattern | None:
     """A function traced alone. The setting of x64 is an argument only to key the cache."""
@@ -131,11 +143,15 @@ def _pattern(
         # JAX does not take this dtype or these shapes, so the formula did not call it with them.
         return None
     program = reader.read(closed, function_name=partial(_function_name, of_arrays)).pruned()
-    flow = Dataflow(program, partial(passes_values_on, dtypes=formula_dtypes, of_arrays=of_arrays))
+    flow = Dataflow(
+        program, partial(passes_values_on, dtypes=formula_dtypes, stops_gradients=stops_gradients)
+    )
     return Pattern(name, flow, {"takes": dtype, "gives": result.dtype})
 
 
-def passes_values_on(equation: Equation, dtypes: Sequence[DType], of_arrays: bool = False) -> bool:
+def passes_values_on(
+    equation: Equation, dtypes: Sequence[DType], stops_gradients: bool = False
+) -> bool:
     """Whether an equation gives its operands' values, at most broadcast as NumPy would."""
     if equation.is_function:
         return False
@@ -146,7 +162,9 @@ def passes_values_on(equation: Equation, dtypes: Sequence[DType], of_arrays: boo
     if equation.name == "broadcast_in_dim":
         rank, axes = equation.result.ndim, tuple(equation.params["broadcast_dimensions"])
         return axes == tuple(range(rank - len(axes), rank))
-    return equation.name in _IDENTITIES or (equation.name == "stop_gradient" and not of_arrays)
+    return equation.name in _IDENTITIES or (
+        equation.name == "stop_gradient" and not stops_gradients
+    )
 
 
 def is_harmless_cast(call: Call, dtypes: Sequence[DType]) -> bool:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from xla_ops.domains.arithmetic import Arithmetic, feeds_a_dot, is_dot
-from xla_ops.domains.reals import Reals, record_of, rounding_of
+from xla_ops.domains.reals import Reals, is_quantisation, record_of, rounding_of
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array
 from xla_ops.program.interpreter import Domain
@@ -26,6 +26,10 @@ from xla_ops.program.program import Constant, Equation
 GAIN = 4
 # A library function such as `exp` may be off by two ULPs, which is four roundings.
 _FUNCTION_ROUNDINGS = 4
+# The smallest normal float16, over half of the smallest subnormal.
+_FLOAT16_SUBNORMALS = 2**11
+# A sum of this many terms, as in a 3 x 3 pool, may be written as plain additions, which each round.
+_FEW_TERMS = 9
 _POOL = 1 << 16
 # To bound memory, `Mirror` keeps at most this many elements.
 _MAX_MIRRORED = 1 << 26
@@ -103,7 +107,10 @@ class Noisy(Domain[Array]):
         deliberate, smallest = arithmetic.deliberate(equation)
         usual = arithmetic.of_equation(equation) if self.rounds_all else 0.0
         if rounding is Rounding.CAST:
-            if not deliberate and usual <= arithmetic.of_dtype(equation.operands[0].dtype):
+            is_harmless = not deliberate and usual <= arithmetic.of_dtype(
+                equation.operands[0].dtype
+            )
+            if is_harmless or is_quantisation(equation):
                 return self.exact.apply(equation, operands)
         elif not equation.result.ndim:
             usual = min(usual, arithmetic.finest)
@@ -118,8 +125,13 @@ class Noisy(Domain[Array]):
         (result,) = self.exact.apply(equation, operands)
         result = self.errors.relative(np.asarray(result), GAIN * roundoff)
         if underflow:
-            # Underflow takes at most all of a value.
-            result = self.errors.absolute(result, np.minimum(GAIN * underflow, np.abs(result) / 2))
+            if equation.name == "logistic":
+                # It is 1 / (1 + exp(-x)), whose overflow loses every subnormal result.
+                underflow *= _FLOAT16_SUBNORMALS
+            # Underflow takes at most all of a value, and the noise's largest factor is 1.44.
+            result = self.errors.absolute(
+                result, np.minimum(GAIN * underflow, np.abs(result) / 1.45)
+            )
         return [result]
 
     def _moved(self, equation: Equation, operands: list[Array], roundoff: float) -> list[Array]:
@@ -158,9 +170,12 @@ class Noisy(Domain[Array]):
         spread: Array | float = underflow
         if self.rounds_all:
             record = record_of(equation)
-            in_own_dtype = arithmetic.is_literal and not record.matrix_product
+            terms = record.terms(equation)
+            in_own_dtype = (
+                arithmetic.is_literal or terms <= _FEW_TERMS
+            ) and not record.matrix_product
             accumulator = max(roundoff, arithmetic.accumulator) if in_own_dtype else None
-            at_random, in_step = arithmetic.summation(record.terms(equation), accumulator)
+            at_random, in_step = arithmetic.summation(terms, accumulator)
             # The integers of a scatter are indices, and those of a dot are terms.
             signed = "f" if equation.name.startswith("scatter") else "fi"
             magnitudes = [np.abs(x) if x.dtype.kind in signed else x for x in operands]

@@ -126,7 +126,7 @@ def _quantised(equation: Equation, x: Array) -> Array:
     )
 
 
-_QUANTISATION = Primitive("quantisation", Rounding.EXACT, _quantised)
+_QUANTISATION = Primitive("quantisation", Rounding.CAST, _quantised)
 
 
 def _find_record(equation: Equation) -> Primitive:

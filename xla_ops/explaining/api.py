@@ -1,6 +1,6 @@
 """`explain`, and the same for the witness of a failed test."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,15 +11,14 @@ from xla_ops.engine import arguments as parsing
 from xla_ops.engine.arguments import Arguments
 from xla_ops.engine.array_experiment import Mismatch, Setup, scored_outputs, setup_of
 from xla_ops.engine.experiment import Experiment
-from xla_ops.engine.metrics.array_scores import LIMIT, ScoredOutput, Scores
+from xla_ops.engine.metrics.array_scores import LIMIT, ScoredOutput
 from xla_ops.engine.metrics.noise import Noise
-from xla_ops.engine.metrics.scores import Scorer
 from xla_ops.engine.targets.foreign import Foreign
 from xla_ops.errors import UsageError
+from xla_ops.explaining import losses
 from xla_ops.explaining.causes import MAX_WORK, explained, require_work, with_opaque_equations
-from xla_ops.explaining.discrepancy import Discrepancy, Failure, worst_of
+from xla_ops.explaining.discrepancy import Discrepancy, worst_of
 from xla_ops.numbers import formats
-from xla_ops.numbers.formats import Array
 from xla_ops.records.explanations import Explanation
 from xla_ops.records.measurements import Witness
 
@@ -75,72 +74,51 @@ def _discrepancy(setup: Setup, arguments: Arguments, max_work: int) -> tuple[Dis
     target, scorer = experiment.target, experiment.metric.scorer
     operands = next(iter(experiment.inputs.chunks()))
     require_work(scorer.gradient or scorer.formula, max_work)
+    formula = arguments.flat(setup.like or setup.fn)
     for context in ("jit", "eager"):
-        in_context = replace(experiment, target=replace(target, context=context))
         with jax.default_device(setup.device):
-            failures, summary = _failures(scorer, scored_outputs(in_context), names)
+            outputs = scored_outputs(replace(experiment, target=replace(target, context=context)))
+        has_no_sum = scorer.formula.longest_sum == 1
+        wants = (
+            losses.exact_values(formula, outputs, scorer.formula.arity)
+            if has_no_sum
+            else [each.scores.want for each in outputs]
+        )
+        failures, summary = worst_of(
+            [
+                (
+                    name,
+                    each.outcome.got.reshape(want.shape),
+                    want,
+                    losses.weights_of_losses(each, want, has_no_sum),
+                )
+                for name, each, want in zip(names, outputs, wants, strict=True)
+            ]
+        )
         if failures:
             break
+    causes = [each.cause for each in outputs if each.score > LIMIT]
     discrepancy = Discrepancy(
         function=target.function,
         name=setup.name,
         operands=operands,
         device=setup.device,
         failures=failures,
-        summary=summary,
+        summary=summary or _without_failure(outputs),
+        cause=causes[0] if causes else None,
+        quantises=scorer.formula.quantises,
+        has_own_formula=scorer.is_own_formula,
     )
     return discrepancy, context == "eager"
 
 
-def _failures(
-    scorer: Scorer, scored: list[ScoredOutput], names: list[str]
-) -> tuple[list[Failure], str]:
-    outcomes, scores = [each.outcome for each in scored], [each.scores for each in scored]
-    gots = [outcome.got.reshape(outcome.shape) for outcome in outcomes]
-    largest = max(_usual(s.want) for s in scores)
-    floats = (x for x in (*outcomes[0].operands, *gots) if x.dtype in formats.FORMATS)
-    unit = max((2.0 ** -formats.FORMATS[x.dtype].precision for x in floats), default=0)
-    # Without a sum, the inputs can be taken for exact, as `measure` takes them.
-    strict = max(256 * 2.0**-24, 16 * unit) if scorer.formula.longest_sum == 1 else np.inf
-    outputs = zip(names, gots, scores, strict=True)
-    failures, summary = worst_of(
-        [(n, got, s.want, _failing(got, s, strict, largest)) for n, got, s in outputs]
-    )
-    if not failures and any(s.undecided.any() for s in scores):
-        summary = "its true value overflows or cancels even in float64, so nothing can be said"
-    return failures, summary or "it loses no more than sound arithmetic would"
-
-
-@np.errstate(all="ignore")
-def _usual(want: Array) -> float:
-    finite = want[np.isfinite(want)].astype(float)
-    return float(np.sqrt(np.mean(finite**2))) if finite.size else 0.0
-
-
-@np.errstate(all="ignore")
-def _failing(got: Array, scores: Scores, strict: float, largest: float) -> Array:
-    """The scores of what `compare` fails, of each NaN or infinity, and of any error over `strict`."""
-    score = np.where(scores.score > LIMIT, scores.score, 0)
-    if got.dtype not in formats.FORMATS:
-        return np.minimum(score, LIMIT * 2)
-    wide, usual = formats.widen(got), _usual(scores.want)
-    error = abs(wide - scores.want)
-    if usual < 2.0**-40 * largest:
-        # An output that is zero throughout, such as the gradient of a key's bias, is all rounding.
-        score = np.where(error < 2.0**-12 * largest, 0, score)
-    else:
-        over = error / (
-            strict * np.maximum(abs(scores.want), usual) + formats.FORMATS[got.dtype].tiny
-        )
-        own = error / (strict * abs(scores.want) + formats.FORMATS[got.dtype].tiny)
-        # One small result may have cancelled by chance, but not an eighth of them, nor to so few digits.
-        over = own if np.mean(own > 1) > 1 / 8 else np.maximum(over, np.where(own > 1024, own, 0))
-        score = np.maximum(score, np.where(over > 1, LIMIT * over, 0))
-    unjudged = np.isnan(scores.want) & (scores.score < 0)
-    is_meant = (wide == scores.want) & (wide < 0) & np.isfinite(wide).any()
-    return np.where(
-        np.isfinite(wide) | is_meant, np.where(unjudged, 0, np.minimum(score, 1e300)), np.inf
-    )
+def _without_failure(outputs: Sequence[ScoredOutput]) -> str:
+    if any(each.scores.undecided.any() for each in outputs):
+        return "its true value overflows or cancels even in float64, so nothing can be said"
+    evidence = (each.scores.evidence for each in outputs)
+    if any(each and each.nonzero and each.sensitivity >= 1 for each in evidence):
+        return "the problem is so ill-conditioned here that any result could be right"
+    return "it loses no more than sound arithmetic would"
 
 
 def of_comparison(

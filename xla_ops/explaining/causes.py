@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from xla_ops.domains.reals import is_quantisation
 from xla_ops.engine.references import array_formula as formulas
 from xla_ops.engine.references.array_formula import ArrayFormula
 from xla_ops.engine.targets.devices import x64_for
@@ -26,6 +27,7 @@ from xla_ops.records.explanations import Cause, Explanation
 # The error of each equation is kept, at four bytes for each element.
 MAX_WORK = 1 << 29
 _OTHER = "Rounding does not explain it: the function computes something other than the formula."
+_EVEN_IN_FLOAT64 = "Its equations lose this even in float64, or JAX approximates a function in them, so no line is blamed."
 
 
 def with_opaque_equations(attempt: Callable[[frozenset[str]], Any]) -> tuple[Any, tuple[str, ...]]:
@@ -56,7 +58,12 @@ def explained(discrepancy: Discrepancy, max_work: int = MAX_WORK) -> Explanation
         formula = ArrayFormula(reader.read(closed, on_device=opaque).pruned())
         require_work(formula, max_work)
         worst = max(discrepancy.failures, key=lambda failure: failure.weights[0])
-        return Replay(formula.program, discrepancy.operands, (worst.output, int(worst.places[0])))
+        return Replay(
+            formula.program,
+            discrepancy.operands,
+            (worst.output, int(worst.places[0])),
+            quantises=discrepancy.quantises,
+        )
 
     dtypes = (spec.dtype for spec in specs if isinstance(spec.dtype, np.dtype))
     with x64_for(*dtypes), jax.default_device(discrepancy.device):
@@ -91,16 +98,22 @@ def _causes(
             return causes, ""
         if not np.isfinite(discrepancy.want).any():
             return [], "No step makes it: it comes in with the arguments or a constant."
-    if discrepancy.share_in(replay.exact) > 0.5:
-        causes = _constant(discrepancy, specs, replay)
-        return (
-            causes,
-            "" if causes else _OTHER if sees_all else "No rounding that can be seen explains it.",
-        )
+    # In 16 bits the rounding can be most of the error, and yet not the reason for the failure.
+    quantises_alone = any(map(is_quantisation, replay.runs)) and not discrepancy.quantises
+    if discrepancy.share_in(replay.exact) > 0.5 or (
+        discrepancy.cause == "mathematics" and not quantises_alone
+    ):
+        if causes := _constant(discrepancy, specs, replay):
+            return causes, ""
+        if not sees_all:
+            return [], "No rounding that can be seen explains it."
+        is_same = discrepancy.has_own_formula and discrepancy.cause != "mathematics"
+        return [], _EVEN_IN_FLOAT64 if is_same else _OTHER
     discrepancy = discrepancy.measured_from(replay.exact)
     # Rounding errors differ between the two runs, but not by much on the opaque.
     if discrepancy.share_in(replay.stepwise) > 0.05:
-        return [diagnosis.of_rounding(b, replay) for b in blame.roundings(replay, discrepancy)], ""
+        blames, is_device = blame.roundings(replay, discrepancy), discrepancy.cause == "device"
+        return [diagnosis.of_rounding(each, replay, is_device) for each in blames], ""
     if (equation := compiled.first_to_differ(reader.read(closed), discrepancy)) is None:
         return [], "It does not show when the function runs on these values alone."
     cause = Cause(

@@ -74,8 +74,19 @@ def _text(event: Event, *, inherited: bool = False) -> str:
     return text
 
 
-def of_rounding(blame: Blame, replay: Replay) -> Cause:
+def of_rounding(blame: Blame, replay: Replay, is_device_fault: bool) -> Cause:
+    """`is_device_fault` says that no rounding of the function's equations is as large as the error."""
     kind, cure = _kind(blame, replay)
+    if is_device_fault and kind not in (
+        "overflow",
+        "underflow",
+        "inaccurate primitive",
+        "reduced-precision product",
+    ):
+        kind, cure = (
+            "inaccurate primitive",
+            "the compiler or the device gets this wrong: report it, and write it another way",
+        )
     return _cause(blame, kind, cure)
 
 

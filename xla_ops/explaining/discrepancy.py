@@ -12,6 +12,7 @@ import numpy as np
 
 from xla_ops.numbers import formats, notation
 from xla_ops.numbers.formats import Array
+from xla_ops.records.comparisons import FailureCause
 
 # Of one output, the worst so many elements are followed.
 _FOLLOWED = 4096
@@ -38,6 +39,12 @@ class Discrepancy:
     device: Any
     failures: Sequence[Failure]
     summary: str
+    cause: FailureCause | None = None
+    """Why `compare` fails it, if it does."""
+    quantises: bool = False
+    """Whether the formula has casts to 8 bits or fewer. If not, the function's count as errors."""
+    has_own_formula: bool = False
+    """Whether the function is held against its own equations."""
 
     def at_failures(self, results: Sequence[Any]) -> Array:
         """The values of some results at the failing elements, as one flat array."""

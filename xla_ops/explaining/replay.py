@@ -95,20 +95,22 @@ class _Error:
 class Replay:
     """A program with the error that each of its equations makes on the default device."""
 
-    def __init__(self, program: Program, operands: Sequence[Any], focus: tuple[int, int]):
+    def __init__(
+        self, program: Program, operands: Sequence[Any], focus: tuple[int, int], *, quantises: bool
+    ):
         """`focus` is an output and a flat index in it. Events are taken from there if they can be."""
         self.program, self._operands, self._focus = program, operands, focus
         self._errors: dict[Equation, dict[int, _Error]] = defaultdict(dict)
         self.events: dict[Equation, Event] = {}
         """The worst element of each equation that made an error."""
         self.runs: Counter[Equation] = Counter()
-        self._reals = Reals()
+        self._reals = Reals(quantises=quantises)
         flags: set[str] = set()
         self.exact = self.run(on_flag=flags.add)
         if "overflow" in flags or (
             "underflow" in flags and not all(np.isfinite(x).all() for x in self.exact)
         ):
-            self._reals = Reals(np.longdouble)
+            self._reals = Reals(np.longdouble, quantises=quantises)
             self.exact = self.run()
         self.stepwise = self.run(self._record)
 

@@ -25,6 +25,7 @@ from xla_ops.domains.symbolic.expressions import (
     Expression,
     both,
     either,
+    frozen,
     negated,
     node,
     number,
@@ -76,6 +77,8 @@ class Symbolic(Domain[Expression]):
     dtypes: Sequence[DType]
     """The dtypes of the formula's operands. A cast to a narrower one rounds, and is refused."""
     value_of: Callable[[Constant], complex] = literal
+    stops_gradients: bool = False
+    """Whether `stop_gradient` counts, as it must in a formula that is to be differentiated."""
     has_concrete_arrays = False
 
     def constant(self, constant: Constant) -> Expression:
@@ -88,6 +91,8 @@ class Symbolic(Domain[Expression]):
 
     def apply(self, equation: Equation, operands: list[Expression]) -> list[Expression]:
         name, call = equation.name, Call.of(equation)
+        if name == "stop_gradient" and self.stops_gradients:
+            return [frozen(operands[0])]
         if passes_values_on(equation, self.dtypes) and equation.result.size == 1:
             return operands[: len(equation.results)]
         if len(equation.results) == 1 and (result := _meaning(name, call, operands, self.dtypes)):

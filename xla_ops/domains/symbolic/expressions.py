@@ -51,6 +51,22 @@ def operand(index: int) -> Expression:
     return shared("input", value=index)
 
 
+class FrozenIndex(int):
+    """The number of an operand as `stop_gradient` sees it: the same value, which never moves."""
+
+    def __repr__(self) -> str:
+        return f"frozen {int(self)}"
+
+
+def frozen(root: Expression) -> Expression:
+    """An expression with the same value, whose derivative is zero."""
+    new: dict[Expression, Expression] = {}
+    for expr in in_order(root):
+        value = FrozenIndex(expr.value) if expr.op == "input" else expr.value
+        new[expr] = shared(expr.op, tuple(new[arg] for arg in expr.args), value)
+    return new[root]
+
+
 def _roots_and_logarithms() -> dict[str, Callable[[], arb]]:
     named: dict[str, Callable[[], arb]] = {
         "pi": arb.pi,

@@ -14,7 +14,7 @@ from functools import cache, lru_cache
 from flint import arb
 
 from xla_ops.domains.symbolic import exact, expansions
-from xla_ops.domains.symbolic.expressions import Expression, in_order
+from xla_ops.domains.symbolic.expressions import Expression, FrozenIndex, in_order
 from xla_ops.numbers import balls, reals, series
 from xla_ops.numbers.reals import Real, Undecided
 from xla_ops.numbers.series import Series
@@ -60,8 +60,10 @@ def _slope(
     inputs[argnum] = series.constant(operands[argnum]) + offset
     germs: dict[Expression, Germ] = {}
     for expr in ordered:
-        germs[expr] = inputs[expr.value] if expr.op == "input" else None
-        if expr.op != "input":
+        if expr.op == "input":
+            germs[expr] = (operands if isinstance(expr.value, FrozenIndex) else inputs)[expr.value]
+        else:
+            germs[expr] = None
             with suppress(Undecided):
                 germs[expr] = _simplified(_germ(expr, [germs[arg] for arg in expr.args]))
     if (germ := germs[ordered[-1]]) is None:

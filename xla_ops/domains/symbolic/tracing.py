@@ -18,6 +18,7 @@ def trace_scalars(
     dtypes: Sequence[DType],
     *,
     x64: bool = True,
+    stops_gradients: bool = False,
     operands: Sequence[DType] | None = None,
 ) -> Dataflow:
     """The program for scalars of `dtypes`. Casts are judged against `operands`, if those differ."""
@@ -36,4 +37,6 @@ def trace_scalars(
             raise UsageError(
                 f"like={name} must give one scalar for scalar operands, but gave {result}"
             )
-        return read_formula(closed, operands or dtypes, of_arrays=False)
+        return read_formula(
+            closed, operands or dtypes, of_arrays=False, stops_gradients=stops_gradients
+        )

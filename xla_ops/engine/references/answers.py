@@ -91,7 +91,7 @@ def answer(like: object, dtypes: Sequence[DType], result: DType | None = None) -
         return _of_host(base, dtypes, result)
     if op:
         return _of_record(like, op, dtypes, result)
-    formula = ScalarFormula(base, dtypes, result)
+    formula = ScalarFormula(base, dtypes, result, is_differentiated=like is not base)
     if like is base and (op := formula.lone_op()):
         return _of_record(op.function, op, dtypes, result)
     root = formula.graph(_operands(dtypes))

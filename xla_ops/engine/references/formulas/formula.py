@@ -45,8 +45,14 @@ def promoted(dtypes: Sequence[DType]) -> DType:
 
 class ScalarFormula:
     def __init__(
-        self, function: Callable[..., Any], dtypes: Sequence[DType], result: DType | None = None
+        self,
+        function: Callable[..., Any],
+        dtypes: Sequence[DType],
+        result: DType | None = None,
+        *,
+        is_differentiated: bool = False,
     ) -> None:
+        self._stops_gradients = is_differentiated
         self._function, self._dtypes = function, dtypes
         self._real = all(dtype in formats.FORMATS for dtype in dtypes)
         self._failure: UsageError | None = None
@@ -83,8 +89,16 @@ class ScalarFormula:
         if not x64 and not any(map(formats.needs_x64, dtypes)):
             # As it would run: with x64 on, a NumPy constant makes every later step float64.
             with suppress(UsageError):
-                return trace_scalars(self._function, dtypes, x64=False, operands=operands)
-        return trace_scalars(self._function, dtypes, operands=operands)
+                return trace_scalars(
+                    self._function,
+                    dtypes,
+                    x64=False,
+                    operands=operands,
+                    stops_gradients=self._stops_gradients,
+                )
+        return trace_scalars(
+            self._function, dtypes, operands=operands, stops_gradients=self._stops_gradients
+        )
 
     def lone_op(self) -> Op | None:
         """The record, if the formula does nothing but call its function on the operands."""
@@ -113,7 +127,9 @@ class ScalarFormula:
     ) -> Expression:
         flow, wide = self._uncast(traced), self._uncast(self._wide) if self._wide else None
         value_of = literals.as_written(self._function, flow, wide, dtypes)
-        return run(flow.program, Symbolic(self._dtypes, value_of), operands)[0]
+        return run(flow.program, Symbolic(self._dtypes, value_of, self._stops_gradients), operands)[
+            0
+        ]
 
     def _uncast(self, traced: Dataflow) -> Dataflow:
         """A last cast to the result's format is the one rounding that every formula has."""
