@@ -19,8 +19,6 @@ from xla_ops import compare, precision, testing
 ROWS = array((8, 64), F32)
 SQUARES = (array((16, 16), F32),) * 2
 LAYERS = {kernel.name: kernel for kernel in kernels.of(layers)}
-# It has a test of its own, which is expected to fail.
-KNOWN_MISS = LAYERS.pop("windowed_grouped_attention_mask_of_-1e4")
 
 
 def from_hex(text):
@@ -37,16 +35,8 @@ class KernelsTest(parameterized.TestCase):
     @parameterized.named_parameters((f"_{name}", k) for name, k in LAYERS.items())
     @thorough
     def test_layers(self, kernel):
-        # The usual KL divergence does lose its digits between nearly equal distributions.
-        passes = kernel.sound and kernel.name != "kl_divergence_in_logarithms"
         found = kernel.compare()
-        self.assertIn(found.verdict, ["pass"] if passes else ["wrong", "unstable"], found)
-
-    @absltest.expectedFailure
-    @thorough
-    def test_a_mask_of_minus_1e4_is_caught(self):
-        # At scores that large, bfloat16's rounding could do as much as this fault.
-        self.assertIn(KNOWN_MISS.compare().verdict, ["wrong", "unstable"])
+        self.assertIn(found.verdict, ["pass"] if kernel.sound else ["wrong", "unstable"], found)
 
     def test_the_worst_order_of_a_sum(self):
         x = np.float32([[2**24] + [1] * 4095])
@@ -89,7 +79,7 @@ class ReportedFaultsTest(parameterized.TestCase):
 
         found = compare(running, jnp.array([256] + [1] * 8, BF16), like=jnp.cumsum, inputs="given")
         worst = found.worst
-        self.assertEqual(found.verdict, "wrong")
+        self.assertEqual(found.verdict, "unstable")
         self.assertEqual((worst.index, worst.got, worst.want), ((8,), 256, 264))
 
     def test_a_masked_logit_with_no_weight(self):
@@ -152,7 +142,7 @@ class OptionsTest(parameterized.TestCase):
 
         x = array((512,), BF16)
         for fn, verdict in (
-            (lambda x: step(x.astype(F32)) - x, "wrong"),
+            (lambda x: step(x.astype(F32)) - x, "unstable"),
             (lambda x: like(x.astype(F32)), "pass"),
         ):
             narrowed = lambda x, fn=fn: fn(x).astype(BF16)  # noqa: E731
@@ -198,13 +188,13 @@ class OptionsTest(parameterized.TestCase):
 
         args = ROWS, array(ROWS.shape, BF16)
         testing.assert_matches(update, *args)
-        self.assertEqual(compare(halved, *args, like=update).verdict, "wrong")
+        self.assertEqual(compare(halved, *args, like=update).verdict, "unstable")
 
     @thorough
     def test_emulated_precision(self):
         rounded = precision.emulate(jnp.matmul)
         self.assertEqual(compare(rounded, *SQUARES).verdict, "unstable")
-        self.assertEqual(compare(rounded, *SQUARES, like=dot).verdict, "wrong")
+        self.assertEqual(compare(rounded, *SQUARES, like=dot).verdict, "unstable")
         testing.assert_matches(precision.emulate(dot), *SQUARES, like=dot, grad=True)
 
     def test_a_dot_that_feeds_another_may_round_its_terms(self):
@@ -216,7 +206,7 @@ class OptionsTest(parameterized.TestCase):
         testing.assert_matches(
             lambda a, b: by_terms(a, b) @ eye, a, a, like=lambda a, b: a @ b @ eye
         )
-        self.assertEqual(compare(by_terms, a, a, like=jnp.matmul).verdict, "wrong")
+        self.assertEqual(compare(by_terms, a, a, like=jnp.matmul).verdict, "unstable")
 
 
 class FailureTest(parameterized.TestCase):

@@ -409,9 +409,9 @@ FAMILIES = {
     "kl divergence": Family(
         kl,
         (array((16, 128), F32),) * 2,
-        # The usual way. It keeps few digits where the two distributions nearly agree.
-        {"in logarithms": kl_in_logs},
-        {"floored probabilities": kl_with_floor},
+        {},
+        # The first is the usual way. It keeps few digits where the two distributions nearly agree.
+        {"in logarithms": kl_in_logs, "floored probabilities": kl_with_floor},
     ),
     "windowed grouped attention": Family(
         windowed_attention,

@@ -171,9 +171,8 @@ class Noisy(Domain[Array]):
         if self.rounds_all:
             record = record_of(equation)
             terms = record.terms(equation)
-            in_own_dtype = (
-                arithmetic.is_literal or terms <= _FEW_TERMS
-            ) and not record.matrix_product
+            is_short = terms <= _FEW_TERMS and arithmetic.rounds_sums
+            in_own_dtype = (arithmetic.is_literal or is_short) and not record.matrix_product
             accumulator = max(roundoff, arithmetic.accumulator) if in_own_dtype else None
             at_random, in_step = arithmetic.summation(terms, accumulator)
             # The integers of a scatter are indices, and those of a dot are terms.

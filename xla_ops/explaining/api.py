@@ -72,6 +72,7 @@ def _discrepancy(setup: Setup, arguments: Arguments, max_work: int) -> tuple[Dis
     experiment, names = setup.experiment(arguments)
     assert isinstance(experiment.metric, Noise)
     target, scorer = experiment.target, experiment.metric.scorer
+    scorer.is_brief = True
     operands = next(iter(experiment.inputs.chunks()))
     require_work(scorer.gradient or scorer.formula, max_work)
     formula = arguments.flat(setup.like or setup.fn)

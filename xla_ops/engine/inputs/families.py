@@ -120,6 +120,8 @@ _ALSO_TOGETHER: dict[str, Callable[[Array], Array]] = {
     "halves and integers": lambda normal: np.rint(normal * 4) / 2,
     # The rest of a softmax is then below float32's rounding, and not yet below its range.
     "dominant element": lambda normal: _outliers(normal, 24),
+    # The exponential of the difference underflows, so each row needs its own maximum.
+    "one low row": lambda normal: normal + _with_first_row(0 * normal, -112),
 }
 _TIED = ("constant", "sparse", "zero row", "halves and integers", "constants of the program")
 _Large = Callable[[Array, FloatFormat, float], Array]

@@ -41,6 +41,7 @@ def climb(
     while pending:
         yield (exponent := pending.pop(0))
         if (limit := limit_at(exponent)) is None:
+            found.limits.setdefault(direction, "the formula leaves float64's range")
             break
         if limit:
             breaks, found.limits[direction] = exponent, limit

@@ -64,6 +64,8 @@ class Scorer:
     """What a sound function computes in, for an output of a dtype that is a gradient or not."""
     own_arithmetic: Arithmetic
     flushes: Callable[[DType], bool]
+    is_brief: bool = False
+    """Whether few samples will do throughout, as they do for an explanation."""
     has_failed: bool = False
     """Once it has, the remaining inputs are judged with fewer samples."""
     _masked_anyway: int = 0
@@ -235,7 +237,7 @@ class _Output:
             partial(self._cause, failing) if failing.any() else None
         )
         if cause is None and self.call.is_ordinary and self._may_hide_a_device_fault():
-            own_score = self._against_own_equations()
+            own_score = self._against_own_equations(self.judged, is_brief=False)
             if (own_score > LIMIT).any():
                 score, cause = (
                     np.where(self.judged, np.maximum(score, own_score), score),
@@ -293,7 +295,7 @@ class _Output:
             arithmetic=self.scorer.arithmetic(self.got.dtype, self.is_gradient),
             capped=not self.is_gradient,
             flushes=self._flushes,
-            is_brief=self.scorer.has_failed,
+            is_brief=self.scorer.has_failed or self.scorer.is_brief,
         )
         return test.scored(self.got, self.want, self.judged)
 
@@ -306,7 +308,7 @@ class _Output:
         granted = self.scorer.arithmetic(self.got.dtype, self.is_gradient)
         return granted.intermediate > granted.finest and self.fmt is not None
 
-    def _against_own_equations(self, among: Array | bool = True) -> Array:
+    def _against_own_equations(self, among: Array, *, is_brief: bool = True) -> Array:
         """The scores against the function's own equations, in their own dtypes. They are `UNJUDGED`
         where those, once rounded, give no finite value or are as far off as the result."""
         own = self.call.own
@@ -319,9 +321,9 @@ class _Output:
             arithmetic=self.scorer.own_arithmetic,
             capped=False,
             flushes=self._flushes,
-            is_brief=True,
+            is_brief=is_brief,
         )
-        score = test.scored(self.got, value, self.judged & np.isfinite(value) & among).score
+        score = test.scored(self.got, value, among & np.isfinite(value)).score
         if not (score > LIMIT).any():
             return score
         rounded = self.call.in_formats(own, rounds=True)[0][self.number]

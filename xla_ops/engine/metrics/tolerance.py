@@ -96,7 +96,7 @@ class NoiseTest:
     its problem must, so a gradient has no cap."""
     flushes: bool
     is_brief: bool = False
-    """Whether to stop drawing noise once a score is hopeless, since the verdict is known already."""
+    """Whether to stop drawing noise once a score is well over the limit, as no verdict rests on it."""
 
     def scored(self, got: Array, want: Array, judged: Array) -> NoiseScores:
         """The scores of the `judged` elements, whose true values are finite."""
@@ -155,7 +155,11 @@ class NoiseTest:
         hopeless = np.count_nonzero(pending_scores > _HOPELESS)
         is_plain = hopeless > np.count_nonzero(judged) / 4
         if self.is_brief:
-            return is_plain or not pending_scores.size or (count >= 8 and hopeless > 0)
+            return (
+                is_plain
+                or not pending_scores.size
+                or (count >= 8 and pending_scores.max() > 1.5 * LIMIT)
+            )
         return not pending_scores.size or (count >= 4 and is_plain)
 
     def _integers(self, got: Array, want: Array, judged: Array) -> NoiseScores:
