@@ -4,7 +4,7 @@ VENV ?= .venv
 JAX ?= jax
 BIN := $(VENV)/bin
 
-.PHONY: check lower test test-all lint bench verdicts docs accuracy prove tables
+.PHONY: check lower test test-all lint bench verdicts mutants docs accuracy prove tables
 
 check: $(VENV)/.runtime
 	$(BIN)/xla-ops check $(ARGS)
@@ -43,6 +43,12 @@ bench: $(VENV)/.runtime
 # How often `compare` and `allclose` are wrong about the kernels of the tests.
 verdicts: $(VENV)/.runtime
 	$(BIN)/python benchmarks/verdicts.py --kernels tests.kernels $(ARGS)
+
+# The same for library code and mutants of it, in about half an hour on one core. JAX ships the Pallas
+# kernels among them only before 0.12, so run it with JAX=jax==0.10.2.
+mutants: $(VENV)/.runtime
+	$(BIN)/pip install --quiet "$(JAX)" --editable ".[mutants]"
+	$(BIN)/python benchmarks/mutants.py $(ARGS)
 
 docs: $(VENV)/.runtime
 	$(BIN)/xla-ops list --markdown > docs/ops.md
