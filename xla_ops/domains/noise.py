@@ -173,7 +173,9 @@ class Noisy(Domain[Array]):
             terms = record.terms(equation)
             is_short = terms <= _FEW_TERMS and arithmetic.rounds_sums
             in_own_dtype = (arithmetic.is_literal or is_short) and not record.matrix_product
-            accumulator = max(roundoff, arithmetic.accumulator) if in_own_dtype else None
+            # A narrow sum is noisy enough to hide anything, so it gets only twice its usual error,
+            # where all else gets eight times.
+            accumulator = max(roundoff / 4, arithmetic.accumulator) if in_own_dtype else None
             at_random, in_step = arithmetic.summation(terms, accumulator)
             # The integers of a scatter are indices, and those of a dot are terms.
             signed = "f" if equation.name.startswith("scatter") else "fi"

@@ -105,7 +105,7 @@ def _discrepancy(setup: Setup, arguments: Arguments, max_work: int) -> tuple[Dis
         operands=operands,
         device=setup.device,
         failures=failures,
-        summary=summary or _without_failure(outputs),
+        summary=summary or _without_failure(outputs, has_no_sum),
         cause=causes[0] if causes else None,
         quantises=scorer.formula.quantises,
         has_own_formula=scorer.is_own_formula,
@@ -113,11 +113,13 @@ def _discrepancy(setup: Setup, arguments: Arguments, max_work: int) -> tuple[Dis
     return discrepancy, context == "eager"
 
 
-def _without_failure(outputs: Sequence[ScoredOutput]) -> str:
+def _without_failure(outputs: Sequence[ScoredOutput], inputs_are_exact: bool) -> str:
     if any(each.scores.undecided.any() for each in outputs):
         return "its true value overflows or cancels even in float64, so nothing can be said"
     evidence = (each.scores.evidence for each in outputs)
-    if any(each and each.nonzero and each.sensitivity >= 1 for each in evidence):
+    if not inputs_are_exact and any(
+        each and each.nonzero and each.sensitivity >= 1 for each in evidence
+    ):
         return "the problem is so ill-conditioned here that any result could be right"
     return "it loses no more than sound arithmetic would"
 

@@ -59,7 +59,7 @@ class Scorer:
     is_own_formula: bool = False
     """Whether the formula is the function itself, so that their values have no gap."""
     is_of_op: bool = False
-    """Whether it judges an op in a check, which must also keep each NaN and infinity in its place."""
+    """Whether it judges an op in a check, which must also keep a NaN from spreading."""
     arithmetic: Callable[[DType, bool], Arithmetic]
     """What a sound function computes in, for an output of a dtype that is a gradient or not."""
     own_arithmetic: Arithmetic
@@ -382,7 +382,8 @@ class _Output:
         if not self.fmt or np.isfinite(self.true).all():
             return score
         is_right = (self.wide == self.true) | (np.isnan(self.wide) & (not self.fmt.has_inf))
-        if self.call.has_nan and not self.call.is_given:
+        # In a check, a long product may underflow to zero before it meets a made-up infinity.
+        if (self.call.has_nan or self.scorer.is_of_op) and not self.call.is_given:
             is_right |= np.isnan(self.wide)
         score = np.where(np.isinf(self.true), np.where(is_right, 0, np.inf), score)
         if self.call.has_nan:
