@@ -106,7 +106,8 @@ def _function_name(of_arrays: bool, eqn: core.JaxprEqn, body: Jaxpr) -> str | No
 def _shapes_of_calls(op: Op, closed: Jaxpr) -> set[tuple[Shape, ...]]:
     """The shapes of operands with which a function may have been called, since its loops and
     branches are traced otherwise for arrays than for scalars."""
-    name, shapes = _jax_name(op), {((),) * op.arity}
+    name = _jax_name(op)
+    shapes: set[tuple[Shape, ...]] = {((),) * op.arity}
     for eqn in jaxprs.walk(closed):
         body = jaxprs.body(eqn)
         if body and jaxprs.traced_from(body) == name and len(eqn.invars) == op.arity:

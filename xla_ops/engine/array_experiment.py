@@ -20,7 +20,7 @@ from xla_ops.engine.metrics.forward_bound import operand_bits
 from xla_ops.engine.metrics.metric import Focus, Section
 from xla_ops.engine.metrics.noise import Noise, Scored
 from xla_ops.engine.metrics.regions import EVERYWHERE
-from xla_ops.engine.metrics.scores import Scorer
+from xla_ops.engine.metrics.scorer import Scorer
 from xla_ops.engine.references import array_formula as formulas
 from xla_ops.engine.references import array_literals
 from xla_ops.engine.references.array_formula import ArrayFormula

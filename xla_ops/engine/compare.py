@@ -15,7 +15,7 @@ from xla_ops.engine.array_experiment import Mismatch, Setup, scored_outputs, set
 from xla_ops.engine.experiment import Experiment
 from xla_ops.engine.inputs.families import Drawn, Families
 from xla_ops.engine.inputs.scales import ScaleRange
-from xla_ops.engine.metrics.array_scores import LIMIT, ArrayScores, ScoredOutput
+from xla_ops.engine.metrics.array_scores import LIMIT, ArrayScores, Evidence, ScoredOutput
 from xla_ops.engine.metrics.metric import Focus
 from xla_ops.engine.metrics.noise import Noise, witness
 from xla_ops.engine.targets.devices import backend_of
@@ -154,7 +154,8 @@ def _notes(scores: ArrayScores, unreadable: str) -> tuple[str, ...]:
 
 def _with_evidence(comparison: Comparison, scores: ArrayScores, names: Sequence[str]) -> Comparison:
     """A pass with what it found and what it could have seen, or else `undecided`."""
-    blind, device, mathematics, ordinary = [], [], [], []
+    blind, device, mathematics = [], [], []
+    ordinary: list[tuple[str, Evidence]] = []
     for number, name in enumerate(names):
         told = scores.evidence.get(number)
         if told is None:

@@ -11,6 +11,7 @@ import sysconfig
 from collections.abc import Sequence
 from enum import Enum, auto
 from pathlib import Path
+from types import CodeType
 from typing import Any, NamedTuple
 
 import jax
@@ -82,7 +83,7 @@ def line_in_jax(eqn: core.JaxprEqn) -> Line | None:
 def running_jax_functions(eqn: core.JaxprEqn) -> set[str]:
     """The names of JAX's own functions that were running when an equation was made."""
     traceback, package = eqn.source_info.traceback, str(_JAX)
-    codes = traceback.raw_frames()[0] if traceback else ()
+    codes: Sequence[CodeType] = traceback.raw_frames()[0] if traceback else ()
     return {code.co_name for code in codes if code.co_filename.startswith(package)}
 
 

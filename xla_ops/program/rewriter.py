@@ -4,7 +4,7 @@ It works on the jaxpr and not on a `Program`, because the result must keep what 
 out: the boundaries of `jit` and `remat`, shardings and effects.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 
 from jax.extend import core
@@ -31,15 +31,16 @@ def rewrite(jaxpr: Jaxpr, rule: Rule, outer: Origin | None = None) -> Jaxpr:
 
 
 def with_operands_through(
-    eqn: core.JaxprEqn, indices: list[int], primitive: core.Primitive, params: Mapping[str, object]
+    eqn: core.JaxprEqn, indices: list[int], primitive: core.Primitive, params: dict[str, object]
 ) -> list[core.JaxprEqn]:
     """An equation, after a unary primitive that keeps the type was applied to some operands."""
     before, operands = [], list(eqn.invars)
     for index in indices:
-        operand, operands[index] = operands[index], core.Var(operands[index].aval)
+        result = core.Var(operands[index].aval)
         before.append(
             eqn.replace(
-                primitive=primitive, invars=[operand], outvars=[operands[index]], params=params
+                primitive=primitive, invars=[operands[index]], outvars=[result], params=params
             )
         )
+        operands[index] = result
     return [*before, eqn.replace(invars=operands)]

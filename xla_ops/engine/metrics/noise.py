@@ -1,4 +1,4 @@
-"""The metric of array functions: tallies what a `Scorer` finds, as multiples of the rounding noise."""
+"""The metric of array functions: scores each output and tallies it, as multiples of the rounding noise."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -8,8 +8,11 @@ import numpy as np
 from xla_ops.catalog.layouts import Layout
 from xla_ops.engine.inputs.families import Drawn
 from xla_ops.engine.metrics.array_scores import ArrayScores, ScoredOutput, Scores
+from xla_ops.engine.metrics.far_scales import at_a_far_scale
 from xla_ops.engine.metrics.metric import Focus
-from xla_ops.engine.metrics.scores import Scorer
+from xla_ops.engine.metrics.output import Output
+from xla_ops.engine.metrics.scorer import Scorer
+from xla_ops.engine.metrics.scores import scores_of
 from xla_ops.engine.metrics.tally import NO_DISTANCE, Tally, Zone
 from xla_ops.engine.targets.outcome import Outcome
 from xla_ops.numbers import formats
@@ -25,8 +28,20 @@ class Noise:
     """In a check: what regions and witnesses say of the operands."""
     unit: ClassVar[Unit] = "noise"
 
+    @np.errstate(all="ignore")
+    def _scores(self, outcome: Outcome) -> Scores:
+        assert isinstance(outcome.operands, Drawn)
+        output = Output(
+            self.scorer.call_at(outcome.operands),
+            outcome.output,
+            outcome.got.reshape(outcome.shape),
+        )
+        scores = at_a_far_scale(output) if outcome.operands.exponent else scores_of(output)
+        self.scorer.has_failed |= scores.cause is not None
+        return scores
+
     def tally(self, outcome: Outcome, focus: Focus) -> Tally:
-        scores, got = self.scorer.scores(outcome), outcome.got.reshape(outcome.shape)
+        scores, got = self._scores(outcome), outcome.got.reshape(outcome.shape)
         judged = scores.score >= 0
         assert isinstance(outcome.operands, Drawn)
         if outcome.operands.exponent and scores.cause is None:

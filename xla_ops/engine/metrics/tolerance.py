@@ -153,12 +153,12 @@ class NoiseTest:
 
     def _is_settled(self, count: int, pending_scores: Array, judged: Array) -> bool:
         hopeless = np.count_nonzero(pending_scores > _HOPELESS)
-        is_plain = hopeless > np.count_nonzero(judged) / 4
+        is_plain = bool(hopeless > np.count_nonzero(judged) / 4)
         if self.is_brief:
             return (
                 is_plain
                 or not pending_scores.size
-                or (count >= 8 and pending_scores.max() > 1.5 * LIMIT)
+                or (count >= 8 and float(pending_scores.max()) > 1.5 * LIMIT)
             )
         return not pending_scores.size or (count >= 4 and is_plain)
 

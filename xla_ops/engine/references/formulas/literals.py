@@ -48,6 +48,7 @@ def as_written(
             return next((complex(z) for z in wider if dtype.type(z) == value), value)
         if dtype not in formats.FORMATS or set(dtypes) == {dtype} == {FLOAT64}:
             return value
+        value = value.real
 
         def matching(numbers: Any) -> set[float]:
             return _that_round_to(value, list(numbers), [dtype, *floats])

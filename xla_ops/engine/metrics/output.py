@@ -1,0 +1,156 @@
+"""One output of one call of an array function, with the tests that can be put to it."""
+
+import numpy as np
+
+from xla_ops.engine.inputs.families import GIVEN
+from xla_ops.engine.metrics.array_scores import LIMIT, UNJUDGED, Scores
+from xla_ops.engine.metrics.gap import Gap, find_gap
+from xla_ops.engine.metrics.gradients import slopes_at
+from xla_ops.engine.metrics.scorer import Call
+from xla_ops.engine.metrics.tolerance import (
+    NoiseScores,
+    NoiseTest,
+    distance,
+    usual_size,
+)
+from xla_ops.engine.references.evaluation import Evaluation
+from xla_ops.numbers import formats
+from xla_ops.numbers.formats import Array
+
+# Where the gap of a slow function is looked for. The others are scales at which an epsilon shows.
+_TELLING_FAMILIES, _TELLING_EXPONENTS = (
+    (GIVEN, "normal", "large", "constants", "zero row"),
+    (-17, -40),
+)
+
+
+class Output:
+    """One output of one call."""
+
+    def __init__(self, call: Call, number: int, got: Array):
+        self.call, self.scorer, self.number, self.got = call, call.scorer, number, got
+        self.wide, self.fmt = formats.widen(got), formats.FORMATS.get(got.dtype)
+        self.is_gradient = number >= self.scorer.outputs
+        self.formula = call.backward if self.is_gradient else call.forward
+        self.index = number - self.scorer.outputs if self.is_gradient else number
+        """Of this output among those of `formula`."""
+        self.true = self.formula.values[self.index]
+        self.undecided = ~np.isfinite(self.true) & self.formula.out_of_range
+        self.judged = np.isfinite(self.true)
+        self.want = self.own_want = self.true
+        """The right values that are nearest to the result, and to the function's own over the reals."""
+
+    def unjudged(self) -> Scores:
+        nowhere = np.zeros(self.got.shape, bool)
+        return Scores(want=self.true, score=nowhere + UNJUDGED, undecided=nowhere)
+
+    def allow_for_kinks(self) -> bool:
+        """Takes the right slopes that are nearest. Returns whether that changes anything."""
+        slopes = slopes_at(self.formula, self.index, self.scorer.formula.is_elementwise)
+        was_judged, self.judged = self.judged, self.judged & slopes.exists
+        self.want = np.where(self.judged, slopes.nearest(self.wide), self.true)
+        if self.call.own:
+            self.own_want = np.where(
+                self.judged, slopes.nearest(self.call.own.values[self.number]), self.true
+            )
+        return bool(
+            (
+                was_judged & ~(self.judged & (slopes.low == self.true) & (slopes.high == self.true))
+            ).any()
+        )
+
+    def failing_by(self, gap: Gap) -> Scores:
+        score = np.where(self.judged, gap.score, UNJUDGED)
+        return Scores(
+            want=self.want,
+            score=score,
+            undecided=self.undecided,
+            cause=lambda: "mathematics",
+            has_gap=True,
+        )
+
+    def gap(self, *, in_any_case: bool = False) -> Gap | None:
+        """None if the function's own equations tell nothing here, or are not worth asking."""
+        operands = self.call.operands
+        is_telling = (
+            operands.family.startswith(_TELLING_FAMILIES) or operands.exponent in _TELLING_EXPONENTS
+        )
+        if self.scorer.own_is_slow and not (
+            in_any_case or (is_telling and not self.scorer.has_failed)
+        ):
+            return None
+        is_same = self.scorer.is_own_formula and not self.is_gradient
+        if is_same or self.call.has_nan or not (own := self.call.own) or own.out_of_range:
+            return None
+        judged = self.judged & ~(self.formula.out_of_range & (abs(self.true) < 1e-290))
+        return find_gap(
+            (own, self.number),
+            (self.formula, self.index),
+            self.got,
+            self.own_want,
+            judged,
+            is_brief=self.scorer.has_failed and not in_any_case,
+        )
+
+    def against_formula(self) -> NoiseScores:
+        test = NoiseTest(
+            evaluation=self.formula,
+            output=self.index,
+            arithmetic=self.scorer.arithmetic(self.got.dtype, self.is_gradient),
+            capped=not self.is_gradient,
+            flushes=self.flushes,
+            is_brief=self.scorer.has_failed or self.scorer.is_brief,
+        )
+        return test.scored(self.got, self.want, self.judged)
+
+    @property
+    def flushes(self) -> bool:
+        return self.fmt is not None and self.scorer.flushes(self.got.dtype)
+
+    def against_own_equations(self, among: Array, *, is_brief: bool = True) -> Array:
+        """The scores against the function's own equations, in their own dtypes. They are `UNJUDGED`
+        where those, once rounded, give no finite value or are as far off as the result."""
+        own = self.call.own
+        if own is None or own.out_of_range:
+            return np.full(self.got.shape, UNJUDGED)
+        value = own.values[self.number]
+        test = NoiseTest(
+            evaluation=own,
+            output=self.number,
+            arithmetic=self.scorer.own_arithmetic,
+            capped=False,
+            flushes=self.flushes,
+            is_brief=is_brief,
+        )
+        score = test.scored(self.got, value, among & np.isfinite(value)).score
+        if not (score > LIMIT).any():
+            return score
+        rounded = self.call.in_formats(own, rounds=True)[0][self.number]
+        explained = ~np.isfinite(rounded) | (
+            distance(self.got, value) <= 4 * abs(rounded.astype(float) - value)
+        )
+        spread = own.under_rounding(self.scorer.own_arithmetic, 2)[self.number]
+        # Over the reals the equations are not the formula here, and the device is with the formula.
+        is_artefact = 4 * distance(self.got, self.want) < distance(self.got, value)
+        return np.where(explained | spread.left_domain | is_artefact, UNJUDGED, score)
+
+    def breaks(self, evaluation: Evaluation, index: int, headroom: float = 1) -> Array:
+        """Where overflow or underflow alone moves a program's value by over half of the result's error."""
+        limited = self.call.in_formats(evaluation, headroom=headroom)[0][index].astype(float)
+        return ~(
+            abs(limited - self.want)
+            < np.minimum(distance(self.got, self.want), abs(self.want) + usual_size(self.want)) / 2
+        )
+
+    def breaks_only_in_function(self, headroom: float = 1) -> Array:
+        own = self.call.own
+        in_function = self.breaks(own, self.number) if own else ~np.isfinite(self.wide)
+        return in_function & ~self.breaks(self.formula, self.index, headroom)
+
+
+def holds_for_most(mask: Array, among: Array) -> bool:
+    return bool(2 * np.count_nonzero(mask & among) > np.count_nonzero(among))
+
+
+def same_values(a: Array, b: Array) -> Array:
+    return (a == b) | (np.isnan(a) & np.isnan(b))

@@ -1,0 +1,135 @@
+"""The programs by which an array function is judged, and their evaluations at one input.
+
+A `Scorer` holds the formula, its true backward pass and the function's own equations, with the
+arithmetic that each is granted. A `Call` evaluates them as they are needed. `scores` does the judging.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from xla_ops.domains.arithmetic import Arithmetic
+from xla_ops.domains.noise import InFormats
+from xla_ops.engine.inputs.families import GIVEN, Drawn
+from xla_ops.engine.references.array_formula import ArrayFormula
+from xla_ops.engine.references.evaluation import Evaluation, ZeroWins
+from xla_ops.numbers import formats
+from xla_ops.numbers.formats import Array, DType
+from xla_ops.program.program import UnsupportedEquation
+
+# This much work takes a few milliseconds.
+_QUICK_WORK = 1 << 21
+
+
+@dataclass(kw_only=True)
+class Scorer:
+    formula: ArrayFormula
+    gradient: ArrayFormula | None = None
+    """The formula's true backward pass. Its outputs follow the formula's."""
+    own: ArrayFormula | None = None
+    """The function's own equations, backward pass included. None if they cannot be read."""
+    unreadable: str = ""
+    """Why they cannot."""
+    is_own_formula: bool = False
+    """Whether the formula is the function itself, so that their values have no gap."""
+    is_of_op: bool = False
+    """Whether it judges an op in a check, which must also keep a NaN from spreading."""
+    arithmetic: Callable[[DType, bool], Arithmetic]
+    """What a sound function computes in, for an output of a dtype that is a gradient or not."""
+    own_arithmetic: Arithmetic
+    flushes: Callable[[DType], bool]
+    is_brief: bool = False
+    """Whether few samples will do throughout, as they do for an explanation."""
+    has_failed: bool = False
+    """Once it has, the remaining inputs are judged with fewer samples."""
+    _masked_anyway: int = 0
+    """How many values the formula masks by itself, as a causal attention does."""
+    _call: "Call | None" = field(default=None, repr=False)
+
+    @property
+    def outputs(self) -> int:
+        """How many results the formula has. Any after those are gradients."""
+        return len(self.formula.program.results)
+
+    @property
+    def own_is_slow(self) -> bool:
+        """Whether the function's own equations take far longer to evaluate than the formula's, as a
+        loop over single elements does. The gap is then looked for only on a few kinds of input."""
+        formulas = self.formula.work + (self.gradient.work if self.gradient else 0)
+        return self.own is not None and self.own.work > max(4 * formulas, _QUICK_WORK)
+
+    def true_values(self, operands: Drawn) -> list[Array]:
+        return self.call_at(operands).forward.values
+
+    def usable(self, operands: Drawn) -> bool:
+        """Whether made-up operands are within float64's range, and any -inf in them is a mask."""
+        forward = self.call_at(operands).forward
+        if forward.out_of_range or not operands.masks:
+            self._masked_anyway = self._masked_anyway if operands.masks else forward.masked
+            return not forward.out_of_range
+        nans = sum(np.count_nonzero(value != value) for value in forward.values)
+        if self.is_of_op:
+            return bool(2 * nans <= sum(value.size for value in forward.values))
+        return not nans and forward.masked > self._masked_anyway and not self.formula.is_elementwise
+
+    def call_at(self, operands: Drawn) -> "Call":
+        if self._call is None or self._call.operands is not operands:
+            self._call = Call(self, operands)
+        return self._call
+
+
+class Call:
+    """The evaluations at one input, which all outputs share. Each is made when it is first needed."""
+
+    def __init__(self, scorer: Scorer, operands: Drawn):
+        self.scorer, self.operands = scorer, operands
+        self.is_given = operands.family.startswith(GIVEN)
+        self.is_ordinary = self.is_given or operands.family.startswith("normal")
+        self._formats: dict[tuple[Evaluation, bool, float], tuple[list[Array], InFormats]] = {}
+
+    @cached_property
+    def has_nan(self) -> bool:
+        floats = (x for x in self.operands if x.dtype in formats.FORMATS)
+        return any(np.isnan(formats.widen(x)).any() for x in floats)
+
+    def _evaluated(self, formula: ArrayFormula, zero_wins: ZeroWins) -> Evaluation:
+        return Evaluation(formula, self.operands, zero_wins, extended=self.is_ordinary)
+
+    @cached_property
+    def forward(self) -> Evaluation:
+        return self._evaluated(self.scorer.formula, "over_infinity" if self.is_given else "never")
+
+    @cached_property
+    def backward(self) -> Evaluation:
+        """A zero cotangent wins over the NaN of a branch that is not taken, unless there are true
+        NaNs or made-up masks about, which a sound backward pass may spread."""
+        assert self.scorer.gradient
+        is_undefined = any(np.isnan(value).any() for value in self.forward.values)
+        return self._evaluated(
+            self.scorer.gradient, "never" if is_undefined or self.operands.masks else "always"
+        )
+
+    @cached_property
+    def own(self) -> Evaluation | None:
+        try:
+            return self._evaluated(self.scorer.own, "never") if self.scorer.own else None
+        except UnsupportedEquation as error:
+            self.scorer.own, self.scorer.unreadable = None, error.what
+            return None
+
+    def in_formats(
+        self, evaluation: Evaluation, *, rounds: bool = False, headroom: float = 1
+    ) -> tuple[list[Array], InFormats]:
+        """The function's values in its own dtypes, or the formula's in that of the arguments."""
+        if (key := (evaluation, rounds, headroom)) not in self._formats:
+            fmts = [formats.FORMATS[x.dtype] for x in self.operands if x.dtype in formats.FLOATS]
+            fmt = min(fmts, key=lambda each: each.max, default=formats.FORMATS[formats.FLOAT32])
+            observer = InFormats(
+                None if evaluation is self.own else fmt,
+                rounds=rounds,
+                headroom=min(headroom, fmt.max**0.125),
+            )
+            self._formats[key] = evaluation.observed(observer), observer
+        return self._formats[key]
