@@ -68,6 +68,15 @@ def rms_norm(epsilon):
     return lambda x: x * lax.rsqrt((x * x).mean(-1, keepdims=True) + epsilon)
 
 
+def saturated(dtype):
+    largest = float(jnp.finfo(dtype).max)
+    return lambda x: jnp.clip(x, -largest, largest).astype(dtype)
+
+
+def top_two(x):
+    return lax.top_k(x, 2)[0]
+
+
 # Each is a formula, a function with other mathematics, the arguments and the options.
 OTHER_MATHEMATICS = {
     "beside_a_mask": (
@@ -130,6 +139,33 @@ OTHER_MATHEMATICS = {
         [ROWS],
         {"grad": True},
     ),
+    "unsaturated_float16": (saturated(jnp.float16), jnp.float16, [ROWS], {}),
+    "unsaturated_float8": (saturated(jnp.float8_e4m3fn), jnp.float8_e4m3fn, [ROWS], {}),
+    "clipped_cotangent": (
+        jnp.sin,
+        with_backward(jnp.sin, lambda g, _: jnp.clip(g, -9, 9)),
+        [ROWS],
+        {"grad": True},
+    ),
+    "small_cotangent_dropped": (
+        jnp.negative,
+        with_backward(jnp.negative, lambda g, _: jnp.where(abs(g) < 1e-6, 0, g)),
+        [ROWS],
+        {"grad": True},
+    ),
+    "gradient_beside_a_tie": (
+        top_two,
+        with_backward(top_two, lambda g, _: 0 * g),
+        [np.float32([[5, 5, 1, 0], [4, 3, 2, 1]])],
+        {"grad": True, "inputs": "given"},
+    ),
+    "beside_a_given_nan": (
+        lambda x: x * 3,
+        scaling_kernel(3.06),
+        [np.array([np.nan, 1, 2, 3], BF16)],
+        {"inputs": "given"},
+    ),
+    "swallowed_nan": (top_two, lambda x: -jnp.sort(-x)[:, :2], [ROWS], {}),
     "repeated_indices": (
         lambda x, i: jnp.zeros(8).at[i].add(x),
         lambda x, i: jnp.zeros(8).at[i].set(x),
@@ -158,6 +194,18 @@ SOUND = {
     "rounded_reciprocal": (lambda x: x * (1 / 3) - 1, lambda x: x / 3 - 1, [NARROW_ROWS], {}),
     "rounded_threshold": (lambda x: jnp.where(x > 0.1, x, 0), None, [NARROW_ROWS], {}),
     "finite_mask": (masked_log_softmax(-1e30), None, [ROWS], {"grad": True}),
+    "additive_mask": (
+        lambda x: jax.nn.softmax(x + jnp.where(KEEP, 0, -1e9)),
+        lambda x: jax.nn.softmax(jnp.where(KEEP, x, -jnp.inf)),
+        [ROWS],
+        {},
+    ),
+    "indices_by_sorting": (
+        lambda x: jnp.argsort(-x)[:, :3],
+        lambda x: lax.top_k(x, 3)[1],
+        [ROWS],
+        {},
+    ),
     "kernel": (scaling_kernel(3), lambda x: x * 3, [NARROW_ROWS], {}),
 }
 
@@ -196,6 +244,14 @@ class MathematicsTest(parameterized.TestCase):
         slope = xla_ops.derivative(lambda x: x * lax.stop_gradient(abs(x)))
         np.testing.assert_array_equal(xla_ops.reference(slope, np.float32([-3, 0, 2])), [3, 0, 2])
 
+    def test_explain_has_the_same_true_value_at_a_threshold(self):
+        found = explain(
+            lambda x: jnp.where(x >= 0.3, x, 0),
+            np.float32([0.3]),
+            like=lambda x: jnp.where(x > 0.3, x, 0),
+        )
+        self.assertIn("is 0.3, and should be 0.0", str(found))
+
     def test_explain_blames_no_rounding_for_a_forgotten_scale(self):
         args = [np.random.default_rng(i).normal(size=(16, 64)).astype(BF16) for i in range(3)]
         found = explain(attention(60), *args, like=attention(64))
@@ -227,6 +283,11 @@ class CausesTest(parameterized.TestCase):
             lambda x: (x.astype("float16") * 2).astype(BF16), NARROW_ROWS, like=lambda x: x * 2
         )
         self.assertEqual((found.verdict, found.cause), ("wrong", "range"))
+
+    def test_a_cotangent_that_leaves_float16_is_wrong(self):
+        narrow = with_backward(jnp.negative, lambda g, _: g.astype(jnp.float16).astype(BF16))
+        found = compare(narrow, NARROW_ROWS, grad=True)
+        self.assertEqual((found.cause, found.worst.family), ("range", "large cotangents"), found)
 
     def test_a_result_cut_to_its_operands_is_unstable(self):
         like = partial(jnp.dot, preferred_element_type=F32)
@@ -278,6 +339,11 @@ class PassTest(absltest.TestCase):
         self.assertRegex(str(found), r"(?s)pass.*above that, `\w+`.* overflows")
         self.assertTrue(compare(fn, ROWS, domain={0: (-1e15, 1e15)}))
         self.assertFalse(compare(fn, ROWS, domain={0: (-1e20, 1e20)}))
+
+    def test_a_gradient_at_nothing_but_ties_is_undecided(self):
+        negated = with_backward(lambda x: x.max(-1), lambda g, _: -g)
+        found = compare(negated, np.ones((4, 8), F32), grad=True, inputs="given")
+        self.assertEqual(found.verdict, "undecided")
 
     def test_it_is_undecided_where_zero_would_have_passed(self):
         x = np.float32([[1e8, 1, -1e8]])

@@ -239,16 +239,18 @@ class InFormats:
     """
 
     def __init__(self, fmt: formats.FloatFormat | None, *, rounds: bool, headroom: float = 1):
-        """With no `fmt`, each result has its declared dtype. If not `rounds`, only the range counts,
-        and that is narrowed by the factor `headroom` at each end."""
+        """Each result has its declared dtype, or `fmt` if that has less range. If not `rounds`, only
+        the range counts, and that is narrowed by the factor `headroom` at each end."""
         self._fmt, self._rounds, self._headroom = fmt, rounds, headroom
         self.overflowed: Equation | None = None
         self.underflowed: Equation | None = None
 
     def __call__(self, equation: Equation, _: list[Array], results: list[Array]) -> list[Array]:
-        fmt = self._fmt or formats.FORMATS.get(equation.result.dtype)
+        fmt = formats.FORMATS.get(equation.result.dtype)
         if rounding_of(equation).is_exact or not (fmt and equation.result.is_float):
             return results
+        if self._fmt and self._fmt.emax <= fmt.emax:
+            fmt = self._fmt
         (x,), size = results, np.abs(results[0])
         # Devices flush the subnormals of formats with float32's range, and keep those of float16.
         least = fmt.tiny if fmt.max > 1e30 else fmt.smallest / 2

@@ -120,7 +120,8 @@ class Setup:
                     formulas.true_backward_pass(formula.program, cotangents), self.on_device
                 )
                 slots += [
-                    Slot(shape=c.shape, dtype=c.dtype, group="", fixed=True) for c in cotangents
+                    Slot(shape=c.shape, dtype=c.dtype, group="", fixed=True, is_cotangent=True)
+                    for c in cotangents
                 ]
                 names += [f"the gradient of {name}" for name in moving]
             own_equations, unreadable = self._own_equations(own)

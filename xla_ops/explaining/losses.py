@@ -63,8 +63,10 @@ def exact_values(
     """
     wants, operands = [each.scores.want for each in outputs], outputs[0].outcome.operands
     args, cotangents = operands[:arity], operands[arity:]
-    is_small = all(x.shape == wants[0].shape and x.dtype in formats.FLOATS for x in args)
-    if is_small and wants[0].size <= _MOST_EXACT and len(wants) == 1 + arity * len(cotangents):
+    can_be_exact = all(x.shape == wants[0].shape and x.dtype in formats.FLOATS for x in args)
+    # A gap is no cancellation. It may lie at a literal, which the exact reference takes unrounded.
+    can_be_exact &= not any(each.scores.has_gap for each in outputs)
+    if can_be_exact and wants[0].size <= _MOST_EXACT and len(wants) == 1 + arity * len(cotangents):
         # It refuses a formula that is not elementwise, and an input at which it cannot decide.
         with suppress(ValueError, TypeError):
             exact = [formats.widen(reference(formula, *args))]

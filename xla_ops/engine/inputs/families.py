@@ -21,6 +21,9 @@ Constraint = tuple[float, float] | Literal["probabilities"]
 GIVEN = "given"
 # Where a formula overflows even float64, large values are tried at these fractions of their size.
 _STRENGTHS = (1, 1 / 8, 1 / 64)
+# The powers of two that scale the cotangents: with float32's range throughout, and with less.
+_COTANGENTS = {"large cotangents": 17, "small cotangents": -27}
+_NARROW_COTANGENTS = {"large cotangents": 5}
 
 
 class Drawn(list[Any]):
@@ -48,6 +51,7 @@ class Slot:
     given: Any = None
     fixed: bool = False
     domain: Constraint | None = None
+    is_cotangent: bool = False
 
 
 def _offset(fmt: FloatFormat) -> float:
@@ -229,6 +233,7 @@ class Families(Inputs):
         if free:
             yield from self._large_and_special(free)
             yield from self._far_scales(free)
+        yield from self._scaled_cotangents()
 
     def _all_together(self, free: Sequence[Slot]) -> Iterator[Drawn]:
         families = _TOGETHER if self.thresholds is None else _TOGETHER | _ALSO_TOGETHER
@@ -312,6 +317,19 @@ class Families(Inputs):
                 if self.usable(drawn):
                     yield drawn
                     limits[exponent] = drawn.limit
+
+    def _scaled_cotangents(self) -> Iterator[Drawn]:
+        """A backward pass is linear in its cotangents, which loss scaling and a mean move far from 1."""
+        cotangents = [slot for slot in self.slots if slot.is_cotangent]
+        fmts = [formats.FORMATS[s.dtype] for s in self.slots if s.dtype in formats.FORMATS]
+        has_room = all(fmt.emax > 100 for fmt in fmts)
+        for family, exponent in (_COTANGENTS if has_room else _NARROW_COTANGENTS).items():
+            if cotangents and self.climbs():
+                make = partial(np.multiply, 2.0**exponent)
+                drawn = self._drawn(family, 0, dict.fromkeys(map(id, cotangents), make))
+                drawn.exponent = exponent
+                if self.usable(drawn):
+                    yield drawn
 
     def _strongest(self, family: str, number: int, makers: Mapping[int, _Large]) -> Iterator[Drawn]:
         """The strongest form of a family that the reference can judge, if there is one."""

@@ -64,7 +64,7 @@ def _broken(output: Output, is_gross: Array, is_demanded: bool) -> Scores:
         return output.unjudged()
     # The formula must have room to spare, since a sound kernel may scale in another order.
     is_avoidable = output.breaks_only_in_function(headroom=2.0**8)
-    is_demanded = (is_demanded or not output.is_gradient) and not output.scorer.is_own_formula
+    is_demanded = is_demanded if output.is_gradient else not output.scorer.is_own_formula
     if is_demanded and is_avoidable[broken].all():
         score = np.where(broken, np.inf, UNJUDGED)
         return Scores(

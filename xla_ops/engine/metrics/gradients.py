@@ -21,6 +21,8 @@ class Slopes:
     low: Array
     high: Array
     exists: Array
+    slack: Array | float
+    """How far the interval was widened at each end, for ties that may fall in any order."""
 
     def nearest(self, values: Array) -> Array:
         """The right value that is nearest to each of these."""
@@ -46,9 +48,12 @@ def slopes_at(gradient: Evaluation, output: int, is_elementwise: bool) -> Slopes
         np.where(is_plain, value, np.maximum(a, b)),
     )
     jumps = np.where(exists & ~is_plain, np.maximum(abs(a - value), abs(b - value)), 0)
-    if not is_elementwise and jumps.any():
+    if is_elementwise or not jumps.any():
+        return Slopes(low, high, exists, 0.0)
+    is_open = is_kink
+    if gradient.formula.orders_values:
         # Among tied values, another order may give the gradient to any of them.
-        is_open = exists if gradient.formula.orders_values else is_kink
-        reach = np.where(is_open, _SUMMED_KINKS * jumps.max(), 0)
-        low, high = low - reach, high + reach
-    return Slopes(low, high, exists)
+        sizes = abs(gradient.float_operands[output])
+        is_open = np.isin(sizes, sizes[jumps > 0])
+    slack = np.where(is_open, _SUMMED_KINKS * jumps.max(), 0)
+    return Slopes(low - slack, high + slack, exists, slack)

@@ -19,7 +19,7 @@ from xla_ops.numbers.formats import Array
 
 # Where the gap of a slow function is looked for. The others are scales at which an epsilon shows.
 _TELLING_FAMILIES, _TELLING_EXPONENTS = (
-    (GIVEN, "normal", "large", "constants", "zero row"),
+    (GIVEN, "normal", "large", "small", "constants", "zero row"),
     (-17, -40),
 )
 
@@ -39,6 +39,8 @@ class Output:
         self.judged = np.isfinite(self.true)
         self.want = self.own_want = self.true
         """The right values that are nearest to the result, and to the function's own over the reals."""
+        self.slack: Array | float = 0.0
+        """How far a wrong gradient could be off at a tie, and still be taken for right."""
 
     def unjudged(self) -> Scores:
         nowhere = np.zeros(self.got.shape, bool)
@@ -49,6 +51,7 @@ class Output:
         slopes = slopes_at(self.formula, self.index, self.scorer.formula.is_elementwise)
         was_judged, self.judged = self.judged, self.judged & slopes.exists
         self.want = np.where(self.judged, slopes.nearest(self.wide), self.true)
+        self.slack = slopes.slack
         if self.call.own:
             self.own_want = np.where(
                 self.judged, slopes.nearest(self.call.own.values[self.number]), self.true
@@ -80,7 +83,9 @@ class Output:
         ):
             return None
         is_same = self.scorer.is_own_formula and not self.is_gradient
-        if is_same or self.call.has_nan or not (own := self.call.own) or own.out_of_range:
+        # A made-up NaN may spread, which would show as a gap.
+        may_spread = self.call.has_nan and not (self.call.is_given or in_any_case)
+        if is_same or may_spread or not (own := self.call.own) or own.out_of_range:
             return None
         judged = self.judged & ~(self.formula.out_of_range & (abs(self.true) < 1e-290))
         return find_gap(
@@ -137,10 +142,9 @@ class Output:
     def breaks(self, evaluation: Evaluation, index: int, headroom: float = 1) -> Array:
         """Where overflow or underflow alone moves a program's value by over half of the result's error."""
         limited = self.call.in_formats(evaluation, headroom=headroom)[0][index].astype(float)
-        return ~(
-            abs(limited - self.want)
-            < np.minimum(distance(self.got, self.want), abs(self.want) + usual_size(self.want)) / 2
-        )
+        free = evaluation.values[index]
+        error = np.minimum(distance(self.got, self.want), abs(self.want) + usual_size(self.want))
+        return ~(same_values(limited, free) | (abs(limited - free) < error / 2))
 
     def breaks_only_in_function(self, headroom: float = 1) -> Array:
         own = self.call.own

@@ -29,11 +29,16 @@ from xla_ops.records.comparisons import FailureCause
 
 def scores_of(output: Output) -> Scores:
     call = output.call
-    if output.is_gradient and call.has_nan:
+    has_made_up_nan = call.has_nan and not (call.is_given or output.scorer.is_of_op)
+    # Two sound ways to find an index may sort a NaN to different places.
+    is_index = not output.fmt and output.formula.formula.gives_indices
+    if (output.is_gradient and call.has_nan) or (
+        has_made_up_nan and is_index and not output.scorer.is_own_formula
+    ):
         return output.unjudged()
     # A NaN that the caller did not give may spread, as through a product with a one-hot matrix.
     spreads_nan = False
-    if call.has_nan and not (call.is_given or output.scorer.is_of_op) and output.fmt:
+    if has_made_up_nan and output.fmt:
         spreads_nan = bool((output.judged & np.isnan(output.wide)).any())
         output.judged &= ~np.isnan(output.wide)
     if output.is_gradient and (call.is_given or call.operands.has_ties):
@@ -111,12 +116,13 @@ def _evidence(output: Output, scored: NoiseScores, gap: Gap | None, usual: float
     judged, size = scored.score >= 0, abs(output.want.astype(float))
     error, nonzero = distance(output.got, output.want), judged & ~scored.is_zero
     is_same = output.scorer.is_own_formula and not output.is_gradient
+    tolerance = scored.tolerance + output.slack
     # An index of 0 is as telling as any other.
     size = size if output.fmt else np.maximum(size, 1)
     return Evidence(
         nonzero=bool(nonzero.any()),
-        sensitivity=float(((scored.tolerance + error) / size)[nonzero].min(initial=np.inf)),
-        formula_sensitivity=float((gap.limit / size)[nonzero].min(initial=np.inf))
+        sensitivity=float(((tolerance + error) / size)[nonzero].min(initial=np.inf)),
+        formula_sensitivity=float(((gap.limit + output.slack) / size)[nonzero].min(initial=np.inf))
         if gap and not is_same
         else np.inf,
         max_abs=float(error[judged].max(initial=0)),

@@ -59,7 +59,8 @@ def usual_size(want: Array) -> float:
 
 
 def distance(got: Array, want: Array) -> Array:
-    """|got - want| for finite true values. An overflow is as far off as the largest number would be."""
+    """|got - want| for finite true values. An overflow is as far off as the largest number would be,
+    unless the true value is that very number, as it is where the formula saturates."""
     wide, fmt = formats.widen(got), formats.FORMATS.get(got.dtype)
     error = np.asarray(abs(wide.astype(float, copy=False) - want))
     if fmt is None:
@@ -69,7 +70,7 @@ def distance(got: Array, want: Array) -> Array:
     overflowed = np.isinf(wide) if fmt.has_inf else np.isnan(wide)
     side = np.sign(wide if fmt.has_inf else want)
     error = np.where(overflowed, np.maximum(fmt.max - side * want, 0), error)
-    return np.where(np.isnan(error), np.inf, error)
+    return np.where(np.isnan(error) | (overflowed & (abs(want) == fmt.max)), np.inf, error)
 
 
 def smallest_kept(fmt: FloatFormat, want: Array, flushes: bool) -> float:

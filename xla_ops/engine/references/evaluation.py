@@ -115,6 +115,11 @@ class Evaluation:
             self._exact = _ZeroWins(self._exact, zero_wins)
             self._evaluate()
 
+    @property
+    def float_operands(self) -> list[Array]:
+        """In a backward pass, the first of these have one output each: their gradient."""
+        return [self._exact.value(x) for x in self._operands if is_float(x.dtype)]
+
     def _evaluate(self) -> None:
         flags: set[str] = set()
         self._mirror = Mirror()
