@@ -4,9 +4,7 @@ import numpy as np
 
 from xla_ops.engine.metrics.array_scores import LIMIT
 from xla_ops.engine.metrics.output import Output, holds_for_most, same_values
-from xla_ops.engine.metrics.tolerance import (
-    NoiseTest,
-)
+from xla_ops.engine.metrics.tolerance import NoiseTest
 from xla_ops.numbers.formats import Array
 from xla_ops.records.comparisons import FailureCause
 
@@ -21,6 +19,8 @@ def cause_of(output: Output, failing: Array) -> FailureCause:
         output.breaks_only_in_function(), failing
     ):
         return "range"
+    if holds_for_most(output.is_explained_by_rounding(output.call.own), failing):
+        return "equations"
     # Noise is sampled, so a few elements may seem beyond what the equations explain.
     unexplained = np.count_nonzero(output.against_own_equations(failing) > LIMIT)
     return "device" if 2 * unexplained > np.count_nonzero(failing) else "equations"

@@ -130,14 +130,19 @@ class Output:
         score = test.scored(self.got, value, among & np.isfinite(value)).score
         if not (score > LIMIT).any():
             return score
-        rounded = self.call.in_formats(own, rounds=True)[0][self.number]
-        explained = ~np.isfinite(rounded) | (
-            distance(self.got, value) <= 4 * abs(rounded.astype(float) - value)
-        )
+        explained = self.is_explained_by_rounding(own)
         spread = own.under_rounding(self.scorer.own_arithmetic, 2)[self.number]
         # Over the reals the equations are not the formula here, and the device is with the formula.
         is_artefact = 4 * distance(self.got, self.want) < distance(self.got, value)
         return np.where(explained | spread.left_domain | is_artefact, UNJUDGED, score)
+
+    def is_explained_by_rounding(self, own: Evaluation) -> Array:
+        """Where the function's equations, rounded in their own dtypes, are about as far off as it is."""
+        value = own.values[self.number]
+        rounded = self.call.in_formats(own, rounds=True)[0][self.number]
+        return ~np.isfinite(rounded) | (
+            distance(self.got, value) <= 4 * abs(rounded.astype(float) - value)
+        )
 
     def breaks(self, evaluation: Evaluation, index: int, headroom: float = 1) -> Array:
         """Where overflow or underflow alone moves a program's value by over half of the result's error."""
