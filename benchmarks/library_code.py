@@ -109,3 +109,5 @@ FORMULAS: dict[str, Callable[..., Any]] = {
 }
 # It asks for a dot algorithm that XLA lacks there.
 NOT_ON_CPU = {("nn.dot_product_attention", "float16")}
+# It mixes int32 and int64 once 64 bits are on, so there is no telling which of its mutants matter.
+NOT_IN_FLOAT64 = {"pallas.attention"}

@@ -76,13 +76,13 @@ def judge(case: Case, most: int, seed: int) -> tuple[str, list[Judged]]:
     code, narrow = library_code.CODE[case.name], NARROWER[case.dtype]
     if not (sound := case.compare(lambda *args: code.function(*args))):
         return str(sound), []
+    if not most or case.name in library_code.NOT_IN_FLOAT64:
+        return "", []
     closed = mutation.pass_of(code.function, code.specs(case.dtype), case.backward)
     inputs, candidates = normal_inputs(case, closed), [*mutation.mutations(closed)]
     with jax.enable_x64(True):
-        wide = (
-            mutation.pass_of(code.function, code.specs("float64"), case.backward) if most else None
-        )
-        if not most or [*mutation.mutations(wide)] != candidates:
+        wide = mutation.pass_of(code.function, code.specs("float64"), case.backward)
+        if [*mutation.mutations(wide)] != candidates:
             return "", []
         wide_inputs = [x.astype(float) for x in inputs]
         true = results(lambda *x: jaxprs.evaluate(wide.jaxpr, wide.consts, x), wide_inputs)

@@ -274,7 +274,13 @@ class RecordingTest(parameterized.TestCase):
 
         old = run(lambda x: x.sum(-1))
         self.assertEqual(run_cli("diff", old, run(lambda x: x[:, ::-1].sum(-1)))[0], 0)
-        self.assertEqual(run_cli("diff", old, run(lambda x: x.sum(-1) * (1 + 2**-22)))[0], 1)
+        # In a callback, as in a device, a bias this small is no other mathematics, and passes.
+        biased = run(
+            lambda x: jax.pure_callback(
+                lambda total: total * np.float32(1 + 2**-22), jax.typeof(x[:, 0]), x.sum(-1)
+            )
+        )
+        self.assertEqual(run_cli("diff", old, biased)[0], 1)
 
     def test_one_changed_bit_of_a_comparison(self):
         def run(fn):

@@ -22,7 +22,7 @@ from xla_ops.engine.experiment import Experiment
 from xla_ops.engine.inputs.matrices import Matrices
 from xla_ops.engine.measure import prepare
 from xla_ops.engine.metrics.forward_bound import ForwardBound
-from xla_ops.engine.references.derivative import Derivative, derivative
+from xla_ops.engine.references.derivative import Derivative
 from xla_ops.engine.targets import accuracy
 from xla_ops.engine.targets.devices import Device, jax_lacks, max_inputs
 from xla_ops.engine.targets.elementwise import CONTEXTS
@@ -149,7 +149,7 @@ def _elementwise_cases(op: Op, case: Case) -> Iterator[Case]:
 def _elementwise(case: Case, fn: Function, device: Device, seed: int) -> Experiment:
     like: Any = case.op
     if case.gradient is not None:
-        fn, like = Derivative(fn, case.gradient), derivative(like, case.gradient)
+        fn, like = Derivative(fn, case.gradient), Derivative(like, case.gradient)
     if case.mode:
         fn = accuracy.in_mode(case.op, case.mode)
     inputs = inputs_of(case, device)
