@@ -277,7 +277,9 @@ class RecordingTest(parameterized.TestCase):
         # In a callback, as in a device, a bias this small is no other mathematics, and passes.
         biased = run(
             lambda x: jax.pure_callback(
-                lambda total: total * np.float32(1 + 2**-22), jax.typeof(x[:, 0]), x.sum(-1)
+                lambda total: total * (1 + 2**-22),
+                jax.ShapeDtypeStruct((64,), "float32"),
+                x.sum(-1),
             )
         )
         self.assertEqual(run_cli("diff", old, biased)[0], 1)
