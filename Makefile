@@ -44,7 +44,7 @@ bench: $(VENV)/.runtime
 verdicts: $(VENV)/.runtime
 	$(BIN)/python benchmarks/verdicts.py --kernels tests.kernels $(ARGS)
 
-# The same for library code and mutants of it, in about half an hour on one core. JAX ships the Pallas
+# The same for library code and mutants of it, in about twenty minutes on one core. JAX ships the Pallas
 # kernels among them only before 0.12, so run it with JAX=jax==0.10.2.
 mutants: $(VENV)/.runtime
 	$(BIN)/pip install --quiet "$(JAX)" --editable ".[mutants]"
