@@ -240,6 +240,13 @@ class MathematicsTest(parameterized.TestCase):
             compare(polynomial, NARROW_ROWS, like=jnp.exp, domain={0: (-1, 1)}).cause, "mathematics"
         )
 
+    def test_a_literal_is_allowed_its_own_rounding_and_no_more(self):
+        def like(x):
+            return x / 0.9
+
+        self.assertEqual(compare(lambda x: x * (1 / 0.9), NARROW_ROWS, like=like).verdict, "pass")
+        self.assertEqual(compare(lambda x: x * 1.1, NARROW_ROWS, like=like).cause, "mathematics")
+
     def test_stop_gradient_counts_in_a_derivative(self):
         slope = xla_ops.derivative(lambda x: x * lax.stop_gradient(abs(x)))
         np.testing.assert_array_equal(xla_ops.reference(slope, np.float32([-3, 0, 2])), [3, 0, 2])

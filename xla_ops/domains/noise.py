@@ -30,6 +30,9 @@ _FUNCTION_ROUNDINGS = 4
 _FLOAT16_SUBNORMALS = 2**11
 # A sum of this many terms, as in a 3 x 3 pool, may be written as plain additions, which each round.
 _FEW_TERMS = 9
+# n additions move a sum by at most n/2 roundings of the root of its terms' squares. If each term is off
+# by this many times n roundings, the additions change the noise by under 1%, and are left out.
+_DROWNS = 4
 _POOL = 1 << 16
 # To bound memory, `Mirror` keeps at most this many elements.
 _MAX_MIRRORED = 1 << 26
@@ -63,19 +66,24 @@ class RandomErrors:
     def __init__(self, seed: int | Sequence[int]):
         self._rng = np.random.default_rng(seed)
 
-    def relative(self, x: Array, size: float) -> Array:
-        return self._times(x, _factors(size)) if size and x.dtype.kind == "f" else x
+    def relative(self, x: Array, size: float, *, in_place: bool = False) -> Array:
+        if not size or x.dtype.kind != "f":
+            return x
+        return self._times(x, _factors(size), in_place)
 
     def absolute(self, x: Array, size: Array | float) -> Array:
-        spread = np.broadcast_to(np.where(np.isfinite(size), size, 0), x.shape)
-        return np.asarray(x + self._times(spread, _unit_noise()))
+        is_finite = np.isfinite(size)
+        spread = np.broadcast_to(size if is_finite.all() else np.where(is_finite, size, 0), x.shape)
+        errors = self._times(spread, _unit_noise()).astype(x.dtype, copy=False)
+        return np.add(x, errors, out=errors)
 
-    def _times(self, x: Array, pool: Array) -> Array:
+    def _times(self, x: Array, pool: Array, in_place: bool = False) -> Array:
         x = np.asarray(x)
         if x.size <= _POOL:
             start = int(self._rng.random() * _POOL)
             return np.asarray(x * pool[start : start + x.size].reshape(x.shape))
-        flat, result = x.reshape(-1), np.empty(x.size, x.dtype)
+        flat = x.reshape(-1)
+        result = flat if in_place else np.empty(x.size, x.dtype)
         for first in range(0, flat.size, _POOL):
             run, start = flat[first : first + _POOL], int(self._rng.random() * _POOL)
             np.multiply(run, pool[start : start + run.size], out=result[first : first + _POOL])
@@ -123,7 +131,7 @@ class Noisy(Domain[Array]):
         elif self.rounds_all and rounding is Rounding.PRODUCT:
             roundoff += arithmetic.accumulator * math.sqrt(record_of(equation).terms(equation))
         (result,) = self.exact.apply(equation, operands)
-        result = self.errors.relative(np.asarray(result), GAIN * roundoff)
+        result = self._rounded(result, operands, roundoff)
         if underflow:
             if equation.name == "logistic":
                 # It is 1 / (1 + exp(-x)), whose overflow loses every subnormal result.
@@ -133,6 +141,13 @@ class Noisy(Domain[Array]):
                 result, np.minimum(GAIN * underflow, np.abs(result) / 1.45)
             )
         return [result]
+
+    def _rounded(self, result: Array, operands: list[Array], roundoff: float) -> Array:
+        # Getting memory for a large array takes longer than the arithmetic on it.
+        is_new = result.flags.writeable and not any(
+            np.may_share_memory(result, x) for x in operands
+        )
+        return self.errors.relative(np.asarray(result), GAIN * roundoff, in_place=is_new)
 
     def _moved(self, equation: Equation, operands: list[Array], roundoff: float) -> list[Array]:
         """The operands, with the errors that a sound implementation may have made in them."""
@@ -168,9 +183,10 @@ class Noisy(Domain[Array]):
         operands = [self.errors.relative(x, GAIN * cut) for x in operands]
         (result,) = self.exact.apply(equation, operands)
         spread: Array | float = underflow
-        if self.rounds_all:
-            record = record_of(equation)
-            terms = record.terms(equation)
+        record = record_of(equation)
+        terms = record.terms(equation)
+        is_drowned = record.matrix_product and _DROWNS * terms * arithmetic.accumulator < cut
+        if self.rounds_all and not is_drowned:
             is_short = terms <= _FEW_TERMS and arithmetic.rounds_sums
             in_own_dtype = (arithmetic.is_literal or is_short) and not record.matrix_product
             # A narrow sum is noisy enough to hide anything, so it gets only twice its usual error,
@@ -183,7 +199,7 @@ class Noisy(Domain[Array]):
             (total,) = self.exact.apply(equation, magnitudes)
             spread = np.asarray(spread + at_random * np.abs(total) + in_step * np.abs(result))
         if arithmetic.rounds_sums:
-            result = self.errors.relative(np.asarray(result), GAIN * roundoff)
+            result = self._rounded(result, operands, roundoff)
         return self.errors.absolute(result, GAIN * spread) if np.any(spread) else np.asarray(result)
 
 

@@ -156,7 +156,10 @@ class Setup:
                 [formula, own_equations] if own_equations else [formula]
             )
             inputs = replace(
-                inputs, thresholds=thresholds, climbs=lambda: not (scorer.has_failed or label)
+                inputs,
+                thresholds=thresholds,
+                works_ahead=formula.is_worth_threads,
+                climbs=lambda: not (scorer.has_failed or label),
             )
         return Experiment(
             target=_UsersFunction(

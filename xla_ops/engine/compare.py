@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from xla_ops.engine import arguments as parsing
-from xla_ops.engine import recording
+from xla_ops.engine import recording, threads
 from xla_ops.engine.arguments import Arguments
 from xla_ops.engine.array_experiment import Mismatch, Setup, scored_outputs, setup_of
 from xla_ops.engine.experiment import Experiment
@@ -70,7 +70,9 @@ def compare(
         arguments = parsing.parse(args, fixed, domain)
         if not setup.hard and any(slot.given is None for slot in arguments.slots):
             raise UsageError("inputs='given' needs arrays, and a ShapeDtypeStruct has no values")
-        found = _compare(setup, arguments, parsing.other_lengths(lengths, arguments), entry.wanted)
+        others = parsing.other_lengths(lengths, arguments)
+        with threads.half_of_blas():
+            found = _compare(setup, arguments, others, entry.wanted)
         found = replace(found, backend=backend_of(setup.device))
         entry.compared(found, [slot.dtype for slot in arguments.slots], grad, setup.device)
     return found

@@ -103,7 +103,8 @@ class FloatFormat:
     @np.errstate(all="ignore")
     def round(self, values: npt.ArrayLike) -> Array:
         """Rounds as `nearest` does, into the format's dtype. A cast would round some formats twice."""
-        return self.nearest(values).astype(self.dtype)
+        wide = np.asarray(values, np.float64)
+        return (wide if self.dtype == np.float32 else self.nearest(wide)).astype(self.dtype)
 
     def rank(self, values: Array) -> Array:
         """Returns each value's position in order: +0 is 0, -0 is -1, and neighbours differ by 1."""

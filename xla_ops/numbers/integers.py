@@ -65,6 +65,8 @@ def wrapping(function: Callable[..., Array]) -> Reference:
 
 
 def _wrap(values: Array, dtype: DType) -> Array:
+    if values.dtype == dtype:
+        return values
     if values.dtype == object:
         values = (values % 2**64).astype(np.uint64)
     return (values & 1 if dtype.kind == "b" else values).astype(dtype)

@@ -16,6 +16,9 @@ from xla_ops.numbers.reference import Reference
 from xla_ops.program.primitives import Primitive, Rounding
 from xla_ops.program.program import Equation, Variable
 
+# From this many elements on, it pays to compute a broadcast value only once.
+_LARGE = 1 << 14
+
 
 def records(op: Op) -> list[Primitive]:
     """One for the op's own name, and one for each of its `primitives`."""
@@ -34,6 +37,8 @@ def records(op: Op) -> list[Primitive]:
 
     def evaluate(equation: Equation, *operands: Array) -> Array:
         result = equation.result
+        if result.size >= _LARGE:
+            operands = tuple(map(_without_repeats, operands))
         if on_floats and has_floats(equation):
             values = on_floats(*operands)
         else:
@@ -50,6 +55,11 @@ def records(op: Op) -> list[Primitive]:
     return [
         Primitive(name, rounding, evaluate, supports=supports) for name in (op.name, *op.primitives)
     ]
+
+
+def _without_repeats(x: Array) -> Array:
+    """One element of each axis that was broadcast."""
+    return x[(*(slice(None if stride else 1) for stride in x.strides), ...)]
 
 
 def _usual_rounding(real: Reference | None) -> Rounding:
@@ -93,6 +103,9 @@ def _reporting_range(function: Callable[..., Array], *operands: Array) -> Array:
 def _on_integers(
     function: Callable[..., Array], operands: Sequence[Array], result: Variable
 ) -> Array:
+    reference = integers.wrapping(function)
+    if not result.is_float and all(x.dtype.itemsize < 8 for x in operands):
+        return np.asarray(reference.rounded([*map(np.atleast_1d, operands)], result.dtype))
     flat = [each.ravel() for each in np.broadcast_arrays(*operands)]
     dtype = FLOAT64 if result.is_float else result.dtype
-    return integers.wrapping(function).rounded(flat, dtype).reshape(np.broadcast(*operands).shape)
+    return reference.rounded(flat, dtype).reshape(np.broadcast(*operands).shape)

@@ -8,10 +8,12 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
 
+from xla_ops.engine import threads
 from xla_ops.engine.inputs.choices import Inputs
 from xla_ops.engine.inputs.scales import ScaleRange, climb
 from xla_ops.numbers import formats
@@ -24,6 +26,8 @@ _STRENGTHS = (1, 1 / 8, 1 / 64)
 # The powers of two that scale the cotangents: with float32's range throughout, and with less.
 _COTANGENTS = {"large cotangents": 17, "small cotangents": -27}
 _NARROW_COTANGENTS = {"large cotangents": 5}
+# Normal samples are kept for the next family if all arguments together have at most so many elements.
+_MOST_KEPT = 1 << 23
 
 
 class Drawn(list[Any]):
@@ -170,6 +174,8 @@ def _stored(values: Array, slot: Slot) -> Array:
         rounded = fmt.round(ends)
         outside = np.array([1, -1]) * (ends - formats.widen(rounded)) > 0
         low, high = formats.widen(fmt.unrank(fmt.rank(rounded) + outside * np.array([1, -1])))
+    if values.size and low <= values.min() and values.max() <= high:
+        return fmt.round(values)
     return fmt.round(np.where(np.isinf(values), values, np.clip(values, low, high)))
 
 
@@ -204,8 +210,11 @@ class Families(Inputs):
     basic families are tried."""
     climbs: Callable[[], bool] = lambda: False
     """Whether to go on to the far scales, once the other families are done."""
+    works_ahead: bool = False
+    """Whether the next family is made, and asked whether it is usable, while one is being judged."""
     scale_range: ScaleRange = field(default_factory=ScaleRange)
     """What the climb found."""
+    _samples: dict[int, tuple[tuple[int, ...], Array]] = field(default_factory=dict, repr=False)
     count = 0
 
     def chunks(self) -> Iterator[Drawn]:
@@ -229,10 +238,9 @@ class Families(Inputs):
             yield self._drawn(GIVEN, 0, {}, given=True)
         if not self.hard or not varied:
             return
-        yield from self._all_together(free)
-        if free:
-            yield from self._large_and_special(free)
-            yield from self._far_scales(free)
+        ordinary = chain(self._all_together(free), self._large_and_special(free))
+        yield from threads.one_ahead(ordinary) if self.works_ahead else ordinary
+        yield from self._far_scales(free)
         yield from self._scaled_cotangents()
 
     def _all_together(self, free: Sequence[Slot]) -> Iterator[Drawn]:
@@ -354,17 +362,25 @@ class Families(Inputs):
         drawn.family, drawn.has_ties = family + self.label, family in _TIED
         for index, slot in enumerate(self.slots):
             varies = (not slot.fixed and slot.dtype in formats.FORMATS) or _is_drawn_integer(slot)
-            rng = np.random.default_rng([self.seed, index, number if varies else 0])
+            seed = (self.seed, index, number if varies else 0)
             if slot.given is not None and (given or not varies):
                 drawn.append(slot.given)
             elif slot.dtype in formats.FORMATS:
                 make = makers.get(id(slot), np.asarray)
-                drawn.append(
-                    _stored(np.asarray(make(np.asarray(rng.normal(size=slot.shape)))), slot)
-                )
+                drawn.append(_stored(np.asarray(make(self._normal(seed, slot))), slot))
             else:
                 low, high = map(int, slot.domain) if isinstance(slot.domain, tuple) else (0, 1)
-                drawn.append(
-                    np.asarray(rng.integers(low, high, slot.shape, endpoint=True), slot.dtype)
+                integers = np.random.default_rng(seed).integers(
+                    low, high, slot.shape, endpoint=True
                 )
+                drawn.append(np.asarray(integers, slot.dtype))
         return drawn
+
+    def _normal(self, seed: tuple[int, ...], slot: Slot) -> Array:
+        """Several families in a row start from the same sample, so a slot's last one is kept."""
+        last_seed, sample = self._samples.get(id(slot), (None, None))
+        if sample is None or last_seed != seed:
+            sample = np.asarray(np.random.default_rng(seed).normal(size=slot.shape))
+            if sum(math.prod(each.shape) for each in self.slots) <= _MOST_KEPT:
+                self._samples[id(slot)] = seed, sample
+        return sample

@@ -6,13 +6,13 @@ A smaller gap is a meant approximation, such as a polynomial for `exp`.
 """
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
 from xla_ops.domains.arithmetic import FLOAT32_ROUNDOFF, Arithmetic
 from xla_ops.engine.metrics.array_scores import LIMIT
-from xla_ops.engine.metrics.tolerance import distance, smallest_kept
+from xla_ops.engine.metrics.tolerance import distance, smallest_kept, usual_size
 from xla_ops.engine.references.evaluation import Evaluation
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array
@@ -23,6 +23,8 @@ _FLOAT64_NOISE, _FLOAT64_MARGIN = 2.0**-48, 2.0**8
 _SAMPLES = (2, 8, 32)
 # Such scores in this share of the elements are no tie or rounded literal that more samples would find.
 _PLAIN_SCORE, _WIDESPREAD = 8 * LIMIT, 0.5
+# Float64's own errors are not this large a share of the usual size in most elements.
+_BEYOND_DOUBT = 2.0**-20
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Gap:
     """It is infinite where only the formula has a finite value."""
     limit: Array
 
-    @property
+    @cached_property
     def exceeds(self) -> Array:
         return self.size > self.limit
 
@@ -59,31 +61,41 @@ def find_gap(
     want: Array,
     judged: Array,
     *,
-    is_brief: bool,
+    has_failed: bool,
+    has_gap_elsewhere: bool,
 ) -> Gap:
     """The gap at the `judged` elements. `own` and `formula` are evaluations with an output's number.
 
-    If `is_brief`, fewer samples will do, since the function has failed already.
+    Fewer samples of the doubt will do once the function has failed, and fewer still if a gap did that.
     """
     value, fmt = own[0].values[own[1]], formats.FORMATS.get(got.dtype)
-    size = np.where(judged & (value != want), abs(value.astype(float) - want), 0)
-    size = np.where(np.isnan(size), np.inf, size)
+    size = np.asarray(abs(value.astype(float, copy=False) - want))
+    if not (judged.all() and np.isfinite(size).all()):
+        size = np.where(judged & (value != want), np.where(np.isnan(size), np.inf, size), 0)
     # Eight bits or fewer have been rounded already, as part of the mathematics.
     roundoff = 2.0 ** -max(fmt.precision, 8) if fmt else 0.0
     rounding = roundoff * abs(want) + (
         smallest_kept(fmt, want, True) if fmt and fmt.bits > 8 else 0
     )
     gap = Gap(size, np.where(judged, rounding, np.inf))
-    for count in _SAMPLES if gap.exceeds.any() else ():
+    if has_gap_elsewhere and _is_plain(
+        Gap(size, gap.limit + _BEYOND_DOUBT * usual_size(want)), judged
+    ):
+        return gap
+    counts = _SAMPLES[: 1 if has_gap_elsewhere else 2] if has_failed else _SAMPLES
+    for count in counts if gap.exceeds.any() else ():
         gap = Gap(size, np.where(judged, rounding + _doubt(own, formula, roundoff, count), np.inf))
-        is_plain = (
-            np.count_nonzero(gap.score > _PLAIN_SCORE) > _WIDESPREAD * np.count_nonzero(judged) >= 4
-        )
-        if is_plain or not gap.exceeds.any() or (is_brief and count > _SAMPLES[0]):
+        if not gap.exceeds.any() or _is_plain(gap, judged):
             break
     if gap.exceeds.any() and _device_sides_with_formula(gap, got, want):
         return Gap(np.zeros(got.shape), gap.limit)
     return gap
+
+
+def _is_plain(gap: Gap, judged: Array) -> bool:
+    return bool(
+        np.count_nonzero(gap.score > _PLAIN_SCORE) > _WIDESPREAD * np.count_nonzero(judged) >= 4
+    )
 
 
 def _doubt(
@@ -98,7 +110,7 @@ def _doubt(
         doubt += np.where(is_fragile, np.inf, _FLOAT64_MARGIN * spread.largest)
         if evaluation.formula.uncertain_literals:
             spread = evaluation.under_literal_errors(count)[output]
-            doubt += np.where(spread.finite, np.maximum(2 * spread.rms, 1.05 * spread.largest), 0)
+            doubt += 1.05 * spread.largest
     evaluation, output = formula
     if not evaluation.formula.functions <= own[0].formula.functions:
         # The function does without one of the formula's, so it may approximate it. That is granted

@@ -38,6 +38,7 @@ class Noise:
         )
         scores = at_a_far_scale(output) if outcome.operands.exponent else scores_of(output)
         self.scorer.has_failed |= scores.cause is not None
+        self.scorer.has_gap |= scores.has_gap
         return scores
 
     def tally(self, outcome: Outcome, focus: Focus) -> Tally:
@@ -55,7 +56,7 @@ class Noise:
                 inside = section.picks(scored, inside)
             keys |= inside.reshape(got.shape).astype(np.int64) << index
         kinds, zones = scored.faults, {}
-        for key in np.unique(keys[judged]).tolist():
+        for key in np.unique(keys[judged] if focus.sections else keys[judged][:1]).tolist():
             inside = judged & (keys == key)
             faults = {k: m for k, mask in kinds.items() if (m := mask & inside).any()}
             errors = np.where(inside & np.isfinite(scores.score), scores.score, NO_DISTANCE)

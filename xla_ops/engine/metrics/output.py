@@ -84,7 +84,7 @@ class Output:
             return None
         is_same = self.scorer.is_own_formula and not self.is_gradient
         # A made-up NaN may spread, which would show as a gap.
-        may_spread = self.call.has_nan and not (self.call.is_given or in_any_case)
+        may_spread = self.call.has_made_up_nan and not in_any_case
         if is_same or may_spread or not (own := self.call.own) or own.out_of_range:
             return None
         judged = self.judged & ~(self.formula.out_of_range & (abs(self.true) < 1e-290))
@@ -94,7 +94,8 @@ class Output:
             self.got,
             self.own_want,
             judged,
-            is_brief=self.scorer.has_failed and not in_any_case,
+            has_failed=self.scorer.has_failed and not in_any_case,
+            has_gap_elsewhere=self.scorer.has_gap and not in_any_case,
         )
 
     def against_formula(self) -> NoiseScores:

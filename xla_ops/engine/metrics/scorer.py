@@ -4,6 +4,7 @@ A `Scorer` holds the formula, its true backward pass and the function's own equa
 arithmetic that each is granted. A `Call` evaluates them as they are needed. `scores` does the judging.
 """
 
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +13,7 @@ import numpy as np
 
 from xla_ops.domains.arithmetic import Arithmetic
 from xla_ops.domains.noise import InFormats
+from xla_ops.engine import threads
 from xla_ops.engine.inputs.families import GIVEN, Drawn
 from xla_ops.engine.references.array_formula import ArrayFormula
 from xla_ops.engine.references.evaluation import Evaluation, ZeroWins
@@ -44,9 +46,13 @@ class Scorer:
     """Whether few samples will do throughout, as they do for an explanation."""
     has_failed: bool = False
     """Once it has, the remaining inputs are judged with fewer samples."""
+    has_gap: bool = False
+    """Once it is known to be other mathematics, no further sample can change the verdict or its cause."""
     _masked_anyway: int = 0
     """How many values the formula masks by itself, as a causal attention does."""
     _call: "Call | None" = field(default=None, repr=False)
+    _waiting: deque["Call"] = field(default_factory=deque, repr=False)
+    """The calls that were found usable, and have not been judged yet."""
 
     @property
     def outputs(self) -> int:
@@ -65,7 +71,15 @@ class Scorer:
 
     def usable(self, operands: Drawn) -> bool:
         """Whether made-up operands are within float64's range, and any -inf in them is a mask."""
-        forward = self.call_at(operands).forward
+        call = Call(self, operands)
+        will_ask_own = not (self.is_own_formula or self.own_is_slow or call.has_nan)
+        if self.formula.is_worth_threads and will_ask_own and not operands.masks:
+            threads.together(lambda: call.forward, lambda: call.own)
+        if is_usable := self._is_usable(operands, call.forward):
+            self._waiting.append(call)
+        return is_usable
+
+    def _is_usable(self, operands: Drawn, forward: Evaluation) -> bool:
         if forward.out_of_range or not operands.masks:
             self._masked_anyway = self._masked_anyway if operands.masks else forward.masked
             return not forward.out_of_range
@@ -76,7 +90,8 @@ class Scorer:
 
     def call_at(self, operands: Drawn) -> "Call":
         if self._call is None or self._call.operands is not operands:
-            self._call = Call(self, operands)
+            is_next = self._waiting and self._waiting[0].operands is operands
+            self._call = self._waiting.popleft() if is_next else Call(self, operands)
         return self._call
 
 
@@ -92,7 +107,12 @@ class Call:
     @cached_property
     def has_nan(self) -> bool:
         floats = (x for x in self.operands if x.dtype in formats.FORMATS)
-        return any(np.isnan(formats.widen(x)).any() for x in floats)
+        return any(np.isnan(x).any() for x in floats)
+
+    @property
+    def has_made_up_nan(self) -> bool:
+        """Such a NaN may spread, as through a product with a one-hot matrix. An op's may not."""
+        return self.has_nan and not (self.is_given or self.scorer.is_of_op)
 
     def _evaluated(self, formula: ArrayFormula, zero_wins: ZeroWins) -> Evaluation:
         return Evaluation(formula, self.operands, zero_wins, extended=self.is_ordinary)

@@ -20,7 +20,6 @@ from xla_ops.engine.metrics.gap import Gap
 from xla_ops.engine.metrics.output import Output, same_values
 from xla_ops.engine.metrics.tolerance import (
     NoiseScores,
-    distance,
     usual_size,
 )
 from xla_ops.numbers.formats import Array
@@ -29,16 +28,14 @@ from xla_ops.records.comparisons import FailureCause
 
 def scores_of(output: Output) -> Scores:
     call = output.call
-    has_made_up_nan = call.has_nan and not (call.is_given or output.scorer.is_of_op)
     # Two sound ways to find an index may sort a NaN to different places.
     is_index = not output.fmt and output.formula.formula.gives_indices
     if (output.is_gradient and call.has_nan) or (
-        has_made_up_nan and is_index and not output.scorer.is_own_formula
+        call.has_made_up_nan and is_index and not output.scorer.is_own_formula
     ):
         return output.unjudged()
-    # A NaN that the caller did not give may spread, as through a product with a one-hot matrix.
     spreads_nan = False
-    if has_made_up_nan and output.fmt:
+    if call.has_made_up_nan and output.fmt:
         spreads_nan = bool((output.judged & np.isnan(output.wide)).any())
         output.judged &= ~np.isnan(output.wide)
     if output.is_gradient and (call.is_given or call.operands.has_ties):
@@ -52,7 +49,9 @@ def scores_of(output: Output) -> Scores:
     ):
         scores = _finite_scores(output)
     score = scores.score if output.is_gradient else _with_special_values(output, scores.score)
-    score, cause = np.where(scores.undecided, UNJUDGED, score), scores.cause
+    if scores.undecided.any():
+        score = np.where(scores.undecided, UNJUDGED, score)
+    cause = scores.cause
     if not (score > LIMIT).any():
         cause = None
     elif cause is None:
@@ -77,14 +76,13 @@ def _finite_scores(output: Output) -> Scores:
                 np.where(output.judged, np.maximum(score, own_score), score),
                 lambda: "device",
             )
-    usual = usual_size(output.want)
     return Scores(
         want=output.want,
         score=score,
         undecided=undecided,
         cause=cause,
-        evidence=_evidence(output, scored, gap, usual),
-        approximation=_largest_share(gap.size, output.want, usual, np.isfinite(gap.limit))
+        evidence=_evidence(output, scored, gap),
+        approximation=_largest_share(gap.size, output.want, np.isfinite(gap.limit))
         if gap and output.call.is_ordinary
         else 0.0,
     )
@@ -106,30 +104,34 @@ def _with_special_values(output: Output, score: Array) -> Array:
         is_right |= np.isnan(output.wide)
     score = np.where(np.isinf(output.true), np.where(is_right, 0, np.inf), score)
     if output.call.has_nan:
-        a, b, c = (values[output.index] for values in output.formula.without_nan)
-        depends = np.isnan(output.true) & ~(same_values(a, b) & same_values(a, c))
-        score = np.where(depends, np.where(np.isnan(output.wide), 0, np.inf), score)
+        must_be_nan = np.isnan(output.true)
+        if (must_be_nan & ~np.isnan(output.wide)).any():
+            a, b, c = (values[output.index] for values in output.formula.without_nan)
+            must_be_nan &= ~(same_values(a, b) & same_values(a, c))
+        score = np.where(must_be_nan, np.where(np.isnan(output.wide), 0, np.inf), score)
     return score
 
 
-def _evidence(output: Output, scored: NoiseScores, gap: Gap | None, usual: float) -> Evidence:
-    judged, size = scored.score >= 0, abs(output.want.astype(float))
-    error, nonzero = distance(output.got, output.want), judged & ~scored.is_zero
+def _evidence(output: Output, scored: NoiseScores, gap: Gap | None) -> Evidence:
+    judged, size = scored.score >= 0, abs(output.want.astype(float, copy=False))
+    error, nonzero = scored.error, judged & ~scored.is_zero
     is_same = output.scorer.is_own_formula and not output.is_gradient
     tolerance = scored.tolerance + output.slack
     # An index of 0 is as telling as any other.
     size = size if output.fmt else np.maximum(size, 1)
     return Evidence(
         nonzero=bool(nonzero.any()),
-        sensitivity=float(((tolerance + error) / size)[nonzero].min(initial=np.inf)),
-        formula_sensitivity=float(((gap.limit + output.slack) / size)[nonzero].min(initial=np.inf))
+        sensitivity=float(np.min((tolerance + error) / size, initial=np.inf, where=nonzero)),
+        formula_sensitivity=float(
+            np.min((gap.limit + output.slack) / size, initial=np.inf, where=nonzero)
+        )
         if gap and not is_same
         else np.inf,
-        max_abs=float(error[judged].max(initial=0)),
-        max_rel=_largest_share(error, output.want, usual, judged),
+        max_abs=float(np.max(error, initial=0, where=judged)),
+        max_rel=_largest_share(error, output.want, judged),
     )
 
 
-def _largest_share(error: Array, want: Array, usual: float, among: Array) -> float:
-    shares = np.where(error > 0, error / (abs(want.astype(float)) + usual), 0)
-    return float(shares[among].max(initial=0))
+def _largest_share(error: Array, want: Array, among: Array) -> float:
+    shares = error / (abs(want.astype(float, copy=False)) + usual_size(want))
+    return float(np.max(shares, initial=0, where=among & (error > 0)))

@@ -9,6 +9,7 @@ only the inputs are off, plus a few roundings of the output's usual size. So a f
 than its problem must does not excuse a kernel.
 """
 
+import math
 import sys
 from dataclasses import dataclass, replace
 
@@ -39,6 +40,7 @@ _MASK_EXPONENT, _MASK_GAP = 12, 10
 @dataclass(frozen=True)
 class NoiseScores:
     score: Array
+    error: Array
     tolerance: Array
     """The error at which each element would have failed."""
     is_zero: Array
@@ -47,15 +49,20 @@ class NoiseScores:
     """Where the reference's own rounding is too large to say."""
 
 
+def _finite_sizes(values: Array) -> Array:
+    sizes, is_finite = np.abs(values, dtype=float).ravel(), np.isfinite(values).ravel()
+    return sizes if is_finite.all() else sizes[is_finite]
+
+
 def usual_size(want: Array) -> float:
     """The root mean square of an output's finite values, without those that are masks."""
-    sizes = np.abs(want[np.isfinite(want)], dtype=float)
+    sizes = _finite_sizes(want)
     if sizes.size and sizes.max() > 2.0**_MASK_EXPONENT:
         exponents = np.unique(np.frexp(sizes[sizes > 0])[1])
         is_gap = (np.diff(exponents) > _MASK_GAP) & (exponents[1:] > _MASK_EXPONENT)
         if is_gap.any():
             sizes = sizes[sizes < 2.0 ** exponents[is_gap.argmax()]]
-    return float(np.sqrt(np.mean(sizes**2))) if sizes.size else 0.0
+    return math.sqrt(np.einsum("i,i", sizes, sizes) / sizes.size) if sizes.size else 0.0
 
 
 def distance(got: Array, want: Array) -> Array:
@@ -75,14 +82,23 @@ def distance(got: Array, want: Array) -> Array:
 
 def smallest_kept(fmt: FloatFormat, want: Array, flushes: bool) -> float:
     """The absolute error that underflow, of the result or of an intermediate, may cause."""
-    largest = abs(want[np.isfinite(want)]).max(initial=0)
+    largest = float(max(want.max(initial=0), -want.min(initial=0)))
+    if not math.isfinite(largest):
+        largest = _finite_sizes(want).max(initial=0)
     least = fmt.tiny if flushes else fmt.smallest
     return least + min(FLOAT32_ROUNDOFF**2 * largest, _FLUSHED_AND_SCALED)
 
 
+def _with(fresh: Array, value: float, *, where: Array) -> Array:
+    """`np.where` for an array that nothing else holds, which need not be copied."""
+    fresh = np.asarray(fresh)
+    np.copyto(fresh, value, where=where)
+    return fresh
+
+
 def _noise(spread: Spread) -> Array:
     """The noise of each element. Where rounding can flip a choice, the limit reaches the other outcome."""
-    return np.maximum(spread.rms / GAIN, 1.05 * spread.largest / LIMIT)
+    return np.maximum(spread.rms / GAIN, spread.largest * (1.05 / LIMIT))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,7 +122,7 @@ class NoiseTest:
 
     def _floats(self, fmt: FloatFormat, got: Array, want: Array, judged: Array) -> NoiseScores:
         formula, arithmetic, error = self.evaluation.formula, self.arithmetic, distance(got, want)
-        rounding = 2.0**-fmt.precision * abs(want)
+        distances, rounding = error, 2.0**-fmt.precision * abs(want)
         if fmt.bits <= 8:
             # So few bits are held to their own rounding, and not to a multiple of it.
             error, rounding = np.maximum(error - fmt.ulp(want) / 2, 0), rounding * 0
@@ -121,33 +137,43 @@ class NoiseTest:
         least = smallest_kept(fmt, want, self.flushes) / (LIMIT if fmt.bits <= 8 else 1)
         sums = _USUAL_SUMS * sum(arithmetic.summation(formula.longest_sum))
         floor = (_USUAL_ROUNDINGS * formula.coarsest(arithmetic) + sums) * usual_size(want)
+        squared_rounding = rounding**2
 
         def unit(noise: Array | float) -> Array:
-            return np.sqrt(noise**2 + rounding**2) + least
+            return np.sqrt(noise**2 + squared_rounding) + least
 
-        score, pending = np.full(got.shape, np.inf), judged & (error > 0)
+        score: Array | None = None
+        pending, has_distance = judged & (error > 0), ~np.isinf(error)
         for count, clears in STAGES:
             spread = self.evaluation.under_rounding(arithmetic, count)[self.output]
-            noise = allowed = np.where(spread.left_domain, np.inf, _noise(spread))
+            noise = allowed = _with(_noise(spread), np.inf, where=spread.left_domain)
             if self.capped:
                 allowed = np.minimum(noise, floor)
-                if (pending & (noise > floor) & (error > clears * unit(floor))).any():
+                is_capped = pending & (noise > floor)
+                if is_capped.any() and (is_capped & (error > clears * unit(floor))).any():
                     inputs = self.evaluation.under_input_errors(arithmetic, count)[self.output]
                     allowed = np.minimum(noise, floor + _noise(inputs))
-            latest = np.where(np.isinf(error), np.inf, error / unit(allowed))
-            score = np.where(pending, latest, np.minimum(score, latest))
-            pending &= (latest > clears) & np.isfinite(error)
+            units = unit(allowed)
+            latest = _with(error / units, np.inf, where=~has_distance)
+            score = (
+                latest if score is None else np.where(pending, latest, np.minimum(score, latest))
+            )
+            pending &= (latest > clears) & has_distance
             if self._is_settled(count, latest[pending], judged):
                 break
-        score = np.where(error == 0, 0, np.minimum(score, sys.float_info.max))
-        score = np.where((score > LIMIT) & ~np.isfinite(formats.widen(got)), np.inf, score)
+        assert score is not None
+        score = _with(np.minimum(score, sys.float_info.max), 0, where=error == 0)
+        score = _with(score, np.inf, where=(score > LIMIT) & ~np.isfinite(got))
         # Noise that leaves the program's domain bounds nothing.
-        judged = judged & (np.isfinite(allowed) | (error == 0) | np.isinf(error))
+        judged = judged & (np.isfinite(allowed) | (error == 0) | ~has_distance)
         # Float64 has the same noise as the arithmetic, scaled down by its unit roundoff.
-        own_error = np.where(np.isfinite(noise), noise, 0) * (2.0**-53 / arithmetic.intermediate)
+        own_error = _with(
+            noise * (2.0**-53 / arithmetic.intermediate), 0, where=~np.isfinite(noise)
+        )
         return NoiseScores(
-            score=np.where(judged, score, UNJUDGED),
-            tolerance=LIMIT * unit(allowed),
+            score=_with(score, UNJUDGED, where=~judged),
+            error=distances,
+            tolerance=LIMIT * units,
             is_zero=abs(want) <= 2**9 * own_error + least,
             unsure=pending & (own_error * LIMIT > error),
         )
@@ -185,6 +211,7 @@ class NoiseTest:
         reach = np.max([abs(sample.astype(float) - want) for sample in samples], axis=0)
         return NoiseScores(
             score=np.where(judged, score, UNJUDGED),
+            error=distance(got, want),
             tolerance=np.where(changes, np.inf, 0.0) if is_index else reach,
             is_zero=(want == 0) & (changes == 0),
             unsure=np.zeros(got.shape, bool),

@@ -29,6 +29,8 @@ MAX_WORK = 1 << 31
 # Measured roughly: what Python spends on an equation, and how much faster BLAS does a product's terms.
 _OVERHEAD = 5000
 _BLAS_SPEEDUP = 32
+# With arrays of this size, NumPy spends most of its time without Python's lock.
+_WORTH_THREADS = 1 << 17
 
 # These pick or arrange values by their size, so ties leave their outcome open.
 _ORDERING = (
@@ -134,8 +136,8 @@ class ArrayFormula:
         self.work, self.longest_sum, self.largest = 0, 1, 0
         self.literals: dict[Constant, Array] = {}
         """Finer values for constants that tracing rounded. See `array_literals`."""
-        self.uncertain_literals: dict[Constant, float] = {}
-        """The unit roundoff of each constant that tracing may have rounded, and that has none."""
+        self.uncertain_literals: list[Constant] = []
+        """The constants that tracing may have rounded, and that have no finer value."""
         self.functions: set[str] = set()
         """The library functions that it calls, such as `exp`."""
         self.is_elementwise = True
@@ -175,6 +177,10 @@ class ArrayFormula:
         """What a jaxpr means as a formula, in which a catalogue function is its definition."""
         dtypes = [aval.dtype for aval in closed.in_avals if isinstance(aval.dtype, np.dtype)]
         return cls(read_formula(closed, dtypes, of_arrays=True, on_device=on_device).program)
+
+    @property
+    def is_worth_threads(self) -> bool:
+        return self.largest >= _WORTH_THREADS
 
     def coarsest(self, arithmetic: Arithmetic) -> float:
         """The coarsest rounding that any equation is granted."""

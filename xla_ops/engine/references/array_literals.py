@@ -43,7 +43,7 @@ def _reconcile_one(program: ArrayFormula, constant: Constant, others: Sequence[C
     if len(finer) == 1 and value.any() and np.isfinite(value).all():
         (program.literals[constant],) = finer.values()
     elif len(finer) > 1 or not (is_held_coarser or _looks_exact(value, fmt.precision)):
-        program.uncertain_literals[constant] = 2.0**-fmt.precision
+        program.uncertain_literals.append(constant)
 
 
 def _looks_exact(value: Array, precision: int) -> bool:

@@ -1,8 +1,6 @@
 """A program's true values at one input, and how far various disturbances move them."""
 
-import os
 from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
@@ -12,13 +10,12 @@ import numpy as np
 from xla_ops.domains.arithmetic import FLOAT32_ROUNDOFF, Arithmetic
 from xla_ops.domains.noise import GAIN, Mirror, Mirrored, Noisy, RandomErrors, unrounded
 from xla_ops.domains.reals import Reals
+from xla_ops.engine import threads
 from xla_ops.engine.references.array_formula import ArrayFormula
 from xla_ops.numbers.formats import FORMATS, Array, DType
 from xla_ops.program.interpreter import Domain, Observer, run
 from xla_ops.program.program import Equation, is_float
 
-# With arrays of this size, NumPy spends most of its time without Python's lock.
-_WORTH_THREADS = 1 << 17
 # These give a finite result where an operand is -inf, which is how a formula takes it as a mask.
 _ABSORBING = (
     "exp",
@@ -68,27 +65,28 @@ class Spread:
     """The samples themselves, if the output is an integer or a bool."""
 
     def add(self, sample: Array) -> None:
-        distance = np.abs(sample.astype(float, copy=False) - self.true)
-        is_finite = np.isfinite(distance)
-        if not is_finite.all():
-            distance, self.defined = (
-                np.where(is_finite, distance, 0),
-                self.defined + np.isfinite(sample),
-            )
+        distance = np.asarray(sample.astype(float, copy=False) - self.true)
+        np.abs(distance, out=distance)
+        is_finite: Array | bool = True
+        if not np.isfinite(distance.max(initial=0)):
+            is_finite, self.defined = np.isfinite(distance), self.defined + np.isfinite(sample)
+            distance[~is_finite] = 0
         self.count, self.finite = self.count + 1, self.finite + is_finite
-        self.squares, self.largest = self.squares + distance**2, np.maximum(self.largest, distance)
+        self.largest = np.maximum(self.largest, distance)
+        self.squares += np.square(distance, out=distance)
         if sample.dtype.kind != "f":
             self.integers.append(sample)
 
     @property
     def rms(self) -> Array:
         """Over the finite samples. It is infinite if there are none."""
-        return np.where(self.finite, np.sqrt(self.squares / np.maximum(self.finite, 1)), np.inf)
+        rms = np.sqrt(self.squares / np.maximum(self.finite, 1))
+        return rms if np.all(self.finite) else np.where(self.finite, rms, np.inf)
 
     @property
     def left_domain(self) -> Array:
         """Where a sample was not finite, as when noise makes the operand of a root negative."""
-        return np.asarray(self.finite < self.count)
+        return np.broadcast_to(self.finite < self.count, self.true.shape)
 
 
 class Evaluation:
@@ -187,15 +185,28 @@ class Evaluation:
         return self._sampled(("inputs", arithmetic), sample, count)
 
     def under_literal_errors(self, count: int) -> list[Spread]:
-        """The spread when each literal that tracing may have rounded is off by its rounding."""
+        """The spread when each literal that tracing may have rounded is off by half of its ULP."""
+        values = {c: c.array.astype(float) for c in self.formula.uncertain_literals}
+        # Equal literals were rounded alike, so they move together.
+        distinct = [*dict.fromkeys(value.tobytes() for value in values.values())]
 
         def sample(number: int) -> list[Array]:
             literals = dict(self.formula.literals)
-            for constant, roundoff in self.formula.uncertain_literals.items():
-                value = self._exact.constant(constant)
-                # Equal literals were rounded alike, so they move together.
-                errors = RandomErrors([number, abs(hash(float(value.flat[0])))])
-                literals[constant] = errors.relative(value, roundoff)
+            for constant, value in values.items():
+                half, index = (
+                    FORMATS[constant.dtype].ulp(value) / 2,
+                    distinct.index(value.tobytes()),
+                )
+                if value.size == 1:
+                    # With these signs, any two of 31 literals move both with and against each other.
+                    literals[constant] = (
+                        value + half * (-1) ** (number & (index % 31 + 1)).bit_count()
+                    )
+                else:
+                    # No few samples reach the worst case of a table, so each is twice as large.
+                    literals[constant] = RandomErrors([number, index]).absolute(
+                        value, 2 * half * (value != 0)
+                    )
             domain = Reals(self._exact.dtype, literals)
             return self._run(_ZeroWins(domain, "always"))
 
@@ -208,11 +219,10 @@ class Evaluation:
         """The spreads of at least `count` samples. Those drawn before under this key are kept."""
         spreads = self._spreads.setdefault(key, [*map(Spread, self.values)])
         numbers, quietly = range(spreads[0].count, count), np.errstate(all="ignore")(sample)
-        threads = min(os.cpu_count() or 1, 2) if self.formula.largest >= _WORTH_THREADS else 1
-        with ThreadPoolExecutor(threads) as pool:
-            for results in (pool.map if threads > 1 else map)(quietly, numbers):
-                for spread, result in zip(spreads, results, strict=True):
-                    spread.add(result)
+        is_large = self.formula.is_worth_threads
+        for results in threads.in_order(quietly, numbers, 2) if is_large else map(quietly, numbers):
+            for spread, result in zip(spreads, results, strict=True):
+                spread.add(result)
         return spreads
 
     @cached_property

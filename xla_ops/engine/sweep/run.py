@@ -26,12 +26,12 @@ from xla_ops.engine.sweep.device import Lane, compile_alone
 from xla_ops.engine.sweep.filtered import FilteredBatch, UnjudgedBlocks
 from xla_ops.engine.sweep.revisits import Revisit
 from xla_ops.engine.sweep.sampling import concatenated, sample_of
-from xla_ops.engine.sweep.threads import in_order
 from xla_ops.engine.targets.devices import max_inputs
 from xla_ops.engine.targets.digests import Digest
 from xla_ops.engine.targets.elementwise import Elementwise
 from xla_ops.engine.targets.outcome import Outcome
 from xla_ops.engine.targets.target import Target
+from xla_ops.engine.threads import in_order
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import BFLOAT16, FLOAT16, FLOAT32, Array
 from xla_ops.numbers.reference import Reference
