@@ -195,12 +195,17 @@ class Noisy(Domain[Array]):
             at_random, in_step = arithmetic.summation(terms, accumulator)
             # The integers of a scatter are indices, and those of a dot are terms.
             signed = "f" if equation.name.startswith("scatter") else "fi"
-            magnitudes = [np.abs(x) if x.dtype.kind in signed else x for x in operands]
+            magnitudes = [_magnitudes(x) if x.dtype.kind in signed else x for x in operands]
             (total,) = self.exact.apply(equation, magnitudes)
             spread = np.asarray(spread + at_random * np.abs(total) + in_step * np.abs(result))
         if arithmetic.rounds_sums:
             result = self._rounded(result, operands, roundoff)
         return self.errors.absolute(result, GAIN * spread) if np.any(spread) else np.asarray(result)
+
+
+def _magnitudes(x: Array) -> Array:
+    """Weights and squares have no sign, and looking is quicker than a copy."""
+    return x if x.size > _POOL and x.min() >= 0 else np.abs(x)
 
 
 class Mirror:
@@ -279,4 +284,5 @@ class InFormats:
             self.underflowed = self.underflowed or equation
         if self._rounds:
             x = formats.widen(fmt.round(x.astype(float)))
-        return [np.where(over, np.sign(x) * np.inf, np.where(under, x * 0, x))]
+        x = np.where(under, x * 0, x) if under.any() else x
+        return [np.where(over, np.sign(x) * np.inf, x) if over.any() else x]

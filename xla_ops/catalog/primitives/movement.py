@@ -50,9 +50,10 @@ def _updated(_: Equation, x: Array, update: Array, *starts: Array) -> Array:
 
 def _iota(equation: Equation) -> Array:
     axis, shape = equation.params["dimension"], equation.result.shape
-    return np.broadcast_to(
-        np.arange(shape[axis]).reshape(-1, *[1] * (len(shape) - axis - 1)), shape
+    counts = np.arange(shape[axis]).astype(
+        float if equation.result.is_float else equation.result.dtype
     )
+    return np.broadcast_to(counts.reshape(-1, *[1] * (len(shape) - axis - 1)), shape)
 
 
 def _select(_: Equation, which: Array, *cases: Array) -> Array:
