@@ -10,10 +10,12 @@ from msgspec import structs
 from playwright.sync_api import sync_playwright
 
 from tests.helpers import ROOT, check, run_cli, scratch, stored, thorough
+from tests.reporting.drift_test import ROWS, explained
 from xla_ops import testing
 from xla_ops.conformance.workers import machine
 from xla_ops.engine import recording
 from xla_ops.records import storage
+from xla_ops.records.drift import ScopeDrift
 from xla_ops.records.reports import Shard
 
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
@@ -116,6 +118,21 @@ class PageTest(parameterized.TestCase):
         self.assertIn(MARKUP, self.page.inner_text("tbody[data-verdict=error]"))
         self.assertEqual(self.page.locator("img").count(), 0)
         self.page.click("header summary")
+        self.assert_fits(width)
+
+    @parameterized.parameters(*WIDTHS)
+    def test_a_passing_case_shows_its_explanation_and_its_drift(self, width):
+        hostile = ScopeDrift(scope=MARKUP * 3, depth=40, error=1.0, share=0.0)
+        self.show(explained([*ROWS, hostile]), width=width)
+        self.open_all()
+        self.assertIn("The head loses most.", self.page.inner_text("tbody[data-verdict=pass]"))
+        self.assertEqual(self.page.inner_text("tr.case").count("explain"), 1)
+        rows = self.page.locator(".drift tbody tr")
+        self.assertEqual(rows.nth(2).inner_text().split(), ["h0/attn", "1.2e-05", "5.0%"])
+        self.assertEqual(rows.last.locator("th").inner_text(), hostile.scope)
+        self.assertEqual(self.page.locator("img").count(), 0)
+        bars = [bar.bounding_box()["width"] for bar in self.page.locator(".bar").all()]
+        self.assertAlmostEqual(bars[3] / bars[1], ROWS[3].share / ROWS[1].share, delta=0.1)
         self.assert_fits(width)
 
     @thorough

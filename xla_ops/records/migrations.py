@@ -81,7 +81,7 @@ def _comparison(old: OldResult, summary: str) -> ComparisonResult:
         )
     fields = structs.asdict(old)
     fields.update(score=old.max_ulp, limit=old.bound, comparison_verdict=verdict[1])
-    fields["worst"] = _worst_element(old)
+    fields.update(worst=_worst_element(old), drift=())
     return ComparisonResult(**{name: fields[name] for name in ComparisonResult.__struct_fields__})
 
 

@@ -38,13 +38,15 @@ _TICK_SIZES = [
 ]
 # A saved plot is recognised by its size, so a change to these must keep the old ones known.
 _WIDTH, _DPI = 8, 110
-_HEIGHTS = {"curve": 4.2, "map": 6.6, "scores": 4.8}
+_HEIGHTS = {"curve": 4.2, "map": 6.6, "scores": 4.8, "drift": 6.6}
 _POINTS_PER_INCH = 72
 # How matplotlib states the size of an SVG, a PDF and a PostScript file, in points.
 _VECTOR_SIZE = re.compile(
     rb'(?:viewBox="|/MediaBox \[ |%%HiResBoundingBox: )[0.]+ [0.]+ ([\d.]+) ([\d.]+)'
 )
-_QUANTITIES = re.compile(rb"error in ULPs|share of the allowance|score; red is over")
+_QUANTITIES = re.compile(
+    rb"error in ULPs|share of the allowance|score; red is over|of the final error"
+)
 
 
 def _is_our_plot(data: bytes) -> bool:
@@ -76,7 +78,7 @@ def _is_our_plot(data: bytes) -> bool:
 PLOT = FileKind("a plot from xla_ops", _is_our_plot)
 
 
-def _save(figure: "Figure", path: str | os.PathLike[str]) -> None:
+def save(figure: "Figure", path: str | os.PathLike[str]) -> None:
     import matplotlib
 
     if isinstance(path, str | os.PathLike):
@@ -99,6 +101,11 @@ def require_matplotlib() -> "type[Figure]":
     return Figure
 
 
+def new_figure(kind: str) -> "Figure":
+    """Returns an empty figure of the size by which a saved plot of this kind is recognised."""
+    return require_matplotlib()(figsize=(_WIDTH, _HEIGHTS[kind]), layout="constrained")
+
+
 def _centres(axis: Axis) -> Array:
     return (np.arange(axis.cells) + 0.5) / axis.cells
 
@@ -119,10 +126,7 @@ class Plot:
 
     def draw(self, title: str, path: str | os.PathLike[str] | None) -> "Figure":
         profile = self.grid
-        figure = require_matplotlib()(
-            figsize=(_WIDTH, _HEIGHTS["curve" if len(profile.axes) == 1 else "map"]),
-            layout="constrained",
-        )
+        figure = new_figure("curve" if len(profile.axes) == 1 else "map")
         axes = figure.subplots()
         errors, faults = profile.grids()
         errors = np.minimum(errors, _MAX_DRAWN)
@@ -139,7 +143,7 @@ class Plot:
         if axes.get_legend_handles_labels()[0]:
             figure.legend(loc="outside lower center", ncols=4, frameon=False)
         if path is not None:
-            _save(figure, path)
+            save(figure, path)
         return figure
 
     def _worst_position(self) -> list[float]:
@@ -265,7 +269,7 @@ def draw_scores(
     scores: Array, limit: float, title: str, path: str | os.PathLike[str] | None
 ) -> "Figure":
     """Draws a map of scores, with all axes but the last as rows. A pixel shows its largest score."""
-    figure = require_matplotlib()(figsize=(_WIDTH, _HEIGHTS["scores"]), layout="constrained")
+    figure = new_figure("scores")
     from matplotlib import colormaps, colors
 
     table = shown = np.minimum(
@@ -287,5 +291,5 @@ def draw_scores(
     axes.locator_params(integer=True, min_n_ticks=1)
     axes.set_title(notation.printable(title), parse_math=False)
     if path is not None:
-        _save(figure, path)
+        save(figure, path)
     return figure

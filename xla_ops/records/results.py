@@ -15,6 +15,7 @@ import numpy as np
 
 from xla_ops.numbers import notation
 from xla_ops.records import comparisons
+from xla_ops.records.drift import ScopeDrift
 from xla_ops.records.measurements import Count, Distance, Finding, Measurement
 
 Verdict = Literal["pass", "known", "fail", "error", "skipped", "measured"]
@@ -95,6 +96,8 @@ class ComparisonResult(
     test: str
     command: str | None = None
     explanation: str | None = None
+    drift: tuple[ScopeDrift, ...] = ()
+    """The error by scope, if the function was explained."""
     seconds: Distance | None = None
 
     @property

@@ -18,7 +18,7 @@ from msgspec import structs
 
 from xla_ops.numbers import formats
 from xla_ops.numbers.notation import one_line, printable
-from xla_ops.records import plots
+from xla_ops.records import drift, plots
 from xla_ops.records.error_grid import Axis, FaultKind
 from xla_ops.records.reports import Report, differences
 from xla_ops.records.results import (
@@ -124,10 +124,12 @@ def _side(result: AnyResult) -> _Json:
         ],
         "faults": [],
         "scores": [],
+        "drift": [],
         "plot": None,
     }
     if isinstance(result, ComparisonResult):
         scores = [(printable(family), score) for family, score in result.scores.items()]
+        side["drift"] = [(*drift.cells(row), row.depth, row.share) for row in result.drift]
         return side | {"size": result.score, "limit": result.limit, "scores": scores}
     size, limit = (result.max_ulp, result.bound) if result.margin is None else (result.margin, 1)
     return side | {"size": size, "limit": limit, "faults": [*result.faults], "plot": _plot(result)}

@@ -161,6 +161,17 @@ function* sideOf(side) {
     const text = make("pre", {}, command);
     yield make("div", {className: "command"}, text, copyButton("Copy", command, text));
   }
+  if (side.drift.length) yield driftOf(side.drift);
+}
+
+function driftOf(rows) {
+  const drift = byId("drift").content.firstElementChild.cloneNode(true);
+  drift.tBodies[0].append(...rows.map(([scope, error, percent, depth, share]) => make("tr", {},
+    make("th", {scope: "row", style: `--depth: ${depth}`}, scope),
+    make("td", {}, error),
+    make("td", {}, percent),
+    make("td", {}, make("div", {className: "bar", style: `--depth: ${depth}; width: ${100 * share}%`})))));
+  return drift;
 }
 
 function copyButton(title, text, source) {
