@@ -248,8 +248,8 @@ class FailureTest(parameterized.TestCase):
 
     @parameterized.parameters(
         ("float64", (softmax, np.ones(4)), {}),
-        ("limit is 2\\^26", (softmax, array((1 << 20, 1 << 20), F32)), {}),
-        ("limit is 2\\^31", (dot, *[array((8192, 8192), F32)] * 2), {}),
+        ("limit is 2\\^35", (softmax, array((1 << 20, 1 << 20), F32)), {}),
+        ("limit is 2\\^35", (dot, *[array((16384, 16384), F32)] * 2), {}),
         ("cholesky", (jnp.linalg.cholesky, SQUARES[0]), {}),
         ("give its values", (jnp.take, ROWS, array((2,), np.int32)), {}),
         ("has no values", (softmax, ROWS), {"inputs": "given"}),

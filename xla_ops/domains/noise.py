@@ -34,8 +34,8 @@ _FEW_TERMS = 9
 # by this many times n roundings, the additions change the noise by under 1%, and are left out.
 _DROWNS = 4
 _POOL = 1 << 16
-# To bound memory, `Mirror` keeps at most this many elements.
-_MAX_MIRRORED = 1 << 26
+# `Mirror` keeps at most so many bytes, so that memory does not grow with a model's depth.
+MAX_MIRRORED = 1 << 26
 
 
 class Unrounded(np.ndarray[Any, Any]):
@@ -82,6 +82,8 @@ class RandomErrors:
         if x.size <= _POOL:
             start = int(self._rng.random() * _POOL)
             return np.asarray(x * pool[start : start + x.size].reshape(x.shape))
+        if x.flags.f_contiguous and not x.flags.c_contiguous:
+            return self._times(x.T, pool, in_place).T
         flat = x.reshape(-1)
         result = flat if in_place else np.empty(x.size, x.dtype)
         for first in range(0, flat.size, _POOL):
@@ -103,9 +105,9 @@ class Noisy(Domain[Array]):
         value, roundoff = self.exact.constant(constant), self.arithmetic.intermediate
         if self.rounds_all and constant.is_float and roundoff > self.arithmetic.finest:
             # A kernel holds the formula's constants in its own format.
-            fits = np.modf(np.frexp(value)[0] / roundoff)[0] == 0
-            if not fits.all():
-                return np.where(fits, value, self.errors.relative(value, GAIN * roundoff / 2))
+            fmt = formats.FORMATS[self.exact.literals.get(constant, constant.array).dtype]
+            if roundoff > 2.0**-fmt.precision and (rounds := _is_inexact(value, roundoff)).any():
+                return np.where(rounds, self.errors.relative(value, GAIN * roundoff / 2), value)
         return unrounded(value)
 
     def apply(self, equation: Equation, operands: list[Array]) -> list[Array]:
@@ -203,6 +205,12 @@ class Noisy(Domain[Array]):
         return self.errors.absolute(result, GAIN * spread) if np.any(spread) else np.asarray(result)
 
 
+def _is_inexact(x: Array, roundoff: float) -> Array:
+    """Where a format with this unit roundoff has too few bits for x, by Veltkamp's splitting."""
+    scaled = x * (2 * roundoff / np.finfo(x.dtype).eps + 1)
+    return (scaled - (scaled - x) != x) & np.isfinite(x)
+
+
 def _magnitudes(x: Array) -> Array:
     """Weights and squares have no sign, and looking is quicker than a copy."""
     return x if x.size > _POOL and x.min() >= 0 else np.abs(x)
@@ -215,15 +223,26 @@ class Mirror:
     may well compute the value twice, or take another way to it.
     """
 
-    def __init__(self) -> None:
-        self.exact: dict[Equation, list[Array]] = defaultdict(list)
-        self._room = _MAX_MIRRORED
+    def __init__(self, earlier: "Mirror | None" = None) -> None:
+        """`earlier` is that of the equations which ran before."""
+        self.exact: dict[Equation, list[Array]] = defaultdict(
+            list, earlier.exact if earlier else {}
+        )
+        self._room, self._full = MAX_MIRRORED, set[Equation]()
 
     def record(self, equation: Equation, operands: list[Array]) -> None:
         cancels = rounding_of(equation) is Rounding.ADDITION or equation.name in ("mul", "div")
-        if cancels and self._room > 0 and equation.result.is_float:
-            self.exact[equation].append(operands[1])
-            self._room -= operands[1].size
+        if cancels and equation.result.is_float and equation not in self._full:
+            # A view keeps its whole base alive, and a broadcast takes no more than its base.
+            value = operands[1]
+            held = value.base if isinstance(value.base, np.ndarray) else value
+            if held.nbytes > value.nbytes:
+                value = held = value.copy()
+            if held.nbytes > self._room:
+                self._full.add(equation)
+            else:
+                self.exact[equation].append(value)
+                self._room -= held.nbytes
 
 
 class Mirrored(Domain[Array]):

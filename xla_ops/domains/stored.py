@@ -5,7 +5,7 @@ NumPy arrays, and lets them stay as they are stored. Moves and casts leave them 
 one block at a time, and any other equation widens them for as long as it runs.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array, DType
 from xla_ops.program.interpreter import Domain
 from xla_ops.program.primitives import Rounding
-from xla_ops.program.program import Constant, Equation
+from xla_ops.program.program import Constant, Equation, Program, Variable
 
 # Arguments stay narrow if together they have this many elements, and then each of at least this many.
 _MANY, _LARGE = 1 << 23, 1 << 15
@@ -45,6 +45,40 @@ def stays_narrow(arguments: Iterable[Any]) -> list[bool]:
     return [sum(sizes) >= _MANY and size >= _LARGE for size in sizes]
 
 
+def stored_variables(program: Program) -> set[Variable]:
+    """The variables, at any depth, whose values `Widening` keeps narrow.
+
+    There are none if one would enter a kernel. Its memory does not go through the domain, so such a
+    program must be run without `Widening`.
+    """
+    parameters = program.parameters
+    stored = {x for x, stays in zip(parameters, stays_narrow(parameters), strict=True) if stays}
+    for equation in program.all_equations():
+        stored.update(filter(_is_weight, equation.operands))
+        if stored.isdisjoint(equation.operands):
+            continue
+        if equation.name == "pallas_call":
+            return set()
+        for body in equation.bodies:
+            # Loops and branches pass on their last operands.
+            passed = zip(equation.operands[::-1], body.parameters[::-1], strict=False)
+            stored.update(inside for outside, inside in passed if outside in stored)
+        floats = [x for x in equation.operands if x.is_float]
+        if not equation.bodies and stored.issuperset(floats) and _keeps_values(equation):
+            stored.update(x for x in equation.results if _is_still_weight(equation, x))
+    return stored
+
+
+def _is_weight(x: Variable) -> bool:
+    return isinstance(x, Constant) and x.size >= _BLOCK and x.dtype in formats.FORMATS
+
+
+def _is_still_weight(move: Equation, result: Variable) -> bool:
+    # The rows that an embedding picks are activations from then on.
+    is_pick = move.name == "gather" and 2 * result.size < move.operands[0].size
+    return result.size >= _LARGE and not is_pick
+
+
 def _stored(x: Array, position: int | None, casts: tuple[Equation, ...] = ()) -> Stored:
     view = np.asarray(x).view(Stored)
     view.position, view.casts = position, casts
@@ -59,16 +93,17 @@ class Widening(Domain[Array]):
     change: Change = lambda x, _dtype, _position: x
     """What happens to an argument's values once they are wide. It sees a stored one at each use."""
 
-    def arguments(self, arrays: list[Any]) -> list[Array]:
+    def arguments(self, arrays: Sequence[Any]) -> list[Array]:
         """The values to run a program on."""
         return [
-            _stored(x, position) if is_narrow else self._argument(x, position)
+            _stored(x, position) if is_narrow else self.argument(x, position)
             for position, (x, is_narrow) in enumerate(
                 zip(arrays, stays_narrow(arrays), strict=True)
             )
         ]
 
-    def _argument(self, x: Any, position: int) -> Array:
+    def argument(self, x: Any, position: int) -> Array:
+        """Some or all of an argument, widened and changed."""
         value = self.exact.value(x)
         return self.change(value, x.dtype, position) if x.dtype in formats.FORMATS else value
 
@@ -81,19 +116,23 @@ class Widening(Domain[Array]):
         if not self.is_narrow(x):
             return x
         position, casts = (x.position, x.casts) if isinstance(x, Stored) else (None, ())
-        wide = self.exact.value(x) if position is None else self._argument(x, position)
+        wide = (
+            self.inner.constant(Constant.of(np.asarray(x)))
+            if position is None
+            else self.argument(x, position)
+        )
         for cast in casts:
             (wide,) = self.inner.apply(cast, [wide])
         return wide
 
     def constant(self, constant: Constant) -> Array:
-        if constant.size >= _BLOCK and constant.dtype in formats.FORMATS:
+        if _is_weight(constant):
             return _stored(self.exact.literals.get(constant, constant.array), None)
         return self.inner.constant(constant)
 
     def apply(self, equation: Equation, operands: list[Array]) -> list[Array]:
         stored = [x for x in operands if isinstance(x, Stored)]
-        if len(stored) == 1 and _keeps_values(equation):
+        if stored and _are_alike(stored, equation) and _keeps_values(equation):
             return self._moved(equation, operands, stored[0])
         if equation.name == "dot_general" and stored:
             return [self._dot(equation, operands)]
@@ -109,13 +148,9 @@ class Widening(Domain[Array]):
             _stored(x, source.position, source.casts)
             for x in (results if isinstance(results, list | tuple) else [results])
         )
-        # The rows that an embedding picks are activations from then on.
-        is_pick = equation.name == "gather"
         return [
-            x
-            if x.size >= _LARGE and not (is_pick and 2 * x.size < source.size)
-            else self.widened(x)
-            for x in moved
+            x if _is_still_weight(equation, variable) else self.widened(x)
+            for x, variable in zip(moved, equation.results, strict=True)
         ]
 
     def _dot(self, equation: Equation, operands: list[Array]) -> Array:
@@ -123,7 +158,7 @@ class Widening(Domain[Array]):
         side = max((0, 1), key=lambda i: operands[i].size * isinstance(operands[i], Stored))
         weights, other = operands[side], self.widened(operands[1 - side])
         axes = free_axes(equation, side)
-        if not axes or weights.size <= _BLOCK:
+        if not axes or not other.size or weights.size <= _BLOCK:
             pair = [other, self.widened(weights)]
             return self.inner.apply(equation, pair if side else pair[::-1])[0]
         axis = max(axes, key=weights.shape.__getitem__)
@@ -156,11 +191,22 @@ def _with_result_shape(equation: Equation, shape: tuple[int, ...]) -> Equation:
     return part
 
 
+def _are_alike(stored: list[Stored], equation: Equation) -> bool:
+    """Whether these are all of its float operands, and may be joined in one stored array."""
+    kinds = {(x.dtype, x.position is None, *(c.result.dtype for c in x.casts)) for x in stored}
+    return len(kinds) == 1 and len(stored) == sum(x.is_float for x in equation.operands)
+
+
 def _keeps_values(equation: Equation) -> bool:
-    """Whether the results are the values of the one float operand, whatever dtype holds those."""
-    rounding = record_of(equation).rounding
-    if equation.runs_on_device or sum(x.is_float for x in equation.operands) != 1:
+    """Whether the results are the values of the float operands, whatever dtype holds those."""
+    sizes = [x.size for x in equation.operands if x.is_float]
+    # The copies that a broadcast makes of a value must all get the same noise.
+    if equation.runs_on_device or any(x.size > sum(sizes) for x in equation.results):
         return False
+    if len(sizes) > 1 and equation.name not in ("concatenate", "stack"):
+        return False
+    rounding = record_of(equation).rounding
     if rounding is Rounding.CAST:
         return equation.result.is_float and not is_quantisation(equation)
-    return rounding is Rounding.MOVE and equation.name not in ("sort", "top_k")
+    is_move = rounding is Rounding.MOVE and equation.name not in ("sort", "top_k")
+    return is_move and all(x.is_float for x in equation.results)

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from xla_ops.engine.inputs.families import Constraint, Slot
-from xla_ops.engine.references.array_formula import require_judgeable, require_size
+from xla_ops.engine.references.array_formula import require_judgeable
 from xla_ops.errors import UsageError, UsageTypeError
 from xla_ops.numbers import formats
 from xla_ops.program.program import is_float, is_key
@@ -55,7 +55,6 @@ class Arguments:
                 if length == old and given is not None:
                     given = given.take(np.arange(new) % old, axis)
             shape = tuple(new if length == old else length for length in slot.shape)
-            require_size(int(np.prod(shape, dtype=object)), "an argument")
             keeps = slot.fixed or not is_float(slot.dtype)
             return replace(slot, shape=shape, given=given if keeps else None)
 
@@ -87,7 +86,6 @@ def parse(args: tuple[Any, ...], fixed: Any = (), domain: Any = None) -> Argumen
     few = sum(is_float(leaf.dtype) for _, leaf in arrays) <= _FEW
     slots = []
     for index, (name, (_, leaf)) in enumerate(zip(names, arrays, strict=True)):
-        require_size(int(np.prod(leaf.shape, dtype=object)), name)
         require_judgeable(leaf.dtype, name)
         given = None if isinstance(leaf, jax.ShapeDtypeStruct) else _on_host(leaf)
         if (

@@ -1,16 +1,16 @@
 """Records of the primitives that only move values about.
 
-Where that is intricate, as in a gather or a pad, JAX is asked to move an array of the values' indices,
-and NumPy then picks the values. So no value passes through XLA.
+For a pad or a scatter, JAX is asked to move an array of the values' indices, and NumPy then moves the
+values. So no value passes through XLA.
 """
 
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from jax import lax
+from numpy.lib.stride_tricks import sliding_window_view
 
 from xla_ops.numbers.formats import Array
 from xla_ops.program.primitives import Primitive, Rounding
@@ -73,25 +73,40 @@ def _remembered(equation: Equation, indices: Sequence[Array], work: Callable[[],
     return last[1]
 
 
-def _rearranged(equation: Equation, *args: Array) -> Any:
-    """Any primitive whose results hold only values of its operands, or a gather's fill value."""
-    params, values, indices = dict(equation.params), args, args[len(args) :]
-    if equation.name == "gather":
-        fill, params["fill_value"] = params["fill_value"], 0
-        values, indices = args[:1], args[1:]
-    pool = np.concatenate([np.zeros(1, args[0].dtype), *(array.ravel() for array in values)])
-    if equation.name == "gather" and fill is not None:
-        pool[0] = fill
-
+def _pad(equation: Equation, x: Array, padding: Array) -> Array:
     def places() -> Any:
-        ends = itertools.pairwise(np.cumsum([1, *(array.size for array in values)]))
-        numbered = (np.arange(*pair).reshape(a.shape) for pair, a in zip(ends, values, strict=True))
-        assert equation.source
-        return equation.source.primitive.bind(
-            *map(jax.numpy.asarray, (*numbered, *indices)), **params
-        )
+        return lax.pad(np.arange(x.size).reshape(x.shape), -1, equation.params["padding_config"])
 
-    return jax.tree.map(pool.__getitem__, _remembered(equation, indices, places))
+    return np.append(x, padding)[_remembered(equation, [], places)]
+
+
+def _gather(equation: Equation, x: Array, indices: Array) -> Array:
+    """StableHLO's gather, whose starts are clamped, with JAX's mode that fills such slices instead."""
+    dims, sizes = equation.params["dimension_numbers"], equation.params["slice_sizes"]
+    shape, fill = equation.result.shape, equation.params["fill_value"]
+    if not equation.result.size:
+        return np.zeros(shape, x.dtype)
+    batch = indices.shape[:-1]
+    starts, is_inside = [np.zeros(batch, np.int64)] * x.ndim, np.ones(batch, bool)
+    for column, axis in enumerate(dims.start_index_map):
+        wanted, last = indices[..., column], x.shape[axis] - sizes[axis]
+        is_inside &= (wanted >= 0) & (wanted <= last)
+        starts[axis] = np.where(wanted > last, last, np.maximum(wanted, 0).astype(np.int64))
+    places = np.indices(batch, sparse=True)
+    for axis, of_indices in zip(
+        dims.operand_batching_dims, dims.start_indices_batching_dims, strict=True
+    ):
+        starts[axis] = places[of_indices]
+    # This view has an axis for each coordinate of a start, and then the axes of the slice there.
+    slices = np.array(sliding_window_view(x, sizes)[*starts], copy=None if batch else True)
+    if equation.params["mode"] == lax.GatherScatterMode.FILL_OR_DROP:
+        slices[~is_inside] = 0 if fill is None else fill
+    slices = slices.reshape([*batch, *(shape[axis] for axis in dims.offset_dims)])
+    return np.moveaxis(slices, range(len(batch), slices.ndim), dims.offset_dims)
+
+
+def _split(equation: Equation, x: Array) -> list[Array]:
+    return np.split(x, np.cumsum(equation.params["sizes"])[:-1], equation.params["axis"])
 
 
 def scatter(combine: np.ufunc | None) -> Callable[..., Array]:
@@ -144,7 +159,6 @@ _UNCHANGED = (
 )
 _MEANINGS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(_UNCHANGED, lambda _, *args: [*args]),
-    **dict.fromkeys(("pad", "gather", "split", "stack", "unstack", "tile"), _rearranged),
     **dict.fromkeys(("reshape", "squeeze"), _reshape),
     **dict.fromkeys(("empty", "empty2"), lambda equation: np.zeros(equation.result.shape)),
     "broadcast_in_dim": _broadcast,
@@ -152,15 +166,21 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
     "concatenate": lambda equation, *args: np.concatenate(args, equation.params["dimension"]),
     "dynamic_slice": lambda equation, x, *starts: x[_window(x, starts, equation.result.shape)],
     "dynamic_update_slice": _updated,
+    "gather": _gather,
     "iota": _iota,
+    "pad": _pad,
     "rev": lambda equation, x: np.flip(x, equation.params["dimensions"]),
     "select_n": _select,
     "slice": _slice,
     "sort": _sort,
+    "split": _split,
+    "stack": lambda equation, *args: np.stack(args, equation.params["axis"]),
+    "tile": lambda equation, x: np.tile(x, equation.params["reps"]),
     "top_k": _top_k,
     # `xla_ops.rounded` uses this one to add up the two gradients of a value itself.
     "twice": lambda _, x: [x, x],
     "transpose": lambda equation, x: x.transpose(equation.params["permutation"]),
+    "unstack": lambda equation, x: [*np.moveaxis(x, equation.params["axis"], 0)],
 }
 RECORDS = (
     *(Primitive(name, Rounding.MOVE, meaning) for name, meaning in _MEANINGS.items()),

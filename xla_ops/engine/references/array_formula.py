@@ -13,6 +13,7 @@ from xla_ops.catalog.recognition import read_formula
 from xla_ops.domains.arithmetic import Arithmetic, mark_what_feeds_a_dot
 from xla_ops.domains.differentiable import Differentiable, require_differentiable
 from xla_ops.domains.reals import is_quantisation, record_of
+from xla_ops.domains.stored import stored_variables
 from xla_ops.errors import UsageError
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array, DType
@@ -22,10 +23,10 @@ from xla_ops.program.jaxprs import Jaxpr
 from xla_ops.program.primitives import Rounding
 from xla_ops.program.program import Constant, Equation, Program, is_float
 
-# Work is counted in operations on single values. These are the limits for one equation, and for one
-# evaluation of a formula.
-MAX_EQUATION_SIZE = 1 << 26
-MAX_WORK = 1 << 31
+# Work is counted in operations on single values. One evaluation at this limit takes minutes.
+MAX_WORK = 1 << 35
+# From this much work on, each sample of the noise takes a noticeable time.
+_HEAVY_WORK = 1 << 26
 # Measured roughly: what Python spends on an equation, and how much faster BLAS does a product's terms.
 _OVERHEAD = 5000
 _BLAS_SPEEDUP = 32
@@ -147,7 +148,6 @@ class ArrayFormula:
         for equation, times in applied_equations(program):
             record = record_of(equation)
             size, terms = max(each.size for each in equation.variables), record.terms(equation)
-            require_size(size, f"the formula's `{equation.name}`")
             products = equation.result.size * terms // _BLAS_SPEEDUP if record.matrix_product else 0
             self.work += times * (_OVERHEAD + size + products)
             self.largest = max(self.largest, size)
@@ -170,6 +170,8 @@ class ArrayFormula:
                 f"the formula is about {self.work:.1e} operations on single values, and the limit "
                 f"is 2^{math.log2(MAX_WORK):.0f}. Test it at a smaller size"
             )
+        self.stored = stored_variables(program)
+        """The weights, which stay in their own dtype until an equation computes with them."""
         mark_what_feeds_a_dot(program)
 
     @classmethod
@@ -182,6 +184,10 @@ class ArrayFormula:
     def is_worth_threads(self) -> bool:
         return self.largest >= _WORTH_THREADS
 
+    @property
+    def is_heavy(self) -> bool:
+        return self.work >= _HEAVY_WORK
+
     def coarsest(self, arithmetic: Arithmetic) -> float:
         """The coarsest rounding that any equation is granted."""
         if arithmetic not in self._coarsest:
@@ -192,13 +198,6 @@ class ArrayFormula:
             )
             self._coarsest[arithmetic] = max(granted, default=arithmetic.intermediate)
         return self._coarsest[arithmetic]
-
-
-def require_size(size: int, what: str) -> None:
-    if size > MAX_EQUATION_SIZE:
-        raise UsageError(
-            f"{what} has {size:,} elements, and the limit is 2^26 ({MAX_EQUATION_SIZE:,}). Test it at a smaller size"
-        )
 
 
 def require_judgeable(dtype: DType, what: str) -> None:

@@ -6,6 +6,7 @@ counterpart, like 1/3 against a division by 3, is marked as uncertain by its rou
 """
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
@@ -19,31 +20,72 @@ from xla_ops.program.program import Constant, Equation, Program
 _THRESHOLDS = ("lt", "le", "gt", "ge", "eq", "ne", "max", "min", "clamp", "add", "sub")
 # A larger constant is a mask or the start of a maximum, and a smaller one guards against zero.
 _LEAST_THRESHOLD, _GREATEST_THRESHOLD = 1e-12, 1e8
+# So many values tell two weights apart, which spares a pass over all the others.
+_FEW = 32
 
 
 def reconcile(own: ArrayFormula, formulas: Sequence[ArrayFormula]) -> None:
     """Fills in `literals` and `uncertain_literals` of a function's program and of its formulas."""
     ours, theirs = _constants([own]), _constants(formulas)
+    fingerprints = cache(_fingerprints)
     for program, others in ((own, theirs), *((formula, ours) for formula in formulas)):
-        for constant in _constants([program]):
-            _reconcile_one(program, constant, others)
+        unmatched = [c for c in _constants([program]) if _is_unmatched(program, c, others)]
+        known: set[int] = set()
+        if any(map(fingerprints, unmatched)):
+            known = known.union(*(lines for other in others for lines in fingerprints(other)))
+        program.uncertain_literals += [
+            c for c in unmatched if not any(lines <= known for lines in fingerprints(c))
+        ]
 
 
 @np.errstate(all="ignore")
-def _reconcile_one(program: ArrayFormula, constant: Constant, others: Sequence[Constant]) -> None:
-    fmt, value = formats.FORMATS[constant.dtype], constant.array.astype(float)
-    alike = [other for other in others if other.shape == constant.shape]
+def _is_unmatched(program: ArrayFormula, constant: Constant, others: Sequence[Constant]) -> bool:
+    """Whether it may have been rounded from what is not known. If that is known, it is noted."""
+    value = constant.array
+    alike = [other.array for other in others if other.shape == constant.shape]
     # The other program's literals that are this one, but for rounding.
-    finer = {
-        other.array.astype(float).tobytes(): other.array.astype(float)
-        for other in alike
-        if np.array_equal(other.array.astype(constant.dtype), constant.array)
-    }
-    is_held_coarser = any(np.array_equal(constant.array.astype(o.dtype), o.array) for o in alike)
-    if len(finer) == 1 and value.any() and np.isfinite(value).all():
-        (program.literals[constant],) = finer.values()
-    elif len(finer) > 1 or not (is_held_coarser or _looks_exact(value, fmt.precision)):
-        program.uncertain_literals.append(constant)
+    finer: list[Array] = []
+    for other in alike:
+        if _rounds_to(other, value) and not any(_are_equal(other, each) for each in finer):
+            finer.append(other)
+    if len(finer) > 1:
+        return True
+    if finer and finer[0].dtype == value.dtype:
+        return False
+    if finer and value.any() and np.isfinite(value).all():
+        program.literals[constant] = finer[0]
+        return False
+    if any(_rounds_to(value, other) for other in alike):
+        return False
+    precision = formats.FORMATS[constant.dtype].precision
+    return not all(_looks_exact(x.astype(float), precision) for x in (value.flat[:_FEW], value))
+
+
+def _rounds_to(x: Array, rounded: Array) -> bool:
+    if x.dtype == rounded.dtype and x.__array_interface__ == rounded.__array_interface__:
+        return True
+    pairs = (x.flat[:_FEW], rounded.flat[:_FEW]), (x, rounded)
+    return all(np.array_equal(a.astype(b.dtype, copy=False), b) for a, b in pairs)
+
+
+def _are_equal(a: Array, b: Array) -> bool:
+    return _rounds_to(a, b) and _rounds_to(b, a)
+
+
+def _fingerprints(constant: Constant) -> list[set[int]]:
+    """For each long axis, a hash of the values in each line along it.
+
+    Transposing, splitting or stacking weights leaves their lines along some axis whole. So if the
+    other program has all of those lines, it holds the same data, and nothing was rounded.
+    """
+    axes = [axis for axis, length in enumerate(constant.shape) if length >= _FEW]
+    if not axes:
+        return []
+    hashes = formats.bits(constant.array.astype(np.float32))
+    for shift in (15, 13):
+        hashes ^= hashes >> shift
+        hashes *= np.uint32(0x9E3779B1)
+    return [set(hashes.sum(axis, np.uint64).ravel().tolist()) for axis in axes]
 
 
 def _looks_exact(value: Array, precision: int) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Literal
 
 import numpy as np
@@ -10,11 +10,12 @@ import numpy as np
 from xla_ops.domains.arithmetic import FLOAT32_ROUNDOFF, Arithmetic
 from xla_ops.domains.noise import GAIN, Mirror, Mirrored, Noisy, RandomErrors, unrounded
 from xla_ops.domains.reals import Reals
+from xla_ops.domains.stored import Change, Widening
 from xla_ops.engine import threads
 from xla_ops.engine.references.array_formula import ArrayFormula
 from xla_ops.numbers.formats import FORMATS, Array, DType
 from xla_ops.program.interpreter import Domain, Observer, run
-from xla_ops.program.program import Equation, is_float
+from xla_ops.program.program import Constant, Equation, is_float
 
 # These give a finite result where an operand is -inf, which is how a formula takes it as a mask.
 _ABSORBING = (
@@ -47,6 +48,20 @@ class _ZeroWins(Reals):
         if self._over == "over_infinity":
             zero = zero & ~(np.isnan(a) | np.isnan(b))
         return [np.where(zero & np.isnan(results[0]), 0, results[0])]
+
+
+@dataclass(frozen=True)
+class _Observed(Domain[Array]):
+    """A domain with an observer. Inside `Widening`, that sees weights only once they are wide."""
+
+    inner: Domain[Array]
+    observer: Observer[Array]
+
+    def constant(self, constant: Constant) -> Array:
+        return self.inner.constant(constant)
+
+    def apply(self, equation: Equation, operands: list[Array]) -> list[Array]:
+        return self.observer(equation, operands, self.inner.apply(equation, operands))
 
 
 @dataclass
@@ -100,6 +115,7 @@ class Evaluation:
     ):
         """If `extended`, what leaves float64's range is tried again in `longdouble`."""
         self.formula, self._operands = formula, operands[: formula.arity]
+        self._is_stored = [parameter in formula.stored for parameter in formula.program.parameters]
         self._exact = Reals(literals=formula.literals)
         self._spreads: dict[Hashable, list[Spread]] = {}
         self._evaluate()
@@ -131,25 +147,30 @@ class Evaluation:
             return results
 
         with np.errstate(all="call", call=lambda kind, _: flags.add(kind)):
-            self.values = self._run(self._exact, observer=observe)
+            self.values = self._run(_Observed(self._exact, observe))
         is_finite = all(np.isfinite(value).all() for value in self.values)
         self.out_of_range = "overflow" in flags or ("underflow" in flags and not is_finite)
         """Whether a value that is not finite may be so only for want of range."""
 
     def _run(
-        self,
-        domain: Domain[Array],
-        change: Callable[[Array, DType], Array] = lambda x, _: x,
-        observer: Observer[Array] | None = None,
+        self, domain: Domain[Array], change: Change = lambda x, *_: x, exact: Reals | None = None
     ) -> list[Array]:
-        """`change` is applied to each float operand, and is told its dtype."""
-        args = [
-            change(self._exact.value(x), x.dtype) if is_float(x.dtype) else self._exact.value(x)
-            for x in self._operands
-        ]
-        results = map(np.asarray, run(self.formula.program, domain, args, observer))
+        """`change` is applied to each float operand. `exact` is what `domain` builds on."""
+        widening = Widening(domain, exact or self._exact, change)
+        if self.formula.stored:
+            args = widening.arguments(self._operands)
+            results = [*map(widening.widened, run(self.formula.program, widening, args))]
+        else:
+            args = [widening.argument(x, position) for position, x in enumerate(self._operands)]
+            results = run(self.formula.program, domain, args)
         with np.errstate(all="ignore"):
-            return [x.astype(np.float64, copy=False) if x.dtype.kind == "f" else x for x in results]
+            arrays = map(np.asarray, results)
+            return [x.astype(np.float64, copy=False) if x.dtype.kind == "f" else x for x in arrays]
+
+    def _errors_of(self, position: int, usual: RandomErrors, *seed: int) -> RandomErrors:
+        """A stored operand is changed anew at each use, and must get the same errors each time.
+        Otherwise a formula that cancels, such as a one-pass variance, would seem ill-conditioned."""
+        return RandomErrors([*seed, position + 1]) if self._is_stored[position] else usual
 
     def under_rounding(self, arithmetic: Arithmetic, count: int) -> list[Spread]:
         """The spread of each output when every equation rounds. It is `GAIN` times too large."""
@@ -157,11 +178,12 @@ class Evaluation:
         def sample(number: int) -> list[Array]:
             errors = RandomErrors([number, 1])
 
-            def narrowed(x: Array, dtype: DType) -> Array:
+            def narrowed(x: Array, dtype: DType, position: int) -> Array:
                 # A kernel may narrow an operand that is finer than its own arithmetic.
                 roundoff = arithmetic.of_dtype(dtype)
-                is_finer = roundoff > 2.0 ** -FORMATS[dtype].precision
-                return errors.relative(x, GAIN * roundoff) if is_finer else unrounded(x)
+                if roundoff <= 2.0 ** -FORMATS[dtype].precision:
+                    return unrounded(x)
+                return self._errors_of(position, errors, number, 1).relative(x, GAIN * roundoff)
 
             noisy = Noisy(self._exact, arithmetic, errors, rounds_all=True)
             return self._run(Mirrored(noisy, self._mirror, number), narrowed)
@@ -175,28 +197,31 @@ class Evaluation:
 
         def sample(number: int) -> list[Array]:
             errors = RandomErrors([number, 0])
-            return self._run(
-                Noisy(self._exact, arithmetic, errors, rounds_all=False),
-                lambda x, dtype: errors.relative(
-                    x, GAIN * (2 * arithmetic.of_dtype(dtype) + summed)
-                ),
-            )
+
+            def moved(x: Array, dtype: DType, position: int) -> Array:
+                size = GAIN * (2 * arithmetic.of_dtype(dtype) + summed)
+                return self._errors_of(position, errors, number, 0).relative(x, size)
+
+            return self._run(Noisy(self._exact, arithmetic, errors, rounds_all=False), moved)
 
         return self._sampled(("inputs", arithmetic), sample, count)
 
     def under_literal_errors(self, count: int) -> list[Spread]:
         """The spread when each literal that tracing may have rounded is off by half of its ULP."""
-        values = {c: c.array.astype(float) for c in self.formula.uncertain_literals}
         # Equal literals were rounded alike, so they move together.
-        distinct = [*dict.fromkeys(value.tobytes() for value in values.values())]
+        distinct: dict[int, int] = {}
+        indices = {
+            constant: distinct.setdefault(
+                hash(constant.array.astype(float).tobytes()), len(distinct)
+            )
+            for constant in self.formula.uncertain_literals
+        }
 
         def sample(number: int) -> list[Array]:
             literals = dict(self.formula.literals)
-            for constant, value in values.items():
-                half, index = (
-                    FORMATS[constant.dtype].ulp(value) / 2,
-                    distinct.index(value.tobytes()),
-                )
+            for constant, index in indices.items():
+                value = constant.array.astype(float)
+                half = FORMATS[constant.dtype].ulp(value) / 2
                 if value.size == 1:
                     # With these signs, any two of 31 literals move both with and against each other.
                     literals[constant] = (
@@ -208,7 +233,7 @@ class Evaluation:
                         value, 2 * half * (value != 0)
                     )
             domain = Reals(self._exact.dtype, literals)
-            return self._run(_ZeroWins(domain, "always"))
+            return self._run(_ZeroWins(domain, "always"), exact=domain)
 
         return self._sampled("literals", sample, count)
 
@@ -232,10 +257,13 @@ class Evaluation:
 
         def nudged(side: int) -> list[Array]:
             errors = RandomErrors(0)
-            # Well above float64's rounding, and far below float32's.
-            return self._run(
-                self._exact, lambda x, _: errors.absolute(x, side * (abs(x) * 2.0**-42 + 1e-60))
-            )
+
+            def moved(x: Array, _: DType, position: int) -> Array:
+                # Well above float64's rounding, and far below float32's.
+                size = side * (abs(x) * 2.0**-42 + 1e-60)
+                return self._errors_of(position, errors, 0).absolute(x, size)
+
+            return self._run(self._exact, moved)
 
         return nudged(1), nudged(-1)
 
@@ -244,14 +272,17 @@ class Evaluation:
     def without_nan(self) -> list[list[Array]]:
         """The values with a large, a small and a negative number in the place of each NaN."""
 
-        def stand_in(factor: float) -> Callable[[Array, DType], Array]:
-            return lambda x, _: np.where(
-                np.isnan(x), factor * (1 + abs(x[np.isfinite(x)]).max(initial=0)), x
-            )
+        @cache
+        def largest(position: int) -> float:
+            x = self._operands[position]
+            return float(abs(x[np.isfinite(x)]).max(initial=0))
+
+        def stand_in(factor: float) -> Change:
+            return lambda x, _, position: np.where(np.isnan(x), factor * (1 + largest(position)), x)
 
         return [self._run(self._exact, stand_in(factor)) for factor in (3, 0.01, -3)]
 
     @np.errstate(all="ignore")
     def observed(self, observer: Observer[Array]) -> list[Array]:
         """The values by the rules of IEEE 754, with whatever an observer does to each result."""
-        return self._run(Reals(self._exact.dtype, self.formula.literals), observer=observer)
+        return self._run(_Observed(Reals(self._exact.dtype, self.formula.literals), observer))
