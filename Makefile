@@ -4,7 +4,7 @@ VENV ?= .venv
 JAX ?= jax
 BIN := $(VENV)/bin
 
-.PHONY: check lower test test-all lint bench verdicts mutants docs accuracy prove tables
+.PHONY: check lower test test-all lint bench verdicts mutants ports docs accuracy prove tables
 
 check: $(VENV)/.runtime
 	$(BIN)/xla-ops check $(ARGS)
@@ -49,6 +49,12 @@ verdicts: $(VENV)/.runtime
 mutants: $(VENV)/.runtime
 	$(BIN)/pip install --quiet "$(JAX)" --editable ".[mutants]"
 	$(BIN)/python benchmarks/mutants.py $(ARGS)
+
+# How well `explain` locates faults in ports of two language models, which it downloads (620 MB).
+# ARGS=--small needs no download, and ARGS=--help lists the parts.
+ports: $(VENV)/.runtime
+	$(BIN)/pip install --quiet "$(JAX)" --editable ".[ports]"
+	$(BIN)/python -m benchmarks.ports $(ARGS)
 
 docs: $(VENV)/.runtime
 	$(BIN)/xla-ops list --markdown > docs/ops.md
