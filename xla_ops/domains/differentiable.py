@@ -6,7 +6,8 @@ algorithm for it.
 """
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, partial, reduce
+from itertools import takewhile
 from typing import Any
 
 import jax
@@ -14,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
+from jax.extend import source_info_util
 
 from xla_ops import catalog
 from xla_ops.catalog.library import named_call
@@ -27,6 +29,19 @@ from xla_ops.program.program import Constant, Equation, Program, Variable
 
 class Differentiable(OnDevice):
     def apply(self, equation: Equation, operands: list[Any]) -> list[Any]:
+        """The equations of the derivative keep the line and the scope of the one that they come from."""
+        origin = equation.origin
+        # Those outside the innermost loop are already around that loop's own equation.
+        inside = [*takewhile(bool, origin.scopes[::-1])][::-1]
+        scopes = reduce(
+            source_info_util.NameStack.extend,
+            map(str, inside),
+            source_info_util.current_name_stack(),
+        )
+        with source_info_util.user_context(origin.traceback, name_stack=scopes):
+            return self._applied(equation, operands)
+
+    def _applied(self, equation: Equation, operands: list[Any]) -> list[Any]:
         if equation.name == round_p.name:
             return operands
         if equation.is_function:

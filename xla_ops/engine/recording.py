@@ -12,7 +12,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from msgspec import structs
 
 from xla_ops.numbers.formats import DType
 from xla_ops.records.comparisons import Comparison
+from xla_ops.records.explanations import Explanation
 from xla_ops.records.measurements import Finding, Measurement
 from xla_ops.records.results import (
     AnyResult,
@@ -108,6 +109,10 @@ _recordings: list[Recording] = []
 _thread = threading.local()
 
 
+def is_open() -> bool:
+    return bool(_recordings)
+
+
 @contextmanager
 def into(recording: Recording) -> Iterator[Recording]:
     _recordings.append(recording)
@@ -161,6 +166,13 @@ class PendingCase:
             outputs_digest=comparison._digests[1],
             summary=str(comparison),
         )
+
+    def explained(
+        self, explanation: Explanation, comparison: Comparison, dtypes: Sequence[DType], device: Any
+    ) -> None:
+        self.compared(comparison, dtypes, False, device)
+        text = str(replace(explanation, drift=()))
+        self.add(context="explain", mean_score=None, explanation=text, drift=explanation.drift)
 
     def add(self, **fields: object) -> None:
         if self.result:

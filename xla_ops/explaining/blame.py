@@ -6,7 +6,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -14,7 +14,9 @@ import numpy as np
 
 from xla_ops.domains.reals import rounding_of
 from xla_ops.explaining.discrepancy import Discrepancy
-from xla_ops.explaining.replay import Event, Replay, relative_error
+from xla_ops.explaining.fingerprints import sample
+from xla_ops.explaining.replay import Event, Replay, Step, relative_error
+from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array
 from xla_ops.program.interpreter import applied_equations
 from xla_ops.program.program import Equation
@@ -75,7 +77,7 @@ def roundings(replay: Replay, discrepancy: Discrepancy) -> list[Blame]:
             alike = [
                 other
                 for other, _ in applied_equations(replay.program)
-                if other.origin == equation.origin and other.name == equation.name
+                if _same_place(other, equation)
             ]
             blames.append(
                 Blame(
@@ -87,6 +89,13 @@ def roundings(replay: Replay, discrepancy: Discrepancy) -> list[Blame]:
                 )
             )
     return blames
+
+
+def _same_place(a: Equation, b: Equation) -> bool:
+    """Whether nothing that a cause prints tells two equations apart."""
+    return a.name == b.name and all(
+        getattr(a.origin, part) == getattr(b.origin, part) for part in ("user", "library", "scopes")
+    )
 
 
 def _largest(lines: Sequence[Equations], effect: Effect) -> dict[Equations, float]:
@@ -114,23 +123,25 @@ def _chief(equations: Equations, effect: Effect) -> Equation:
 
 
 def _sample(x: Any) -> Array:
-    return x.flat[:: x.size // _SAMPLE | 1]
+    return formats.widen(np.asarray(sample(x, _SAMPLE)))
 
 
 def _amplifier(replay: Replay, only: Equation | None, source: Equation) -> Event | None:
     """The equation whose result is furthest off, for how far off its operands are."""
-    exact: dict[tuple[Equation, int], list[Array]] = {}
+    exact: dict[Step, list[Array]] = {}
     best: list[tuple[float, Event]] = []
 
-    def keep(equation: Equation, run: int, args: list[Any], results: list[Any]) -> list[Any]:
+    def keep(step: Step, args: list[Any], results: list[Any]) -> list[Any]:
+        equation = step.equation
         if rounding_of(equation).is_arithmetic and equation.result.is_float and results[0].size:
-            exact[equation, run] = [_sample(x) for x in (results[0], *args)]
+            exact[step] = [_sample(x) for x in (results[0], *args)]
         return results
 
-    def watch(equation: Equation, run: int, args: list[Any], results: list[Any]) -> list[Any]:
-        if equation is source or (equation, run) not in exact:
+    def watch(step: Step, args: list[Any], results: list[Any]) -> list[Any]:
+        equation = step.equation
+        if equation is source or step not in exact:
             return results
-        pairs = zip((results[0], *args), exact[equation, run], strict=True)
+        pairs = zip((results[0], *args), exact[step], strict=True)
         after, *before = (relative_error(_sample(x), y) for x, y in pairs)
         # A few elements cancel by chance in any sum, so each counts for little.
         size, earlier = after.mean(), max(errors.mean() for errors in before if errors.size)
@@ -138,10 +149,10 @@ def _amplifier(replay: Replay, only: Equation | None, source: Equation) -> Event
         if earlier and (born or size > _MAGNIFIES * earlier):
             index = int(after.argmax())
             event = Event.at(
-                index * (results[0].size // _SAMPLE | 1), equation, args, results[0], results[0]
+                index * (results[0].size // _SAMPLE | 1), step, args, results[0], results[0]
             )
             factor = _MAGNIFIES if born else size / earlier
-            found = Event(equation, event.operands, event.got, exact[equation, run][0][index])
+            found = replace(event, exact=exact[step][0][index])
             best[:] = [max([*best, (factor, found)], key=lambda pair: pair[0])]
         return results
 
@@ -159,7 +170,8 @@ def births(replay: Replay, discrepancy: Discrepancy) -> tuple[list[Blame], bool]
     events: dict[Equation, Event] = {}
     times_zero: list[Equation] = []
 
-    def born(equation: Equation, args: list[Any], results: list[Any]) -> Array:
+    def born(step: Step, args: list[Any], results: list[Any]) -> Array:
+        equation = step.equation
         if len(results) > 1 or not equation.result.is_float or equation.name in ("select_n", "pad"):
             return np.asarray(False)
         (result,), floats = (
@@ -168,16 +180,17 @@ def births(replay: Replay, discrepancy: Discrepancy) -> tuple[list[Blame], bool]
         )
         if np.isfinite(result).all() or not floats:
             return np.asarray(False)
-        elementwise = Event.at(0, equation, args, result, result).operands
+        elementwise = Event.at(0, step, args, result, result).operands
         had_nan = had_any = np.asarray(False)
         for x in floats:
             had_nan = had_nan | (np.isnan(x) if elementwise else np.isnan(x).any())
             had_any = had_any | (~np.isfinite(x) if elementwise else ~np.isfinite(x).all())
         return (np.isnan(result) & ~had_nan) | (np.isinf(result) & ~had_any)
 
-    def note(equation: Equation, run: int, args: list[Any], results: list[Any]) -> list[Any]:
-        if equation not in events and (new := born(equation, args, results)).any():
-            events[equation] = Event.at(int(new.argmax()), equation, args, results[0], results[0])
+    def note(step: Step, args: list[Any], results: list[Any]) -> list[Any]:
+        equation = step.equation
+        if equation not in events and (new := born(step, args, results)).any():
+            events[equation] = Event.at(int(new.argmax()), step, args, results[0], results[0])
         if (
             equation.name in ("mul", "div")
             and (np.isnan(results[0]) & ((args[0] == 0) | (args[1] == 0))).any()
@@ -186,9 +199,10 @@ def births(replay: Replay, discrepancy: Discrepancy) -> tuple[list[Blame], bool]
         return results
 
     def mended(equations: Equations) -> float:
-        def mend(equation: Equation, run: int, args: list[Any], results: list[Any]) -> list[Any]:
+        def mend(step: Step, args: list[Any], results: list[Any]) -> list[Any]:
+            equation = step.equation
             return (
-                [np.where(born(equation, args, results), 1, results[0])]
+                [np.where(born(step, args, results), 1, results[0])]
                 if equation in equations
                 else results
             )

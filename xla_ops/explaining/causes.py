@@ -8,13 +8,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-import jax
 import numpy as np
 
 from xla_ops.domains.reals import is_quantisation
 from xla_ops.engine.references import array_formula as formulas
 from xla_ops.engine.references.array_formula import ArrayFormula
-from xla_ops.engine.targets.devices import x64_for
 from xla_ops.errors import UsageError
 from xla_ops.explaining import blame, compiled, diagnosis
 from xla_ops.explaining.discrepancy import Discrepancy
@@ -24,9 +22,9 @@ from xla_ops.program import reader
 from xla_ops.program.program import Constant, UnsupportedEquation
 from xla_ops.records.explanations import Cause, Explanation
 
-# The error of each equation is kept, at four bytes for each element.
-MAX_WORK = 1 << 29
-_OTHER = "Rounding does not explain it: the function computes something other than the formula."
+OTHER_MATHEMATICS = (
+    "Rounding does not explain it: the function computes something other than the formula."
+)
 _EVEN_IN_FLOAT64 = "Its equations lose this even in float64, or JAX approximates a function in them, so no line is blamed."
 
 
@@ -51,25 +49,26 @@ def with_opaque_equations(attempt: Callable[[frozenset[str]], Any]) -> tuple[Any
             opaque |= {refusal.opaque_name}
 
 
-def explained(discrepancy: Discrepancy, max_work: int = MAX_WORK) -> Explanation:
-    specs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in discrepancy.operands]
+def replayed(discrepancy: Discrepancy, max_work: int) -> tuple[Replay, tuple[str, ...]]:
+    """The function's replay, and a note for each primitive that it cannot enter."""
 
-    def replayed(opaque: frozenset[str]) -> Replay:
-        formula = ArrayFormula(reader.read(closed, on_device=opaque).pruned())
+    def attempt(opaque: frozenset[str]) -> Replay:
+        formula = ArrayFormula(reader.read(discrepancy.traced, on_device=opaque).pruned())
         require_work(formula, max_work)
-        worst = max(discrepancy.failures, key=lambda failure: failure.weights[0])
         return Replay(
-            formula.program,
+            formula,
             discrepancy.operands,
-            (worst.output, int(worst.places[0])),
+            discrepancy.worst_element,
             quantises=discrepancy.quantises,
         )
 
-    dtypes = (spec.dtype for spec in specs if isinstance(spec.dtype, np.dtype))
-    with x64_for(*dtypes), jax.default_device(discrepancy.device):
-        closed = formulas.traced(discrepancy.function, specs, discrepancy.name)[0]
-        replay, notes = with_opaque_equations(replayed)
-        causes, why = _causes(discrepancy, closed, replay, specs, sees_all=not notes)
+    with discrepancy.scope():
+        return with_opaque_equations(attempt)
+
+
+def explained(discrepancy: Discrepancy, replay: Replay, notes: tuple[str, ...]) -> Explanation:
+    with discrepancy.scope():
+        causes, why = _causes(discrepancy, replay, sees_all=not notes)
     notes = (*filter(None, [why]), *notes)
     return Explanation(
         name=discrepancy.name, summary=discrepancy.summary, causes=causes, notes=notes
@@ -84,15 +83,13 @@ def require_work(formula: ArrayFormula, limit: int) -> None:
         )
 
 
-def _causes(
-    discrepancy: Discrepancy, closed: Any, replay: Replay, specs: list[Any], *, sees_all: bool
-) -> tuple[list[Cause], str]:
+def _causes(discrepancy: Discrepancy, replay: Replay, *, sees_all: bool) -> tuple[list[Cause], str]:
     if np.isfinite(discrepancy.got).all() and (discrepancy.got == discrepancy.want).all():
         return [], "Only the sign of a zero differs, which is not traced."
     exact = discrepancy.at_failures(replay.exact)
     if discrepancy.mean(~np.isfinite(exact) & ~np.isfinite(discrepancy.got)) > 0.5:
         blames, times_zero = blame.births(replay, discrepancy)
-        if causes := _constant(discrepancy, specs, replay) or [
+        if causes := _constant(discrepancy, replay) or [
             diagnosis.of_birth(b, times_zero) for b in blames
         ]:
             return causes, ""
@@ -103,18 +100,18 @@ def _causes(
     if discrepancy.share_in(replay.exact) > 0.5 or (
         discrepancy.cause == "mathematics" and not quantises_alone
     ):
-        if causes := _constant(discrepancy, specs, replay):
+        if causes := _constant(discrepancy, replay):
             return causes, ""
         if not sees_all:
             return [], "No rounding that can be seen explains it."
         is_same = discrepancy.has_own_formula and discrepancy.cause != "mathematics"
-        return [], _EVEN_IN_FLOAT64 if is_same else _OTHER
+        return [], _EVEN_IN_FLOAT64 if is_same else OTHER_MATHEMATICS
     discrepancy = discrepancy.measured_from(replay.exact)
     # Rounding errors differ between the two runs, but not by much on the opaque.
     if discrepancy.share_in(replay.stepwise) > 0.05:
         blames, is_device = blame.roundings(replay, discrepancy), discrepancy.cause == "device"
         return [diagnosis.of_rounding(each, replay, is_device) for each in blames], ""
-    if (equation := compiled.first_to_differ(reader.read(closed), discrepancy)) is None:
+    if (equation := compiled.first_to_differ(reader.read(discrepancy.traced), discrepancy)) is None:
         return [], "It does not show when the function runs on these values alone."
     cause = Cause(
         **diagnosis.place(
@@ -128,15 +125,13 @@ def _causes(
     return [cause], ""
 
 
-def _constant(discrepancy: Discrepancy, specs: list[Any], replay: Replay) -> list[Cause]:
+def _constant(discrepancy: Discrepancy, replay: Replay) -> list[Cause]:
     """A number in the source is rounded when it is traced, so no equation shows its error."""
-    dtypes = {spec.dtype for spec in specs} & {formats.FLOAT16, formats.BFLOAT16}
+    dtypes = {x.dtype for x in discrepancy.operands} & {formats.FLOAT16, formats.BFLOAT16}
     if not dtypes or any(equation.runs_on_device for equation in replay.runs):
         return []
-    wide = formulas.with_finer_literals(
-        discrepancy.function, formulas.traced(discrepancy.function, specs, discrepancy.name)[0]
-    )
-    if [aval.dtype for aval in wide.in_avals] == [spec.dtype for spec in specs]:
+    wide = formulas.with_finer_literals(discrepancy.function, discrepancy.traced)
+    if [aval.dtype for aval in wide.in_avals] == [x.dtype for x in discrepancy.operands]:
         return []
     if (
         discrepancy.share_in(Replay.exactly(reader.read(wide).pruned(), discrepancy.operands))

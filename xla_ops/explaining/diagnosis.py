@@ -26,7 +26,13 @@ _SHIFT = "subtract the maximum first, or call softplus, sigmoid or logsumexp, wh
 _INACCURATE = 5
 
 
-def place(equation: Equation, text: str, repeats: tuple[int, int] = (1, 1)) -> dict[str, Any]:
+def place(
+    equation: Equation,
+    text: str,
+    iteration: tuple[int, ...] = (),
+    repeats: tuple[int, int] = (1, 1),
+) -> dict[str, Any]:
+    """The fields of a `Place`."""
     user, library = equation.origin.user, equation.origin.library or equation.line_in_jax
     file, line = user or library or ("a function of JAX's own", 0)
     through = []
@@ -40,7 +46,14 @@ def place(equation: Equation, text: str, repeats: tuple[int, int] = (1, 1)) -> d
     number, count = ((n + 1) // 2 for n in repeats) if equation.name == round_p.name else repeats
     if count > 2:
         through.append(f"number {number} of {count} such steps at this line")
-    return {"file": file, "line": line, "step": text, "through": tuple(through)}
+    return {
+        "file": file,
+        "line": line,
+        "step": text,
+        "through": tuple(through),
+        "scope": equation.origin.scope,
+        "iteration": iteration,
+    }
 
 
 def _value(value: Any, dtype: Any) -> str:
@@ -105,7 +118,7 @@ def of_birth(blame: Blame, times_zero: bool) -> Cause:
 def _cause(blame: Blame, kind: Kind, cure: str) -> Cause:
     later = blame.amplifier
     cause = Cause(
-        **place(blame.source.equation, _text(blame.source), blame.repeats),
+        **place(blame.source.equation, _text(blame.source), blame.source.iteration, blame.repeats),
         kind=kind,
         share=blame.share,
         cure=cure,
@@ -113,7 +126,9 @@ def _cause(blame: Blame, kind: Kind, cure: str) -> Cause:
     )
     return replace(
         cause,
-        amplifier=Place(**place(later.equation, _text(later, inherited=True))) if later else None,
+        amplifier=Place(**place(later.equation, _text(later, inherited=True), later.iteration))
+        if later
+        else None,
     )
 
 

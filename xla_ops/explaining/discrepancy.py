@@ -4,14 +4,20 @@ An explanation reruns the function in many ways, and asks of each run how much o
 shows. `Discrepancy.share_in` is that measure.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
+import jax
 import numpy as np
 
+from xla_ops.engine.references import array_formula
+from xla_ops.engine.targets.devices import x64_for
 from xla_ops.numbers import formats, notation
 from xla_ops.numbers.formats import Array
+from xla_ops.program.jaxprs import Jaxpr
 from xla_ops.records.comparisons import FailureCause
 
 # Of one output, the worst so many elements are followed.
@@ -45,6 +51,24 @@ class Discrepancy:
     """Whether the formula has casts to 8 bits or fewer. If not, the function's count as errors."""
     has_own_formula: bool = False
     """Whether the function is held against its own equations."""
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        dtypes = (x.dtype for x in self.operands if isinstance(x.dtype, np.dtype))
+        with x64_for(*dtypes), jax.default_device(self.device):
+            yield
+
+    @cached_property
+    def traced(self) -> Jaxpr:
+        specs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in self.operands]
+        with self.scope():
+            return array_formula.traced(self.function, specs, self.name)[0]
+
+    @property
+    def worst_element(self) -> tuple[int, int]:
+        """Its output, and its flat index there."""
+        worst = max(self.failures, key=lambda failure: failure.weights[0], default=None)
+        return (worst.output, int(worst.places[0])) if worst else (0, 0)
 
     def at_failures(self, results: Sequence[Any]) -> Array:
         """The values of some results at the failing elements, as one flat array."""
@@ -93,9 +117,8 @@ def worst_of(
     failures, summary = [], ""
     for number, (name, got, want, score) in enumerate(outputs):
         weights = (score == top) * 1.0 if np.isinf(top) else score / (top or 1)
-        places = np.argsort(-weights.ravel(), kind="stable")[
-            : min(np.count_nonzero(weights), _FOLLOWED)
-        ]
+        places = np.flatnonzero(weights)
+        places = places[np.argsort(-weights.flat[places], kind="stable")[:_FOLLOWED]]
         if not places.size:
             continue
         picks = (formats.widen(x.flat[places]) for x in (got, want, weights))

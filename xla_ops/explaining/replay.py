@@ -7,12 +7,16 @@ shows how much of the final error any set of equations accounts for.
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from xla_ops.domains.device import run_equation
 from xla_ops.domains.reals import Reals, rounding_of
+from xla_ops.domains.stored import Stored, Widening
+from xla_ops.engine.references.array_formula import ArrayFormula
+from xla_ops.explaining.traces import Run
 from xla_ops.numbers.formats import Array
 from xla_ops.program import interpreter
 from xla_ops.program.primitives import Rounding
@@ -20,8 +24,20 @@ from xla_ops.program.program import Equation, Program
 
 # To save memory, the errors of arrays with more elements than this are kept in float32.
 _SMALL = 1 << 12
-# Sees an equation, how often it has run before, its operands and its results. It may change those.
-Watcher = Callable[[Equation, int, list[Any], list[Any]], list[Any]]
+Iteration = tuple[int, ...]
+
+
+class Step(NamedTuple):
+    """One run of an equation."""
+
+    equation: Equation
+    number: int
+    """How often the equation has run before."""
+    iteration: Iteration
+
+
+# Sees a step with its operands and its results, and returns the results to go on with.
+Watcher = Callable[[Step, list[Any], list[Any]], list[Any]]
 
 
 @dataclass(frozen=True)
@@ -33,18 +49,18 @@ class Event:
     """Empty unless the equation is elementwise."""
     got: Any
     exact: Any
+    iteration: Iteration = ()
 
     @classmethod
-    def at(
-        cls, index: int, equation: Equation, args: list[Any], got: Array, exact: Array
-    ) -> "Event":
+    def at(cls, index: int, step: Step, args: list[Any], got: Array, exact: Array) -> "Event":
+        equation = step.equation
         elementwise = rounding_of(equation) not in (Rounding.SUM, Rounding.PRODUCT) and all(
             x.ndim in (0, got.ndim)
             and all(n in (1, m) for n, m in zip(x.shape, got.shape, strict=False))
             for x in args
         )
         operands = (np.broadcast_to(x, got.shape).flat[index] for x in args if elementwise)
-        return cls(equation, tuple(operands), got.flat[index], exact.flat[index])
+        return cls(equation, tuple(operands), got.flat[index], exact.flat[index], step.iteration)
 
     @property
     def size(self) -> float:
@@ -96,15 +112,23 @@ class Replay:
     """A program with the error that each of its equations makes on the default device."""
 
     def __init__(
-        self, program: Program, operands: Sequence[Any], focus: tuple[int, int], *, quantises: bool
+        self,
+        formula: ArrayFormula,
+        operands: Sequence[Any],
+        focus: tuple[int, int],
+        *,
+        quantises: bool,
     ):
         """`focus` is an output and a flat index in it. Events are taken from there if they can be."""
-        self.program, self._operands, self._focus = program, operands, focus
+        self.program, self.work = formula.program, formula.work
+        self._operands, self._focus = operands, focus
         self._errors: dict[Equation, dict[int, _Error]] = defaultdict(dict)
         self.events: dict[Equation, Event] = {}
         """The worst element of each equation that made an error."""
         self.runs: Counter[Equation] = Counter()
-        self._reals = Reals(quantises=quantises)
+        self.steps: dict[Step, None] = {}
+        """In order, those that computed or cast floats."""
+        self._reals, self._quantises = Reals(quantises=quantises), quantises
         flags: set[str] = set()
         self.exact = self.run(on_flag=flags.add)
         if "overflow" in flags or (
@@ -117,51 +141,92 @@ class Replay:
     @staticmethod
     @np.errstate(all="ignore")
     def exactly(program: Program, operands: Sequence[Any]) -> list[Array]:
-        return interpreter.run(program, Reals(), [*map(Reals().value, operands)])
+        return Run(program, operands, {}).results()
 
-    def _record(
-        self, equation: Equation, run: int, args: list[Any], results: list[Any]
-    ) -> list[Any]:
+    def _record(self, step: Step, args: list[Any], results: list[Any]) -> list[Any]:
+        equation = step.equation
         self.runs[equation] += 1
+        if isinstance(results[0], Stored):
+            return self._record_cast_of_weights(step, args[0], results)
         if (
             rounding_of(equation) is Rounding.MOVE
             or len(results) > 1
             or not any(each.is_float for each in equation.variables)
         ):
             return results
+        if equation.result.is_float:
+            self.steps[step] = None
         exact, got = results[0], self._reals.value(run_equation(equation, *args)[0])
         if (errors := relative_error(got, exact)).any():
-            self._errors[equation][run] = _Error(equation, got, exact, errors)
+            self._errors[equation][step.number] = _Error(equation, got, exact, errors)
             if rounding_of(equation) is Rounding.SUM and errors.max() < 2:
                 errors = np.where(errors > 0, abs(got - exact), 0)
             output, index = self._focus
             if got.shape != self.exact[output].shape or not errors.flat[index] or errors.max() >= 1:
                 index = int(errors.argmax())
-            event = Event.at(index, equation, args, got, exact)
+            event = Event.at(index, step, args, got, exact)
             self.events[equation] = max(
                 event, self.events.get(equation, event), key=lambda e: e.size
             )
         return [got]
 
-    def with_errors_of(
-        self, steps: Container[Equation], watcher: Watcher | None = None
-    ) -> list[Array]:
-        def spoil(equation: Equation, run: int, args: list[Any], results: list[Any]) -> list[Any]:
-            if equation in steps and (error := self._errors[equation].get(run)):
-                results = [error.added_to(results[0])]
-            return watcher(equation, run, args, results) if watcher else results
+    def _record_cast_of_weights(self, step: Step, weights: Array, results: list[Any]) -> list[Any]:
+        """Their errors are not kept, since a replay can cast them again."""
+        if rounding_of(step.equation) is Rounding.MOVE:
+            return results
+        first = np.asarray(weights.flat[:_SMALL])
+        exact, got = first.astype(float), first.astype(step.equation.result.dtype).astype(float)
+        if not (errors := relative_error(got, exact)).any():
+            return results
+        self.steps[step] = None
+        self.events[step.equation] = Event.at(int(errors.argmax()), step, [exact], got, exact)
+        return [_cast(weights, step.equation)]
 
-        return self.run(spoil)
+    def with_errors_of(
+        self, equations: Container[Equation], watcher: Watcher | None = None
+    ) -> list[Array]:
+        return self.with_errors(lambda step: step.equation in equations, watcher)
+
+    def with_errors(
+        self,
+        is_chosen: Callable[[Step], bool],
+        watcher: Watcher | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> list[Array]:
+        """The results with the errors of the chosen steps. `dtype` is what the rest is computed in."""
+
+        def spoil(step: Step, args: list[Any], results: list[Any]) -> list[Any]:
+            if step.equation in self.events and is_chosen(step):
+                if isinstance(results[0], Stored):
+                    results = [_cast(args[0], step.equation)]
+                elif error := self._errors[step.equation].get(step.number):
+                    results = [error.added_to(results[0])]
+            return watcher(step, args, results) if watcher else results
+
+        return self.run(spoil, dtype=dtype)
 
     def run(
-        self, watcher: Watcher | None = None, on_flag: Callable[[str], None] = lambda _: None
+        self,
+        watcher: Watcher | None = None,
+        on_flag: Callable[[str], None] = lambda _: None,
+        dtype: DTypeLike | None = None,
     ) -> list[Array]:
         runs: Counter[Equation] = Counter()
+        iteration: list[int] = []
 
         def observe(equation: Equation, args: list[Array], results: list[Array]) -> list[Array]:
+            step = Step(equation, runs[equation], tuple(iteration))
             runs[equation] += 1
-            return watcher(equation, runs[equation] - 1, args, results) if watcher else results
+            return watcher(step, args, results) if watcher else results
 
-        args = [*map(self._reals.value, self._operands)]
+        reals = Reals(dtype or self._reals.dtype, quantises=self._quantises)
+        domain = Widening(reals, reals)
         with np.errstate(all="call", call=lambda kind, _: on_flag(kind)):
-            return [*map(np.asarray, interpreter.run(self.program, self._reals, args, observe))]
+            results = interpreter.run(
+                self.program, domain, domain.arguments([*self._operands]), observe, iteration
+            )
+            return [np.asarray(domain.widened(x)) for x in results]
+
+
+def _cast(weights: Array, cast: Equation) -> Array:
+    return weights.astype(cast.result.dtype)

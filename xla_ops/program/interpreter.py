@@ -44,9 +44,13 @@ def run(
     domain: Domain[Value],
     args: Sequence[Value],
     observer: Observer[Value] | None = None,
+    iteration: list[int] | None = None,
 ) -> list[Value]:
-    """The program's results. `observer` sees every equation that goes to the domain."""
-    return _run(program, domain, observer, args)
+    """The program's results. `observer` sees every equation that goes to the domain.
+
+    For the observer to read, `iteration` is kept at the index in each running loop, the outermost first.
+    """
+    return _run(program, domain, observer, [] if iteration is None else iteration, args)
 
 
 def applied_equations(
@@ -78,10 +82,14 @@ def _run(
     program: Program,
     domain: Domain[Any],
     observer: Observer[Any] | None,
+    iteration: list[int],
     args: Sequence[Any],
+    index: int | None = None,
     position: pallas.Position | None = None,
 ) -> list[Any]:
-    """`position` is the place in the grid, if the program is inside a kernel."""
+    """`index` is given for the body of a loop, and `position`, the place in the grid, inside a kernel."""
+    if index is not None:
+        iteration.append(index)
     values: dict[Variable, Any] = dict(zip(program.parameters, args, strict=True))
 
     def value(variable: Variable) -> Any:
@@ -89,7 +97,8 @@ def _run(
 
     def bodies(equation: Equation) -> list[_Body]:
         return [
-            partial(_run, body, domain, observer, position=position) for body in equation.bodies
+            partial(_run, body, domain, observer, iteration, position=position)
+            for body in equation.bodies
         ]
 
     for equation, freed in program.freed_after:
@@ -108,10 +117,12 @@ def _run(
         values.update(zip(equation.results, results, strict=True))
         for variable in freed:
             del values[variable]
+    if index is not None:
+        iteration.pop()
     return [*map(value, program.results)]
 
 
-_Body = Callable[[list[Any]], list[Any]]
+_Body = Callable[..., list[Any]]
 
 
 def _cond(_: Equation, args: list[Any], *branches: _Body) -> list[Any]:
@@ -123,11 +134,11 @@ def _while(equation: Equation, args: list[Any], test: _Body, body: _Body) -> lis
     split = equation.params["cond_nconsts"]
     end = split + equation.params["body_nconsts"]
     test_constants, body_constants, carry = args[:split], args[split:end], args[end:]
-    for _ in range(MAX_ITERATIONS):
-        (goes_on,) = test([*test_constants, *carry])
+    for index in range(MAX_ITERATIONS):
+        (goes_on,) = test([*test_constants, *carry], index)
         if not goes_on.any():
             return carry
-        updated = body([*body_constants, *carry])
+        updated = body([*body_constants, *carry], index)
         if goes_on.ndim:
             # Under vmap each element has a condition of its own, along the leading axes.
             pairs = zip(updated, carry, strict=True)
@@ -142,7 +153,7 @@ def _scan(equation: Equation, args: list[Any], body: _Body) -> list[Any]:
     order = range(equation.params["length"])
     rows: list[Any] = [None] * len(order)
     for index in reversed(order) if equation.params["reverse"] else order:
-        results = body([*constants, *carry, *(stack[index, ...] for stack in stacks)])
+        results = body([*constants, *carry, *(stack[index, ...] for stack in stacks)], index)
         carry, rows[index] = results[:carried], results[carried:]
     if not rows:
         return [*carry, *map(_empty, equation.results[carried:])]

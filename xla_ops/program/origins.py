@@ -1,4 +1,4 @@
-"""Which line of source code an equation came from.
+"""Which line of source code an equation came from, and in which `jax.named_scope`.
 
 JAX keeps the Python traceback of each equation. Its frames are sorted into the user's own, those of
 an installed library such as Flax, and the system's: JAX, Python and this package.
@@ -38,10 +38,23 @@ class Origin(NamedTuple):
     """The innermost line outside installed packages."""
     library: Line | None
     """The innermost line of an installed package, if the equation was reached through one."""
+    traceback: Any = None
+    """The one that `user` was found in."""
+    scopes: tuple[str | None, ...] = ()
+    """The names of the scopes around it, the outermost first. None stands for a loop."""
+    is_backward: bool = False
+    """Whether it belongs to a backward pass. Its lines and scopes are then the forward pass's."""
 
     @property
     def line(self) -> Line | None:
         return self.user or self.library
+
+    @property
+    def scope(self) -> str:
+        return "/".join(filter(None, self.scopes))
+
+    def in_loop(self) -> "Origin":
+        return self._replace(scopes=(*self.scopes, None))
 
 
 NOWHERE = Origin(None, None)
@@ -60,7 +73,12 @@ def here() -> Origin:
 
 def origin(eqn: core.JaxprEqn, outer: Origin) -> Origin:
     """The origin of an equation, given that of the equation that holds it."""
-    return _origin(eqn.source_info, outer)
+    # The other entries are transformations, such as `vmap`.
+    stack = [(type(entry).__name__, entry.name) for entry in eqn.source_info.name_stack.stack]
+    return _origin(eqn.source_info, outer)._replace(
+        scopes=(*outer.scopes, *(name for kind, name in stack if kind == "Scope")),
+        is_backward=outer.is_backward or ("Transform", "transpose") in stack,
+    )
 
 
 def callers(eqn: core.JaxprEqn) -> list[Line]:
@@ -96,12 +114,12 @@ def _origin(source_info: Any, outer: Origin) -> Origin:
     for frame in _frames(source_info):
         owner = _owner(frame.file_name)
         if owner is _Owner.USER:
-            return Origin(Line(frame.file_name, frame.line_num), library)
+            return Origin(Line(frame.file_name, frame.line_num), library, source_info.traceback)
         if owner is _Owner.LIBRARY:
             library = library or Line(frame.file_name, frame.line_num)
         elif outer.user and frame.function_name.startswith(_START_OF_TRACE):
             break
-    return Origin(outer.user, library or outer.library)
+    return Origin(outer.user, library or outer.library, outer.traceback)
 
 
 @functools.cache

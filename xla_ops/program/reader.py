@@ -108,6 +108,8 @@ class _Reader:
     def _bodies(self, eqn: core.JaxprEqn, origin: Origin) -> list[Program]:
         if eqn.primitive.name == "addupdate":
             return [_addition(eqn, origin)]
+        if eqn.primitive.name in ("scan", "while"):
+            origin = origin.in_loop()
         return [
             self.program(body, jaxprs.parameters(eqn, jaxprs.opened(body)), origin)
             for body in jaxprs.bodies(eqn)

@@ -1,16 +1,24 @@
 """The `Explanation` that `explain` returns, and its text.
 
 An explanation lists the causes of the error at one input, each with its share of that error. A
-cause names the source line where the error arises, and may name a later line that magnifies it.
+cause names the source line where the error arises, and may name a later line that magnifies it, or the
+line of the reference that it parts from. The drift tells how rounding builds up through the scopes.
 """
 
 import linecache
+import os
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
+from xla_ops.errors import UsageError
 from xla_ops.numbers import notation
+from xla_ops.records import drift as drifts
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Kind = Literal[
+    "different mathematics",
     "cancellation",
     "overflow",
     "underflow",
@@ -35,12 +43,24 @@ class Place:
     """The primitive, with one element's operands and result."""
     through: tuple[str, ...] = ()
     """The library's line that it was reached through, its callers, and which call it was."""
+    scope: str = ""
+    """The path of the `jax.named_scope`s or Flax modules around it, joined by slashes."""
+    iteration: tuple[int, ...] = ()
+    """The index in each loop around it, from 0, the outermost first."""
+
+    @property
+    def whereabouts(self) -> str:
+        """Its scope and iteration, as words that can follow its line."""
+        text = f", in {notation.one_line(self.scope)}" if self.scope else ""
+        if self.iteration:
+            text += f", at iteration {', '.join(map(str, self.iteration))}"
+        return text
 
     def lines(self, label: str) -> list[str]:
         source = linecache.getline(self.file, self.line).strip()
         details = [source, self.step, *self.through] if source else [self.step, *self.through]
         number = f":{self.line}" if self.line else ""
-        heading = f"  {label:<13}{notation.path(self.file)}{number}"
+        heading = f"  {label:<13}{notation.path(self.file)}{number}{self.whereabouts}"
         return [heading, *(" " * 17 + detail for detail in details)]
 
 
@@ -54,11 +74,19 @@ class Cause(Place):
     cure: str = ""
     gain: float | None = None
     """How many times smaller the error was in a replay with this line exact."""
+    reference: Place | None = None
+    """For different mathematics, the first equation of the reference that the function lacks."""
+    difference: str = ""
+    """For different mathematics, how the values differ."""
 
     def __str__(self) -> str:
         lines = [f"{self.kind}: {self.share:.0%} of the error", *self.lines("arises at")]
         if self.amplifier:
             lines += self.amplifier.lines("magnified at")
+        if self.reference:
+            lines += self.reference.lines("reference")
+        if self.difference:
+            lines.append(f"  {'values':<13}{self.difference}")
         if self.gain and self.gain >= 2:
             effect = "all but gone" if self.gain > 1e6 else f"{self.gain:,.0f} times smaller"
             lines.append(
@@ -69,6 +97,19 @@ class Cause(Place):
         return notation.printable("\n".join(lines))
 
 
+@dataclass(frozen=True, kw_only=True)
+class RecordedValues:
+    """How far a function reproduces intermediate values that were recorded elsewhere."""
+
+    last_reproduced: str | None
+    first_missed: str | None
+    """None if the function reproduces them to the end."""
+    lines: tuple[tuple[str, int], ...] = ()
+    """The function's files and lines between those two, in the order in which they run."""
+    distances: dict[str, float] = field(default_factory=dict)
+    """By name, the relative distance to the nearest value of the function, if any is near."""
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Explanation:
     name: str
@@ -76,11 +117,20 @@ class Explanation:
     causes: list[Cause] = field(default_factory=list)
     """The largest share first."""
     notes: tuple[str, ...] = ()
+    error: float | None = None
+    """The relative error of the results, by root mean square. None if it is not known or not finite."""
+    drift: tuple[drifts.ScopeDrift, ...] = ()
+    """A row for each scope, in order. It is empty if the function has no scopes."""
+    recorded: RecordedValues | None = None
 
     def __str__(self) -> str:
         name = notation.one_line(self.name)
-        head = notation.printable("\n".join([f"{name}: {self.summary}", *self.notes]))
-        return "\n\n".join([head, *map(str, self.causes)])
+        size = [f"The relative error of its results is {self.error:.2g}."] if self.error else []
+        head = notation.printable("\n".join([f"{name}: {self.summary}", *size, *self.notes]))
+        parts = [head, *map(str, self.causes)]
+        if self.drift:
+            parts.append("\n".join(drifts.table(self.drift)))
+        return "\n\n".join(parts)
 
     __repr__ = __str__
 
@@ -89,3 +139,11 @@ class Explanation:
         if self.causes:
             return f"The top cause is {self.causes[0]}"
         return notation.printable(" ".join(self.notes))
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
+        """A matplotlib figure of the drift through the scopes, also saved to `path` if given."""
+        if not self.drift:
+            raise UsageError(
+                "there is no drift to plot. Put the function's parts in `jax.named_scope`s"
+            )
+        return drifts.draw(self.drift, f"{self.name}: drift by scope", path)

@@ -10,6 +10,7 @@ from xla_ops.engine import recording
 from xla_ops.engine.compare import compare
 from xla_ops.explaining.api import of_comparison, postscript
 from xla_ops.records.comparisons import Comparison
+from xla_ops.records.explanations import Explanation
 
 
 def assert_matches(fn: Callable[..., Any], *args: Any, **compare_arguments: Any) -> Comparison:
@@ -22,7 +23,7 @@ def assert_matches(fn: Callable[..., Any], *args: Any, **compare_arguments: Any)
     with recording.entry(fn) as entry:
         comparison = compare(fn, *args, **compare_arguments)
         if comparison.verdict != "pass":
-            why = _top_cause(comparison, fn, compare_arguments)
+            why = _top_cause(comparison, fn, compare_arguments, entry)
             entry.add(explanation=why.strip() or None)
             error = AssertionError(f"{comparison}{why}")
             vars(error)["comparison"] = comparison
@@ -30,8 +31,19 @@ def assert_matches(fn: Callable[..., Any], *args: Any, **compare_arguments: Any)
     return comparison
 
 
-def _top_cause(comparison: Comparison, fn: Callable[..., Any], options: dict[str, Any]) -> str:
+def _top_cause(
+    comparison: Comparison,
+    fn: Callable[..., Any],
+    options: dict[str, Any],
+    entry: recording.PendingCase,
+) -> str:
     worst = comparison.worst
     if worst is None or not comparison.count or comparison.verdict == "undecided":
         return ""
-    return postscript(lambda: of_comparison(fn, worst.args, options, brief=True))
+
+    def explanation() -> Explanation:
+        found = of_comparison(fn, worst.args, options, brief=True)
+        entry.add(drift=found.drift)
+        return found
+
+    return postscript(explanation)

@@ -1,0 +1,199 @@
+"""Matches the values of two programs, and finds where each parts from the other for good.
+
+A value *agrees* if the other program has one with the same moments. A value that agrees *clears* what
+it was made from, so a harmless rewrite heals. From a wrong result, a walk goes back through the values
+that neither agree nor are cleared. It ends at the first difference.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+
+import numpy as np
+
+from xla_ops.explaining import constants
+from xla_ops.explaining.fingerprints import Fingerprint, distances
+from xla_ops.explaining.traces import Run, Value
+from xla_ops.numbers.formats import Array
+
+# These keep only a part of their operand, and the rest of it may well be wrong.
+_PARTIAL = (
+    "slice",
+    "dynamic_slice",
+    "split",
+    "unstack",
+    "gather",
+    "top_k",
+    "reduce_max",
+    "reduce_min",
+)
+# One run with moved literals may understate what their rounding does to a value.
+_DOUBT_MARGIN = 8
+_AXES = ("dimension_numbers", "axes", "axis")
+
+
+class Side:
+    """The values of one of the two programs. The reference's gradients are a second run."""
+
+    def __init__(self, runs: Sequence[Run]):
+        self.runs = runs
+        self.prints: dict[Value, Fingerprint] = {}
+        self.run_of: dict[Value, Run] = {}
+        self.results: list[Array] = []
+        self.makers: list[list[Value]] = []
+        self.doubts: dict[Value, float] = defaultdict(float)
+        """How far the uncertain literals could move each value's moments."""
+        self.result_doubts: list[Array | float] = []
+        self.agreeing: set[Value] = set()
+        self.cleared: set[Value] = set()
+        for run in runs:
+            self._add(run)
+
+    def _add(self, run: Run) -> None:
+        def note(value: Value, array: Array | None) -> None:
+            self.run_of[value] = run
+            if array is not None:
+                self.prints[value] = Fingerprint.of(array)
+
+        def doubt(moved: Value, array: Array | None) -> None:
+            value = trace.values[min(moved.number, len(trace.values) - 1)]
+            if array is not None and value in self.prints:
+                change = distances(self.prints[value].moments, Fingerprint.of(array).moments)
+                self.doubts[value] = _DOUBT_MARGIN * float(change)
+
+        trace = run.trace(note)
+        self.results += trace.results
+        self.makers += trace.makers
+        if not run.uncertain_literals:
+            self.result_doubts += [0.0] * len(trace.results)
+            return
+        other = constants.moved(run).trace(doubt)
+        with np.errstate(all="ignore"):
+            pairs = zip(trace.results, other.results, strict=True)
+            self.result_doubts += [_DOUBT_MARGIN * abs(a.astype(float) - b) for a, b in pairs]
+
+    def groups(self) -> Iterator[tuple[list[Value], Array]]:
+        """Each value alone, and then with its repeats, as for heads or tiles that are made one by one.
+        With each group come the moments of all its elements."""
+        repeats: dict[Hashable, list[Value]] = defaultdict(list)
+        for value, fingerprint in self.prints.items():
+            yield [value], fingerprint.moments
+            equation = value.equation
+            looped = equation if equation.origin.scopes.count(None) else equation.origin.line
+            repeats[looped, equation.name, fingerprint.shape].append(value)
+        for values in repeats.values():
+            moments = np.array([self.prints[value].moments for value in values])
+            for count in (n for n in range(2, len(values) + 1) if len(values) % n == 0):
+                means = moments.reshape(-1, count, moments.shape[-1]).mean(1)
+                for number, mean in enumerate(means):
+                    yield values[number * count : (number + 1) * count], mean
+
+    def is_suspect(self, value: Value) -> bool:
+        return value in self.prints and value not in self.agreeing and value not in self.cleared
+
+
+class Agreement:
+    def __init__(self, own: Side, reference: Side, tolerance: float):
+        self.own, self.reference, self.tolerance = own, reference, tolerance
+        ours, theirs = [*own.groups()], [*reference.groups()]
+        table = np.array([moments for _, moments in theirs]).reshape(-1, 4)
+        doubts = np.array([reference.doubts[values[0]] for values, _ in theirs])
+        order = np.argsort(table[:, 0])
+        sizes, widest, matched = table[order, 0], doubts.max(initial=0), np.zeros(len(theirs), bool)
+        self._matches: dict[Value, Array] = {}
+        self._theirs = [values for values, _ in theirs]
+        for values, moments in ours:
+            allowed = tolerance + own.doubts[values[0]]
+            reach = moments[0] * min(2 * (allowed + widest), 1)
+            near = order[
+                slice(
+                    sizes.searchsorted(moments[0] - reach),
+                    sizes.searchsorted(moments[0] + reach, "right"),
+                )
+            ]
+            if (
+                near.size
+                and (near := near[distances(moments, table[near]) <= allowed + doubts[near]]).size
+            ):
+                own.agreeing.update(values)
+                matched[near] = True
+                if len(values) == 1:
+                    self._matches[values[0]] = near
+        reference.agreeing.update(x for i in np.flatnonzero(matched) for x in self._theirs[i])
+        for side in (own, reference):
+            _clear(side)
+
+    def first_difference(self, side: Side, output: int) -> Value | None:
+        """None if the output agrees, as it does if only its order is wrong, or if it stops short."""
+        path: list[Value] = []
+        suspects = [*filter(side.is_suspect, side.makers[output])]
+        while suspects:
+            # Beside the main stream lie masks, tables and scaled weights, which the other program may
+            # build in another way. Those are followed only where the stream itself agrees.
+            path.append(max(suspects, key=lambda value: value.depth))
+            suspects = [*filter(side.is_suspect, path[-1].parents)]
+        # A rewrite that heals in the other layers is not the fault of this one.
+        healed = {_signature(value) for value in side.cleared - side.agreeing}
+        unhealed = [value for value in path if _signature(value) not in healed]
+        return (unhealed or path)[-1] if path else None
+
+    def reordered(
+        self, operands: Sequence[Value], theirs: Sequence[Value], *, same_axes: bool
+    ) -> tuple[Value, Value] | None:
+        """Where one of some agreeing operands first held the reference's values in other places, with
+        the reference's value there. If both programs go on to use the `same_axes`, a transpose counts."""
+        for value in operands:
+            is_paired = any(x in theirs for x in self._alike(value, in_shape=True))
+            in_shape = same_axes and is_paired
+            found, pending = None, [value]
+            while misplaced := [
+                (x, match) for x in pending if (match := self._misplaced(x, in_shape))
+            ]:
+                found = max(misplaced, key=lambda pair: pair[0].depth)
+                pending = found[0].parents
+            if found:
+                return found
+        return None
+
+    def _alike(self, value: Value, in_shape: bool) -> list[Value]:
+        """The reference's values with the same moments and the same axes, in the same order if `in_shape`."""
+        key = tuple if in_shape else sorted
+        singles = (self._theirs[i] for i in self._matches.get(value, ()))
+        return [
+            x
+            for x, *more in singles
+            if not more and key(self.reference.prints[x].shape) == key(self.own.prints[value].shape)
+        ]
+
+    def _misplaced(self, value: Value, in_shape: bool) -> Value | None:
+        """The reference's counterpart of a value, if it has one, and none with the elements in the same places."""
+        alike = self._alike(value, in_shape)
+        test = Fingerprint.has_order_of if in_shape else Fingerprint.has_arrangement_of
+        for other in alike:
+            # Single elements are further off than their mean is.
+            tolerance = math.sqrt(self.tolerance) + 16 * (
+                self.own.doubts[value] + self.reference.doubts[other]
+            )
+            if test(self.own.prints[value], self.reference.prints[other], tolerance):
+                return None
+        return min(alike, key=lambda other: other.number, default=None)
+
+
+def use_the_same_axes(ours: Value, theirs: Value) -> bool:
+    return all(ours.equation.params.get(name) == theirs.equation.params.get(name) for name in _AXES)
+
+
+def _clear(side: Side) -> None:
+    for value in reversed(side.run_of):
+        is_witness = value in side.agreeing and not side.prints[value].is_uniform
+        if (is_witness or value in side.cleared) and value.equation.name not in _PARTIAL:
+            # A comparison or an index keeps almost nothing of a float.
+            side.cleared.update(
+                x for x in value.parents if value.variable.is_float or not x.variable.is_float
+            )
+
+
+def _signature(value: Value) -> Hashable:
+    equation = value.equation
+    axes = [str(equation.params.get(name)) for name in _AXES]
+    return equation.origin.line, equation.name, value.variable.shape, value.scalars, *axes

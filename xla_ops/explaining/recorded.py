@@ -1,0 +1,251 @@
+"""Holds a function against intermediate values that were recorded elsewhere, such as in PyTorch.
+
+Names are not matched. Each recorded array is looked for among all values that the function makes over
+the reals, in any order of their axes. The recording has rounding errors of its own, so a value counts
+as reproduced if it is no further off than those before it suggest.
+"""
+
+import json
+import linecache
+import os
+import zipfile
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+
+from xla_ops.errors import UsageError, UsageTypeError
+from xla_ops.explaining.contrast import transposes
+from xla_ops.explaining.differences import place_of
+from xla_ops.explaining.fingerprints import sample, unmasked
+from xla_ops.explaining.traces import Run, Value, ancestors
+from xla_ops.numbers import formats, notation
+from xla_ops.numbers.formats import Array
+from xla_ops.records.explanations import Cause, RecordedValues
+
+Source = Mapping[str, Any] | str | os.PathLike[str]
+
+# A recording in float32 is off by up to this much after a few layers.
+_FLOAT32_ERROR = 2.0**-16
+# From one value to the next, an error without a fault grows by less than this factor. It is calibrated
+# by `make ports`, as is the number of roundings by which narrower weights may move the first value.
+_GROWTH, _WEIGHT_ROUNDINGS = 5, 2
+# An array that is further off than this is another quantity. Unrelated ones are about 1.4 apart.
+_RELATED = 0.7
+_SAMPLED = 256
+_MOST_LINES = 12
+
+
+@dataclass(eq=False)
+class Recorded:
+    name: str
+    array: Array
+    """In float64, with zero for its masks."""
+    distances: dict[Value | None, float] = field(default_factory=dict)
+    """To each related value of the function. None stands for its arguments."""
+    has_its_size: bool = False
+    """Whether the function makes any value of this size. A split projection never makes the fused one."""
+
+    @property
+    def nearest(self) -> Value | None:
+        return min(self.distances, key=self.distances.__getitem__, default=None)
+
+    @property
+    def distance(self) -> float:
+        return min(self.distances.values(), default=np.inf)
+
+
+def load(source: Source) -> tuple[list[Recorded], bool]:
+    """The float arrays, and whether they are in the order of their making."""
+    arrays, is_ordered = (source, True) if isinstance(source, Mapping) else _read(source)
+    found = []
+    for name, value in arrays.items():
+        try:
+            array = np.asarray(value)
+        except Exception as error:
+            raise UsageTypeError(f"the recorded value {name!r} is no array: {error}") from error
+        if array.dtype.kind in "OUSc":
+            raise UsageTypeError(f"the recorded value {name!r} is no array of real numbers")
+        if array.dtype in formats.FORMATS and array.size:
+            found.append(Recorded(str(name), unmasked(array)[0]))
+    if not found:
+        raise UsageError("recorded holds no array of floats")
+    return found, is_ordered
+
+
+def _read(source: object) -> tuple[Mapping[str, Any], bool]:
+    if not isinstance(source, str | os.PathLike):
+        raise UsageTypeError(
+            f"recorded is a dict of arrays, or the path of an .npz or safetensors file; got {type(source).__name__}"
+        )
+    path = Path(source).expanduser()
+    try:
+        if zipfile.is_zipfile(path):
+            with np.load(path) as file:
+                return {name: file[name] for name in file.files}, True
+        with safetensors.safe_open(path, "numpy") as file:
+            # The format sorts its arrays by name.
+            order = json.loads((file.metadata() or {}).get("order", "[]"))
+            names = dict.fromkeys([*order, *file.keys()])
+            return {name: file.get_tensor(name) for name in names}, len(order) == len(names)
+    except (
+        OSError,
+        ValueError,
+        TypeError,
+        zipfile.BadZipFile,
+        safetensors.SafetensorError,
+    ) as error:
+        raise UsageError(
+            f"{notation.path(str(path))} cannot be read as an .npz or safetensors file: {error}"
+        ) from error
+
+
+@np.errstate(all="ignore")
+def narrowed(
+    run: Run, recorded: list[Recorded], is_ordered: bool
+) -> tuple[RecordedValues, Cause | None, str]:
+    """What is reproduced, the cause if something is not, and a sentence that says so."""
+    values = _searched(run, recorded)
+    comparable = [each for each in recorded if each.has_its_size]
+    if not is_ordered:
+        comparable = sorted(
+            (each for each in comparable if each.distances),
+            key=lambda each: each.nearest.number if each.nearest else -1,
+        )
+    if not any(each.distances for each in comparable):
+        raise UsageError(
+            f"none of the {len(recorded):,} recorded values is like any value of the function. Were they recorded on the same inputs and weights?"
+        )
+    reproduced = _reproduced(comparable)
+    cleared = ancestors(filter(None, (each.nearest for each in reproduced)))
+    suspects = [value for value in values if value not in cleared]
+    missed = _first_missed(comparable, reproduced, suspects)
+    before = comparable[: comparable.index(missed)] if missed else comparable
+    last = next((each for each in reversed(before) if each in reproduced), None)
+    between = _between(comparable[len(before) :], suspects) if missed else []
+    lines = {line: value for value in between[::-1] if (line := value.equation.origin.line)}
+    lines = dict(sorted(lines.items(), key=lambda item: item[1].number))
+    found = RecordedValues(
+        last_reproduced=last and last.name,
+        first_missed=missed and missed.name,
+        lines=tuple((line.file, line.number) for line in lines),
+        distances={each.name: each.distance for each in recorded if each.distances},
+    )
+    text = _sentence(last, missed, len(reproduced), len(recorded))
+    if not (missed and between):
+        return found, None, text
+    shown = [f"{line}  {linecache.getline(*line).strip()}" for line in lines]
+    if len(shown) > _MOST_LINES:
+        shown[_MOST_LINES:] = [f"and {len(shown) - _MOST_LINES} more, in `recorded.lines`"]
+    place = place_of(next(iter(lines.values()), between[0]))
+    place |= {
+        "step": "or at another of the lines between the two recorded values:",
+        "through": tuple(shown),
+    }
+    return found, Cause(**place, kind="different mathematics", share=1.0), text
+
+
+def _searched(run: Run, recorded: Sequence[Recorded]) -> list[Value]:
+    """Fills in the distances, and returns the function's values."""
+    layouts: dict[int, list[tuple[Recorded, Array]]] = defaultdict(list)
+    for each in recorded:
+        # A matrix is matched by the transposes of the function's value.
+        layouts[each.array.size] += [
+            (each, x)
+            for x in transposes(each.array)[: None if np.squeeze(each.array).ndim > 2 else 1]
+        ]
+    samples = {
+        size: np.array([sample(x, _SAMPLED) for _, x in pairs]) for size, pairs in layouts.items()
+    }
+
+    def visit(value: Value | None, array: Array | None) -> None:
+        if array is None or array.dtype.kind != "f" or array.size not in layouts:
+            return
+        for each, _ in layouts[array.size]:
+            each.has_its_size = True
+        for ours in transposes(unmasked(array)[0]):
+            estimates = _distance(sample(ours, _SAMPLED), samples[array.size])
+            for index in np.flatnonzero(estimates < _RELATED):
+                (each, theirs), distance = layouts[array.size][index], float(estimates[index])
+                if distance < 4 * each.distance:
+                    distance = float(_distance(ours.ravel(), theirs.ravel()))
+                each.distances[value] = min(distance, each.distances.get(value, np.inf))
+
+    for operand in run.operands:
+        if operand.dtype in formats.FORMATS and operand.size in layouts:
+            visit(None, formats.widen(operand))
+    return run.trace(visit).values
+
+
+def _distance(ours: Array, theirs: Array) -> Array:
+    """The larger of two relative distances. Language models have a few huge activations, which hide all
+    others in the sum of squares, and the sum of magnitudes hides a fault in a few places."""
+    errors = [np.linalg.norm(ours - theirs, order, axis=-1) for order in (1, 2)]
+    sizes = [np.linalg.norm(theirs, order, axis=-1) for order in (1, 2)]
+    return np.where(errors[0] == 0, 0, np.maximum(errors[0] / sizes[0], errors[1] / sizes[1]))
+
+
+def _reproduced(recorded: Sequence[Recorded]) -> list[Recorded]:
+    """Those that are no further off than the rounding so far explains."""
+    found: list[Recorded] = []
+    worst, coarsest, growth = 0.0, 0.0, _GROWTH
+    for each in recorded:
+        roundoff = each.nearest.roundoff if each.nearest else 0.0
+        # The recording may have had finer weights. The first value that they went into shows that.
+        by_weights = _WEIGHT_ROUNDINGS * roundoff if roundoff > coarsest else 0.0
+        if each.distance <= max(_FLOAT32_ERROR, growth * worst, by_weights):
+            found.append(each)
+            worst, coarsest, growth = max(worst, each.distance), max(coarsest, roundoff), _GROWTH
+        else:
+            # A residual connection dilutes a fault, and that must not be taken for healing.
+            growth = 1
+    return found
+
+
+def _first_missed(
+    recorded: Sequence[Recorded], reproduced: Sequence[Recorded], suspects: Sequence[Value]
+) -> Recorded | None:
+    """The function need not make every value, as when it adds a bias later. It has then healed: all
+    that could have been the value went into one that is reproduced."""
+    for index, each in enumerate(recorded):
+        if each in reproduced:
+            continue
+        following = next(
+            (x.nearest for x in recorded[index:] if x in reproduced and x.nearest), None
+        )
+        if following is None or each.nearest in suspects:
+            return each
+        if any(
+            x.variable.size == each.array.size and x.number < following.number for x in suspects
+        ):
+            return each
+    return None
+
+
+def _between(from_missed: Sequence[Recorded], suspects: Sequence[Value]) -> list[Value]:
+    """The suspects that lead to the first missed value, or to the next that has a counterpart."""
+    for each in from_missed:
+        if related := [value for value in suspects if value in each.distances]:
+            made_from = ancestors([min(related, key=each.distances.__getitem__)])
+            return [value for value in suspects if value in made_from]
+    return [*suspects]
+
+
+def _sentence(last: Recorded | None, missed: Recorded | None, count: int, total: int) -> str:
+    if missed is None:
+        assert last
+        return (
+            f"It reproduces {count:,} of the {total:,} recorded values, up to {last.name!r} (off by {last.distance:.1g})."
+            + (" It never makes the others, and needs none." if count < total else "")
+        )
+    text = (
+        f"The last recorded value that it reproduces is {last.name!r} (off by {last.distance:.1g})."
+        if last
+        else "It reproduces no recorded value at the start."
+    )
+    how = f"off by {missed.distance:.1g}" if missed.distances else "nothing is like it"
+    return f"{text} The first that it does not is {missed.name!r} ({how})."
