@@ -123,8 +123,7 @@ class KindsTest(parameterized.TestCase):
 
     def test_another_function_is_not_rounding(self):
         found = explain(lambda x: x.var(ddof=1), X, like=jnp.var)
-        self.assertEmpty(found.causes)
-        self.assertIn("something other than the formula", str(found))
+        self.assertEqual([cause.kind for cause in found.causes], ["different mathematics"])
 
     def test_a_step_that_cannot_be_entered_is_named(self):
         found = explain(lambda x: naive_expm1(jnp.linalg.cholesky(x @ x.T) * 1e-7), X)

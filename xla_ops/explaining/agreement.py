@@ -11,10 +11,12 @@ from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
+from xla_ops.domains.reals import is_quantisation
 from xla_ops.explaining import constants
 from xla_ops.explaining.fingerprints import Fingerprint, distances
 from xla_ops.explaining.traces import Run, Value
 from xla_ops.numbers.formats import Array
+from xla_ops.program.program import Constant
 
 # These keep only a part of their operand, and the rest of it may well be wrong.
 _PARTIAL = (
@@ -26,6 +28,15 @@ _PARTIAL = (
     "top_k",
     "reduce_max",
     "reduce_min",
+)
+_MOVES = (
+    "transpose",
+    "reshape",
+    "squeeze",
+    "broadcast_in_dim",
+    "convert_element_type",
+    "copy",
+    "stop_gradient",
 )
 # One run with moved literals may understate what their rounding does to a value.
 _DOUBT_MARGIN = 8
@@ -134,7 +145,9 @@ class Agreement:
             suspects = [*filter(side.is_suspect, path[-1].parents)]
         # A rewrite that heals in the other layers is not the fault of this one.
         healed = {_signature(value) for value in side.cleared - side.agreeing}
-        unhealed = [value for value in path if _signature(value) not in healed]
+        unhealed = [
+            value for value in path if _signature(value) not in healed and not _only_moves(value)
+        ]
         return (unhealed or path)[-1] if path else None
 
     def reordered(
@@ -191,6 +204,17 @@ def _clear(side: Side) -> None:
             side.cleared.update(
                 x for x in value.parents if value.variable.is_float or not x.variable.is_float
             )
+
+
+def _only_moves(value: Value) -> bool:
+    """Whether it holds the very values of an operand that is no literal. If that is an argument, it has
+    no counterpart to agree with, and yet is no difference."""
+    equation = value.equation
+    if equation.name not in _MOVES or is_quantisation(equation):
+        return False
+    (operand, *_) = equation.operands
+    is_literal = isinstance(operand, Constant) and operand.size == 1
+    return not is_literal and (value.variable.is_float or not operand.is_float)
 
 
 def _signature(value: Value) -> Hashable:

@@ -34,19 +34,16 @@ def _pattern(ours: Array, theirs: Array, tolerance: float) -> str | None:
     has_same_mask = np.array_equal(a == ours, b == theirs)
     change, counts = a - b, (a == ours)
     differs = (abs(change) > tolerance * (abs(b) + abs(b).mean())) | (counts != (b == theirs))
-    if not differs.any():
+    if a.size == 1 or not differs.any():
         return None
-    left_over = _LEFT_OVER * abs(change).max()
+    left_over = _LEFT_OVER * min(abs(change).max(), abs(a).max())
     factor, offset = np.vdot(a, b) / np.vdot(b, b), change.sum() / (a.size - masks)
-    if has_same_mask and a.size == 1:
-        return f"{a.item():.6g}, where the reference has {b.item():.6g}"
     if has_same_mask and abs(a - factor * b).max() <= left_over:
         return f"a constant factor: {_near_one(factor)} times the reference's"
     if has_same_mask and abs(change - offset)[counts].max() <= left_over:
         return f"a constant offset: the reference's {'plus' if offset > 0 else 'minus'} {abs(offset):.4g}"
     if (
-        (differs.mean() < 0.9
-        and np.any(b[~differs]))
+        (differs.mean() < 0.9 and np.any(b[~differs]))
         or not has_same_mask
         or np.isin(b, (0, 1)).all()
     ):
@@ -70,6 +67,8 @@ def _near_one(factor: float) -> str:
 
 @np.errstate(all="ignore")
 def size(ours: Array, theirs: Array) -> str:
+    if ours.size == 1:
+        return f"{float(ours.item()):.9g}, where the reference has {float(theirs.item()):.9g}"
     a, b = unmasked(ours)[0], unmasked(_aligned(ours, theirs)[0])[0]
     relative = np.linalg.norm(a - b) / np.linalg.norm(b)
     return f"off by up to {abs(a - b).max():.2g}, and by {relative:.2g} of their size"

@@ -36,6 +36,7 @@ _LARGEST_UNSEEN = 2.0**-4
 _AGREEMENT, _TIGHTEST, _LOOSEST = 1e-4, 1e-12, 1e-9
 # So many values after the first difference are searched for a pair that shows what it is.
 _WINDOW = 16
+_STEPS = ({"add", "sub"}, {"mul", "div"})
 
 
 @np.errstate(all="ignore")
@@ -108,11 +109,27 @@ def _located(agreement: Agreement, output: int) -> Cause | None:
         return _cause(ours, last, "the reference ends there, and the function goes on")
     if (turned := _square_transpose(ours)) and not _square_transpose(theirs) and same_axes:
         return _cause(turned, theirs, contrast.REORDERED)
+    ours = _idle_step(agreement, ours, theirs) or ours
     agreeing = [
-        x for x in operands if x.depth and x.equation.origin.line != ours.equation.origin.line
+        x
+        for x in ours.parents
+        if x.depth and x in own.agreeing and x.equation.origin.line != ours.equation.origin.line
     ]
     last = max(agreeing, key=lambda value: value.depth, default=None)
     return _cause(ours, theirs, _how(agreement, ours, theirs), last)
+
+
+def _idle_step(agreement: Agreement, ours: Value, theirs: Value) -> Value | None:
+    """An operand that takes the reference's step with a number that does nothing, as in `* 1.0` or
+    `+ 1e-12`. It agrees with what came before that step, and yet it is the line to change."""
+    prints = agreement.own.prints
+    for value in ours.parents:
+        is_same_step = any({value.equation.name, theirs.equation.name} <= kind for kind in _STEPS)
+        if is_same_step and value.scalars and value in prints and value.depth:
+            before = (prints[x].moments for x in value.parents if x in prints)
+            if any(distances(prints[value].moments, x) <= agreement.tolerance for x in before):
+                return value
+    return None
 
 
 def _square_transpose(value: Value) -> Value | None:
@@ -146,6 +163,8 @@ def _how(agreement: Agreement, ours: Value, theirs: Value) -> str:
             distances(own.prints[pair[0]].moments, reference.prints[pair[1]].moments)
         ),
     )
+    if alike and alike[0] == (ours, theirs):
+        nearest = alike[0]
     tried = [*alike[:1], pairs[0], nearest]
     our_arrays = own.run_of[ours].arrays_of(a for a, _ in tried)
     their_arrays = reference.run_of[theirs].arrays_of(b for _, b in tried)

@@ -118,7 +118,8 @@ def narrowed(
         )
     if not any(each.distances for each in comparable):
         raise UsageError(
-            f"none of the {len(recorded):,} recorded values is like any value of the function. Were they recorded on the same inputs and weights?"
+            f"none of the {len(recorded):,} recorded values is like any value of the function. "
+            "Were they recorded on the same inputs and weights?"
         )
     reproduced = _reproduced(comparable)
     cleared = ancestors(filter(None, (each.nearest for each in reproduced)))
@@ -240,7 +241,11 @@ def _sentence(last: Recorded | None, missed: Recorded | None, count: int, total:
         assert last
         return (
             f"It reproduces {count:,} of the {total:,} recorded values, up to {last.name!r} (off by {last.distance:.1g})."
-            + (" It never makes the others, and needs none." if count < total else "")
+            + (
+                " The others are not among its values, and what follows them is right."
+                if count < total
+                else ""
+            )
         )
     text = (
         f"The last recorded value that it reproduces is {last.name!r} (off by {last.distance:.1g})."

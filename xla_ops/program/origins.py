@@ -6,6 +6,7 @@ an installed library such as Flax, and the system's: JAX, Python and this packag
 
 import functools
 import itertools
+import re
 import sys
 import sysconfig
 from collections.abc import Sequence
@@ -23,6 +24,8 @@ from xla_ops.numbers import notation
 _JAX = Path(jax.__file__).parent
 # Beyond this frame lie the callers of a trace. Traces are cached, so those may be another call's.
 _START_OF_TRACE = "trace_to_jaxpr"
+# `einsum` opens a scope that is named after its subscripts.
+_EINSUM = re.compile(r"[a-zA-Z., ]*(->[a-zA-Z. ]*|,[a-zA-Z.]+)")
 
 
 class Line(NamedTuple):
@@ -76,7 +79,10 @@ def origin(eqn: core.JaxprEqn, outer: Origin) -> Origin:
     # The other entries are transformations, such as `vmap`.
     stack = [(type(entry).__name__, entry.name) for entry in eqn.source_info.name_stack.stack]
     return _origin(eqn.source_info, outer)._replace(
-        scopes=(*outer.scopes, *(name for kind, name in stack if kind == "Scope")),
+        scopes=(
+            *outer.scopes,
+            *(name for kind, name in stack if kind == "Scope" and not _EINSUM.fullmatch(name)),
+        ),
         is_backward=outer.is_backward or ("Transform", "transpose") in stack,
     )
 
