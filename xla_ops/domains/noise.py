@@ -19,7 +19,7 @@ from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array
 from xla_ops.program.interpreter import Domain
 from xla_ops.program.primitives import Rounding
-from xla_ops.program.program import Constant, Equation
+from xla_ops.program.program import Constant, Equation, Program, Variable
 
 # Noise is put in at this many times its size, and the outcome is divided by it. So a few samples
 # also flip the comparisons and roundings that real rounding errors only might.
@@ -34,6 +34,7 @@ _FEW_TERMS = 9
 # by this many times n roundings, the additions change the noise by under 1%, and are left out.
 _DROWNS = 4
 _POOL = 1 << 16
+_SOURCES = "sources of the operands"
 # `Mirror` keeps at most so many bytes, so that memory does not grow with a model's depth.
 MAX_MIRRORED = 1 << 26
 
@@ -182,12 +183,16 @@ class Noisy(Domain[Array]):
             # It may round each term, as `sum(a * b)` does. That shows only where terms cancel. In a
             # last dot, such places are what gives a narrow accumulator away, so there it is not allowed.
             cut = max(cut, usual / 2)
-        operands = [self.errors.relative(x, GAIN * cut) for x in operands]
+        brought = max(map(self._rounding_of, equation.cache.get(_SOURCES, ())), default=0.0)
+        # Beside an operand's own errors, those of a sixteenth their size change the noise by under 1%.
+        if 16 * cut >= brought:
+            operands = [self.errors.relative(x, GAIN * cut) for x in operands]
         (result,) = self.exact.apply(equation, operands)
         spread: Array | float = underflow
         record = record_of(equation)
         terms = record.terms(equation)
-        is_drowned = record.matrix_product and _DROWNS * terms * arithmetic.accumulator < cut
+        of_terms = max(cut, brought)
+        is_drowned = record.matrix_product and _DROWNS * terms * arithmetic.accumulator < of_terms
         if self.rounds_all and not is_drowned:
             is_short = terms <= _FEW_TERMS and arithmetic.rounds_sums
             in_own_dtype = (arithmetic.is_literal or is_short) and not record.matrix_product
@@ -203,6 +208,33 @@ class Noisy(Domain[Array]):
         if arithmetic.rounds_sums:
             result = self._rounded(result, operands, roundoff)
         return self.errors.absolute(result, GAIN * spread) if np.any(spread) else np.asarray(result)
+
+    def _rounding_of(self, equation: Equation) -> float:
+        """The relative error that `apply` is sure to put into each element of the result."""
+        rounding, deliberate = rounding_of(equation), self.arithmetic.deliberate(equation)[0]
+        if rounding is Rounding.CAST and not is_quantisation(equation):
+            return deliberate
+        if not (rounding.is_arithmetic and self.arithmetic.rounds_sums and equation.result.ndim):
+            return 0.0
+        return max(deliberate, self.arithmetic.of_equation(equation) if self.rounds_all else 0.0)
+
+
+def mark_sources_of_dots(program: Program) -> None:
+    """Notes on each dot the equations that computed its operands.
+
+    If those round coarsely, their noise drowns that of the dot's additions, which costs a second product.
+    """
+    sources: dict[Variable, Equation] = {}
+    for equation in program.equations:
+        known = [sources[x] for x in equation.operands if x in sources]
+        for body in equation.bodies:
+            mark_sources_of_dots(body)
+        if equation.name == "dot_general":
+            equation.cache[_SOURCES] = known
+        if equation.name in ("reshape", "transpose", "squeeze", "slice", "split") and known:
+            sources |= dict.fromkeys(equation.results, known[0])
+        elif len(equation.results) == 1 and equation.result.is_float and "record" in equation.cache:
+            sources[equation.result] = equation
 
 
 def _is_inexact(x: Array, roundoff: float) -> Array:

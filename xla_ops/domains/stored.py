@@ -186,9 +186,12 @@ def free_axes(dot: Equation, side: int) -> dict[int, int]:
 
 
 def _with_result_shape(equation: Equation, shape: tuple[int, ...]) -> Equation:
-    part = replace(equation, results=[replace(equation.result, shape=shape)])
-    part.cache.update(equation.cache)
-    return part
+    # What is worked out about an equation is cached, so each block must not get a new one.
+    if (key := f"block of {shape}") not in equation.cache:
+        part = replace(equation, results=[replace(equation.result, shape=shape)])
+        part.cache.update(equation.cache)
+        equation.cache[key] = part
+    return equation.cache[key]
 
 
 def _are_alike(stored: list[Stored], equation: Equation) -> bool:

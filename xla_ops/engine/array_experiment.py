@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from xla_ops.domains.arithmetic import FLOAT32_ROUNDOFF, Arithmetic
+from xla_ops.engine import memory
 from xla_ops.engine.arguments import Arguments
 from xla_ops.engine.experiment import Experiment
 from xla_ops.engine.inputs.families import GIVEN, Families, Slot
@@ -49,6 +50,10 @@ class Mismatch(Exception):
 
 class _UsersFunction(ArrayFunction):
     """What it raises when it runs is the caller's mistake, and no fault of ours."""
+
+    def places(self, size: int) -> Array:
+        """Its outputs are judged in their shapes, so nothing needs an index for each element."""
+        return np.arange(0)
 
     def caller(self, length: int) -> Caller:
         call = super().caller(length)
@@ -131,7 +136,10 @@ class Setup:
         dtypes = [slot.dtype for slot in slots if isinstance(slot.dtype, np.dtype)]
         results = [leaf.dtype for leaf in jax.tree.leaves(gives)]
         cut = cache(partial(self._cut, _asks_for_less(own)))
+        plan = memory.plan(formula, gradient, own_equations, slots, hard=self.hard)
+        memory.require(plan.needed, f"judging {self.name}")
         scorer = Scorer(
+            plan=plan,
             formula=formula,
             gradient=gradient,
             own=own_equations,
@@ -158,7 +166,7 @@ class Setup:
             inputs = replace(
                 inputs,
                 thresholds=thresholds,
-                works_ahead=formula.is_worth_threads,
+                works_ahead=scorer.works_ahead,
                 climbs=lambda: not (scorer.has_failed or label),
             )
         return Experiment(

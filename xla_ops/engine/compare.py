@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from xla_ops.engine import arguments as parsing
-from xla_ops.engine import recording, threads
+from xla_ops.engine import memory, recording, status, threads
 from xla_ops.engine.arguments import Arguments
 from xla_ops.engine.array_experiment import Mismatch, Setup, scored_outputs, setup_of
 from xla_ops.engine.experiment import Experiment
@@ -71,7 +71,11 @@ def compare(
         if not setup.hard and any(slot.given is None for slot in arguments.slots):
             raise UsageError("inputs='given' needs arrays, and a ShapeDtypeStruct has no values")
         others = parsing.other_lengths(lengths, arguments)
-        with threads.half_of_blas():
+        with (
+            threads.half_of_blas(),
+            status.working(setup.name),
+            memory.guarded(f"judging {setup.name}"),
+        ):
             found = _compare(setup, arguments, others, entry.wanted)
         found = replace(found, backend=backend_of(setup.device))
         entry.compared(found, [slot.dtype for slot in arguments.slots], grad, setup.device)
@@ -120,11 +124,14 @@ def _compare(
         _map=worst.scores.score,
     )
     assert isinstance(experiment.metric, Noise) and isinstance(experiment.inputs, Families)
-    notes = _notes(scores, experiment.metric.scorer.unreadable)
+    scorer = experiment.metric.scorer
+    notes = _notes(scores, scorer.unreadable)
     if worst.verdict == "pass":
         comparison = _with_evidence(replace(comparison, notes=notes), scores, names)
         return _with_range(comparison, experiment.inputs.scale_range)
-    small = _shrunk(setup, arguments, worst)
+    # Each try compiles and judges the function again.
+    is_slow = scorer.formula.is_heavy or scorer.plan.pieces
+    small = worst if is_slow else _shrunk(setup, arguments, worst)
     return replace(
         comparison,
         worst=replace(_worst(small, arguments, names), family=worst.family),

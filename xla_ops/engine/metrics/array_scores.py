@@ -31,6 +31,16 @@ class Evidence:
     max_rel: float
     """The largest error, over the true value's magnitude plus the output's usual size."""
 
+    def __add__(self, other: "Evidence") -> "Evidence":
+        """That of two pieces of an output."""
+        return Evidence(
+            nonzero=self.nonzero or other.nonzero,
+            sensitivity=min(self.sensitivity, other.sensitivity),
+            formula_sensitivity=min(self.formula_sensitivity, other.formula_sensitivity),
+            max_abs=max(self.max_abs, other.max_abs),
+            max_rel=max(self.max_rel, other.max_rel),
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class Scores:
@@ -100,11 +110,12 @@ class ArrayScores:
 
     @classmethod
     def of(cls, output: ScoredOutput) -> "ArrayScores":
-        scores = output.scores
+        scores, over = output.scores, output.scores.score > LIMIT
+        within = scores.score.sum(where=(scores.score > 0) & ~over)
         return cls(
             worst=output,
             by_family={output.family: output.score},
-            total=float(np.clip(scores.score, 0, LIMIT).sum()),
+            total=float(within + LIMIT * np.count_nonzero(over)),
             evidence={
                 output.outcome.output: ((output.family, scores.evidence),)
                 if scores.evidence

@@ -33,6 +33,7 @@ def _from_the_formula_alone(output: Output, failing: Array) -> FailureCause:
     test = NoiseTest(
         evaluation=output.formula,
         output=output.index,
+        magnitude=output.magnitude,
         arithmetic=arithmetic,
         capped=False,
         flushes=output.flushes,

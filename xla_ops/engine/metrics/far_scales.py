@@ -13,7 +13,6 @@ from xla_ops.engine.metrics.scores import scores_of
 from xla_ops.engine.metrics.tolerance import (
     distance,
     smallest_kept,
-    usual_size,
 )
 from xla_ops.numbers.formats import Array
 
@@ -27,9 +26,12 @@ def at_a_far_scale(output: Output) -> Scores:
     operands, exponent = output.call.operands, output.call.operands.exponent
     if operands.limit or output.formula.out_of_range or not output.fmt:
         return output.unjudged()
-    error, least = distance(output.got, output.want), smallest_kept(output.fmt, output.want, True)
+    error, least = (
+        distance(output.got, output.want),
+        smallest_kept(output.fmt, output.magnitude, True),
+    )
     is_gross = output.judged & (
-        error > (abs(output.want) + usual_size(output.want)) / 4 + LIMIT * least
+        error > (abs(output.want) + output.magnitude.usual) / 4 + LIMIT * least
     )
     gap = output.gap()
     if gap and gap.exceeds.any() and output.is_gradient and output.allow_for_kinks():

@@ -12,7 +12,7 @@ import numpy as np
 
 from xla_ops.domains.arithmetic import FLOAT32_ROUNDOFF, Arithmetic
 from xla_ops.engine.metrics.array_scores import LIMIT
-from xla_ops.engine.metrics.tolerance import distance, smallest_kept, usual_size
+from xla_ops.engine.metrics.tolerance import Magnitude, distance, smallest_kept
 from xla_ops.engine.references.evaluation import Evaluation
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array
@@ -21,6 +21,11 @@ from xla_ops.numbers.formats import Array
 # wide that an element is left out if the noise flips a tie in it, whichever way the tie then falls.
 _FLOAT64_NOISE, _FLOAT64_MARGIN = 2.0**-48, 2.0**8
 _SAMPLES = (2, 8, 32)
+# Where a sample takes long, and no tie can hide from the first few.
+_HEAVY_SAMPLES = (2, 4, 8, 16, 32)
+# Among so many elements, two samples show how large the doubt can be, though not where. More samples
+# leave it below this multiple of that.
+_MANY, _MOST_GROWTH = 1 << 12, 3
 # Such scores in this share of the elements are no tie or rounded literal that more samples would find.
 _PLAIN_SCORE, _WIDESPREAD = 8 * LIMIT, 0.5
 # Float64's own errors are not this large a share of the usual size in most elements.
@@ -60,6 +65,7 @@ def find_gap(
     got: Array,
     want: Array,
     judged: Array,
+    magnitude: Magnitude,
     *,
     has_failed: bool,
     has_gap_elsewhere: bool,
@@ -75,21 +81,38 @@ def find_gap(
     # Eight bits or fewer have been rounded already, as part of the mathematics.
     roundoff = 2.0 ** -max(fmt.precision, 8) if fmt else 0.0
     rounding = roundoff * abs(want) + (
-        smallest_kept(fmt, want, True) if fmt and fmt.bits > 8 else 0
+        smallest_kept(fmt, magnitude, True) if fmt and fmt.bits > 8 else 0
     )
     gap = Gap(size, np.where(judged, rounding, np.inf))
     if has_gap_elsewhere and _is_plain(
-        Gap(size, gap.limit + _BEYOND_DOUBT * usual_size(want)), judged
+        Gap(size, gap.limit + _BEYOND_DOUBT * magnitude.usual), judged
     ):
         return gap
-    counts = _SAMPLES[: 1 if has_gap_elsewhere else 2] if has_failed else _SAMPLES
+    is_heavy, may_tie = formula[0].formula.is_heavy, _may_tie(own[0], formula[0])
+    counts = _SAMPLES if may_tie else _HEAVY_SAMPLES
+    most = (2 if has_gap_elsewhere else 8) if has_failed else counts[-1]
     for count in counts if gap.exceeds.any() else ():
-        gap = Gap(size, np.where(judged, rounding + _doubt(own, formula, roundoff, count), np.inf))
-        if not gap.exceeds.any() or _is_plain(gap, judged):
+        doubt = _doubt(own, formula, roundoff, count)
+        gap = Gap(size, np.where(judged, rounding + doubt, np.inf))
+        if count == most or not gap.exceeds.any() or _is_plain(gap, judged):
+            break
+        if is_heavy and (count >= 8 or not may_tie) and _is_beyond(doubt, gap, judged):
             break
     if gap.exceeds.any() and _device_sides_with_formula(gap, got, want):
         return Gap(np.zeros(got.shape), gap.limit)
     return gap
+
+
+def _may_tie(own: Evaluation, formula: Evaluation) -> bool:
+    """In a light program, sampling for ties costs too little to ask whether there can be any."""
+    return not formula.formula.is_heavy or own.formula.has_jumps or formula.formula.has_jumps
+
+
+def _is_beyond(doubt: Array, gap: Gap, judged: Array) -> bool:
+    """Whether some gap is so far beyond the doubt of all elements that no further sample excuses it."""
+    largest = np.max(doubt, initial=0, where=judged & np.isfinite(doubt))
+    is_beyond = gap.size > gap.limit + _MOST_GROWTH * largest
+    return bool(np.count_nonzero(judged) >= _MANY and is_beyond.any())
 
 
 def _is_plain(gap: Gap, judged: Array) -> bool:
@@ -103,8 +126,10 @@ def _doubt(
 ) -> Array:
     """How much of a gap may be no difference in the mathematics."""
     doubt: Array = np.zeros(own[0].values[own[1]].shape)
+    # With its wide margin, float64's noise needs more than two samples only to flip ties.
+    of_float64 = count if _may_tie(own[0], formula[0]) else 2
     for evaluation, output in (own, formula):
-        spread = evaluation.under_rounding(_arithmetic(_FLOAT64_NOISE), count)[output]
+        spread = evaluation.under_rounding(_arithmetic(_FLOAT64_NOISE), of_float64)[output]
         # Whether there is a value at all may hang on the last bit, as for the root of a difference.
         is_fragile = spread.left_domain & (np.isfinite(spread.true) | (spread.defined > 0))
         doubt += np.where(is_fragile, np.inf, _FLOAT64_MARGIN * spread.largest)

@@ -1,19 +1,22 @@
 """The metric of array functions: scores each output and tallies it, as multiples of the rounding noise."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from xla_ops.catalog.layouts import Layout
+from xla_ops.engine import status
 from xla_ops.engine.inputs.families import Drawn
 from xla_ops.engine.metrics.array_scores import ArrayScores, ScoredOutput, Scores
 from xla_ops.engine.metrics.far_scales import at_a_far_scale
 from xla_ops.engine.metrics.metric import Focus
 from xla_ops.engine.metrics.output import Output
-from xla_ops.engine.metrics.scorer import Scorer
+from xla_ops.engine.metrics.scorer import Call, Scorer
 from xla_ops.engine.metrics.scores import scores_of
 from xla_ops.engine.metrics.tally import NO_DISTANCE, Tally, Zone
+from xla_ops.engine.metrics.tolerance import Magnitude
+from xla_ops.engine.references.pieces import rows_of
 from xla_ops.engine.targets.outcome import Outcome
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array
@@ -31,12 +34,41 @@ class Noise:
     @np.errstate(all="ignore")
     def _scores(self, outcome: Outcome) -> Scores:
         assert isinstance(outcome.operands, Drawn)
-        output = Output(
-            self.scorer.call_at(outcome.operands),
-            outcome.output,
-            outcome.got.reshape(outcome.shape),
-        )
-        scores = at_a_far_scale(output) if outcome.operands.exponent else scores_of(output)
+        call, got = self.scorer.call_at(outcome.operands), outcome.got.reshape(outcome.shape)
+        status.say(f"{call.operands.family} inputs")
+        if outcome.output in self.scorer.plan.pieces:
+            return self._in_pieces(call, outcome.output, got)
+        return self._judged(Output(call, outcome.output, got))
+
+    def _in_pieces(self, call: Call, number: int, got: Array) -> Scores:
+        pieces, operands = self.scorer.plan.pieces[number], call.operands
+        want = np.empty(got.shape, float if got.dtype in formats.FORMATS else got.dtype)
+        for rows, piece in call.pieces(number):
+            rows_of(want, pieces.axis, rows)[...] = piece.forward.values[number]
+        whole = Scores(want=want, score=np.empty(got.shape), undecided=np.zeros(got.shape, bool))
+        magnitude, gravest, count = Magnitude.of(want), (False, 0.0), len([*pieces])
+        limit = earlier_limit = operands.limit
+        for done, (rows, piece) in enumerate(call.pieces(number)):
+            status.say(f"{operands.family} inputs, piece {done + 1} of {count}", done / count)
+            # That one piece ends the range must not excuse the others.
+            operands.limit = earlier_limit
+            part = self._judged(Output(piece, number, rows_of(got, pieces.axis, rows), magnitude))
+            operands.limit = limit = limit or operands.limit
+            rows_of(whole.score, pieces.axis, rows)[...] = part.score
+            rows_of(whole.undecided, pieces.axis, rows)[...] = part.undecided
+            if part.cause and (gravity := (part.has_gap, float(part.score.max()))) > gravest:
+                whole, gravest = replace(whole, cause=part.cause, has_gap=part.has_gap), gravity
+            ours, theirs = whole.evidence, part.evidence
+            whole = replace(
+                whole,
+                evidence=ours + theirs if ours and theirs else ours or theirs,
+                approximation=max(whole.approximation, part.approximation),
+                spreads_nan=whole.spreads_nan or part.spreads_nan,
+            )
+        return whole
+
+    def _judged(self, output: Output) -> Scores:
+        scores = at_a_far_scale(output) if output.call.operands.exponent else scores_of(output)
         self.scorer.has_failed |= scores.cause is not None
         self.scorer.has_gap |= scores.has_gap
         return scores
@@ -48,21 +80,23 @@ class Noise:
         if outcome.operands.exponent and scores.cause is None:
             # Operands that only probe the range are not counted, unless they show a failure.
             return Tally()
-        keys = np.zeros(got.shape, np.int64)
+        keys = np.zeros(got.shape, np.min_scalar_type((1 << len(focus.sections)) - 1))
         scored = Scored(self.scorer, outcome, scores, self.layout)
         for index, section in enumerate(focus.sections):
             inside = section.region.contains(scored.quantities)
             if section.picks and (inside.any() or not got.size):
                 inside = section.picks(scored, inside)
-            keys |= inside.reshape(got.shape).astype(np.int64) << index
+            keys |= inside.reshape(got.shape).astype(keys.dtype) << index
         kinds, zones = scored.faults, {}
         for key in np.unique(keys[judged] if focus.sections else keys[judged][:1]).tolist():
             inside = judged & (keys == key)
             faults = {k: m for k, mask in kinds.items() if (m := mask & inside).any()}
-            errors = np.where(inside & np.isfinite(scores.score), scores.score, NO_DISTANCE)
+            measured = inside & np.isfinite(scores.score)
+            error = float(scores.score.max(initial=NO_DISTANCE, where=measured))
+            measured &= scores.score == error
             zones[key] = Zone(
-                float(errors.max()),
-                witness(outcome, scores, errors, self.layout) if errors.max() >= 0 else None,
+                error,
+                witness(outcome, scores, measured, self.layout) if error >= 0 else None,
                 counts={kind: int(mask.sum()) for kind, mask in faults.items()},
                 firsts={
                     kind: witness(outcome, scores, mask, self.layout)
@@ -97,7 +131,7 @@ class Scored:
         got, faulty = self.outcome.got.reshape(self.outcome.shape), np.isinf(self.scores.score)
         if not formats.is_inexact(got.dtype):
             return {"wrong": faulty}
-        nan = np.isnan(formats.widen(got)) | np.isnan(self.scores.want)
+        nan = np.isnan(got) | np.isnan(self.scores.want)
         return {"nan": faulty & nan, "inf": faulty & ~nan}
 
     @property

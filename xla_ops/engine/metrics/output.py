@@ -7,12 +7,7 @@ from xla_ops.engine.metrics.array_scores import LIMIT, UNJUDGED, Scores
 from xla_ops.engine.metrics.gap import Gap, find_gap
 from xla_ops.engine.metrics.gradients import slopes_at
 from xla_ops.engine.metrics.scorer import Call
-from xla_ops.engine.metrics.tolerance import (
-    NoiseScores,
-    NoiseTest,
-    distance,
-    usual_size,
-)
+from xla_ops.engine.metrics.tolerance import Magnitude, NoiseScores, NoiseTest, distance
 from xla_ops.engine.references.evaluation import Evaluation
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array
@@ -25,9 +20,10 @@ _TELLING_FAMILIES, _TELLING_EXPONENTS = (
 
 
 class Output:
-    """One output of one call."""
+    """One output of one call, or a piece of it."""
 
-    def __init__(self, call: Call, number: int, got: Array):
+    def __init__(self, call: Call, number: int, got: Array, magnitude: Magnitude | None = None):
+        """For a piece, `magnitude` is that of the whole."""
         self.call, self.scorer, self.number, self.got = call, call.scorer, number, got
         self.wide, self.fmt = formats.widen(got), formats.FORMATS.get(got.dtype)
         self.is_gradient = number >= self.scorer.outputs
@@ -35,6 +31,7 @@ class Output:
         self.index = number - self.scorer.outputs if self.is_gradient else number
         """Of this output among those of `formula`."""
         self.true = self.formula.values[self.index]
+        self.magnitude = magnitude or Magnitude.of(self.true)
         self.undecided = ~np.isfinite(self.true) & self.formula.out_of_range
         self.judged = np.isfinite(self.true)
         self.want = self.own_want = self.true
@@ -51,7 +48,7 @@ class Output:
         slopes = slopes_at(self.formula, self.index, self.scorer.formula.is_elementwise)
         was_judged, self.judged = self.judged, self.judged & slopes.exists
         self.want = np.where(self.judged, slopes.nearest(self.wide), self.true)
-        self.slack = slopes.slack
+        self.slack, self.magnitude = slopes.slack, Magnitude.of(self.want)
         if self.call.own:
             self.own_want = np.where(
                 self.judged, slopes.nearest(self.call.own.values[self.number]), self.true
@@ -94,6 +91,7 @@ class Output:
             self.got,
             self.own_want,
             judged,
+            self.magnitude,
             has_failed=self.scorer.has_failed and not in_any_case,
             has_gap_elsewhere=self.scorer.has_gap and not in_any_case,
         )
@@ -102,6 +100,7 @@ class Output:
         test = NoiseTest(
             evaluation=self.formula,
             output=self.index,
+            magnitude=self.magnitude,
             arithmetic=self.scorer.arithmetic(self.got.dtype, self.is_gradient),
             capped=not self.is_gradient,
             flushes=self.flushes,
@@ -123,10 +122,11 @@ class Output:
         test = NoiseTest(
             evaluation=own,
             output=self.number,
+            magnitude=self.magnitude,
             arithmetic=self.scorer.own_arithmetic,
             capped=False,
             flushes=self.flushes,
-            is_brief=is_brief,
+            is_brief=is_brief or (self.scorer.is_brief and own.formula.is_heavy),
         )
         score = test.scored(self.got, value, among & np.isfinite(value)).score
         if not (score > LIMIT).any():
@@ -149,7 +149,7 @@ class Output:
         """Where overflow or underflow alone moves a program's value by over half of the result's error."""
         limited = self.call.in_formats(evaluation, headroom=headroom)[0][index].astype(float)
         free = evaluation.values[index]
-        error = np.minimum(distance(self.got, self.want), abs(self.want) + usual_size(self.want))
+        error = np.minimum(distance(self.got, self.want), abs(self.want) + self.magnitude.usual)
         return ~(same_values(limited, free) | (abs(limited - free) < error / 2))
 
     def breaks_only_in_function(self, headroom: float = 1) -> Array:

@@ -5,9 +5,10 @@ arithmetic that each is granted. A `Call` evaluates them as they are needed. `sc
 """
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -15,8 +16,9 @@ from xla_ops.domains.arithmetic import Arithmetic
 from xla_ops.domains.noise import InFormats
 from xla_ops.engine import threads
 from xla_ops.engine.inputs.families import GIVEN, Drawn
+from xla_ops.engine.memory import Plan
 from xla_ops.engine.references.array_formula import ArrayFormula
-from xla_ops.engine.references.evaluation import Evaluation, ZeroWins
+from xla_ops.engine.references.evaluation import Evaluation, Trunk, ZeroWins
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array, DType
 from xla_ops.program.program import UnsupportedEquation
@@ -42,6 +44,7 @@ class Scorer:
     """What a sound function computes in, for an output of a dtype that is a gradient or not."""
     own_arithmetic: Arithmetic
     flushes: Callable[[DType], bool]
+    plan: Plan
     is_brief: bool = False
     """Whether few samples will do throughout, as they do for an explanation."""
     has_failed: bool = False
@@ -66,6 +69,11 @@ class Scorer:
         formulas = self.formula.work + (self.gradient.work if self.gradient else 0)
         return self.own is not None and self.own.work > max(4 * formulas, _QUICK_WORK)
 
+    @property
+    def works_ahead(self) -> bool:
+        """Whether it pays, and there is the memory, to evaluate two programs or inputs at once."""
+        return self.plan.threads > 1 and not self.plan.pieces
+
     def true_values(self, operands: Drawn) -> list[Array]:
         return self.call_at(operands).forward.values
 
@@ -73,20 +81,27 @@ class Scorer:
         """Whether made-up operands are within float64's range, and any -inf in them is a mask."""
         call = Call(self, operands)
         will_ask_own = not (self.is_own_formula or self.own_is_slow or call.has_nan)
-        if self.formula.is_worth_threads and will_ask_own and not operands.masks:
+        if self.works_ahead and will_ask_own and not operands.masks:
             threads.together(lambda: call.forward, lambda: call.own)
-        if is_usable := self._is_usable(operands, call.forward):
+        if is_usable := self._is_usable(call):
             self._waiting.append(call)
         return is_usable
 
-    def _is_usable(self, operands: Drawn, forward: Evaluation) -> bool:
-        if forward.out_of_range or not operands.masks:
-            self._masked_anyway = self._masked_anyway if operands.masks else forward.masked
-            return not forward.out_of_range
-        nans = sum(np.count_nonzero(value != value) for value in forward.values)
+    def _is_usable(self, call: "Call") -> bool:
+        masks, masked, nans, size = call.operands.masks, 0, 0, 0
+        pieces = (piece for number in self.plan.pieces for _, piece in call.pieces(number))
+        for forward in (each.forward for each in chain([call], pieces)):
+            if forward.out_of_range:
+                return False
+            masked += forward.masked
+            for value in forward.values if masks else ():
+                nans, size = nans + np.count_nonzero(value != value), size + value.size
+        if not masks:
+            self._masked_anyway = masked
+            return True
         if self.is_of_op:
-            return bool(2 * nans <= sum(value.size for value in forward.values))
-        return not nans and forward.masked > self._masked_anyway and not self.formula.is_elementwise
+            return bool(2 * nans <= size)
+        return not nans and masked > self._masked_anyway and not self.formula.is_elementwise
 
     def call_at(self, operands: Drawn) -> "Call":
         if self._call is None or self._call.operands is not operands:
@@ -96,10 +111,15 @@ class Scorer:
 
 
 class Call:
-    """The evaluations at one input, which all outputs share. Each is made when it is first needed."""
+    """The evaluations at one input, which all outputs share. Each is made when it is first needed.
+
+    They leave out the outputs that are judged in pieces. Each of those pieces has a `Call` of its own.
+    """
 
     def __init__(self, scorer: Scorer, operands: Drawn):
         self.scorer, self.operands = scorer, operands
+        self._trunks: dict[int, dict[ArrayFormula, Trunk]] = {}
+        self._piece: dict[ArrayFormula, tuple[Trunk, slice]] = {}
         self.is_given = operands.family.startswith(GIVEN)
         self.is_ordinary = self.is_given or operands.family.startswith("normal")
         self._formats: dict[tuple[Evaluation, bool, float], tuple[list[Array], InFormats]] = {}
@@ -114,8 +134,27 @@ class Call:
         """Such a NaN may spread, as through a product with a one-hot matrix. An op's may not."""
         return self.has_nan and not (self.is_given or self.scorer.is_of_op)
 
+    def pieces(self, output: int) -> Iterator[tuple[slice, "Call"]]:
+        """The rows of each piece of an output, with the call that evaluates them."""
+        pieces = self.scorer.plan.pieces[output]
+        unused = {formula: Trunk(split) for formula, split in pieces.splits.items()}
+        trunks = self._trunks.setdefault(output, unused)
+        for rows in pieces:
+            call = Call(self.scorer, self.operands)
+            call.has_nan = self.has_nan
+            call._piece = {formula: (trunk, rows) for formula, trunk in trunks.items()}
+            yield rows, call
+
     def _evaluated(self, formula: ArrayFormula, zero_wins: ZeroWins) -> Evaluation:
-        return Evaluation(formula, self.operands, zero_wins, extended=self.is_ordinary)
+        plan, piece = self.scorer.plan, self._piece.get(formula)
+        return Evaluation(
+            formula if piece else formula.without(plan.pieces),
+            self.operands,
+            zero_wins,
+            extended=self.is_ordinary,
+            threads=plan.threads,
+            piece=piece,
+        )
 
     @cached_property
     def forward(self) -> Evaluation:
@@ -151,5 +190,5 @@ class Call:
                 rounds=rounds,
                 headroom=min(headroom, fmt.max**0.125),
             )
-            self._formats[key] = evaluation.observed(observer), observer
+            self._formats[key] = evaluation.observed((rounds, headroom), observer), observer
         return self._formats[key]

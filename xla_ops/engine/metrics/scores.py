@@ -18,10 +18,7 @@ from xla_ops.engine.metrics.array_scores import LIMIT, UNJUDGED, Evidence, Score
 from xla_ops.engine.metrics.causes import cause_of, cause_of_special
 from xla_ops.engine.metrics.gap import Gap
 from xla_ops.engine.metrics.output import Output, same_values
-from xla_ops.engine.metrics.tolerance import (
-    NoiseScores,
-    usual_size,
-)
+from xla_ops.engine.metrics.tolerance import NoiseScores
 from xla_ops.numbers.formats import Array
 from xla_ops.records.comparisons import FailureCause
 
@@ -82,7 +79,7 @@ def _finite_scores(output: Output) -> Scores:
         undecided=undecided,
         cause=cause,
         evidence=_evidence(output, scored, gap),
-        approximation=_largest_share(gap.size, output.want, np.isfinite(gap.limit))
+        approximation=_largest_share(gap.size, output, np.isfinite(gap.limit))
         if gap and output.call.is_ordinary
         else 0.0,
     )
@@ -128,10 +125,10 @@ def _evidence(output: Output, scored: NoiseScores, gap: Gap | None) -> Evidence:
         if gap and not is_same
         else np.inf,
         max_abs=float(np.max(error, initial=0, where=judged)),
-        max_rel=_largest_share(error, output.want, judged),
+        max_rel=_largest_share(error, output, judged),
     )
 
 
-def _largest_share(error: Array, want: Array, among: Array) -> float:
-    shares = error / (abs(want.astype(float, copy=False)) + usual_size(want))
+def _largest_share(error: Array, output: Output, among: Array) -> float:
+    shares = error / (abs(output.want.astype(float, copy=False)) + output.magnitude.usual)
     return float(np.max(shares, initial=0, where=among & (error > 0)))

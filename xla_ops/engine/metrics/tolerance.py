@@ -11,9 +11,11 @@ than its problem must does not excuse a kernel.
 
 import math
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import stdtr
 
 from xla_ops.domains.arithmetic import FLOAT32_ROUNDOFF, Arithmetic
 from xla_ops.domains.noise import GAIN
@@ -25,6 +27,11 @@ from xla_ops.numbers.formats import Array, FloatFormat
 # How many samples of the noise are drawn, each with the score up to which so few clear an element.
 # Few samples may overstate the noise, so they clear only what is well within the limit.
 STAGES = ((2, 3.0), (4, 4.0), (8, 5.0), (16, 6.0), (32, LIMIT))
+# Where a sample takes long, the same demands are tested more often.
+_HEAVY_STAGES = (*STAGES[:2], (6, 4.0), STAGES[2], (10, 5.0), (12, 5.0), *STAGES[3:])
+# Among a million normal errors of so many units, the largest is just within the limit.
+_BARELY_SOUND = 1.5
+_BLOCK = 1 << 20
 # A score that more samples will not bring down to the limit, if many elements have it.
 _HOPELESS = 4 * LIMIT
 # Results may be off by these multiples of a rounding, and of the longest sum's error, at the output's
@@ -49,20 +56,41 @@ class NoiseScores:
     """Where the reference's own rounding is too large to say."""
 
 
-def _finite_sizes(values: Array) -> Array:
-    sizes, is_finite = np.abs(values, dtype=float).ravel(), np.isfinite(values).ravel()
-    return sizes if is_finite.all() else sizes[is_finite]
+def _finite_sizes(values: Array) -> Iterator[Array]:
+    """In blocks, so that a large output is not copied."""
+    flat = values.reshape(-1)
+    for start in range(0, flat.size, _BLOCK):
+        sizes = np.abs(flat[start : start + _BLOCK], dtype=float)
+        is_finite = np.isfinite(sizes)
+        yield sizes if is_finite.all() else sizes[is_finite]
+
+
+@dataclass(frozen=True)
+class Magnitude:
+    """Of the finite values of a whole output, even where only a piece of it is being judged."""
+
+    usual: float
+    """Their root mean square, without those that are masks."""
+    largest: float
+
+    @classmethod
+    def of(cls, want: Array) -> "Magnitude":
+        largest = max((float(sizes.max(initial=0)) for sizes in _finite_sizes(want)), default=0.0)
+        blocks = _finite_sizes(want)
+        if largest > 2.0**_MASK_EXPONENT:
+            found = [np.unique(np.frexp(sizes[sizes > 0])[1]) for sizes in _finite_sizes(want)]
+            exponents = np.unique(np.concatenate(found))
+            is_gap = (np.diff(exponents) > _MASK_GAP) & (exponents[1:] > _MASK_EXPONENT)
+            if is_gap.any():
+                blocks = (sizes[sizes < 2.0 ** exponents[is_gap.argmax()]] for sizes in blocks)
+        squares, count = 0.0, 0
+        for sizes in blocks:
+            squares, count = squares + np.einsum("i,i", sizes, sizes), count + sizes.size
+        return cls(math.sqrt(squares / max(count, 1)), largest)
 
 
 def usual_size(want: Array) -> float:
-    """The root mean square of an output's finite values, without those that are masks."""
-    sizes = _finite_sizes(want)
-    if sizes.size and sizes.max() > 2.0**_MASK_EXPONENT:
-        exponents = np.unique(np.frexp(sizes[sizes > 0])[1])
-        is_gap = (np.diff(exponents) > _MASK_GAP) & (exponents[1:] > _MASK_EXPONENT)
-        if is_gap.any():
-            sizes = sizes[sizes < 2.0 ** exponents[is_gap.argmax()]]
-    return math.sqrt(np.einsum("i,i", sizes, sizes) / sizes.size) if sizes.size else 0.0
+    return Magnitude.of(want).usual
 
 
 def distance(got: Array, want: Array) -> Array:
@@ -80,13 +108,10 @@ def distance(got: Array, want: Array) -> Array:
     return np.where(np.isnan(error) | (overflowed & (abs(want) == fmt.max)), np.inf, error)
 
 
-def smallest_kept(fmt: FloatFormat, want: Array, flushes: bool) -> float:
+def smallest_kept(fmt: FloatFormat, magnitude: Magnitude, flushes: bool) -> float:
     """The absolute error that underflow, of the result or of an intermediate, may cause."""
-    largest = float(max(want.max(initial=0), -want.min(initial=0)))
-    if not math.isfinite(largest):
-        largest = _finite_sizes(want).max(initial=0)
     least = fmt.tiny if flushes else fmt.smallest
-    return least + min(FLOAT32_ROUNDOFF**2 * largest, _FLUSHED_AND_SCALED)
+    return least + min(FLOAT32_ROUNDOFF**2 * magnitude.largest, _FLUSHED_AND_SCALED)
 
 
 def _with(fresh: Array, value: float, *, where: Array) -> Array:
@@ -101,12 +126,28 @@ def _noise(spread: Spread) -> Array:
     return np.maximum(spread.rms / GAIN, spread.largest * (1.05 / LIMIT))
 
 
+def _are_beyond_chance(scores: Array, samples: int, judged: Array) -> bool:
+    """Whether these scores are too high, or too many, to be those of a sound output.
+
+    Few samples understate the noise of some among millions of elements, so its scores follow
+    Student's t distribution. More samples bring down only the scores that this explains.
+    """
+
+    def expected_over(score: float) -> float:
+        return 2 * float(stdtr(samples, -score / _BARELY_SOUND)) * np.count_nonzero(judged)
+
+    high, highest = 1.5 * LIMIT, float(scores.max())
+    are_many = np.count_nonzero(scores > high) > 10 * expected_over(high) + 8
+    return bool(are_many or (highest > _HOPELESS and expected_over(highest) < 1e-6))
+
+
 @dataclass(frozen=True, kw_only=True)
 class NoiseTest:
     """Holds one output against the noise of a program's evaluation."""
 
     evaluation: Evaluation
     output: int
+    magnitude: Magnitude
     arithmetic: Arithmetic
     capped: bool
     """Whether the problem's conditioning limits the noise. A sound backward pass cancels more than
@@ -134,9 +175,9 @@ class NoiseTest:
         elif not self.capped and got.dtype == formats.FLOAT32:
             # A derivative rule that starts from the rounded result, as y (1 - y) does, loses two bits.
             rounding = 4 * rounding
-        least = smallest_kept(fmt, want, self.flushes) / (LIMIT if fmt.bits <= 8 else 1)
+        least = smallest_kept(fmt, self.magnitude, self.flushes) / (LIMIT if fmt.bits <= 8 else 1)
         sums = _USUAL_SUMS * sum(arithmetic.summation(formula.longest_sum))
-        floor = (_USUAL_ROUNDINGS * formula.coarsest(arithmetic) + sums) * usual_size(want)
+        floor = (_USUAL_ROUNDINGS * formula.coarsest(arithmetic) + sums) * self.magnitude.usual
         squared_rounding = rounding**2
 
         def unit(noise: Array | float) -> Array:
@@ -144,7 +185,7 @@ class NoiseTest:
 
         score: Array | None = None
         pending, has_distance = judged & (error > 0), ~np.isinf(error)
-        for count, clears in STAGES:
+        for count, clears in _HEAVY_STAGES if formula.is_heavy else STAGES:
             spread = self.evaluation.under_rounding(arithmetic, count)[self.output]
             noise = allowed = _with(_noise(spread), np.inf, where=spread.left_domain)
             if self.capped:
@@ -181,6 +222,10 @@ class NoiseTest:
     def _is_settled(self, count: int, pending_scores: Array, judged: Array) -> bool:
         hopeless = np.count_nonzero(pending_scores > _HOPELESS)
         is_plain = bool(hopeless > np.count_nonzero(judged) / 4)
+        if self.evaluation.formula.is_heavy and count >= 4 and not is_plain:
+            if self.is_brief and not (pending_scores > LIMIT).any():
+                return True
+            return not pending_scores.size or _are_beyond_chance(pending_scores, count, judged)
         if self.is_brief:
             return (
                 is_plain

@@ -1,9 +1,11 @@
 """A formula of arrays as a reference: its program, and the program of its true derivative."""
 
+import copy
 import math
 import warnings
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Collection, Container, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -12,6 +14,7 @@ import numpy as np
 from xla_ops.catalog.recognition import read_formula
 from xla_ops.domains.arithmetic import Arithmetic, mark_what_feeds_a_dot
 from xla_ops.domains.differentiable import Differentiable, require_differentiable
+from xla_ops.domains.noise import mark_sources_of_dots
 from xla_ops.domains.reals import is_quantisation, record_of
 from xla_ops.domains.stored import stored_variables
 from xla_ops.errors import UsageError
@@ -44,6 +47,8 @@ _ORDERING = (
         "scatter-min",
     ),
 )
+# These give floats that jump where an operand crosses some value.
+_STEPS = ("floor", "ceil", "round", "sign", "rem", "sort")
 
 # A function of arrays alone, given as positional arguments.
 Flat = Callable[..., Any]
@@ -164,6 +169,8 @@ class ArrayFormula:
         self.gives_indices = not names.isdisjoint(("argmax", "argmin", "sort", "top_k"))
         self.orders_values = not names.isdisjoint(_ORDERING)
         self.quantises = any(map(is_quantisation, self._float_equations))
+        self.has_jumps = self.quantises or any(map(_may_jump, program.all_equations()))
+        """Whether the last bit of some value may decide between far different results."""
         self.is_one_sum = roundings == [(Rounding.SUM, 1)]
         if self.work > MAX_WORK:
             raise UsageError(
@@ -173,12 +180,26 @@ class ArrayFormula:
         self.stored = stored_variables(program)
         """The weights, which stay in their own dtype until an equation computes with them."""
         mark_what_feeds_a_dot(program)
+        if self.is_heavy:
+            mark_sources_of_dots(program)
 
     @classmethod
     def of(cls, closed: Jaxpr, on_device: Container[str] = ()) -> "ArrayFormula":
         """What a jaxpr means as a formula, in which a catalogue function is its definition."""
         dtypes = [aval.dtype for aval in closed.in_avals if isinstance(aval.dtype, np.dtype)]
         return cls(read_formula(closed, dtypes, of_arrays=True, on_device=on_device).program)
+
+    def without(self, outputs: Collection[int]) -> "ArrayFormula":
+        """The same formula, except that it leaves these outputs empty."""
+        if not outputs:
+            return self
+        results = [
+            Constant.of(np.zeros(0)) if number in outputs else result
+            for number, result in enumerate(self.program.results)
+        ]
+        part = copy.copy(self)
+        part.program = replace(self.program, results=results).pruned()
+        return part
 
     @property
     def is_worth_threads(self) -> bool:
@@ -198,6 +219,13 @@ class ArrayFormula:
             )
             self._coarsest[arithmetic] = max(granted, default=arithmetic.intermediate)
         return self._coarsest[arithmetic]
+
+
+def _may_jump(equation: Equation) -> bool:
+    if equation.bodies or not any(x.is_float for x in equation.operands):
+        return False
+    is_decision = equation.name != "is_finite" and not all(x.is_float for x in equation.results)
+    return is_decision or equation.name in _STEPS
 
 
 def require_judgeable(dtype: DType, what: str) -> None:

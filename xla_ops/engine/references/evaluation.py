@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Literal
 
 import numpy as np
@@ -11,11 +11,12 @@ from xla_ops.domains.arithmetic import FLOAT32_ROUNDOFF, Arithmetic
 from xla_ops.domains.noise import GAIN, Mirror, Mirrored, Noisy, RandomErrors, unrounded
 from xla_ops.domains.reals import Reals
 from xla_ops.domains.stored import Change, Widening
-from xla_ops.engine import threads
 from xla_ops.engine.references.array_formula import ArrayFormula
+from xla_ops.engine.references.pieces import Split, rows_of
+from xla_ops.engine.threads import in_order
 from xla_ops.numbers.formats import FORMATS, Array, DType
 from xla_ops.program.interpreter import Domain, Observer, run
-from xla_ops.program.program import Constant, Equation, is_float
+from xla_ops.program.program import Constant, Equation, Program, is_float
 
 # These give a finite result where an operand is -inf, which is how a formula takes it as a mask.
 _ABSORBING = (
@@ -62,6 +63,33 @@ class _Observed(Domain[Array]):
 
     def apply(self, equation: Equation, operands: list[Array]) -> list[Array]:
         return self.observer(equation, operands, self.inner.apply(equation, operands))
+
+
+class _Watch:
+    """An observer of an exact run. It may go on from that of a trunk."""
+
+    def __init__(self, earlier: "_Watch | None" = None):
+        self.mirror: Mirror = Mirror(earlier.mirror if earlier else None)
+        self.flags: set[str] = {*earlier.flags} if earlier else set()
+        self.masked: int = earlier.masked if earlier else 0
+
+    def __call__(self, equation: Equation, args: list[Array], results: list[Array]) -> list[Array]:
+        self.mirror.record(equation, args)
+        if equation.name in _ABSORBING:
+            self.masked += int(np.count_nonzero(args[0] == -np.inf))
+        return results
+
+    def noting_flags(self) -> np.errstate:
+        return np.errstate(all="call", call=lambda kind, _: self.flags.add(kind))
+
+
+@dataclass
+class Trunk:
+    """What the pieces of one output share, at one input: the results of each run of the trunk."""
+
+    split: Split
+    results: dict[Hashable, list[Array]] = field(default_factory=dict)
+    watches: dict[Hashable, _Watch] = field(default_factory=dict)
 
 
 @dataclass
@@ -112,9 +140,13 @@ class Evaluation:
         zero_wins: ZeroWins,
         *,
         extended: bool,
+        threads: int = 1,
+        piece: tuple[Trunk, slice] | None = None,
     ):
-        """If `extended`, what leaves float64's range is tried again in `longdouble`."""
+        """If `extended`, what leaves float64's range is tried again in `longdouble`. With a `piece`,
+        only those rows of one output are computed."""
         self.formula, self._operands = formula, operands[: formula.arity]
+        self._threads, self._piece = threads, piece
         self._is_stored = [parameter in formula.stored for parameter in formula.program.parameters]
         self._exact = Reals(literals=formula.literals)
         self._spreads: dict[Hashable, list[Spread]] = {}
@@ -135,37 +167,60 @@ class Evaluation:
         return [self._exact.value(x) for x in self._operands if is_float(x.dtype)]
 
     def _evaluate(self) -> None:
-        flags: set[str] = set()
-        self._mirror = Mirror()
-        self.masked = 0
+        self._number_system = type(self._exact), self._exact.dtype
+        watch = _Watch()
+        if self._piece:
+            watch = self._piece[0].watches.setdefault(self._number_system, watch)
+            with watch.noting_flags():
+                self._start("exact", Widening(_Observed(self._exact, watch), self._exact))
+            watch = _Watch(watch)
+        with watch.noting_flags():
+            self.values = self._run("exact", _Observed(self._exact, watch))
+        self._mirror, self.masked = watch.mirror, watch.masked
         """How many values of -inf reach an equation that takes them as a mask."""
-
-        def observe(equation: Equation, operands: list[Array], results: list[Array]) -> list[Array]:
-            self._mirror.record(equation, operands)
-            if equation.name in _ABSORBING:
-                self.masked += int(np.count_nonzero(operands[0] == -np.inf))
-            return results
-
-        with np.errstate(all="call", call=lambda kind, _: flags.add(kind)):
-            self.values = self._run(_Observed(self._exact, observe))
-        is_finite = all(np.isfinite(value).all() for value in self.values)
+        is_finite, flags = all(np.isfinite(value).all() for value in self.values), watch.flags
         self.out_of_range = "overflow" in flags or ("underflow" in flags and not is_finite)
         """Whether a value that is not finite may be so only for want of range."""
 
     def _run(
-        self, domain: Domain[Array], change: Change = lambda x, *_: x, exact: Reals | None = None
+        self,
+        key: Hashable,
+        domain: Domain[Array],
+        change: Change = lambda x, *_: x,
+        exact: Reals | None = None,
     ) -> list[Array]:
-        """`change` is applied to each float operand. `exact` is what `domain` builds on."""
+        """The outputs of one run.
+
+        Args:
+          key: Names the run, so that other pieces can use its trunk.
+          domain: What it runs on.
+          change: It is applied to each float operand.
+          exact: What `domain` builds on, if that has literals of its own.
+        """
         widening = Widening(domain, exact or self._exact, change)
-        if self.formula.stored:
-            args = widening.arguments(self._operands)
-            results = [*map(widening.widened, run(self.formula.program, widening, args))]
-        else:
-            args = [widening.argument(x, position) for position, x in enumerate(self._operands)]
-            results = run(self.formula.program, domain, args)
+        program, args = self._start(key, widening)
+        results = run(program, widening if self.formula.stored else domain, args)
         with np.errstate(all="ignore"):
-            arrays = map(np.asarray, results)
+            arrays = (np.asarray(widening.widened(x)) for x in results)
             return [x.astype(np.float64, copy=False) if x.dtype.kind == "f" else x for x in arrays]
+
+    def _start(self, key: Hashable, widening: Widening) -> tuple[Program, list[Array]]:
+        """The program to run, and its arguments. For a piece, those are results of the trunk."""
+
+        def arguments() -> list[Array]:
+            if self.formula.stored:
+                return widening.arguments(self._operands)
+            return [widening.argument(x, position) for position, x in enumerate(self._operands)]
+
+        if not self._piece:
+            return self.formula.program, arguments()
+        (trunk, rows), key = self._piece, (key, self._number_system)
+        if key not in trunk.results:
+            domain = widening if self.formula.stored else widening.inner
+            trunk.results[key] = run(trunk.split.trunk, domain, arguments())
+        passed = zip(trunk.results[key], trunk.split.passed, strict=True)
+        args = [rows_of(x, axis, rows) for x, (_, axis) in passed]
+        return trunk.split.tail(rows.stop - rows.start), args
 
     def _errors_of(self, position: int, usual: RandomErrors, *seed: int) -> RandomErrors:
         """A stored operand is changed anew at each use, and must get the same errors each time.
@@ -186,7 +241,8 @@ class Evaluation:
                 return self._errors_of(position, errors, number, 1).relative(x, GAIN * roundoff)
 
             noisy = Noisy(self._exact, arithmetic, errors, rounds_all=True)
-            return self._run(Mirrored(noisy, self._mirror, number), narrowed)
+            mirrored = Mirrored(noisy, self._mirror, number)
+            return self._run(("rounding", arithmetic, number), mirrored, narrowed)
 
         return self._sampled(("rounding", arithmetic), sample, count)
 
@@ -202,7 +258,8 @@ class Evaluation:
                 size = GAIN * (2 * arithmetic.of_dtype(dtype) + summed)
                 return self._errors_of(position, errors, number, 0).relative(x, size)
 
-            return self._run(Noisy(self._exact, arithmetic, errors, rounds_all=False), moved)
+            noisy = Noisy(self._exact, arithmetic, errors, rounds_all=False)
+            return self._run(("inputs", arithmetic, number), noisy, moved)
 
         return self._sampled(("inputs", arithmetic), sample, count)
 
@@ -233,7 +290,7 @@ class Evaluation:
                         value, 2 * half * (value != 0)
                     )
             domain = Reals(self._exact.dtype, literals)
-            return self._run(_ZeroWins(domain, "always"), exact=domain)
+            return self._run(("literals", number), _ZeroWins(domain, "always"), exact=domain)
 
         return self._sampled("literals", sample, count)
 
@@ -244,8 +301,8 @@ class Evaluation:
         """The spreads of at least `count` samples. Those drawn before under this key are kept."""
         spreads = self._spreads.setdefault(key, [*map(Spread, self.values)])
         numbers, quietly = range(spreads[0].count, count), np.errstate(all="ignore")(sample)
-        is_large = self.formula.is_worth_threads
-        for results in threads.in_order(quietly, numbers, 2) if is_large else map(quietly, numbers):
+        mapped = partial(in_order, threads=self._threads) if self._threads > 1 else map
+        for results in mapped(quietly, numbers):
             for spread, result in zip(spreads, results, strict=True):
                 spread.add(result)
         return spreads
@@ -263,7 +320,7 @@ class Evaluation:
                 size = side * (abs(x) * 2.0**-42 + 1e-60)
                 return self._errors_of(position, errors, 0).absolute(x, size)
 
-            return self._run(self._exact, moved)
+            return self._run(("nudged", side), self._exact, moved)
 
         return nudged(1), nudged(-1)
 
@@ -280,9 +337,11 @@ class Evaluation:
         def stand_in(factor: float) -> Change:
             return lambda x, _, position: np.where(np.isnan(x), factor * (1 + largest(position)), x)
 
-        return [self._run(self._exact, stand_in(factor)) for factor in (3, 0.01, -3)]
+        return [self._run(("no NaN", k), self._exact, stand_in(k)) for k in (3, 0.01, -3)]
 
     @np.errstate(all="ignore")
-    def observed(self, observer: Observer[Array]) -> list[Array]:
+    def observed(self, key: Hashable, observer: Observer[Array]) -> list[Array]:
         """The values by the rules of IEEE 754, with whatever an observer does to each result."""
-        return self._run(_Observed(Reals(self._exact.dtype, self.formula.literals), observer))
+        return self._run(
+            ("observed", key), _Observed(Reals(self._exact.dtype, self.formula.literals), observer)
+        )

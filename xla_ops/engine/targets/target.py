@@ -46,13 +46,16 @@ class Target(ABC):
 class ArrayFunction(Target):
     """A function that gets its operands in the shapes that they come in."""
 
+    def places(self, size: int) -> Array:
+        return np.arange(size)
+
     def caller(self, length: int) -> Caller:
         function = self.function if self.context == "eager" else jit_on(self.device, self.function)
 
         def call(operands: Sequence[Array]) -> list[Outcome]:
             results = jax.tree.leaves(function(*placed(operands, self.device)))
             return [
-                Outcome(operands, got.ravel(), np.arange(got.size), got.shape, output=number)
+                Outcome(operands, got.ravel(), self.places(got.size), got.shape, output=number)
                 for number, got in enumerate(map(np.asarray, results))
             ]
 
