@@ -15,7 +15,7 @@ from rich.console import Console
 
 import xla_ops
 from tests.engine import small_model
-from xla_ops.domains import stored
+from xla_ops.domains import noise, stored
 from xla_ops.engine import arguments, memory, status
 from xla_ops.engine.array_experiment import setup_of
 from xla_ops.engine.references import array_formula, evaluation, pieces
@@ -104,9 +104,24 @@ class ModelTest(parameterized.TestCase):
         self.assertLen(scorer_of(scanned, x, like=looped).formula.uncertain_literals, 1)
 
     def test_a_stored_argument_has_the_same_errors_at_each_use(self):
+        def covariance(x):
+            return x.T @ x / len(x) - jnp.outer(x.mean(0), x.mean(0))
+
+        judge = partial(xla_ops.compare, covariance, normal(64, 30) + 3000, inputs="given")
+        plain = judge()
         with as_if_large():
-            found = xla_ops.compare(one_pass_norm, normal(8, 256) + 100, inputs="given")
-        self.assertEqual(found.verdict, "unstable")
+            large = judge()
+        self.assertEqual((plain.verdict, large.verdict), ("unstable", "unstable"))
+
+    def test_an_element_has_the_same_error_in_every_view(self):
+        whole = normal(6, 300, 70)
+
+        def moved(view):
+            return noise.ErrorsByPlace([1], view, whole).relative(view.astype(float), 0.1)
+
+        self.assertBetween(np.std(moved(whole) / whole), 0.09, 0.11)
+        for index in (np.s_[3], np.s_[:, 5:, 20:], np.s_[::-1, :, ::3], np.s_[1, 2, 3, ...]):
+            np.testing.assert_array_equal(moved(whole[index].T).T, moved(whole)[index])
 
     def test_a_kernel_gets_wide_values(self):
         def kernel(x, out):

@@ -12,6 +12,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from xla_ops.domains.arithmetic import Arithmetic, feeds_a_dot, is_dot
 from xla_ops.domains.reals import Reals, is_quantisation, record_of, rounding_of
@@ -34,6 +35,8 @@ _FEW_TERMS = 9
 # by this many times n roundings, the additions change the noise by under 1%, and are left out.
 _DROWNS = 4
 _POOL = 1 << 16
+# It is a prime, so that the rows of an array start at different places in the pool.
+_PERIOD = 65521
 _SOURCES = "sources of the operands"
 # `Mirror` keeps at most so many bytes, so that memory does not grow with a model's depth.
 MAX_MIRRORED = 1 << 26
@@ -91,6 +94,31 @@ class RandomErrors:
             run, start = flat[first : first + _POOL], int(self._rng.random() * _POOL)
             np.multiply(run, pool[start : start + run.size], out=result[first : first + _POOL])
         return result.reshape(x.shape)
+
+
+class ErrorsByPlace(RandomErrors):
+    """Errors for the values of a view, which depend only on where each lies in the whole array.
+
+    So an element gets the same error in every slice, block or transpose that it is seen in.
+    """
+
+    def __init__(self, seed: Sequence[int], view: Array, whole: Array):
+        super().__init__(seed)
+        self._view, self._first = view, int(self._rng.random() * _PERIOD)
+        if np.may_share_memory(view, whole):
+            self._first += (view.ctypes.data - whole.ctypes.data) // view.itemsize
+
+    def _times(self, x: Array, pool: Array, in_place: bool = False) -> Array:
+        order = np.argsort([-abs(stride) for stride in self._view.strides], kind="stable")
+        view = self._view.transpose(order)
+        steps = [stride // view.itemsize for stride in view.strides]
+        # Where the last axis is contiguous, each row's errors are one run of the pool.
+        has_runs = steps[-1:] == [1] and view.shape[-1] <= _PERIOD
+        indices = np.indices(view.shape[:-1] if has_runs else view.shape, sparse=True)
+        places = sum((i * step for i, step in zip(indices, steps, strict=False)), self._first)
+        runs = sliding_window_view(np.tile(pool[:_PERIOD], 2), view.shape[-1] if has_runs else 1)
+        factors = runs[places % _PERIOD].reshape(view.shape).transpose(np.argsort(order))
+        return np.asarray(np.multiply(x, factors, out=factors if factors.flags.writeable else None))
 
 
 @dataclass(frozen=True)

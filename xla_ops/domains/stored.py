@@ -13,7 +13,7 @@ import numpy as np
 
 from xla_ops.domains.reals import Reals, is_quantisation, record_of
 from xla_ops.numbers import formats
-from xla_ops.numbers.formats import Array, DType
+from xla_ops.numbers.formats import Array
 from xla_ops.program.interpreter import Domain
 from xla_ops.program.primitives import Rounding
 from xla_ops.program.program import Constant, Equation, Program, Variable
@@ -22,8 +22,8 @@ from xla_ops.program.program import Constant, Equation, Program, Variable
 _MANY, _LARGE = 1 << 23, 1 << 15
 # In float64, a block of so many elements stays in the processor's cache.
 _BLOCK = 1 << 18
-# It is given some values of an argument, the argument's dtype, and its position.
-Change = Callable[[Array, DType, int], Array]
+# It is given some values of an argument when they are wide, the same as stored, and its position.
+Change = Callable[[Array, Array, int], Array]
 
 
 class Stored(np.ndarray[Any, Any]):
@@ -90,7 +90,7 @@ class Widening(Domain[Array]):
     inner: Domain[Array]
     exact: Reals
     """The domain that `inner` is, or builds on."""
-    change: Change = lambda x, _dtype, _position: x
+    change: Change = lambda x, *_: x
     """What happens to an argument's values once they are wide. It sees a stored one at each use."""
 
     def arguments(self, arrays: Sequence[Any]) -> list[Array]:
@@ -105,7 +105,7 @@ class Widening(Domain[Array]):
     def argument(self, x: Any, position: int) -> Array:
         """Some or all of an argument, widened and changed."""
         value = self.exact.value(x)
-        return self.change(value, x.dtype, position) if x.dtype in formats.FORMATS else value
+        return self.change(value, x, position) if x.dtype in formats.FORMATS else value
 
     def is_narrow(self, x: Array) -> bool:
         # A loop that stacks stored values gives a plain array.

@@ -19,7 +19,7 @@ from xla_ops.engine.references.pieces import Pieces, ways_to_cut
 from xla_ops.errors import UsageError
 from xla_ops.program.program import Program, Variable
 
-# These are measured, by `benchmarks/sizes.py`. Scoring an output holds so many float64 arrays of its
+# These are calibrated by `python -m benchmarks.ports costs`. Scoring an output holds so many float64 arrays of its
 # size, and so many of those stay until the call's other outputs are done.
 _SCORING_ARRAYS, _LASTING_ARRAYS = 18, 10
 # The samples of all kinds of noise together, for each of which a trunk's results are kept.

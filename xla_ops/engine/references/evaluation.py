@@ -8,13 +8,21 @@ from typing import Literal
 import numpy as np
 
 from xla_ops.domains.arithmetic import FLOAT32_ROUNDOFF, Arithmetic
-from xla_ops.domains.noise import GAIN, Mirror, Mirrored, Noisy, RandomErrors, unrounded
+from xla_ops.domains.noise import (
+    GAIN,
+    ErrorsByPlace,
+    Mirror,
+    Mirrored,
+    Noisy,
+    RandomErrors,
+    unrounded,
+)
 from xla_ops.domains.reals import Reals
 from xla_ops.domains.stored import Change, Widening
 from xla_ops.engine.references.array_formula import ArrayFormula
 from xla_ops.engine.references.pieces import Split, rows_of
 from xla_ops.engine.threads import in_order
-from xla_ops.numbers.formats import FORMATS, Array, DType
+from xla_ops.numbers.formats import FORMATS, Array
 from xla_ops.program.interpreter import Domain, Observer, run
 from xla_ops.program.program import Constant, Equation, Program, is_float
 
@@ -222,10 +230,14 @@ class Evaluation:
         args = [rows_of(x, axis, rows) for x, (_, axis) in passed]
         return trunk.split.tail(rows.stop - rows.start), args
 
-    def _errors_of(self, position: int, usual: RandomErrors, *seed: int) -> RandomErrors:
+    def _errors_of(
+        self, given: Array, position: int, usual: RandomErrors, *seed: int
+    ) -> RandomErrors:
         """A stored operand is changed anew at each use, and must get the same errors each time.
         Otherwise a formula that cancels, such as a one-pass variance, would seem ill-conditioned."""
-        return RandomErrors([*seed, position + 1]) if self._is_stored[position] else usual
+        if not self._is_stored[position]:
+            return usual
+        return ErrorsByPlace([*seed, position + 1], given, self._operands[position])
 
     def under_rounding(self, arithmetic: Arithmetic, count: int) -> list[Spread]:
         """The spread of each output when every equation rounds. It is `GAIN` times too large."""
@@ -233,12 +245,14 @@ class Evaluation:
         def sample(number: int) -> list[Array]:
             errors = RandomErrors([number, 1])
 
-            def narrowed(x: Array, dtype: DType, position: int) -> Array:
+            def narrowed(x: Array, given: Array, position: int) -> Array:
                 # A kernel may narrow an operand that is finer than its own arithmetic.
-                roundoff = arithmetic.of_dtype(dtype)
-                if roundoff <= 2.0 ** -FORMATS[dtype].precision:
+                roundoff = arithmetic.of_dtype(given.dtype)
+                if roundoff <= 2.0 ** -FORMATS[given.dtype].precision:
                     return unrounded(x)
-                return self._errors_of(position, errors, number, 1).relative(x, GAIN * roundoff)
+                return self._errors_of(given, position, errors, number, 1).relative(
+                    x, GAIN * roundoff
+                )
 
             noisy = Noisy(self._exact, arithmetic, errors, rounds_all=True)
             mirrored = Mirrored(noisy, self._mirror, number)
@@ -254,9 +268,9 @@ class Evaluation:
         def sample(number: int) -> list[Array]:
             errors = RandomErrors([number, 0])
 
-            def moved(x: Array, dtype: DType, position: int) -> Array:
-                size = GAIN * (2 * arithmetic.of_dtype(dtype) + summed)
-                return self._errors_of(position, errors, number, 0).relative(x, size)
+            def moved(x: Array, given: Array, position: int) -> Array:
+                size = GAIN * (2 * arithmetic.of_dtype(given.dtype) + summed)
+                return self._errors_of(given, position, errors, number, 0).relative(x, size)
 
             noisy = Noisy(self._exact, arithmetic, errors, rounds_all=False)
             return self._run(("inputs", arithmetic, number), noisy, moved)
@@ -315,10 +329,10 @@ class Evaluation:
         def nudged(side: int) -> list[Array]:
             errors = RandomErrors(0)
 
-            def moved(x: Array, _: DType, position: int) -> Array:
+            def moved(x: Array, given: Array, position: int) -> Array:
                 # Well above float64's rounding, and far below float32's.
                 size = side * (abs(x) * 2.0**-42 + 1e-60)
-                return self._errors_of(position, errors, 0).absolute(x, size)
+                return self._errors_of(given, position, errors, 0).absolute(x, size)
 
             return self._run(("nudged", side), self._exact, moved)
 
