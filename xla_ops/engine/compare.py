@@ -100,6 +100,9 @@ def _compare(
         return Comparison(
             name=setup.name, verdict="wrong", score=math.inf, limit=LIMIT, worst=shown, where=what
         )
+    assert isinstance(experiment.metric, Noise) and isinstance(experiment.inputs, Families)
+    scorer = experiment.metric.scorer
+    scorer.forget()
     comparison = Comparison(
         name=setup.name,
         verdict="undecided",
@@ -123,8 +126,6 @@ def _compare(
         _mean=scores.total / tally.count,
         _map=worst.scores.score,
     )
-    assert isinstance(experiment.metric, Noise) and isinstance(experiment.inputs, Families)
-    scorer = experiment.metric.scorer
     notes = _notes(scores, scorer.unreadable)
     if worst.verdict == "pass":
         comparison = _with_evidence(replace(comparison, notes=notes), scores, names)

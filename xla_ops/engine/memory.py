@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 from xla_ops.domains.noise import MAX_MIRRORED
@@ -17,13 +18,13 @@ from xla_ops.engine.inputs.families import Slot
 from xla_ops.engine.references.array_formula import ArrayFormula
 from xla_ops.engine.references.pieces import Pieces, ways_to_cut
 from xla_ops.errors import UsageError
-from xla_ops.program.program import Program, Variable
+from xla_ops.program.program import Constant, Program, Variable
 
 # These are calibrated by `python -m benchmarks.ports costs`. Scoring an output holds so many float64 arrays of its
 # size, and so many of those stay until the call's other outputs are done.
 _SCORING_ARRAYS, _LASTING_ARRAYS = 18, 10
 # The samples of all kinds of noise together, for each of which a trunk's results are kept.
-_SAMPLES = 40
+_SAMPLES = 32
 # Less than this is not worth asking the system about.
 _NEGLIGIBLE = 1 << 27
 # The compiler, and the stacks and heaps of new threads.
@@ -108,12 +109,29 @@ def peak(program: Program, stored: Container[Variable] = ()) -> int:
     return most
 
 
+def _of_split(formula: ArrayFormula, pieces: Pieces) -> tuple[int, int]:
+    """The peak of one run, and what is kept of each run of the trunk."""
+    split = pieces.splits[formula]
+    trunk, tail = split.trunk, split.tail(pieces.step)
+    passed = zip(trunk.results, tail.parameters, strict=True)
+    weights = {part for whole, part in passed if whole in formula.stored}
+    views = {equation.result for equation in trunk.equations if equation.name == "iota"}
+    kept = sum(map(_wide, {*trunk.results} - formula.stored - views))
+    return max(peak(trunk, formula.stored), peak(tail, weights)), kept
+
+
 def _wide(x: Variable) -> int:
     return 8 * x.size if x.is_float else _narrow(x)
 
 
 def _narrow(x: Variable | Slot) -> int:
     return math.prod(x.shape) * getattr(x.dtype, "itemsize", 8)
+
+
+def _is_shared(slot: Slot) -> bool:
+    """Whether XLA's CPU backend can use the given array without a copy, as it can one of JAX's."""
+    given = slot.given
+    return isinstance(given, np.ndarray) and given.flags.c_contiguous and not given.ctypes.data % 64
 
 
 @dataclass(frozen=True)
@@ -139,10 +157,12 @@ def plan(
     outputs = [*formula.program.results, *(gradient.program.results if gradient else ())]
     drawn = [x for x in slots if x.given is None or (hard and not x.fixed)]
     # The device's copy of the arguments, and a family in float64 while it is made.
-    inputs = sum(map(_narrow, slots)) + 2 * sum(map(_narrow, drawn))
+    inputs = sum(_narrow(x) for x in slots if not _is_shared(x)) + 2 * sum(map(_narrow, drawn))
     inputs += 3 * 8 * max((math.prod(x.shape) for x in drawn), default=0)
-    # Each result with its true value, its score and some masks. The worst so far is kept as well.
-    results = sum(_narrow(x) + 19 * x.size for x in outputs) * (2 if hard else 1)
+    # The compiler makes two copies of the weights that a function closes over.
+    inputs += 2 * sum(_narrow(x) for x in (own or formula).stored if isinstance(x, Constant))
+    # Each result with its true value, its score and a mask. The worst so far is kept as well.
+    results = sum(_narrow(x) + 17 * x.size for x in outputs) * (2 if hard else 1)
     # A literal that may have been rounded is moved as a whole.
     literals = max(sum(map(_wide, each.uncertain_literals)) for each in formulas)
 
@@ -151,19 +171,10 @@ def plan(
         run = max(peak(each.without(pieces).program, each.stored) for each in formulas)
         scoring = _SCORING_ARRAYS * max(sizes, default=0) + _LASTING_ARRAYS * sum(sizes)
         for number, way in pieces.items():
-            kept = 0
-            for each, split in way.splits.items():
-                programs = split.trunk, split.tail(way.step)
-                weights = {
-                    x
-                    for x, (whole, _) in zip(programs[1].parameters, split.passed, strict=True)
-                    if whole in each.stored
-                }
-                run = max(run, *(peak(program, each.stored | weights) for program in programs))
-                views = {e.result for e in split.trunk.equations if e.name == "iota"}
-                kept = max(kept, sum(map(_wide, {*split.trunk.results} - each.stored - views)))
+            runs, kept = zip(*(_of_split(each, way) for each in formulas), strict=True)
+            run = max(run, *runs)
             piece = 8 * outputs[number].size * way.step // way.length
-            scoring += _SAMPLES * kept + (_SCORING_ARRAYS + _LASTING_ARRAYS) * piece
+            scoring += _SAMPLES * max(kept) + (_SCORING_ARRAYS + _LASTING_ARRAYS) * piece
         mirrors = sum(min(8 * each.work, MAX_MIRRORED) for each in formulas)
         return inputs + results + scoring + mirrors + threads * (run + literals)
 

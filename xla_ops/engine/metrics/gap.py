@@ -23,9 +23,9 @@ _FLOAT64_NOISE, _FLOAT64_MARGIN = 2.0**-48, 2.0**8
 _SAMPLES = (2, 8, 32)
 # Where a sample takes long, and no tie can hide from the first few.
 _HEAVY_SAMPLES = (2, 4, 8, 16, 32)
-# Among so many elements, two samples show how large the doubt can be, though not where. More samples
-# leave it below this multiple of that.
-_MANY, _MOST_GROWTH = 1 << 12, 3
+# Among so many elements, a few samples show how large the doubt can be, though not where. Further ones
+# leave it below that size, times this figure over the count so far, even if two literals nearly cancelled.
+_MANY, _MOST_GROWTH = 1 << 12, 64
 # Such scores in this share of the elements are no tie or rounded literal that more samples would find.
 _PLAIN_SCORE, _WIDESPREAD = 8 * LIMIT, 0.5
 # Float64's own errors are not this large a share of the usual size in most elements.
@@ -96,7 +96,7 @@ def find_gap(
         gap = Gap(size, np.where(judged, rounding + doubt, np.inf))
         if count == most or not gap.exceeds.any() or _is_plain(gap, judged):
             break
-        if is_heavy and (count >= 8 or not may_tie) and _is_beyond(doubt, gap, judged):
+        if is_heavy and (count >= 8 or not may_tie) and _is_beyond(doubt, count, gap, judged):
             break
     if gap.exceeds.any() and _device_sides_with_formula(gap, got, want):
         return Gap(np.zeros(got.shape), gap.limit)
@@ -108,10 +108,10 @@ def _may_tie(own: Evaluation, formula: Evaluation) -> bool:
     return not formula.formula.is_heavy or own.formula.has_jumps or formula.formula.has_jumps
 
 
-def _is_beyond(doubt: Array, gap: Gap, judged: Array) -> bool:
+def _is_beyond(doubt: Array, count: int, gap: Gap, judged: Array) -> bool:
     """Whether some gap is so far beyond the doubt of all elements that no further sample excuses it."""
     largest = np.max(doubt, initial=0, where=judged & np.isfinite(doubt))
-    is_beyond = gap.size > gap.limit + _MOST_GROWTH * largest
+    is_beyond = gap.size > gap.limit + _MOST_GROWTH / count * largest
     return bool(np.count_nonzero(judged) >= _MANY and is_beyond.any())
 
 

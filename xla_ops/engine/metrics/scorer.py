@@ -103,6 +103,10 @@ class Scorer:
             return bool(2 * nans <= size)
         return not nans and masked > self._masked_anyway and not self.formula.is_elementwise
 
+    def forget(self) -> None:
+        """A call and its scorer refer to each other, so its arrays would wait for the collector."""
+        self._call = None
+
     def call_at(self, operands: Drawn) -> "Call":
         if self._call is None or self._call.operands is not operands:
             is_next = self._waiting and self._waiting[0].operands is operands

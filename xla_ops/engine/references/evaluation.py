@@ -287,6 +287,9 @@ class Evaluation:
             )
             for constant in self.formula.uncertain_literals
         }
+        if all(constant.size == 1 for constant in indices):
+            # Further samples would repeat the signs of these.
+            count = min(count, 1 << len(distinct).bit_length())
 
         def sample(number: int) -> list[Array]:
             literals = dict(self.formula.literals)
