@@ -114,7 +114,8 @@ class ErrorsByPlace(RandomErrors):
         steps = [stride // view.itemsize for stride in view.strides]
         # Where the last axis is contiguous, each row's errors are one run of the pool.
         has_runs = steps[-1:] == [1] and view.shape[-1] <= _PERIOD
-        indices = np.indices(view.shape[:-1] if has_runs else view.shape, sparse=True)
+        shape = view.shape[:-1] if has_runs else view.shape
+        indices: Sequence[Array] = np.indices(shape, sparse=True)
         places = sum((i * step for i, step in zip(indices, steps, strict=False)), self._first)
         runs = sliding_window_view(np.tile(pool[:_PERIOD], 2), view.shape[-1] if has_runs else 1)
         factors = runs[places % _PERIOD].reshape(view.shape).transpose(np.argsort(order))

@@ -95,7 +95,7 @@ class Scorer:
                 return False
             masked += forward.masked
             for value in forward.values if masks else ():
-                nans, size = nans + np.count_nonzero(value != value), size + value.size
+                nans, size = nans + int(np.count_nonzero(value != value)), size + value.size
         if not masks:
             self._masked_anyway = masked
             return True

@@ -116,7 +116,7 @@ def _cuttable(program: Program, output: _Use) -> dict[Equation, tuple[int, list[
     return found
 
 
-def _operand_axes(equation: Equation, axis: int) -> list[int | None]:
+def _operand_axes(equation: Equation, axis: int) -> Sequence[int | None]:
     """For each operand, the axis that becomes this one of the result. Empty if rows are mixed."""
     name, params, shape = equation.name, equation.params, equation.result.shape
     if equation.runs_on_device or any(is_key(x.dtype) for x in equation.variables):
