@@ -88,7 +88,7 @@ class DifferenceTest(parameterized.TestCase):
         ("epsilon", "constant offset"),
         ("split", "another order"),
         ("swapped", "another order"),
-        ("scale", "constant factor: 0.408248"),
+        ("scale", "constant factor: 0.408"),
         ("mask", "some positions only"),
         ("axis", ""),
         ("merge", "another order"),
@@ -111,6 +111,28 @@ class DifferenceTest(parameterized.TestCase):
         (cause,) = explain(reference, WEIGHTS, X, like=partial(port, fault="scale")).causes
         self.assertIn("math.sqrt(SIZE)", source(cause))
         self.assertIn("at iteration 1", str(cause))
+
+    def test_a_fault_in_every_layer_is_not_blamed_on_the_slices_of_weights(self):
+        def fn(weights, x):
+            for index in range(LAYERS):
+                w = weights[index]
+                x = jnp.tanh(jnp.einsum("ti,oi->to", x, w))  # fault
+            return x
+
+        def like(weights, x):
+            return lax.scan(lambda x, w: (jnp.tanh(x @ w), None), x, weights)[0]
+
+        self.assertIn("# fault", source(explain(fn, WEIGHTS["out"], X, like=like).causes[0]))
+
+    @parameterized.parameters(0.3, 0.204, 1.702, 1 / 3, 0.1005)
+    def test_a_rounded_literal_is_no_cause(self, factor):
+        def like(x):
+            return jnp.tanh(
+                x.astype(jnp.float32) / (2 / factor) + x.astype(jnp.float32) / (2 / factor)
+            )
+
+        found = explain(lambda x: jnp.tanh(x * factor).astype(jnp.float32), NARROW[1], like=like)
+        self.assertNotIn("different mathematics", str(found))
 
     def test_heads_one_by_one(self):
         def one_by_one(x):

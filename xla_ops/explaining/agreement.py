@@ -6,8 +6,9 @@ that neither agree nor are cleared. It ends at the first difference.
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -16,14 +17,12 @@ from xla_ops.explaining import constants
 from xla_ops.explaining.fingerprints import Fingerprint, distances
 from xla_ops.explaining.traces import Run, Value
 from xla_ops.numbers.formats import Array
-from xla_ops.program.program import Constant
+from xla_ops.program.program import Constant, Variable
 
+_SLICES = ("slice", "dynamic_slice", "split", "unstack")
 # These keep only a part of their operand, and the rest of it may well be wrong.
 _PARTIAL = (
-    "slice",
-    "dynamic_slice",
-    "split",
-    "unstack",
+    *_SLICES,
     "gather",
     "top_k",
     "reduce_max",
@@ -38,8 +37,6 @@ _MOVES = (
     "copy",
     "stop_gradient",
 )
-# One run with moved literals may understate what their rounding does to a value.
-_DOUBT_MARGIN = 8
 _AXES = ("dimension_numbers", "axes", "axis")
 
 
@@ -66,30 +63,44 @@ class Side:
             if array is not None:
                 self.prints[value] = Fingerprint.of(array)
 
-        def doubt(moved: Value, array: Array | None) -> None:
+        def doubt(margin: float, moved: Value, array: Array | None) -> None:
             value = trace.values[min(moved.number, len(trace.values) - 1)]
             if array is not None and value in self.prints:
                 change = distances(self.prints[value].moments, Fingerprint.of(array).moments)
-                self.doubts[value] = _DOUBT_MARGIN * float(change)
+                self.doubts[value] += margin * float(change)
 
         trace = run.trace(note)
         self.results += trace.results
         self.makers += trace.makers
-        if not run.uncertain_literals:
-            self.result_doubts += [0.0] * len(trace.results)
-            return
-        other = constants.moved(run).trace(doubt)
-        with np.errstate(all="ignore"):
-            pairs = zip(trace.results, other.results, strict=True)
-            self.result_doubts += [_DOUBT_MARGIN * abs(a.astype(float) - b) for a, b in pairs]
+        doubts: list[Array | float] = [0.0] * len(trace.results)
+        for other, margin in constants.moved(run):
+            for index, result in enumerate(other.trace(partial(doubt, margin)).results):
+                doubts[index] += margin * abs(result.astype(float) - trace.results[index])
+        self.result_doubts += doubts
 
-    def groups(self) -> Iterator[tuple[list[Value], Array]]:
+    def unconfirmed_guesses(self) -> set[Constant]:
+        """The guessed literals with which no value has come to agree."""
+        guessed = {x for run in self.runs for x in run.guessed_literals}
+        used = (
+            x
+            for value in self.prints
+            if not self.is_suspect(value)
+            for x in value.equation.operands
+        )
+        confirmed = {x.array.tobytes() for x in guessed.intersection(used)}
+        return {x for x in guessed if x.array.tobytes() not in confirmed}
+
+    def groups(self, other: "Side") -> Iterator[tuple[list[Value], Array]]:
         """Each value alone, and then with its repeats, as for heads or tiles that are made one by one.
         With each group come the moments of all its elements."""
         repeats: dict[Hashable, list[Value]] = defaultdict(list)
+        cut_alike = {x.shape for value, x in other.prints.items() if value.equation.name in _SLICES}
         for value, fingerprint in self.prints.items():
             yield [value], fingerprint.moments
             equation = value.equation
+            # Parts always add up to what they were cut from, even if they were cut wrongly.
+            if equation.name in _SLICES and fingerprint.shape in cut_alike:
+                continue
             looped = equation if equation.origin.scopes.count(None) else equation.origin.line
             repeats[looped, equation.name, fingerprint.shape].append(value)
         for values in repeats.values():
@@ -106,7 +117,7 @@ class Side:
 class Agreement:
     def __init__(self, own: Side, reference: Side, tolerance: float):
         self.own, self.reference, self.tolerance = own, reference, tolerance
-        ours, theirs = [*own.groups()], [*reference.groups()]
+        ours, theirs = [*own.groups(reference)], [*reference.groups(own)]
         table = np.array([moments for _, moments in theirs]).reshape(-1, 4)
         doubts = np.array([reference.doubts[values[0]] for values, _ in theirs])
         order = np.argsort(table[:, 0])
@@ -134,8 +145,13 @@ class Agreement:
         for side in (own, reference):
             _clear(side)
 
-    def first_difference(self, side: Side, output: int) -> Value | None:
-        """None if the output agrees, as it does if only its order is wrong, or if it stops short."""
+    def first_difference(
+        self, side: Side, output: int, theirs: Value | None = None
+    ) -> Value | None:
+        """None if the output agrees, as it does if only its order is wrong, or if it stops short.
+
+        `theirs` is the other program's first difference, if that is known.
+        """
         path: list[Value] = []
         suspects = [*filter(side.is_suspect, side.makers[output])]
         while suspects:
@@ -143,12 +159,29 @@ class Agreement:
             # build in another way. Those are followed only where the stream itself agrees.
             path.append(max(suspects, key=lambda value: value.depth))
             suspects = [*filter(side.is_suspect, path[-1].parents)]
+        if not path:
+            return None
+        if theirs and (idle := self._idle_step(path[-1], theirs)):
+            return idle
         # A rewrite that heals in the other layers is not the fault of this one.
         healed = {_signature(value) for value in side.cleared - side.agreeing}
-        unhealed = [
-            value for value in path if _signature(value) not in healed and not _only_moves(value)
-        ]
-        return (unhealed or path)[-1] if path else None
+        taken: Counter[Variable] = Counter()
+        for value in side.run_of:
+            if value.equation.name in _SLICES:
+                taken[value.equation.operands[0]] += value.variable.size
+        unhealed = [x for x in path if _signature(x) not in healed and not _only_moves(x, taken)]
+        return (unhealed or path)[-1]
+
+    def _idle_step(self, ours: Value, theirs: Value) -> Value | None:
+        """An operand that takes the reference's step with a number that does nothing, as in `* 1.0` or
+        `+ 1e-12`. It agrees with what came before that step, and yet it is the line to change."""
+        prints = self.own.prints
+        for value in ours.parents:
+            if is_same_step(value, theirs) and value.scalars and value in prints and value.depth:
+                before = (prints[x].moments for x in value.parents if x in prints)
+                if any(distances(prints[value].moments, x) <= self.tolerance for x in before):
+                    return value
+        return None
 
     def reordered(
         self, operands: Sequence[Value], theirs: Sequence[Value], *, same_axes: bool
@@ -192,6 +225,11 @@ class Agreement:
         return min(alike, key=lambda other: other.number, default=None)
 
 
+def is_same_step(ours: Value, theirs: Value) -> bool:
+    names = {ours.equation.name, theirs.equation.name}
+    return len(names) == 1 or names in ({"add", "sub"}, {"mul", "div"})
+
+
 def use_the_same_axes(ours: Value, theirs: Value) -> bool:
     return all(ours.equation.params.get(name) == theirs.equation.params.get(name) for name in _AXES)
 
@@ -206,18 +244,29 @@ def _clear(side: Side) -> None:
             )
 
 
-def _only_moves(value: Value) -> bool:
-    """Whether it holds the very values of an operand that is no literal. If that is an argument, it has
-    no counterpart to agree with, and yet is no difference."""
+def _only_moves(value: Value, taken: Mapping[Variable, int]) -> bool:
+    """Whether it holds the very values of an operand, or one of the parts that an argument is cut into.
+    That may have no counterpart to agree with, and yet is no difference.
+
+    `taken` counts the elements that slices take from each variable.
+    """
     equation = value.equation
+    if equation.name in _SLICES:
+        return _is_of_arguments(value) and taken[equation.operands[0]] >= equation.operands[0].size
     if equation.name not in _MOVES or is_quantisation(equation):
         return False
-    (operand, *_) = equation.operands
+    operand = equation.operands[0]
     is_literal = isinstance(operand, Constant) and operand.size == 1
     return not is_literal and (value.variable.is_float or not operand.is_float)
 
 
+def _is_of_arguments(value: Value) -> bool:
+    floats = (x for x in value.parents if x.variable.is_float)
+    return value.equation.name in (*_SLICES, *_MOVES) and all(map(_is_of_arguments, floats))
+
+
 def _signature(value: Value) -> Hashable:
+    """What is the same for the same step in each layer."""
     equation = value.equation
-    axes = [str(equation.params.get(name)) for name in _AXES]
-    return equation.origin.line, equation.name, value.variable.shape, value.scalars, *axes
+    options = [str(equation.params.get(name)) for name in (*_AXES, "start_indices", "strides")]
+    return equation.origin.line, equation.name, value.variable.shape, value.scalars, *options

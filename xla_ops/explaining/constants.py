@@ -17,7 +17,7 @@ from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array
 from xla_ops.program.program import Constant
 
-# With those of GELU's tanh form. Their reciprocals and doubles are tried too.
+# With those of GELU's tanh form. Their reciprocals are tried too.
 _WELL_KNOWN = (
     math.sqrt(2),
     math.pi,
@@ -27,6 +27,9 @@ _WELL_KNOWN = (
     math.sqrt(2 * math.pi),
     0.044715,
 )
+
+# One number moves a value in proportion. The effects of several in one run may cancel.
+_MOST_RUNS, _MARGIN, _MARGIN_FOR_SEVERAL = 3, 1.25, 8.0
 
 
 def refined(formula: ArrayFormula, operands: Sequence[Array], others: Sequence[Run] = ()) -> Run:
@@ -49,12 +52,20 @@ def refined(formula: ArrayFormula, operands: Sequence[Array], others: Sequence[R
             literals[constant] = np.full(constant.shape, value)
         else:
             uncertain.append(constant)
-    return Run(formula.program, operands, literals, uncertain)
+    guessed = [x for x in formula.uncertain_literals if x in literals]
+    return Run(formula.program, operands, literals, uncertain, guessed)
 
 
 def _candidates(known: Array, lengths: Array) -> Iterator[Array]:
     """Sets of numbers, the likeliest first. A narrow literal could match a far-fetched one by chance."""
-    for numbers in (known, _WELL_KNOWN, lengths, np.sqrt(lengths), np.sqrt(abs(known)), 2 * known):
+    for numbers in (
+        known,
+        np.outer(known, (2, 0.5)).ravel(),
+        _WELL_KNOWN,
+        lengths,
+        np.sqrt(lengths),
+        np.sqrt(abs(known)),
+    ):
         sizes = np.abs(numbers)[np.isfinite(numbers) & (np.abs(numbers) > 1e-300)]
         yield np.concatenate([sizes, 1 / sizes])
 
@@ -69,15 +80,20 @@ def _meant(constant: Constant, tiers: Sequence[Array]) -> float | None:
     return None
 
 
-def moved(run: Run) -> Run:
-    """The run with each uncertain literal off by about as much as its rounding could have left it."""
-    changed = dict(run.literals)
-    for constant in run.uncertain_literals:
-        value = constant.array.astype(float)
-        # Equal literals were rounded alike, so they move together.
-        rng = np.random.default_rng(int(abs(value).max().view(np.uint64)))
-        steps = rng.choice([-1, 1], value.shape) * rng.uniform(0.5, 1, value.shape)
-        changed[constant] = value + steps * formats.FORMATS[constant.dtype].ulp(value) * (
-            value != 0
-        )
-    return replace(run, literals=changed)
+def moved(run: Run) -> Iterator[tuple[Run, float]]:
+    """Runs with uncertain literals off by half a ULP, each with a margin. What the rounding of all of
+    them can do to a value is the sum of the changes in these runs, times their margins."""
+    # Equal literals were rounded alike, so they move together.
+    distinct = [*dict.fromkeys(x.array.tobytes() for x in run.uncertain_literals)]
+    for group in range(min(len(distinct), _MOST_RUNS)):
+        changed, members = dict(run.literals), distinct[group::_MOST_RUNS]
+        margin = _MARGIN
+        for constant in run.uncertain_literals:
+            if (key := constant.array.tobytes()) in members:
+                value = constant.array.astype(float)
+                signs = np.random.default_rng(members.index(key)).choice([-1, 1], value.shape)
+                half = formats.FORMATS[constant.dtype].ulp(value) / 2
+                changed[constant] = value + signs * half * (value != 0)
+                if len(members) > 1 or value.size > 1:
+                    margin = _MARGIN_FOR_SEVERAL
+        yield replace(run, literals=changed), margin

@@ -17,7 +17,7 @@ from xla_ops.engine.metrics.output import same_values
 from xla_ops.engine.metrics.scorer import Scorer
 from xla_ops.engine.metrics.tolerance import usual_size
 from xla_ops.explaining import constants, contrast, diagnosis
-from xla_ops.explaining.agreement import Agreement, Side, use_the_same_axes
+from xla_ops.explaining.agreement import Agreement, Side, is_same_step, use_the_same_axes
 from xla_ops.explaining.fingerprints import distances
 from xla_ops.explaining.traces import Run, Value
 from xla_ops.numbers.formats import Array
@@ -36,7 +36,6 @@ _LARGEST_UNSEEN = 2.0**-4
 _AGREEMENT, _TIGHTEST, _LOOSEST = 1e-4, 1e-12, 1e-9
 # So many values after the first difference are searched for a pair that shows what it is.
 _WINDOW = 16
-_STEPS = ({"add", "sub"}, {"mul", "div"})
 
 
 @np.errstate(all="ignore")
@@ -56,8 +55,10 @@ def find(
     if (output := _with_a_small_gap(ours, theirs, least) if failing is None else failing) is None:
         return None
     gap, error = (_size(_gaps(x[output], theirs.results[output])) for x in (ours.results, got))
-    tolerance = min(max(_AGREEMENT * gap, _TIGHTEST), _LOOSEST)
-    cause = _located(Agreement(ours, theirs, tolerance), output)
+    agreement = Agreement(ours, theirs, min(max(_AGREEMENT * gap, _TIGHTEST), _LOOSEST))
+    if failing is None and _is_due_to_guesses(ours, theirs, output):
+        return None
+    cause = _located(agreement, output)
     return cause and replace(cause, share=gap / max(error, gap, 1e-300))
 
 
@@ -92,9 +93,37 @@ def _with_a_small_gap(ours: Side, theirs: Side, least: float) -> int | None:
     return None
 
 
+def _is_due_to_guesses(ours: Side, theirs: Side, output: int) -> bool:
+    """Whether other values for the guessed literals would close the gap. A wrong guess is our fault."""
+    changes = []
+    for side in (ours, theirs):
+        guesses = side.unconfirmed_guesses()
+        runs = [
+            replace(run, uncertain_literals=[x for x in run.guessed_literals if x in guesses])
+            for run in side.runs
+        ]
+        for number, run in enumerate(runs):
+            # The reference's gradients are the results of its second run.
+            index = output - sum(len(x.program.results) for x in runs[:number])
+            if 0 <= index < len(run.program.results):
+                changes += [
+                    x.results()[index] - side.results[output] for x, _ in constants.moved(run)
+                ]
+    if not changes:
+        return False
+    gap, *columns = (
+        np.nan_to_num(x, posinf=0, neginf=0).ravel()
+        for x in (ours.results[output] - theirs.results[output], *changes)
+    )
+    table = np.stack(columns, 1)
+    left = gap - table @ np.linalg.lstsq(table, gap)[0]
+    return bool(np.linalg.norm(left) < np.linalg.norm(gap) / 8)
+
+
 def _located(agreement: Agreement, output: int) -> Cause | None:
     own, reference = agreement.own, agreement.reference
-    ours, theirs = (agreement.first_difference(side, output) for side in (own, reference))
+    theirs = agreement.first_difference(reference, output)
+    ours = agreement.first_difference(own, output, theirs)
     operands = ours.parents if ours else own.makers[output]
     their_operands = theirs.parents if theirs else reference.makers[output]
     same_axes = use_the_same_axes(ours, theirs) if ours and theirs else ours is theirs
@@ -109,7 +138,6 @@ def _located(agreement: Agreement, output: int) -> Cause | None:
         return _cause(ours, last, "the reference ends there, and the function goes on")
     if (turned := _square_transpose(ours)) and not _square_transpose(theirs) and same_axes:
         return _cause(turned, theirs, contrast.REORDERED)
-    ours = _idle_step(agreement, ours, theirs) or ours
     agreeing = [
         x
         for x in ours.parents
@@ -117,19 +145,6 @@ def _located(agreement: Agreement, output: int) -> Cause | None:
     ]
     last = max(agreeing, key=lambda value: value.depth, default=None)
     return _cause(ours, theirs, _how(agreement, ours, theirs), last)
-
-
-def _idle_step(agreement: Agreement, ours: Value, theirs: Value) -> Value | None:
-    """An operand that takes the reference's step with a number that does nothing, as in `* 1.0` or
-    `+ 1e-12`. It agrees with what came before that step, and yet it is the line to change."""
-    prints = agreement.own.prints
-    for value in ours.parents:
-        is_same_step = any({value.equation.name, theirs.equation.name} <= kind for kind in _STEPS)
-        if is_same_step and value.scalars and value in prints and value.depth:
-            before = (prints[x].moments for x in value.parents if x in prints)
-            if any(distances(prints[value].moments, x) <= agreement.tolerance for x in before):
-                return value
-    return None
 
 
 def _square_transpose(value: Value) -> Value | None:
@@ -156,7 +171,7 @@ def _how(agreement: Agreement, ours: Value, theirs: Value) -> str:
     if not pairs:
         return "the reference has no value of this size there"
     pairs.sort(key=lambda pair: pair[0].number + pair[1].number)
-    alike = [(a, b) for a, b in pairs if a.equation.name == b.equation.name]
+    alike = [(a, b) for a, b in pairs if is_same_step(a, b)]
     nearest = min(
         pairs,
         key=lambda pair: float(

@@ -59,6 +59,8 @@ class Run:
     literals: Mapping[Constant, Array]
     uncertain_literals: Sequence[Constant] = ()
     """Those that tracing may have rounded, and whose exact values are not known."""
+    guessed_literals: Sequence[Constant] = ()
+    """Those whose value in `literals` is a guess."""
 
     @np.errstate(all="ignore")
     def results(
