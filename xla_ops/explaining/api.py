@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from xla_ops.engine import arguments as parsing
-from xla_ops.engine import recording
+from xla_ops.engine import recording, threads
 from xla_ops.engine.arguments import Arguments
 from xla_ops.engine.array_experiment import Mismatch, Setup, scored_outputs, setup_of
 from xla_ops.engine.experiment import Experiment
@@ -55,7 +55,7 @@ def explain(
     `recorded` has intermediate values from another framework, in the order of their making: a dict of
     arrays, or the path of an .npz or safetensors file.
     """
-    with recording.entry(fn) as entry:
+    with recording.entry(fn) as entry, threads.half_of_blas():
         setup = setup_of(fn, like, grad, inside, accumulator, seed, device)
         arguments = parsing.parse(args)
         loaded = None if recorded is None else recorded_values.load(recorded)
@@ -245,10 +245,11 @@ def of_comparison(
     names = ("like", "grad", "inside", "accumulator", "seed", "device", "backend")
     setup = setup_of(fn, **{name: options[name] for name in names if name in options})
     _require_xla(setup.device)
-    judged = _judged(setup, parsing.parse(args))
-    return _explanation(
-        judged, _BRIEF_WORK if brief else _MAX_WORK, with_drift=not brief or recording.is_open()
-    )
+    with threads.half_of_blas():
+        judged = _judged(setup, parsing.parse(args))
+        return _explanation(
+            judged, _BRIEF_WORK if brief else _MAX_WORK, with_drift=not brief or recording.is_open()
+        )
 
 
 def of_witness(experiment: Experiment, witness: Witness, brief: bool = False) -> Explanation:
