@@ -262,8 +262,7 @@ class MathematicsTest(parameterized.TestCase):
     def test_explain_blames_no_rounding_for_a_forgotten_scale(self):
         args = [np.random.default_rng(i).normal(size=(16, 64)).astype(BF16) for i in range(3)]
         found = explain(attention(60), *args, like=attention(64))
-        self.assertEmpty(found.causes)
-        self.assertIn("something other than the formula", str(found))
+        self.assertEqual([cause.kind for cause in found.causes], ["different mathematics"])
 
 
 class CausesTest(parameterized.TestCase):

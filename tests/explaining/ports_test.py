@@ -6,6 +6,7 @@ import math
 import tempfile
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +19,7 @@ from safetensors.numpy import save_file
 from xla_ops import explain, testing
 from xla_ops.engine import recording
 from xla_ops.errors import UsageError
+from xla_ops.explaining import shelf
 
 LAYERS, LENGTH, HEADS, SIZE = 3, 10, 4, 6
 WIDTH, FAULTY_LAYER = HEADS * SIZE, 1
@@ -223,7 +225,7 @@ class RecordedTest(parameterized.TestCase):
     @parameterized.parameters(
         ("gelu", (WEIGHTS, X), "up", "gelu"),
         ("transposed", (WEIGHTS, X), "weights", "attention"),
-        ("scale", NARROW, "norm", "weights"),
+        ("scale", NARROW, "qkv", "weights"),
     )
     def test_a_fault_lies_between_two_names(self, fault, args, last, first):
         found = explain(partial(port, fault=fault), *args, recorded=self.values)
@@ -300,6 +302,11 @@ class DriftTest(absltest.TestCase):
 
         x = abs(X) * np.where(np.arange(LENGTH) == 7, 100, 1)[:, None].astype(np.float32)
         self.assertEqual(explain(fn, x).causes[0].iteration, (7,))
+
+    def test_errors_kept_in_a_file_give_the_same_drift(self):
+        in_memory = explain(reference, *NARROW).drift
+        with mock.patch.object(shelf, "_BYTES_IN_MEMORY", 1000):
+            self.assertEqual(explain(reference, *NARROW).drift, in_memory)
 
     def test_a_report_gets_it(self):
         with recording.into(recording.Recording(lambda: ("test", None))) as cases:

@@ -14,7 +14,7 @@ import numpy as np
 from xla_ops.domains.reals import Reals, is_quantisation, record_of
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array
-from xla_ops.program.interpreter import Domain
+from xla_ops.program.interpreter import Domain, Observer, run
 from xla_ops.program.primitives import Rounding
 from xla_ops.program.program import Constant, Equation, Program, Variable
 
@@ -173,6 +173,24 @@ class Widening(Domain[Array]):
             part = _with_result_shape(equation, block.shape)
             block[...] = self.inner.apply(part, pair if side else pair[::-1])[0]
         return result
+
+
+def run_exactly(
+    program: Program,
+    exact: Reals,
+    arrays: Sequence[Any],
+    observer: Observer[Array] | None = None,
+    iteration: list[int] | None = None,
+    change: Change = lambda x, *_: x,
+) -> list[Array]:
+    """A program's results. The observer sees whole equations, so some of its values are `Stored`."""
+    widening = Widening(exact, exact, change)
+    if stored_variables(program):
+        results = run(program, widening, widening.arguments(arrays), observer, iteration)
+    else:
+        args = [widening.argument(x, position) for position, x in enumerate(arrays)]
+        results = run(program, exact, args, observer, iteration)
+    return [np.asarray(widening.widened(x)) for x in results]
 
 
 def free_axes(dot: Equation, side: int) -> dict[int, int]:

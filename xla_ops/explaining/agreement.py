@@ -94,12 +94,14 @@ class Side:
         """Each value alone, and then with its repeats, as for heads or tiles that are made one by one.
         With each group come the moments of all its elements."""
         repeats: dict[Hashable, list[Value]] = defaultdict(list)
-        cut_alike = {x.shape for value, x in other.prints.items() if value.equation.name in _SLICES}
+        cut_alike = {
+            x.shape for value, x in other.prints.items() if value.equation.name in _PARTIAL
+        }
         for value, fingerprint in self.prints.items():
             yield [value], fingerprint.moments
             equation = value.equation
             # Parts always add up to what they were cut from, even if they were cut wrongly.
-            if equation.name in _SLICES and fingerprint.shape in cut_alike:
+            if equation.name in (*_SLICES, "gather") and fingerprint.shape in cut_alike:
                 continue
             looped = equation if equation.origin.scopes.count(None) else equation.origin.line
             repeats[looped, equation.name, fingerprint.shape].append(value)

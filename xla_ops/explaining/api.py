@@ -1,40 +1,36 @@
 """`explain`, and the same for the witness of a failed test."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
-import jax
 import numpy as np
 
 from xla_ops.engine import arguments as parsing
-from xla_ops.engine import recording, threads
-from xla_ops.engine.arguments import Arguments
-from xla_ops.engine.array_experiment import Mismatch, Setup, scored_outputs, setup_of
+from xla_ops.engine import memory, recording, status, threads
+from xla_ops.engine.array_experiment import setup_of
 from xla_ops.engine.experiment import Experiment
-from xla_ops.engine.inputs.families import GIVEN
-from xla_ops.engine.metrics.array_scores import LIMIT, ScoredOutput
-from xla_ops.engine.metrics.noise import Noise
-from xla_ops.engine.metrics.scorer import Scorer
+from xla_ops.engine.metrics.array_scores import LIMIT
 from xla_ops.engine.targets.foreign import Foreign
 from xla_ops.errors import UsageError
-from xla_ops.explaining import constants, differences, drift, losses
+from xla_ops.explaining import constants, differences, drift, judging
 from xla_ops.explaining import recorded as recorded_values
-from xla_ops.explaining.causes import OTHER_MATHEMATICS, explained, replayed, with_opaque_equations
+from xla_ops.explaining.causes import OTHER_MATHEMATICS, explained, replayed
 from xla_ops.explaining.discrepancy import Discrepancy, worst_of
+from xla_ops.explaining.judging import Judged
 from xla_ops.explaining.recorded import Recorded
+from xla_ops.explaining.replay import Replay
 from xla_ops.numbers import formats
-from xla_ops.numbers.formats import Array
-from xla_ops.records.comparisons import Comparison
 from xla_ops.records.explanations import Explanation
 from xla_ops.records.measurements import Witness
 
 # A replay of more work than this takes over a minute. A failing test waits for one of far less.
 _MAX_WORK, _BRIEF_WORK = 1 << 33, 1 << 25
-# A larger function is not tried without `jit` as well.
-_EAGER_WORK = 1 << 27
-_TOO_SMALL_TO_FAIL = "The mathematics differs by less than `compare` allows at these values."
+_TOO_SMALL_TO_FAIL = (
+    "it differs from the formula, though by less than `compare` fails at these values"
+)
 _ONLY_EAGER = "It shows only without `jit`, where XLA does not rewrite the steps."
 
 
@@ -55,164 +51,85 @@ def explain(
     `recorded` has intermediate values from another framework, in the order of their making: a dict of
     arrays, or the path of an .npz or safetensors file.
     """
-    with recording.entry(fn) as entry, threads.half_of_blas():
+    with recording.entry(fn) as entry:
         setup = setup_of(fn, like, grad, inside, accumulator, seed, device)
         arguments = parsing.parse(args)
         loaded = None if recorded is None else recorded_values.load(recorded)
-        judged = _judged(setup, arguments)
-        explanation = _explanation(judged, _MAX_WORK, with_drift=True)
-        if loaded:
-            explanation = _with_recorded(explanation, judged, *loaded)
+        with _working(setup.name):
+            judged = judging.judged(setup, arguments)
+            explanation = _explanation(judged, _MAX_WORK, with_drift=True)
+            if loaded:
+                explanation = _with_recorded(explanation, judged, *loaded)
         entry.explained(
             explanation, judged.comparison, [x.dtype for x in arguments.slots], setup.device
         )
     return explanation
 
 
-@dataclass(frozen=True)
-class _Judged:
-    """What `compare`'s judge makes of a function at the given values."""
-
-    scorer: Scorer
-    outputs: Sequence[ScoredOutput]
-    discrepancy: Discrepancy
-    only_eager: bool
-    notes: tuple[str, ...] = ()
-
-    @property
-    def got(self) -> list[Array]:
-        return [each.outcome.got.reshape(each.outcome.shape) for each in self.outputs]
-
-    @property
-    def comparison(self) -> Comparison:
-        worst = max(self.outputs, key=lambda each: each.score)
-        count = sum(int(np.count_nonzero(each.scores.score >= 0)) for each in self.outputs)
-        undecided = sum(int(each.scores.undecided.sum()) for each in self.outputs)
-        is_open = worst.verdict == "pass" and (undecided or not count)
-        return Comparison(
-            name=self.discrepancy.name,
-            verdict="undecided" if is_open else worst.verdict,
-            score=max(worst.score, 0),
-            limit=LIMIT,
-            worst=None,
-            scores={GIVEN: max(worst.score, 0)},
-            count=count,
-            undecided=undecided,
-            cause=worst.cause,
-        )
+@contextmanager
+def _working(name: str) -> Iterator[None]:
+    with threads.half_of_blas(), status.working(name), memory.guarded(f"explaining {name}"):
+        yield
 
 
-def _judged(setup: Setup, arguments: Arguments) -> _Judged:
-    if any(slot.given is None for slot in arguments.slots):
-        raise UsageError(
-            "explain needs arrays, and a ShapeDtypeStruct has no values. `compare` finds some, as `c.worst.args`"
-        )
-    try:
-        judged, notes = with_opaque_equations(
-            lambda opaque: _with_and_without_jit(
-                replace(setup, hard=False, on_device=opaque), arguments
-            )
-        )
-    except Mismatch as mismatch:
-        output, what, got, want = mismatch.args
-        raise UsageError(
-            f"its {output} has the {what} {got}, and the formula's has {want}"
-        ) from None
-    return replace(judged, notes=notes)
-
-
-def _with_and_without_jit(setup: Setup, arguments: Arguments) -> _Judged:
-    """What fails under `jit`, or else what fails without it."""
-    experiment, names = setup.experiment(arguments)
-    assert isinstance(experiment.metric, Noise)
-    target, scorer = experiment.target, experiment.metric.scorer
-    scorer.is_brief = True
-    operands = next(iter(experiment.inputs.chunks()))
-    formula, has_no_sum = arguments.flat(setup.like or setup.fn), scorer.formula.longest_sum == 1
-
-    def judge(context: str) -> _Judged:
-        with jax.default_device(setup.device):
-            outputs = scored_outputs(replace(experiment, target=replace(target, context=context)))
-        wants = (
-            losses.exact_values(formula, outputs, scorer.formula.arity)
-            if has_no_sum
-            else [each.scores.want for each in outputs]
-        )
-        failures, summary = worst_of(
-            [
-                (
-                    name,
-                    each.outcome.got.reshape(want.shape),
-                    want,
-                    losses.weights_of_losses(each, want, has_no_sum),
-                )
-                for name, each, want in zip(names, outputs, wants, strict=True)
-            ]
-        )
-        causes = [each.cause for each in outputs if each.score > LIMIT]
-        discrepancy = Discrepancy(
-            function=target.function,
-            name=setup.name,
-            operands=operands,
-            device=setup.device,
-            failures=failures,
-            summary=summary or _without_failure(outputs, has_no_sum),
-            cause=causes[0] if causes else None,
-            quantises=scorer.formula.quantises,
-            has_own_formula=scorer.is_own_formula,
-        )
-        return _Judged(scorer, outputs, discrepancy, only_eager=context == "eager")
-
-    jitted = judge("jit")
-    if jitted.discrepancy.failures or scorer.formula.work > _EAGER_WORK:
-        return jitted
-    eager = judge("eager")
-    return eager if eager.discrepancy.failures else jitted
-
-
-def _explanation(judged: _Judged, max_work: int, *, with_drift: bool) -> Explanation:
-    discrepancy, scorer = judged.discrepancy, judged.scorer
+def _explanation(judged: Judged, max_work: int, *, with_drift: bool) -> Explanation:
+    discrepancy, function = judged.discrepancy, judged.scorer.own or judged.scorer.formula
     replay = cache(partial(replayed, discrepancy, max_work))
+    found = _with_causes(judged, replay)
+    error = drift.relative_error(judged.got, [each.scores.want for each in judged.outputs])
+    if not (with_drift and drift.has_scopes(function.program)):
+        return replace(found, error=error)
+    status.say("the drift through the scopes")
+    try:
+        with discrepancy.scope():
+            return replace(found, error=error, drift=drift.by_scope(replay()[0]))
+    except UsageError as refusal:
+        return replace(
+            found, error=error, notes=(*found.notes, f"There is no table of drift: {refusal}.")
+        )
+
+
+def _with_causes(
+    judged: Judged, replay: Callable[[], tuple[Replay, tuple[str, ...]]]
+) -> Explanation:
+    discrepancy, scorer = judged.discrepancy, judged.scorer
     failing = next(
         (n for n, x in enumerate(judged.outputs) if x.score > LIMIT and x.cause == "mathematics"),
         None,
     )
     different = None
     if not scorer.is_own_formula or failing is not None:
+        status.say("where it parts from the formula")
         with discrepancy.scope():
             different = differences.find(scorer, discrepancy.operands, judged.got, failing)
     found = Explanation(name=discrepancy.name, summary=discrepancy.summary, notes=judged.notes)
-    if discrepancy.failures and not (
-        different and failing is not None and scorer.formula.work > _BRIEF_WORK
-    ):
+    is_other_mathematics = different is not None and failing is not None
+    # A replay could still tell more, such as that a constant underflowed, but not quickly.
+    if discrepancy.failures and not (is_other_mathematics and scorer.formula.work > _BRIEF_WORK):
+        status.say("the error of each equation")
         found = explained(discrepancy, *replay())
         if judged.only_eager:
             found = replace(found, notes=(*found.notes, _ONLY_EAGER))
-    if different and not (failing is not None and found.causes):
-        notes = [note for note in found.notes if note != OTHER_MATHEMATICS]
-        found = replace(
-            found,
-            causes=sorted([*found.causes, different], key=lambda cause: -cause.share),
-            notes=(*notes, _TOO_SMALL_TO_FAIL) if failing is None else tuple(notes),
-        )
-    found = replace(
-        found, error=drift.relative_error(judged.got, [x.scores.want for x in judged.outputs])
+    if not different or (is_other_mathematics and found.causes):
+        return found
+    notes = [note for note in found.notes if note != OTHER_MATHEMATICS]
+    return replace(
+        found,
+        summary=found.summary if discrepancy.failures else _TOO_SMALL_TO_FAIL,
+        causes=sorted([*found.causes, different], key=lambda cause: -cause.share),
+        notes=tuple(notes),
     )
-    program = (scorer.own or scorer.formula).program
-    if with_drift and drift.has_scopes(program) and (scorer.own or scorer.formula).work <= max_work:
-        with discrepancy.scope():
-            found = replace(found, drift=drift.by_scope(replay()[0]))
-    return found
 
 
 def _with_recorded(
-    found: Explanation, judged: _Judged, recorded: list[Recorded], is_ordered: bool
+    found: Explanation, judged: Judged, recorded: list[Recorded], is_ordered: bool
 ) -> Explanation:
     own, operands = judged.scorer.own, judged.discrepancy.operands
     if own is None:
         raise UsageError(
             f"the function's values cannot be worked out, because of {judged.scorer.unreadable}"
         )
+    status.say("the recorded values")
     with judged.discrepancy.scope():
         values, cause, text = recorded_values.narrowed(
             constants.refined(own, operands), recorded, is_ordered
@@ -227,17 +144,6 @@ def _with_recorded(
     )
 
 
-def _without_failure(outputs: Sequence[ScoredOutput], inputs_are_exact: bool) -> str:
-    if any(each.scores.undecided.any() for each in outputs):
-        return "its true value overflows or cancels even in float64, so nothing can be said"
-    evidence = (each.scores.evidence for each in outputs)
-    if not inputs_are_exact and any(
-        each and each.nonzero and each.sensitivity >= 1 for each in evidence
-    ):
-        return "the problem is so ill-conditioned here that any result could be right"
-    return "it loses no more than sound arithmetic would"
-
-
 def of_comparison(
     fn: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any], brief: bool = False
 ) -> Explanation:
@@ -245,8 +151,8 @@ def of_comparison(
     names = ("like", "grad", "inside", "accumulator", "seed", "device", "backend")
     setup = setup_of(fn, **{name: options[name] for name in names if name in options})
     _require_xla(setup.device)
-    with threads.half_of_blas():
-        judged = _judged(setup, parsing.parse(args))
+    with _working(setup.name):
+        judged = judging.judged(setup, parsing.parse(args))
         return _explanation(
             judged, _BRIEF_WORK if brief else _MAX_WORK, with_drift=not brief or recording.is_open()
         )

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from xla_ops.domains.reals import is_quantisation
+from xla_ops.engine import memory
 from xla_ops.engine.references import array_formula as formulas
 from xla_ops.engine.references.array_formula import ArrayFormula
 from xla_ops.errors import UsageError
@@ -55,6 +56,10 @@ def replayed(discrepancy: Discrepancy, max_work: int) -> tuple[Replay, tuple[str
     def attempt(opaque: frozenset[str]) -> Replay:
         formula = ArrayFormula(reader.read(discrepancy.traced, on_device=opaque).pruned())
         require_work(formula, max_work)
+        # Two replays run at once, and an equation's error takes a few arrays of its size.
+        memory.require(
+            4 * memory.peak(formula.program, formula.stored), f"replaying {discrepancy.name}"
+        )
         return Replay(
             formula,
             discrepancy.operands,

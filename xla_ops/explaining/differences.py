@@ -132,7 +132,11 @@ def _located(agreement: Agreement, output: int) -> Cause | None:
     if ours is None:
         # Its result is one of the reference's values on the way.
         last = max(operands, key=lambda value: value.number, default=None)
-        return last and _cause(last, theirs, "the function ends here, and the reference goes on")
+        return (
+            _cause(last, theirs, "the function ends here, and the reference goes on")
+            if last
+            else None
+        )
     if theirs is None:
         last = max(their_operands, key=lambda value: value.number, default=None)
         return _cause(ours, last, "the reference ends there, and the function goes on")
@@ -212,7 +216,7 @@ def _cause(ours: Value, theirs: Value | None, difference: str, last: Value | Non
         **place_of(ours),
         kind="different mathematics",
         share=1.0,
-        reference=theirs and Place(**place_of(theirs)),
+        reference=Place(**place_of(theirs)) if theirs else None,
         difference=difference,
     )
     if last and (line := last.equation.origin.line):

@@ -12,6 +12,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from xla_ops.domains.arithmetic import is_dot
 from xla_ops.domains.stored import Stored
@@ -69,8 +70,22 @@ def by_scope(replay: Replay) -> tuple[ScopeDrift, ...]:
     rows = _in_order([*map(path_of, replay.steps)])
     if len(rows) < 2:
         return ()
-    exact, rounded = (_leaving(replay, path_of, with_errors=x) for x in (False, True))
-    shares = _shares(replay, path_of, rows)
+    is_coarse = (relative_error(replay.stepwise, replay.exact) or 0) > _FAR_ABOVE_FLOAT32
+    dtype = np.float32 if is_coarse else None
+    base, exact = _leaving(replay, path_of, dtype, with_errors=False)
+    if is_coarse and (relative_error(base, replay.exact) or 1) > _FAR_ABOVE_FLOAT32 / 16:
+        dtype, (base, exact) = None, _leaving(replay, path_of, None, with_errors=False)
+    results, rounded = _leaving(replay, path_of, dtype, with_errors=True)
+
+    def effect(group: Group) -> Array:
+        paths = set(group)
+        return _joined(replay.with_errors(lambda step: path_of(step) in paths, dtype=dtype), base)
+
+    rounding = {path_of(step) for step in replay.steps if step.equation in replay.events}
+    everything = tuple(row for row in rows if row in rounding)
+    shares = _shares(
+        {everything: _joined(results, base)}, effect, max(_WORK // replay.work, _FEWEST_REPLAYS)
+    )
     return tuple(
         ScopeDrift(
             scope=_name(row),
@@ -135,9 +150,9 @@ def _loops(equation: Equation) -> list[tuple[str | None, ...]]:
 
 
 def _leaving(
-    replay: Replay, path_of: Callable[[Step], Path], *, with_errors: bool
-) -> dict[Path, Array]:
-    """For each row, a sample of the last floats that were computed in it."""
+    replay: Replay, path_of: Callable[[Step], Path], dtype: DTypeLike | None, *, with_errors: bool
+) -> tuple[list[Array], dict[Path, Array]]:
+    """The results, and for each row a sample of the last floats that were computed in it."""
     last: dict[Path, Array] = {}
 
     def watch(step: Step, _: list[Any], results: list[Any]) -> list[Any]:
@@ -149,34 +164,24 @@ def _leaving(
             last.update(dict.fromkeys(_enclosing(path_of(step)), sample(results[0], _SAMPLED)))
         return results
 
-    replay.with_errors(lambda _: with_errors, watch)
-    return last
+    return replay.with_errors(lambda _: with_errors, watch, dtype), last
+
+
+def _joined(results: Sequence[Array], exact: Sequence[Array]) -> Array:
+    """The errors of all results. A total loss counts as 1."""
+    errors = np.concatenate([_errors(a, b) for a, b in zip(results, exact, strict=True)])
+    return np.clip(np.nan_to_num(errors, nan=1), -1, 1)
 
 
 def _shares(
-    replay: Replay, path_of: Callable[[Step], Path], rows: Sequence[Path]
+    effects: dict[Group, Array], effect: Callable[[Group], Array], replays: int
 ) -> dict[Path, float]:
     """For each row, the share of the steps that lie in no row inside it.
 
     The group with the largest effect is split first. If the replays run out, the rows of a group that
     is left share its effect evenly.
     """
-    is_coarse = (relative_error(replay.stepwise, replay.exact) or 0) > _FAR_ABOVE_FLOAT32
-    dtype = np.float32 if is_coarse else None
-    exact = replay.run(dtype=dtype)
-    if is_coarse and (relative_error(exact, replay.exact) or 1) > _FAR_ABOVE_FLOAT32 / 16:
-        dtype, exact = None, replay.exact
-
-    def effect(group: Group) -> Array:
-        paths = set(group)
-        results = replay.with_errors(lambda step: path_of(step) in paths, dtype=dtype)
-        errors = np.concatenate([_errors(a, b) for a, b in zip(results, exact, strict=True)])
-        return np.clip(np.nan_to_num(errors, nan=1), -1, 1)
-
-    rounding = {path_of(step) for step in replay.steps if step.equation in replay.events}
-    everything = tuple(row for row in rows if row in rounding)
-    effects = {everything: effect(everything)}
-    for _ in range(max(_WORK // replay.work, _FEWEST_REPLAYS) // 2):
+    for _ in range(replays // 2):
         groups = sorted(
             (g for g in effects if len(g) > 1), key=lambda g: -(effects[g] @ effects[g])
         )[:2]

@@ -10,7 +10,7 @@ import linecache
 import os
 import zipfile
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 import safetensors
 
+from xla_ops.domains.reals import record_of
 from xla_ops.errors import UsageError, UsageTypeError
 from xla_ops.explaining.contrast import transposes
 from xla_ops.explaining.differences import place_of
@@ -37,7 +38,7 @@ _GROWTH, _WEIGHT_ROUNDINGS = 5, 2
 # An array that is further off than this is another quantity. Unrelated ones are about 1.4 apart.
 _RELATED = 0.7
 _SAMPLED = 256
-_MOST_LINES = 12
+_MOST_LINES = 30
 
 
 @dataclass(eq=False)
@@ -47,8 +48,6 @@ class Recorded:
     """In float64, with zero for its masks."""
     distances: dict[Value | None, float] = field(default_factory=dict)
     """To each related value of the function. None stands for its arguments."""
-    has_its_size: bool = False
-    """Whether the function makes any value of this size. A split projection never makes the fused one."""
 
     @property
     def nearest(self) -> Value | None:
@@ -109,8 +108,11 @@ def narrowed(
     run: Run, recorded: list[Recorded], is_ordered: bool
 ) -> tuple[RecordedValues, Cause | None, str]:
     """What is reproduced, the cause if something is not, and a sentence that says so."""
-    values = _searched(run, recorded)
-    comparable = [each for each in recorded if each.has_its_size]
+    sizes = {
+        x.size for equation in run.program.all_equations() for x in equation.variables if x.is_float
+    }
+    comparable = [part for each in recorded for part in _in_sizes(each, sizes)]
+    values = _searched(run, comparable)
     if not is_ordered:
         comparable = sorted(
             (each for each in comparable if each.distances),
@@ -126,17 +128,21 @@ def narrowed(
     suspects = [value for value in values if value not in cleared]
     missed = _first_missed(comparable, reproduced, suspects)
     before = comparable[: comparable.index(missed)] if missed else comparable
-    last = next((each for each in reversed(before) if each in reproduced), None)
+    incomplete = {each.name for each in comparable if each not in reproduced}
+    last = next((each for each in reversed(before) if each.name not in incomplete), None)
     between = _between(comparable[len(before) :], suspects) if missed else []
     lines = {line: value for value in between[::-1] if (line := value.equation.origin.line)}
     lines = dict(sorted(lines.items(), key=lambda item: item[1].number))
     found = RecordedValues(
-        last_reproduced=last and last.name,
-        first_missed=missed and missed.name,
+        last_reproduced=last.name if last else None,
+        first_missed=missed.name if missed else None,
         lines=tuple((line.file, line.number) for line in lines),
-        distances={each.name: each.distance for each in recorded if each.distances},
+        distances={
+            each.name: max(x.distance for x in comparable if x.name == each.name)
+            for each in comparable
+        },
     )
-    text = _sentence(last, missed, len(reproduced), len(recorded))
+    text = _sentence(last, missed, len(found.distances.keys() - incomplete), len(recorded))
     if not (missed and between):
         return found, None, text
     shown = [f"{line}  {linecache.getline(*line).strip()}" for line in lines]
@@ -148,6 +154,15 @@ def narrowed(
         "through": tuple(shown),
     }
     return found, Cause(**place, kind="different mathematics", share=1.0), text
+
+
+def _in_sizes(recorded: Recorded, sizes: Container[int]) -> list[Recorded]:
+    """The value, or else its parts, as for a fused projection that the function makes as q, k and v."""
+    array = np.atleast_1d(recorded.array)
+    for count in (1, 3, 2):
+        if array.shape[-1] % count == 0 and array.size // count in sizes:
+            return [Recorded(recorded.name, part) for part in np.split(array, count, -1)]
+    return []
 
 
 def _searched(run: Run, recorded: Sequence[Recorded]) -> list[Value]:
@@ -166,8 +181,6 @@ def _searched(run: Run, recorded: Sequence[Recorded]) -> list[Value]:
     def visit(value: Value | None, array: Array | None) -> None:
         if array is None or array.dtype.kind != "f" or array.size not in layouts:
             return
-        for each, _ in layouts[array.size]:
-            each.has_its_size = True
         for ours in transposes(unmasked(array)[0]):
             estimates = _distance(sample(ours, _SAMPLED), samples[array.size])
             for index in np.flatnonzero(estimates < _RELATED):
@@ -231,14 +244,30 @@ def _between(from_missed: Sequence[Recorded], suspects: Sequence[Value]) -> list
     """The suspects that lead to the first missed value, or to the next that has a counterpart."""
     for each in from_missed:
         if related := [value for value in suspects if value in each.distances]:
-            made_from = ancestors([min(related, key=each.distances.__getitem__)])
+            made_from = ancestors(
+                _with_elementwise_steps(min(related, key=each.distances.__getitem__), suspects)
+            )
             return [value for value in suspects if value in made_from]
     return [*suspects]
 
 
+def _with_elementwise_steps(first: Value, suspects: Sequence[Value]) -> set[Value]:
+    """A value and the elementwise steps after it. The nearest value may be the one before the fault."""
+    found = {first}
+    for value in suspects:
+        is_next = not found.isdisjoint(value.parents) and value.variable.size == first.variable.size
+        is_elementwise = record_of(value.equation).terms(value.equation) == 1
+        if (
+            is_next
+            and is_elementwise
+            and all(x in found or x.depth <= first.depth for x in value.parents)
+        ):
+            found.add(value)
+    return found
+
+
 def _sentence(last: Recorded | None, missed: Recorded | None, count: int, total: int) -> str:
-    if missed is None:
-        assert last
+    if missed is None and last:
         return (
             f"It reproduces {count:,} of the {total:,} recorded values, up to {last.name!r} (off by {last.distance:.1g})."
             + (
@@ -247,6 +276,8 @@ def _sentence(last: Recorded | None, missed: Recorded | None, count: int, total:
                 else ""
             )
         )
+    if missed is None:
+        return "It reproduces only parts of the recorded values."
     text = (
         f"The last recorded value that it reproduces is {last.name!r} (off by {last.distance:.1g})."
         if last

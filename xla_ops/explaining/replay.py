@@ -14,11 +14,10 @@ from numpy.typing import DTypeLike
 
 from xla_ops.domains.device import run_equation
 from xla_ops.domains.reals import Reals, rounding_of
-from xla_ops.domains.stored import Stored, Widening
+from xla_ops.domains.stored import Stored, run_exactly
 from xla_ops.engine.references.array_formula import ArrayFormula
-from xla_ops.explaining.traces import Run
+from xla_ops.explaining.shelf import Shelf
 from xla_ops.numbers.formats import Array
-from xla_ops.program import interpreter
 from xla_ops.program.primitives import Rounding
 from xla_ops.program.program import Equation, Program
 
@@ -83,25 +82,22 @@ class _Error:
     overflow, is kept as the very value that came out.
     """
 
-    def __init__(self, equation: Equation, got: Array, exact: Array, errors: Array):
+    def __init__(self, equation: Equation, got: Array, exact: Array, errors: Array, shelf: Shelf):
         self._adds = rounding_of(equation) in (Rounding.ADDITION, Rounding.SUM)
         total = (errors >= (2 if self._adds else 1)) | ((errors > 0) & (got.dtype.kind != "f"))
         self._places = np.flatnonzero(total)
         self._got, self._exact = got.flat[self._places], exact.flat[self._places]
-        self._change = None
+        self._change: Callable[[], Array] | None = None
         if got.dtype.kind == "f":
             change = got - exact if self._adds else (got - exact) / exact
             change = np.where(total | (errors == 0), 0, change)
-            self._change = change.astype(np.float32) if change.size > _SMALL else change
+            self._change = shelf.put(change.astype(np.float32) if change.size > _SMALL else change)
 
     def added_to(self, exact: Array) -> Array:
         result = np.array(exact)
         if self._change is not None:
-            result += (
-                self._change
-                if self._adds
-                else np.where(np.isfinite(exact), exact, 0) * self._change
-            )
+            change = self._change()
+            result += change if self._adds else np.where(np.isfinite(exact), exact, 0) * change
         # An overflow of what an earlier equation had spoilt is not this equation's doing.
         alike = relative_error(exact.flat[self._places], self._exact) < 0.5
         result.flat[self._places[alike]] = self._got[alike]
@@ -123,6 +119,7 @@ class Replay:
         self.program, self.work = formula.program, formula.work
         self._operands, self._focus = operands, focus
         self._errors: dict[Equation, dict[int, _Error]] = defaultdict(dict)
+        self._shelf = Shelf()
         self.events: dict[Equation, Event] = {}
         """The worst element of each equation that made an error."""
         self.runs: Counter[Equation] = Counter()
@@ -141,7 +138,7 @@ class Replay:
     @staticmethod
     @np.errstate(all="ignore")
     def exactly(program: Program, operands: Sequence[Any]) -> list[Array]:
-        return Run(program, operands, {}).results()
+        return run_exactly(program, Reals(), operands)
 
     def _record(self, step: Step, args: list[Any], results: list[Any]) -> list[Any]:
         equation = step.equation
@@ -158,7 +155,7 @@ class Replay:
             self.steps[step] = None
         exact, got = results[0], self._reals.value(run_equation(equation, *args)[0])
         if (errors := relative_error(got, exact)).any():
-            self._errors[equation][step.number] = _Error(equation, got, exact, errors)
+            self._errors[equation][step.number] = _Error(equation, got, exact, errors, self._shelf)
             if rounding_of(equation) is Rounding.SUM and errors.max() < 2:
                 errors = np.where(errors > 0, abs(got - exact), 0)
             output, index = self._focus
@@ -220,12 +217,8 @@ class Replay:
             return watcher(step, args, results) if watcher else results
 
         reals = Reals(dtype or self._reals.dtype, quantises=self._quantises)
-        domain = Widening(reals, reals)
         with np.errstate(all="call", call=lambda kind, _: on_flag(kind)):
-            results = interpreter.run(
-                self.program, domain, domain.arguments([*self._operands]), observe, iteration
-            )
-            return [np.asarray(domain.widened(x)) for x in results]
+            return run_exactly(self.program, reals, self._operands, observe, iteration)
 
 
 def _cast(weights: Array, cast: Equation) -> Array:

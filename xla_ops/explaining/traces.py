@@ -6,6 +6,7 @@ them leave the same trace. The arrays are shown to a visitor, and are not kept.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from xla_ops.domains.reals import Reals
-from xla_ops.domains.stored import Change, Widening
+from xla_ops.domains.stored import Change, run_exactly
 from xla_ops.numbers.formats import FORMATS, Array
 from xla_ops.program import interpreter, jaxprs, pallas
 from xla_ops.program.program import Constant, Equation, Program, Variable
@@ -69,11 +70,10 @@ class Run:
         observer: interpreter.Observer[Array] | None = None,
         iteration: list[int] | None = None,
     ) -> list[Array]:
-        exact = Reals(literals=self.literals)
-        domain = Widening(exact, exact, change)
-        args = domain.arguments([*self.operands[: len(self.program.parameters)]])
-        results = interpreter.run(self.program, domain, args, observer, iteration)
-        return [np.asarray(domain.widened(x)) for x in results]
+        operands = self.operands[: len(self.program.parameters)]
+        return run_exactly(
+            self.program, Reals(literals=self.literals), operands, observer, iteration, change
+        )
 
     def trace(self, visit: Visitor) -> Trace:
         lineage, values = _Lineage(self.program), list[Value]()
@@ -115,9 +115,16 @@ class Run:
         def keep(value: Value, array: Array | None) -> None:
             if value.number in numbers and array is not None:
                 arrays[value.number] = array
+            if value.number == max(numbers):
+                raise _Enough
 
-        self.trace(keep)
+        with suppress(_Enough):
+            self.trace(keep)
         return arrays
+
+
+class _Enough(Exception):
+    """Ends a run whose later values are not needed."""
 
 
 def ancestors(values: Iterable[Value]) -> set[Value]:

@@ -107,7 +107,7 @@ class RecordedValues:
     lines: tuple[tuple[str, int], ...] = ()
     """The function's files and lines between those two, in the order in which they run."""
     distances: dict[str, float] = field(default_factory=dict)
-    """By name, the relative distance to the nearest value of the function, if any is near."""
+    """By name, the relative distance to the nearest value of the function. It is infinite if none is near."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
