@@ -157,6 +157,42 @@ class DifferenceTest(parameterized.TestCase):
         (cause,) = explain(shifted, X, ids, like=lambda table, ids: jnp.tanh(table[ids])).causes
         self.assertIn("# fault", source(cause))
 
+    def test_a_row_that_a_huge_number_masks(self):
+        def attention(x, keeps):
+            return jnp.tanh(jax.nn.softmax(jnp.where(keeps, x @ x.T, -1e30)) @ x)
+
+        keeps = np.arange(LENGTH) < 7
+        found = explain(
+            lambda x: attention(x, keeps[:, None]), X / 4, like=lambda x: attention(x, keeps[None])
+        )
+        self.assertEqual([cause.kind for cause in found.causes], ["different mathematics"])
+
+    def test_indices_in_another_order_behind_a_rewrite(self):
+        def experts(x, choose):
+            for index in range(LAYERS):
+                with jax.named_scope(f"layer_{index}"):
+                    gates = x[:, :4]
+                    chosen = jax.nn.one_hot(choose(gates, index), 4) * jnp.array([[0.7], [0.3]])
+                    x = jnp.tanh(x + chosen.sum(1) @ WEIGHTS["out"][index, :4])
+            return x
+
+        def by_sorting(gates, index):
+            best = jnp.argsort(-gates)[:, :2]
+            return best[:, ::-1] if index == FAULTY_LAYER else best  # fault
+
+        like = partial(experts, choose=lambda gates, _: lax.top_k(gates, 2)[1])
+        (cause,) = explain(partial(experts, choose=by_sorting), X, like=like).causes
+        self.assertEqual(cause.scope, "layer_1")
+        self.assertIn("# fault", source(cause))
+
+    def test_a_stray_stop_gradient(self):
+        def fn(x):
+            bent = lax.stop_gradient(jnp.sin(x))  # fault
+            return jax.nn.softmax(x + bent)
+
+        found = explain(fn, X, like=lambda x: jax.nn.softmax(x + jnp.sin(x)), grad=True)
+        self.assertIn("# fault", source(found.causes[0]))
+
     def test_inside_a_kernel(self):
         def kernel(x, out):
             grown = jnp.exp(x[...])
@@ -188,6 +224,12 @@ class DifferenceTest(parameterized.TestCase):
         (cause,) = explain(lambda x: jnp.exp(sine(x)), X, like=like, grad=True).causes
         self.assertIn("in the backward pass", cause.step)
         self.assertIn("jnp.exp(jnp.sin(x))", source(cause.reference))
+
+    def test_an_approximation_to_float32s_accuracy_is_no_cause(self):
+        def series(x):
+            return sum(x**n / math.factorial(n) for n in range(1, 5)) + 1
+
+        self.assertEmpty(explain(series, X / 64, like=jnp.exp).causes)
 
     def test_an_error_of_float64_is_no_cause(self):
         found = explain(lambda x: (x + 1e7) - 1e7 + 1e3, X / 1e3, like=lambda x: x + 1e3)
@@ -253,6 +295,14 @@ class RecordedTest(parameterized.TestCase):
             )
         found = explain(partial(port, fault="gelu"), WEIGHTS, X, recorded=path).recorded
         self.assertEqual((found.last_reproduced, found.first_missed), ("h.1.up", "h.1.gelu"))
+
+    def test_what_follows_the_last_value_is_said_to_be_unchecked(self):
+        found = explain(lambda *args: jnp.roll(port(*args), 1), WEIGHTS, X, recorded=self.values)
+        self.assertIn("nothing recorded checks", str(found))
+
+    def test_a_value_from_beyond_the_function_is_no_fault(self):
+        found = explain(port, WEIGHTS, X, recorded={**self.values, "loss": np.float32(3.3)})
+        self.assertIsNone(found.recorded.first_missed)
 
     def test_bad_input(self):
         (text := self.path("notes.npz")).write_text("no arrays")

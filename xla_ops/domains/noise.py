@@ -143,7 +143,11 @@ class Noisy(Domain[Array]):
     def apply(self, equation: Equation, operands: list[Array]) -> list[Array]:
         rounding, arithmetic = rounding_of(equation), self.arithmetic
         if rounding.is_exact or not equation.result.is_float:
-            return self.exact.apply(equation, operands)
+            results = self.exact.apply(equation, operands)
+            # NumPy gives the mark to the maximum of a constant and anything, as in a softmax.
+            if rounding is Rounding.EXACT and not all(isinstance(x, Unrounded) for x in operands):
+                return [np.asarray(x) if isinstance(x, Unrounded) else x for x in results]
+            return results
         deliberate, smallest = arithmetic.deliberate(equation)
         usual = arithmetic.of_equation(equation) if self.rounds_all else 0.0
         if rounding is Rounding.CAST:

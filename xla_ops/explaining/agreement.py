@@ -37,6 +37,8 @@ _MOVES = (
     "copy",
     "stop_gradient",
 )
+# A literal moves a value along a straight line, but for this share of the way.
+_CURVATURE = 1 / 32
 _AXES = ("dimension_numbers", "axes", "axis")
 
 
@@ -51,6 +53,8 @@ class Side:
         self.makers: list[list[Value]] = []
         self.doubts: dict[Value, float] = defaultdict(float)
         """How far the uncertain literals could move each value's moments."""
+        self.directions: dict[Value, list[Array]] = defaultdict(list)
+        """The ways in which they could."""
         self.result_doubts: list[Array | float] = []
         self.agreeing: set[Value] = set()
         self.cleared: set[Value] = set()
@@ -66,8 +70,10 @@ class Side:
         def doubt(margin: float, moved: Value, array: Array | None) -> None:
             value = trace.values[min(moved.number, len(trace.values) - 1)]
             if array is not None and value in self.prints:
-                change = distances(self.prints[value].moments, Fingerprint.of(array).moments)
-                self.doubts[value] += margin * float(change)
+                before, after = self.prints[value].moments, Fingerprint.of(array).moments
+                self.doubts[value] += margin * float(distances(before, after))
+                is_one = margin == constants.MARGIN_FOR_ONE
+                self.directions[value] += [after - before] if is_one else [*np.eye(before.size)]
 
         trace = run.trace(note)
         self.results += trace.results
@@ -101,7 +107,8 @@ class Side:
             yield [value], fingerprint.moments
             equation = value.equation
             # Parts always add up to what they were cut from, even if they were cut wrongly.
-            if equation.name in (*_SLICES, "gather") and fingerprint.shape in cut_alike:
+            is_part = equation.name in (*_SLICES, "gather") and fingerprint.shape in cut_alike
+            if is_part or self.is_a_choice(value):
                 continue
             looped = equation if equation.origin.scopes.count(None) else equation.origin.line
             repeats[looped, equation.name, fingerprint.shape].append(value)
@@ -111,6 +118,15 @@ class Side:
                 means = moments.reshape(-1, count, moments.shape[-1]).mean(1)
                 for number, mean in enumerate(means):
                     yield values[number * count : (number + 1) * count], mean
+
+    def is_a_choice(self, value: Value) -> bool:
+        """Whether it holds indices or flags that depend on the data. All permutations have the same
+        moments, and so have all one-hot rows."""
+        size, square = self.prints[value].moments[:2]
+        is_broadcast = value.equation.name == "broadcast_in_dim"
+        return bool(
+            value.depth and not is_broadcast and (size == square or not value.variable.is_float)
+        )
 
     def is_suspect(self, value: Value) -> bool:
         return value in self.prints and value not in self.agreeing and value not in self.cleared
@@ -135,17 +151,42 @@ class Agreement:
                     sizes.searchsorted(moments[0] + reach, "right"),
                 )
             ]
-            if (
-                near.size
-                and (near := near[distances(moments, table[near]) <= allowed + doubts[near]]).size
-            ):
+            near = (
+                near[distances(moments, table[near]) <= allowed + doubts[near]]
+                if near.size
+                else near
+            )
+            if len(values) == 1:
+                self._matches[values[0]] = near
+                if near.size and (widest or own.doubts[values[0]] or own.is_a_choice(values[0])):
+                    near = near[[self._is_borne_out(values[0], theirs[i][0]) for i in near]]
+            if near.size:
                 own.agreeing.update(values)
                 matched[near] = True
-                if len(values) == 1:
-                    self._matches[values[0]] = near
         reference.agreeing.update(x for i in np.flatnonzero(matched) for x in self._theirs[i])
         for side in (own, reference):
             _clear(side)
+
+    def _is_borne_out(self, ours: Value, theirs: Sequence[Value]) -> bool:
+        """Whether values with the same moments agree on a closer look."""
+        if len(theirs) > 1:
+            return not self.own.is_a_choice(ours)
+        if not self.own.is_a_choice(ours):
+            return self._differs_as_literals_would(ours, theirs[0])
+        a, b = self.own.prints[ours], self.reference.prints[theirs[0]]
+        return a.has_arrangement_of(b, self.tolerance) or a.has_order_of(b, self.tolerance)
+
+    def _differs_as_literals_would(self, ours: Value, theirs: Value) -> bool:
+        """A mean averages a fault away, and not the error of a literal. So a fault can be well within the
+        doubt, as that of a GELU with 1.702 is, but it seldom moves all moments in the same proportions."""
+        directions = [*self.own.directions[ours], *self.reference.directions[theirs]]
+        if not directions:
+            return True
+        a, b = self.own.prints[ours].moments, self.reference.prints[theirs].moments
+        sizes = np.append(np.maximum(a[[0, 1, 0]], 1e-300), 1)
+        gap, table = (a - b) / sizes, np.nan_to_num(np.stack(directions, 1) / sizes[:, None])
+        left = gap - table @ np.linalg.lstsq(table, np.nan_to_num(gap))[0]
+        return bool(abs(left).max() <= self.tolerance + _CURVATURE * abs(gap).max())
 
     def first_difference(
         self, side: Side, output: int, theirs: Value | None = None
@@ -238,7 +279,11 @@ def use_the_same_axes(ours: Value, theirs: Value) -> bool:
 
 def _clear(side: Side) -> None:
     for value in reversed(side.run_of):
-        is_witness = value in side.agreeing and not side.prints[value].is_uniform
+        is_witness = (
+            value in side.agreeing
+            and not side.prints[value].is_uniform
+            and value.equation.name != "broadcast_in_dim"
+        )
         if (is_witness or value in side.cleared) and value.equation.name not in _PARTIAL:
             # A comparison or an index keeps almost nothing of a float.
             side.cleared.update(

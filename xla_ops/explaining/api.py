@@ -77,16 +77,15 @@ def _explanation(judged: Judged, max_work: int, *, with_drift: bool) -> Explanat
     replay = cache(partial(replayed, discrepancy, max_work))
     found = _with_causes(judged, replay)
     error = drift.relative_error(judged.got, [each.scores.want for each in judged.outputs])
+    found = replace(found, error=error, has_formula=not judged.scorer.is_own_formula)
     if not (with_drift and drift.has_scopes(function.program)):
-        return replace(found, error=error)
+        return found
     status.say("the drift through the scopes")
     try:
         with discrepancy.scope():
-            return replace(found, error=error, drift=drift.by_scope(replay()[0]))
+            return replace(found, drift=drift.by_scope(replay()[0]))
     except UsageError as refusal:
-        return replace(
-            found, error=error, notes=(*found.notes, f"There is no table of drift: {refusal}.")
-        )
+        return replace(found, notes=(*found.notes, f"There is no table of drift: {refusal}."))
 
 
 def _with_causes(

@@ -29,7 +29,7 @@ _WELL_KNOWN = (
 )
 
 # One number moves a value in proportion. The effects of several in one run may cancel.
-_MOST_RUNS, _MARGIN, _MARGIN_FOR_SEVERAL = 3, 1.25, 8.0
+_MOST_RUNS, MARGIN_FOR_ONE, _MARGIN_FOR_SEVERAL = 3, 1.25, 8.0
 
 
 def refined(formula: ArrayFormula, operands: Sequence[Array], others: Sequence[Run] = ()) -> Run:
@@ -87,7 +87,7 @@ def moved(run: Run) -> Iterator[tuple[Run, float]]:
     distinct = [*dict.fromkeys(x.array.tobytes() for x in run.uncertain_literals)]
     for group in range(min(len(distinct), _MOST_RUNS)):
         changed, members = dict(run.literals), distinct[group::_MOST_RUNS]
-        margin = _MARGIN
+        margin = MARGIN_FOR_ONE
         for constant in run.uncertain_literals:
             if (key := constant.array.tobytes()) in members:
                 value = constant.array.astype(float)

@@ -42,11 +42,7 @@ def _pattern(ours: Array, theirs: Array, tolerance: float) -> str | None:
         return f"a constant factor: {_near_one(factor)} times the reference's"
     if has_same_mask and abs(change - offset)[counts].max() <= left_over:
         return f"a constant offset: the reference's {'plus' if offset > 0 else 'minus'} {abs(offset):.4g}"
-    if (
-        (differs.mean() < 0.9 and np.any(b[~differs]))
-        or not has_same_mask
-        or np.isin(b, (0, 1)).all()
-    ):
+    if differs.mean() < 0.9 and (np.any(b[~differs]) or np.isin(b, (0, 1)).all()):
         return f"they differ in some positions only: {describe_mask(differs)}"
     for axis in (axis for axis, length in enumerate(a.shape) if length > 2):
         factors = (a * b).sum(axis, keepdims=True) / (b * b).sum(axis, keepdims=True)

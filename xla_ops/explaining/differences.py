@@ -19,7 +19,7 @@ from xla_ops.engine.metrics.tolerance import usual_size
 from xla_ops.explaining import constants, contrast, diagnosis
 from xla_ops.explaining.agreement import Agreement, Side, is_same_step, use_the_same_axes
 from xla_ops.explaining.fingerprints import distances
-from xla_ops.explaining.traces import Run, Value
+from xla_ops.explaining.traces import Run, Value, ancestors
 from xla_ops.numbers.formats import Array
 from xla_ops.program.interpreter import applied_equations
 from xla_ops.program.primitives import Rounding
@@ -51,12 +51,14 @@ def find(
         return None
     run = constants.refined(own, operands, [Run(x.program, operands, x.literals) for x in formulas])
     ours, theirs = Side([run]), Side([constants.refined(x, operands, [run]) for x in formulas])
-    least = _LEAST_GAP if scorer.formula.functions <= own.functions else _LEAST_APPROXIMATION
-    if (output := _with_a_small_gap(ours, theirs, least) if failing is None else failing) is None:
+    if (output := _with_a_small_gap(ours, theirs) if failing is None else failing) is None:
         return None
     gap, error = (_size(_gaps(x[output], theirs.results[output])) for x in (ours.results, got))
     agreement = Agreement(ours, theirs, min(max(_AGREEMENT * gap, _TIGHTEST), _LOOSEST))
-    if failing is None and _is_due_to_guesses(ours, theirs, output):
+    lacking = scorer.formula.functions - own.functions if gap < _LEAST_APPROXIMATION else set()
+    if failing is None and (
+        _approximates(agreement, output, lacking) or _is_due_to_guesses(ours, theirs, output)
+    ):
         return None
     cause = _located(agreement, output)
     return cause and replace(cause, share=gap / max(error, gap, 1e-300))
@@ -72,7 +74,7 @@ def _size(gaps: Array) -> float:
     return float(np.sqrt(np.mean(gaps**2))) if gaps.size else 0.0
 
 
-def _with_a_small_gap(ours: Side, theirs: Side, least: float) -> int | None:
+def _with_a_small_gap(ours: Side, theirs: Side) -> int | None:
     """The first output with a gap that is too small to fail, and that is no error of float64's."""
 
     @cache
@@ -85,12 +87,19 @@ def _with_a_small_gap(ours: Side, theirs: Side, least: float) -> int | None:
         if not (gaps.size and b.dtype.kind == "f") or gaps.max() > _LARGEST_UNSEEN:
             continue
         doubt = ours.result_doubts[output] + theirs.result_doubts[output]
-        is_gap = (gaps > least) & (abs(a - b) > doubt)
+        is_gap = (gaps > _LEAST_GAP) & (abs(a - b) > doubt)
         if is_gap.mean() > _WIDESPREAD:
             again = nudged(ours)[output] - nudged(theirs)[output]
             if np.mean(is_gap & (abs(again - (a - b)) < abs(a - b) / 64)) > _WIDESPREAD:
                 return output
     return None
+
+
+def _approximates(agreement: Agreement, output: int, lacking: set[str]) -> bool:
+    """Whether the reference parts at, or just before, a library function that the function does without."""
+    first = agreement.first_difference(agreement.reference, output)
+    following = _made_from(agreement.reference, first)[:4] if first else []
+    return any(value.equation.name in lacking for value in following)
 
 
 def _is_due_to_guesses(ours: Side, theirs: Side, output: int) -> bool:
@@ -124,6 +133,9 @@ def _located(agreement: Agreement, output: int) -> Cause | None:
     own, reference = agreement.own, agreement.reference
     theirs = agreement.first_difference(reference, output)
     ours = agreement.first_difference(own, output, theirs)
+    is_gradient = any(x.equation.origin.is_backward for x in ancestors(reference.makers[output]))
+    if is_gradient and (stop := _extra_stop(own, reference)):
+        return _cause(stop, theirs, "it stops a gradient that the reference lets through")
     operands = ours.parents if ours else own.makers[output]
     their_operands = theirs.parents if theirs else reference.makers[output]
     same_axes = use_the_same_axes(ours, theirs) if ours and theirs else ours is theirs
@@ -149,6 +161,34 @@ def _located(agreement: Agreement, output: int) -> Cause | None:
     ]
     last = max(agreeing, key=lambda value: value.depth, default=None)
     return _cause(ours, theirs, _how(agreement, ours, theirs), last)
+
+
+def _extra_stop(own: Side, reference: Side) -> Value | None:
+    """A `stop_gradient` that the reference lacks. It changes no value, and only takes equations away."""
+
+    def stops(side: Side) -> list[Value]:
+        found = (x for x in side.prints if x.equation.name == "stop_gradient" and x.depth)
+        return [x for x in found if x.variable.is_float and not _is_a_maximum(x)]
+
+    theirs = [reference.prints[x].moments for x in stops(reference)]
+    extra = (
+        x for x in stops(own) if not any(distances(own.prints[x].moments, y) < 1e-6 for y in theirs)
+    )
+    return next(extra, None)
+
+
+def _is_a_maximum(value: Value) -> bool:
+    """The shift of a softmax cancels, so it does not matter whether a gradient goes through it."""
+    name = value.equation.name
+    passes_on = name in (
+        "stop_gradient",
+        "max",
+        "broadcast_in_dim",
+        "reshape",
+        "select_n",
+        "convert_element_type",
+    )
+    return name == "reduce_max" or (passes_on and any(map(_is_a_maximum, value.parents)))
 
 
 def _square_transpose(value: Value) -> Value | None:
@@ -184,7 +224,8 @@ def _how(agreement: Agreement, ours: Value, theirs: Value) -> str:
     )
     if alike and alike[0] == (ours, theirs):
         nearest = alike[0]
-    tried = [*alike[:1], pairs[0], nearest]
+    same = [(a, b) for a, b in alike if a.equation.name == b.equation.name]
+    tried = [*alike[:1], *same[:1], pairs[0], nearest]
     our_arrays = own.run_of[ours].arrays_of(a for a, _ in tried)
     their_arrays = reference.run_of[theirs].arrays_of(b for _, b in tried)
 

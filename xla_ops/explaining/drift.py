@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from xla_ops.domains.arithmetic import is_dot
+from xla_ops.domains.reals import record_of
 from xla_ops.domains.stored import Stored
 from xla_ops.engine import threads
 from xla_ops.explaining.fingerprints import sample, unmasked
@@ -30,7 +31,7 @@ Group = tuple[Path, ...]
 
 # Inner scopes are left out, to keep the table this short if that can be.
 _MOST_ROWS = 64
-# The iterations of a longer loop share their rows.
+# The iterations of a longer loop share their rows, as do those of a loop with no product or scope in it.
 _MOST_ITERATIONS = 128
 # The replays together do about this much work, but are never fewer than so many. So the time of a
 # large model grows only as the model does.
@@ -119,14 +120,19 @@ def _in_order(paths: Sequence[Path]) -> list[Path]:
 def _paths(replay: Replay) -> Callable[[Step], Path]:
     """The function that gives a step's innermost row."""
     lengths: dict[tuple[str | None, ...], int] = defaultdict(int)
+    has_layers = set()
     for step in replay.steps:
         for loop, index in zip(_loops(step.equation), step.iteration, strict=True):
             lengths[loop] = max(lengths[loop], index + 1)
+            if record_of(step.equation).matrix_product or any(
+                step.equation.origin.scopes[len(loop) :]
+            ):
+                has_layers.add(loop)
 
     @cache
     def full(equation: Equation, iteration: Iteration) -> Path:
         indices = iter(
-            f"[{i}]" if lengths[loop] <= _MOST_ITERATIONS else ""
+            f"[{i}]" if loop in has_layers and lengths[loop] <= _MOST_ITERATIONS else ""
             for loop, i in zip(_loops(equation), iteration, strict=True)
         )
         names = [next(indices) if name is None else name for name in equation.origin.scopes]

@@ -69,8 +69,9 @@ def judged(setup: Setup, arguments: Arguments) -> Judged:
         )
     except Mismatch as mismatch:
         output, what, got, want = mismatch.args
+        hint = ". End the formula with a cast if that is meant" if what == "dtype" else ""
         raise UsageError(
-            f"its {output} has the {what} {got}, and the formula's has {want}"
+            f"its {output} has the {what} {got}, and the formula's has {want}{hint}"
         ) from None
     return replace(found, notes=notes)
 

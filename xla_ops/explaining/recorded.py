@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import safetensors
 
-from xla_ops.domains.reals import record_of
+from xla_ops.domains.reals import record_of, rounding_of
 from xla_ops.errors import UsageError, UsageTypeError
 from xla_ops.explaining.contrast import transposes
 from xla_ops.explaining.differences import place_of
@@ -26,6 +26,7 @@ from xla_ops.explaining.fingerprints import sample, unmasked
 from xla_ops.explaining.traces import Run, Value, ancestors
 from xla_ops.numbers import formats, notation
 from xla_ops.numbers.formats import Array
+from xla_ops.program.primitives import Rounding
 from xla_ops.records.explanations import Cause, RecordedValues
 
 Source = Mapping[str, Any] | str | os.PathLike[str]
@@ -143,6 +144,10 @@ def narrowed(
         },
     )
     text = _sentence(last, missed, len(found.distances.keys() - incomplete), len(recorded))
+    if not missed and (
+        unchecked := dict.fromkeys(str(x.equation.origin.line) for x in suspects if _can_differ(x))
+    ):
+        text += f" Its result is not that value: nothing recorded checks {', '.join([*unchecked][:_MOST_LINES])}."
     if not (missed and between):
         return found, None, text
     shown = [f"{line}  {linecache.getline(*line).strip()}" for line in lines]
@@ -231,13 +236,17 @@ def _first_missed(
         following = next(
             (x.nearest for x in recorded[index:] if x in reproduced and x.nearest), None
         )
-        if following is None or each.nearest in suspects:
-            return each
-        if any(
-            x.variable.size == each.array.size and x.number < following.number for x in suspects
+        end = following.number if following else np.inf
+        if each.nearest in suspects or any(
+            x.variable.size == each.array.size and x.number < end and _can_differ(x)
+            for x in suspects
         ):
             return each
     return None
+
+
+def _can_differ(value: Value) -> bool:
+    return bool(value.depth) and rounding_of(value.equation) is not Rounding.CAST
 
 
 def _between(from_missed: Sequence[Recorded], suspects: Sequence[Value]) -> list[Value]:
@@ -260,7 +269,10 @@ def _with_elementwise_steps(first: Value, suspects: Sequence[Value]) -> set[Valu
         if (
             is_next
             and is_elementwise
-            and all(x in found or x.depth <= first.depth for x in value.parents)
+            and all(
+                x in found or x.depth <= first.depth or x.variable.size < first.variable.size
+                for x in value.parents
+            )
         ):
             found.add(value)
     return found
@@ -270,11 +282,7 @@ def _sentence(last: Recorded | None, missed: Recorded | None, count: int, total:
     if missed is None and last:
         return (
             f"It reproduces {count:,} of the {total:,} recorded values, up to {last.name!r} (off by {last.distance:.1g})."
-            + (
-                " The others are not among its values, and what follows them is right."
-                if count < total
-                else ""
-            )
+            + (" It never makes the others." if count < total else "")
         )
     if missed is None:
         return "It reproduces only parts of the recorded values."

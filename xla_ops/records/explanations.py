@@ -119,17 +119,20 @@ class Explanation:
     notes: tuple[str, ...] = ()
     error: float | None = None
     """The relative error of the results, by root mean square. None if it is not known or not finite."""
+    has_formula: bool = False
+    """Whether `error` is measured from a formula, and not from the function's own equations."""
     drift: tuple[drifts.ScopeDrift, ...] = ()
     """A row for each scope, in order. It is empty if the function has no scopes."""
     recorded: RecordedValues | None = None
 
     def __str__(self) -> str:
         name = notation.one_line(self.name)
-        size = [f"The relative error of its results is {self.error:.2g}."] if self.error else []
+        against = "the formula" if self.has_formula else "its own equations without rounding"
+        size = [f"Against {against}, its relative error is {self.error:.2g}."] if self.error else []
         head = notation.printable("\n".join([f"{name}: {self.summary}", *size, *self.notes]))
         parts = [head, *map(str, self.causes)]
         if self.drift:
-            parts.append("\n".join(drifts.table(self.drift)))
+            parts.append("\n".join(["Drift, from rounding alone:", *drifts.table(self.drift)]))
         return "\n\n".join(parts)
 
     __repr__ = __str__
