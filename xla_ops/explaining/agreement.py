@@ -15,7 +15,7 @@ import numpy as np
 from xla_ops.domains.reals import is_quantisation
 from xla_ops.explaining import constants
 from xla_ops.explaining.fingerprints import Fingerprint, distances
-from xla_ops.explaining.traces import Run, Value
+from xla_ops.explaining.traces import Run, Value, ancestors
 from xla_ops.numbers.formats import Array
 from xla_ops.program.program import Constant, Variable
 
@@ -196,12 +196,19 @@ class Agreement:
         `theirs` is the other program's first difference, if that is known.
         """
         path: list[Value] = []
+        passed_by: list[Value] = []
         suspects = [*filter(side.is_suspect, side.makers[output])]
         while suspects:
             # Beside the main stream lie masks, tables and scaled weights, which the other program may
             # build in another way. Those are followed only where the stream itself agrees.
             path.append(max(suspects, key=lambda value: value.depth))
-            suspects = [*filter(side.is_suspect, path[-1].parents)]
+            passed_by += [
+                x for x in suspects if x is not path[-1] and x.depth and not _is_of_arguments(x)
+            ]
+            if not (suspects := [*filter(side.is_suspect, path[-1].parents)]):
+                # Its operands agree only by chance if they come from a suspect, such as the residual.
+                earlier = ancestors(path[-1].parents)
+                suspects = [x for x in passed_by if x in earlier]
         if not path:
             return None
         if theirs and (idle := self._idle_step(path[-1], theirs)):
