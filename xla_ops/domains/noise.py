@@ -142,6 +142,8 @@ class Noisy(Domain[Array]):
 
     def apply(self, equation: Equation, operands: list[Array]) -> list[Array]:
         rounding, arithmetic = rounding_of(equation), self.arithmetic
+        if rounding is Rounding.NORMWISE:
+            return self._normwise(equation, operands)
         if rounding.is_exact or not equation.result.is_float:
             results = self.exact.apply(equation, operands)
             # NumPy gives the mark to the maximum of a constant and anything, as in a softmax.
@@ -177,6 +179,16 @@ class Noisy(Domain[Array]):
                 result, np.minimum(GAIN * underflow, np.abs(result) / 1.45)
             )
         return [result]
+
+    def _normwise(self, equation: Equation, operands: list[Array]) -> list[Array]:
+        """No method is more accurate than in norm, so this noise is put in even if not `rounds_all`."""
+        with_noise, roundoff = record_of(equation).with_noise, self.arithmetic.of_equation(equation)
+        assert with_noise
+
+        def disturb(x: Array, size: Array | float) -> Array:
+            return self.errors.absolute(np.asarray(x), GAIN * roundoff * size)
+
+        return with_noise(equation, disturb, *map(np.asarray, operands))
 
     def _rounded(self, result: Array, operands: list[Array], roundoff: float) -> Array:
         # Getting memory for a large array takes longer than the arithmetic on it.

@@ -6,13 +6,13 @@ stay fixed, or must lie in a domain. Everything else is passed to the function u
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import Any
 
 import jax
 import numpy as np
 
-from xla_ops.engine.inputs.families import Constraint, Slot
+from xla_ops.engine.inputs.constraints import parse_domain
+from xla_ops.engine.inputs.families import Slot
 from xla_ops.engine.references.array_formula import require_judgeable
 from xla_ops.errors import UsageError, UsageTypeError
 from xla_ops.numbers import formats
@@ -80,7 +80,9 @@ def parse(args: tuple[Any, ...], fixed: Any = (), domain: Any = None) -> Argumen
         _members(key, paths, "fixed") for key in (fixed if isinstance(fixed, Iterable) else [fixed])
     ]
     domains = {
-        i: _domain(d) for key, d in (domain or {}).items() for i in _members(key, paths, "domain")
+        i: parse_domain(d)
+        for key, d in (domain or {}).items()
+        for i in _members(key, paths, "domain")
     }
     names = [f"args{jax.tree_util.keystr(path)}" for path, _ in arrays]
     few = sum(is_float(leaf.dtype) for _, leaf in arrays) <= _FEW
@@ -124,17 +126,6 @@ def _members(key: Any, paths: Sequence[tuple[Any, ...]], option: str) -> list[in
             f"{option} names {key!r}, which is not the position or path of an array argument"
         )
     return members
-
-
-def _domain(domain: Any) -> Constraint:
-    if isinstance(domain, str) and domain.strip().lower() == "probabilities":
-        return "probabilities"
-    ends = domain if isinstance(domain, tuple | list) else ()
-    if len(ends) != 2 or not all(isinstance(end, Real) for end in ends) or not ends[0] <= ends[1]:
-        raise UsageError(
-            f'a domain is (low, high) with low <= high, or "probabilities"; got {domain!r}'
-        )
-    return float(ends[0]), float(ends[1])
 
 
 def other_lengths(lengths: Any, arguments: Arguments) -> list[tuple[int, int]]:

@@ -1,6 +1,6 @@
 """From a function of arrays and its formula to an experiment.
 
-This traces both, reads their programs, and works out what arithmetic a sound function may use.
+This traces both, reads their programs, and sets up their judge and their inputs.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,13 +11,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from xla_ops.domains.arithmetic import FLOAT32_ROUNDOFF, Arithmetic
 from xla_ops.engine import memory
 from xla_ops.engine.arguments import Arguments
 from xla_ops.engine.experiment import Experiment
+from xla_ops.engine.granted import Granted, asks_for_less, float_dtype
 from xla_ops.engine.inputs.families import GIVEN, Families, Slot
 from xla_ops.engine.metrics.array_scores import ScoredOutput
-from xla_ops.engine.metrics.forward_bound import operand_bits
 from xla_ops.engine.metrics.metric import Focus, Section
 from xla_ops.engine.metrics.noise import Noise, Scored
 from xla_ops.engine.metrics.regions import EVERYWHERE
@@ -31,17 +30,11 @@ from xla_ops.engine.targets.outcome import Outcome
 from xla_ops.engine.targets.target import ArrayFunction, Caller
 from xla_ops.errors import UsageError, UsageTypeError
 from xla_ops.numbers import formats
-from xla_ops.numbers.formats import Array, DType, FloatFormat
-from xla_ops.precision import _products
-from xla_ops.precision._request import Request
-from xla_ops.precision._setting import FULL
-from xla_ops.program import jaxprs
+from xla_ops.numbers.formats import Array, DType
 from xla_ops.program.jaxprs import Jaxpr
-from xla_ops.program.program import Equation, UnsupportedEquation, is_float
+from xla_ops.program.program import UnsupportedEquation, is_float
 
 Function = Callable[..., Any]
-# The bits that an algorithm keeps of an operand in one pass.
-_ALGORITHM_BITS = {"BF16": 8, "F16": 11, "TF32": 11, "ANY": 3}
 
 
 class Mismatch(Exception):
@@ -122,7 +115,7 @@ class Setup:
                     function, [*specs, *cotangents], f"the gradient of {self.name}"
                 )[0]
                 gradient = ArrayFormula.of(
-                    formulas.true_backward_pass(formula.program, cotangents), self.on_device
+                    formulas.true_backward_pass(formula.as_traced, cotangents), self.on_device
                 )
                 slots += [
                     Slot(shape=c.shape, dtype=c.dtype, group="", fixed=True, is_cotangent=True)
@@ -135,7 +128,14 @@ class Setup:
             array_literals.reconcile(own_equations, true)
         dtypes = [slot.dtype for slot in slots if isinstance(slot.dtype, np.dtype)]
         results = [leaf.dtype for leaf in jax.tree.leaves(gives)]
-        cut = cache(partial(self._cut, _asks_for_less(own)))
+        takes = [spec.dtype for spec in specs]
+        granted = Granted(
+            inside=self.inside,
+            accumulator=self.accumulator,
+            has_formula=like is not self.fn,
+            platform=self.device.platform,
+        )
+        cut = cache(partial(granted.cut, asks_for_less(own)))
         plan = memory.plan(formula, gradient, own_equations, slots, hard=self.hard)
         memory.require(plan.needed, f"judging {self.name}")
         scorer = Scorer(
@@ -146,16 +146,8 @@ class Setup:
             unreadable=unreadable,
             is_own_formula=like is self.fn,
             is_of_op=self.is_of_op,
-            own_arithmetic=Arithmetic(
-                intermediate=FLOAT32_ROUNDOFF,
-                storage=FLOAT32_ROUNDOFF,
-                allows_casts=True,
-                is_literal=True,
-                cut=cache(partial(self._cut, True)),
-            ),
-            arithmetic=cache(
-                partial(self._arithmetic, [spec.dtype for spec in specs], results, cut)
-            ),
+            own_arithmetic=granted.of_function(takes, results),
+            arithmetic=cache(partial(granted.of_formula, takes, results, cut)),
             flushes=partial(flushes, self.device),
         )
         inputs = Families(slots, self.seed, scorer.usable, self.hard, label)
@@ -195,52 +187,6 @@ class Setup:
             *(slot.dtype for slot in arguments.slots if isinstance(slot.dtype, np.dtype))
         )
 
-    def _arithmetic(
-        self,
-        arguments: Sequence[DType],
-        results: Sequence[DType],
-        cut: Callable[[Equation], float],
-        output: DType,
-        is_gradient: bool,
-    ) -> Arithmetic:
-        """Any equation may be as coarse as the output, and one before a dot as the finest argument."""
-        taken, given = _formats(arguments), _formats([output, *(results if is_gradient else ())])
-        finest = max(taken, key=lambda fmt: fmt.precision, default=formats.FORMATS[formats.FLOAT32])
-        steps = [finest, *given] if self.inside is None else _formats([self.inside])
-        anywhere = given if given and self.inside is None else steps
-        smallest = (
-            max(fmt.smallest for fmt in (*steps, *(taken if self.inside is None else ()))) / 2
-        )
-        return Arithmetic(
-            storage=max(2.0**-fmt.precision for fmt in (*taken, *given, *steps)),
-            intermediate=max(2.0**-fmt.precision for fmt in anywhere),
-            before_dot=max(2.0**-fmt.precision for fmt in steps),
-            follows_dtypes=self.inside is None,
-            accumulator=2.0
-            ** -formats.FORMATS[
-                formats.FLOAT32 if self.accumulator is None else self.accumulator
-            ].precision,
-            underflow=smallest if smallest > FLOAT32_ROUNDOFF**2 else 0.0,
-            allows_casts=self.like is not None and self.like is not self.fn,
-            cut=cut,
-        )
-
-    def _cut(self, asks_for_less: bool, equation: Equation) -> float:
-        """A product may be cut only if both the formula and the function let the device do so."""
-        bits = 24
-        for request in _products.find(equation.source) if asks_for_less and equation.source else ():
-            for asked in request.precisions if isinstance(request, Request) else ():
-                kept = _ALGORITHM_BITS.get(asked.partition("_")[0])
-                if asked not in FULL:
-                    bits = min(
-                        bits,
-                        (2 * kept if asked.endswith("X3") else kept)
-                        if kept
-                        else operand_bits(self.device.platform, asked),
-                    )
-        # Some hardware truncates.
-        return 2.0 ** (1 - bits) if bits < 24 else 0.0
-
 
 def scored_outputs(experiment: Experiment) -> list[ScoredOutput]:
     """Runs an experiment of one call, and gives each of its outputs with every element's score."""
@@ -276,33 +222,13 @@ def setup_of(
         device=find_device(device, backend),
         grad=bool(grad),
         seed=seed,
-        inside=_float_dtype("inside", inside),
-        accumulator=_float_dtype("accumulator", accumulator),
+        inside=float_dtype("inside", inside),
+        accumulator=float_dtype("accumulator", accumulator),
     )
-
-
-def _float_dtype(option: str, spec: Any) -> DType | None:
-    dtype = None if spec is None else formats.dtype_named(spec)
-    if dtype is not None and (dtype not in formats.FLOATS or dtype == formats.FLOAT64):
-        raise UsageError(f"{option} must be float16, bfloat16 or float32, got {dtype}")
-    return dtype
-
-
-def _formats(dtypes: Sequence[DType]) -> list[FloatFormat]:
-    """Nothing computes in 8 bits, so those stand for bfloat16."""
-    floats = (dtype for dtype in dtypes if dtype in formats.FORMATS)
-    return [formats.FORMATS[d if d in formats.FLOATS else formats.BFLOAT16] for d in floats]
 
 
 def _name(function: Function) -> str:
     return getattr(function, "__name__", type(function).__name__)
-
-
-def _asks_for_less(closed: Any) -> bool:
-    found = (request for eqn in jaxprs.walk(closed) for request in _products.find(eqn))
-    return any(
-        isinstance(request, str) or not set(request.precisions) <= set(FULL) for request in found
-    )
 
 
 def _output_names(shapes: Any, function: str) -> list[str]:

@@ -32,6 +32,9 @@ class Rounding(Enum):
     """A rounding for each term of a sum, in any order."""
     PRODUCT = auto()
     """A rounding for each factor of a product."""
+    NORMWISE = auto()
+    """Its error is small beside the norm of many elements, and not beside each. The record's
+    `with_noise` says how."""
 
     @property
     def is_exact(self) -> bool:
@@ -41,6 +44,10 @@ class Rounding(Enum):
     def is_arithmetic(self) -> bool:
         """Whether it rounds a value that it has computed."""
         return not self.is_exact and self is not Rounding.CAST
+
+
+# Moves each element of an array at random, by as many roundings of 1 as its second argument says.
+Disturb = Callable[[Array, Array | float], Array]
 
 
 @dataclass(frozen=True)
@@ -56,6 +63,8 @@ class Primitive:
     """Which kind it is, if a matrix unit may run it at reduced precision."""
     supports: Callable[[Equation], bool] = lambda _: True
     """Whether `evaluate` covers an equation's parameters."""
+    with_noise: Callable[..., list[Array]] | None = None
+    """For `NORMWISE`: its results with errors, from the equation, a `Disturb` and the operands."""
 
 
 PRIMITIVES: dict[str, Primitive] = {}

@@ -1,8 +1,18 @@
 """The records of JAX's primitives, a file for each family."""
 
-from xla_ops.catalog.primitives import movement, products, reductions, scalar, windows
+from xla_ops.catalog.primitives import (
+    complexes,
+    linalg,
+    movement,
+    products,
+    reductions,
+    scalar,
+    windows,
+)
 
 RECORDS = (
+    *complexes.RECORDS,
+    *linalg.RECORDS,
     *movement.RECORDS,
     *products.RECORDS,
     *reductions.RECORDS,

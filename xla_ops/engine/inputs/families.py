@@ -9,17 +9,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from xla_ops.engine import threads
 from xla_ops.engine.inputs.choices import Inputs
+from xla_ops.engine.inputs.constraints import Constraint, inside
 from xla_ops.engine.inputs.scales import ScaleRange, climb
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array, FloatFormat
 
-Constraint = tuple[float, float] | Literal["probabilities"]
 GIVEN = "given"
 # Where a formula overflows even float64, large values are tried at these fractions of their size.
 _STRENGTHS = (1, 1 / 8, 1 / 64)
@@ -149,25 +149,11 @@ _SPECIAL: dict[str, tuple[int, Callable[[Array], Array]]] = {
 _ALSO_SPECIAL = {"masked row": (2, lambda normal: _with_first_row(normal, -np.inf))}
 
 
-def _inside(values: Array, domain: Constraint) -> Array:
-    size = np.abs(values)
-    if isinstance(domain, str):
-        size = np.atleast_1d(size) + ~np.atleast_1d(size).any(-1, keepdims=True)
-        return (size / size.sum(-1, keepdims=True)).reshape(values.shape)
-    low, high = domain
-    if math.isinf(low) or math.isinf(high):
-        return values if low == -high else low + size if math.isinf(high) else high - size
-    if low < 0 < high:
-        return values / max(1, values.max() / high, values.min() / low)
-    near, far = sorted(domain, key=abs)
-    return near + (far - near) * size / max(1, size.max() * (1 + 2.0**-6))
-
-
 def _stored(values: Array, slot: Slot) -> Array:
     fmt = formats.FORMATS[slot.dtype]
     low, high = -fmt.max, fmt.max
     if slot.domain is not None:
-        values = _inside(values, slot.domain)
+        values = inside(values, slot.domain)
     if isinstance(slot.domain, tuple):
         # The ends, rounded inward.
         ends = np.clip(slot.domain, low, high)
@@ -189,7 +175,7 @@ def _is_drawn_integer(slot: Slot) -> bool:
 
 
 def _at_small_end(slot: Slot, normal: Array, _: FloatFormat, __: float) -> Array:
-    """What `_inside` maps to a few times the end of the domain that is nearest to zero."""
+    """What `inside` maps to a few times the end of the domain that is nearest to zero."""
     assert isinstance(slot.domain, tuple)
     near, far = sorted(slot.domain, key=abs)
     return normal * near / far

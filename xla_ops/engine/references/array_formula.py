@@ -13,6 +13,7 @@ import numpy as np
 
 from xla_ops.catalog.recognition import read_formula
 from xla_ops.domains.arithmetic import Arithmetic, mark_what_feeds_a_dot
+from xla_ops.domains.complex_parts import in_parts
 from xla_ops.domains.differentiable import Differentiable, require_differentiable
 from xla_ops.domains.noise import mark_sources_of_dots
 from xla_ops.domains.reals import is_quantisation, record_of
@@ -138,6 +139,9 @@ class ArrayFormula:
     """A program that is known to have a meaning over the reals, and to take a reasonable time."""
 
     def __init__(self, program: Program):
+        self.as_traced = program
+        """With its complex numbers, which `program` holds as pairs of reals."""
+        program = in_parts(program)
         self.program, self.arity = program, len(program.parameters)
         self.work, self.longest_sum, self.largest = 0, 1, 0
         self.literals: dict[Constant, Array] = {}

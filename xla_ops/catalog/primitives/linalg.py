@@ -1,0 +1,5 @@
+"""Records of the primitives of linear algebra."""
+
+from xla_ops.program.primitives import Primitive
+
+RECORDS: tuple[Primitive, ...] = ()

@@ -1,0 +1,105 @@
+"""The arithmetic that a sound function may use, from its dtypes and the caller's options."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+from xla_ops.domains.arithmetic import FLOAT32_ROUNDOFF, Arithmetic
+from xla_ops.engine.metrics.forward_bound import operand_bits
+from xla_ops.errors import UsageError
+from xla_ops.numbers import formats
+from xla_ops.numbers.formats import DType, FloatFormat
+from xla_ops.precision import _products
+from xla_ops.precision._request import Request
+from xla_ops.precision._setting import FULL
+from xla_ops.program import jaxprs
+from xla_ops.program.program import Equation
+
+# The bits that an algorithm keeps of an operand in one pass.
+_ALGORITHM_BITS = {"BF16": 8, "F16": 11, "TF32": 11, "ANY": 3}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Granted:
+    inside: DType | None
+    accumulator: DType | None
+    has_formula: bool
+    """Whether the formula is another function than the one under test."""
+    platform: str
+
+    def of_function(self, arguments: Sequence[DType], results: Sequence[DType]) -> Arithmetic:
+        """What the function's own equations ask of the device."""
+        return Arithmetic(
+            intermediate=FLOAT32_ROUNDOFF,
+            storage=FLOAT32_ROUNDOFF,
+            allows_casts=True,
+            is_literal=True,
+            cut=cache(partial(self.cut, True)),
+        )
+
+    def of_formula(
+        self,
+        arguments: Sequence[DType],
+        results: Sequence[DType],
+        cut: Callable[[Equation], float],
+        output: DType,
+        is_gradient: bool,
+    ) -> Arithmetic:
+        """Any equation may be as coarse as the output, and one before a dot as the finest argument."""
+        taken, given = _formats(arguments), _formats([output, *(results if is_gradient else ())])
+        finest = max(taken, key=lambda fmt: fmt.precision, default=formats.FORMATS[formats.FLOAT32])
+        steps = [finest, *given] if self.inside is None else _formats([self.inside])
+        anywhere = given if given and self.inside is None else steps
+        smallest = (
+            max(fmt.smallest for fmt in (*steps, *(taken if self.inside is None else ()))) / 2
+        )
+        return Arithmetic(
+            storage=max(2.0**-fmt.precision for fmt in (*taken, *given, *steps)),
+            intermediate=max(2.0**-fmt.precision for fmt in anywhere),
+            before_dot=max(2.0**-fmt.precision for fmt in steps),
+            follows_dtypes=self.inside is None,
+            accumulator=2.0
+            ** -formats.FORMATS[
+                formats.FLOAT32 if self.accumulator is None else self.accumulator
+            ].precision,
+            underflow=smallest if smallest > FLOAT32_ROUNDOFF**2 else 0.0,
+            allows_casts=self.has_formula,
+            cut=cut,
+        )
+
+    def cut(self, asks_for_less: bool, equation: Equation) -> float:
+        """A product may be cut only if both the formula and the function let the device do so."""
+        bits = 24
+        for request in _products.find(equation.source) if asks_for_less and equation.source else ():
+            for asked in request.precisions if isinstance(request, Request) else ():
+                kept = _ALGORITHM_BITS.get(asked.partition("_")[0])
+                if asked not in FULL:
+                    bits = min(
+                        bits,
+                        (2 * kept if asked.endswith("X3") else kept)
+                        if kept
+                        else operand_bits(self.platform, asked),
+                    )
+        # Some hardware truncates.
+        return 2.0 ** (1 - bits) if bits < 24 else 0.0
+
+
+def float_dtype(option: str, spec: Any) -> DType | None:
+    dtype = None if spec is None else formats.dtype_named(spec)
+    if dtype is not None and (dtype not in formats.FLOATS or dtype == formats.FLOAT64):
+        raise UsageError(f"{option} must be float16, bfloat16 or float32, got {dtype}")
+    return dtype
+
+
+def _formats(dtypes: Sequence[DType]) -> list[FloatFormat]:
+    """Nothing computes in 8 bits, so those stand for bfloat16."""
+    floats = (dtype for dtype in dtypes if dtype in formats.FORMATS)
+    return [formats.FORMATS[d if d in formats.FLOATS else formats.BFLOAT16] for d in floats]
+
+
+def asks_for_less(closed: Any) -> bool:
+    found = (request for eqn in jaxprs.walk(closed) for request in _products.find(eqn))
+    return any(
+        isinstance(request, str) or not set(request.precisions) <= set(FULL) for request in found
+    )
