@@ -2,6 +2,9 @@
 
 The pytrees are flattened. Each array becomes a `Slot`, which says whether its values were given, must
 stay fixed, or must lie in a domain. Everything else is passed to the function untouched.
+
+Nothing beyond this module sees a complex number. Such an argument or result is a real array there, with
+the real and the imaginary parts along a new last axis.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -9,6 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from xla_ops.engine.inputs.constraints import parse_domain
@@ -40,11 +44,14 @@ class Arguments:
 
     def filled(self, arrays: Sequence[Any]) -> tuple[Any, ...]:
         remaining = iter(arrays)
-        leaves = (next(remaining) if isinstance(leaf, _ARRAY) else leaf for leaf in self.leaves)
+        leaves = (
+            _as_given(next(remaining), leaf) if isinstance(leaf, _ARRAY) else leaf
+            for leaf in self.leaves
+        )
         return self.structure.unflatten(leaves)
 
     def flat(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda *arrays: function(*self.filled(arrays))
+        return lambda *arrays: jax.tree.map(_with_parts, function(*self.filled(arrays)))
 
     def resized(self, old: int, new: int) -> "Arguments":
         """With each axis of one length at another. Given values are repeated or cut short."""
@@ -64,10 +71,12 @@ class Arguments:
 def parse(args: tuple[Any, ...], fixed: Any = (), domain: Any = None) -> Arguments:
     """`fixed` and the keys of `domain` are positions, or paths that start with one."""
     if not any(isinstance(leaf, _ARRAY) for leaf in jax.tree.leaves(args)):
-        args = jax.tree.map(lambda x: jax.numpy.asarray(x) if type(x) in (int, float) else x, args)
+        args = jax.tree.map(
+            lambda x: jax.numpy.asarray(x) if type(x) in (int, float, complex) else x, args
+        )
     pairs, structure = jax.tree.flatten_with_path(args)
     arrays = [(path, leaf) for path, leaf in pairs if isinstance(leaf, _ARRAY)]
-    if not arrays:
+    if pairs and not arrays:
         raise UsageTypeError(
             "give the function's arguments: arrays, ShapeDtypeStructs or pytrees of them"
         )
@@ -85,9 +94,15 @@ def parse(args: tuple[Any, ...], fixed: Any = (), domain: Any = None) -> Argumen
         for i in _members(key, paths, "domain")
     }
     names = [f"args{jax.tree_util.keystr(path)}" for path, _ in arrays]
-    few = sum(is_float(leaf.dtype) for _, leaf in arrays) <= _FEW
+    few = sum(jnp.issubdtype(leaf.dtype, jnp.inexact) for _, leaf in arrays) <= _FEW
     slots = []
     for index, (name, (_, leaf)) in enumerate(zip(names, arrays, strict=True)):
+        if _is_complex(leaf):
+            if isinstance(domains.get(index), str):
+                raise UsageError(
+                    f"{name} is complex, so its domain can only be (low, high), for both parts"
+                )
+            leaf = _parts(leaf if isinstance(leaf, jax.ShapeDtypeStruct) else np.asarray(leaf))
         require_judgeable(leaf.dtype, name)
         given = None if isinstance(leaf, jax.ShapeDtypeStruct) else _on_host(leaf)
         if (
@@ -109,6 +124,29 @@ def parse(args: tuple[Any, ...], fixed: Any = (), domain: Any = None) -> Argumen
             )
         )
     return Arguments([leaf for _, leaf in pairs], structure, slots, names)
+
+
+def _is_complex(x: Any) -> bool:
+    return jnp.issubdtype(getattr(x, "dtype", bool), np.complexfloating)
+
+
+def _parts(x: Any) -> Any:
+    if isinstance(x, jax.ShapeDtypeStruct):
+        return jax.ShapeDtypeStruct((*x.shape, 2), np.finfo(x.dtype).dtype)
+    return (jnp if isinstance(x, jax.Array) else np).stack([x.real, x.imag], -1)
+
+
+def _with_parts(result: Any) -> Any:
+    """The key of the dict shows in the result's name."""
+    return {"real, imag": _parts(result)} if _is_complex(result) else result
+
+
+def _as_given(x: Any, given: Any) -> Any:
+    if not _is_complex(given):
+        return x
+    if isinstance(x, jax.Array):
+        return jax.lax.complex(x[..., 0], x[..., 1])
+    return formats.join(np.moveaxis(x, -1, 0), np.result_type(x.dtype, np.complex64))
 
 
 def _on_host(array: Any) -> Any:

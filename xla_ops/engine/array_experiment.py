@@ -166,7 +166,7 @@ class Setup:
                 function=function,
                 name=self.name,
                 dtypes=dtypes,
-                result_dtype=dtypes[0],
+                result_dtype=results[0],
                 device=self.device,
             ),
             inputs=inputs,
@@ -240,7 +240,7 @@ def _output_names(shapes: Any, function: str) -> list[str]:
     names = [f"output{jax.tree_util.keystr(path)}" for path, _ in pairs]
     for name, (_, leaf) in zip(names, pairs, strict=True):
         formulas.require_judgeable(leaf.dtype, f"{function}'s {name}")
-        if (fmt := formats.FORMATS.get(leaf.dtype)) and not (fmt.has_nan and fmt.signed):
+        if (fmt := formats.FORMATS.get(leaf.dtype)) and not fmt.signed:
             raise UsageError(
                 f"{function}'s {name} is {leaf.dtype}, which cannot hold every result. Compare "
                 "the values before the cast, and `measure` the cast"

@@ -130,7 +130,7 @@ class Experiment:
             tally += tally_of(
                 operands, replace(focus.after(tally), marks=self.digests and has_room)
             )
-            advance(operands[0].size)
+            advance(operands[0].size if operands else 0)
         if tally.marks:
             packed = zlib.compress(tally.marks[: FixedInputs.MAX_MARKS].rstrip(b"\0"))
             fixed = FixedInputs(digest=str(inputs), worst=tally.total.worst, packed_marks=packed)
