@@ -14,10 +14,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import NamedSharding
 
 from xla_ops.engine.inputs.constraints import parse_domain
 from xla_ops.engine.inputs.families import Slot
 from xla_ops.engine.references.array_formula import require_judgeable
+from xla_ops.engine.sharding import sharding_of
 from xla_ops.errors import UsageError, UsageTypeError
 from xla_ops.numbers import formats
 from xla_ops.program.program import is_float, is_key
@@ -41,6 +43,10 @@ class Arguments:
     @property
     def specs(self) -> list[jax.ShapeDtypeStruct]:
         return [jax.ShapeDtypeStruct(slot.shape, slot.dtype) for slot in self.slots]
+
+    @property
+    def shardings(self) -> list[NamedSharding | None]:
+        return [sharding_of(leaf) for leaf in self.leaves if isinstance(leaf, _ARRAY)]
 
     def filled(self, arrays: Sequence[Any]) -> tuple[Any, ...]:
         remaining = iter(arrays)

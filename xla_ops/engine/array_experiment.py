@@ -1,6 +1,6 @@
 """From a function of arrays and its formula to an experiment.
 
-This traces both, reads their programs, and sets up their judge and their inputs.
+This gives their programs a judge, inputs and a device to run on.
 """
 
 from collections.abc import Callable, Sequence
@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
-import jax
 import numpy as np
+from jax.sharding import Mesh
 
-from xla_ops.engine import memory
+from xla_ops.engine import memory, sharding
 from xla_ops.engine.arguments import Arguments
 from xla_ops.engine.experiment import Experiment
 from xla_ops.engine.granted import Granted, asks_for_less, float_dtype
@@ -21,28 +21,27 @@ from xla_ops.engine.metrics.metric import Focus, Section
 from xla_ops.engine.metrics.noise import Noise, Scored
 from xla_ops.engine.metrics.regions import EVERYWHERE
 from xla_ops.engine.metrics.scorer import Scorer
-from xla_ops.engine.references import array_formula as formulas
+from xla_ops.engine.programs import name_of, traced_programs
 from xla_ops.engine.references import array_literals
-from xla_ops.engine.references.array_formula import ArrayFormula
 from xla_ops.engine.targets.devices import find_device, flushes, x64_for
 from xla_ops.engine.targets.foreign import Refused
 from xla_ops.engine.targets.outcome import Outcome
 from xla_ops.engine.targets.target import ArrayFunction, Caller
 from xla_ops.errors import UsageError, UsageTypeError
-from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array, DType
-from xla_ops.program.jaxprs import Jaxpr
-from xla_ops.program.program import UnsupportedEquation, is_float
 
 Function = Callable[..., Any]
 
 
-class Mismatch(Exception):
-    """The function's results differ from the formula's in their tree, a shape or a dtype."""
-
-
+@dataclass(frozen=True, kw_only=True)
 class _UsersFunction(ArrayFunction):
     """What it raises when it runs is the caller's mistake, and no fault of ours."""
+
+    on_all_devices: Function | None = None
+    """What runs, if it spans several devices. `function` is then the same mathematics on one."""
+
+    def compiled(self) -> Function:
+        return self.on_all_devices or super().compiled()
 
     def places(self, size: int) -> Array:
         """Its outputs are judged in their shapes, so nothing needs an index for each element."""
@@ -74,6 +73,8 @@ class Setup:
     seed: int = 0
     inside: DType | None = None
     accumulator: DType | None = None
+    mesh: Mesh | None = None
+    """The one that was in context."""
     on_device: frozenset[str] = frozenset()
     """Primitives of the formula that are left to the device. No verdict may rest on those."""
     is_of_op: bool = False
@@ -81,61 +82,39 @@ class Setup:
 
     @property
     def name(self) -> str:
-        return _name(self.fn)
+        return name_of(self.fn)
 
     def experiment(self, arguments: Arguments, label: str = "") -> tuple[Experiment, list[str]]:
         """The experiment, and a name for each of its outputs."""
-        specs, slots, fn = arguments.specs, [*arguments.slots], arguments.flat(self.fn)
         with self.scope(arguments):
-            own, gives = formulas.traced(fn, specs, self.name)
-            names = _output_names(gives, self.name)
-            like = self.like or self.fn
-            with np.errstate(over="ignore"):
-                closed, wants = (
-                    (own, gives)
-                    if like is self.fn
-                    else formulas.traced(arguments.flat(like), specs, _name(like))
-                )
-            _require_alike(gives, wants, names)
-            closed = formulas.with_finer_literals(arguments.flat(like), closed)
-            formula, gradient = ArrayFormula.of(closed, self.on_device), None
-            function: Function = lambda *arrays: jax.tree.leaves(fn(*arrays))  # noqa: E731
-            if self.grad:
-                floats = [leaf for leaf in jax.tree.leaves(gives) if is_float(leaf.dtype)]
-                moving = [
-                    n
-                    for n, slot in zip(arguments.names, slots, strict=True)
-                    if is_float(slot.dtype)
-                ]
-                if not floats or not moving:
-                    raise UsageError("a gradient needs a float argument and a float result")
-                cotangents = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in floats]
-                function = formulas.with_backward_pass(function, len(slots))
-                own = formulas.traced(
-                    function, [*specs, *cotangents], f"the gradient of {self.name}"
-                )[0]
-                gradient = ArrayFormula.of(
-                    formulas.true_backward_pass(formula.as_traced, cotangents), self.on_device
-                )
-                slots += [
-                    Slot(shape=c.shape, dtype=c.dtype, group="", fixed=True, is_cotangent=True)
-                    for c in cotangents
-                ]
-                names += [f"the gradient of {name}" for name in moving]
-            own_equations, unreadable = self._own_equations(own)
+            programs = traced_programs(
+                self.fn,
+                self.like,
+                arguments,
+                self.mesh,
+                self.on_device,
+                grad=self.grad,
+                reads_own=not self.is_of_op,
+            )
+        formula, gradient, own_equations = programs.formula, programs.gradient, programs.own
+        slots = [*arguments.slots]
+        slots += [
+            Slot(shape=c.shape, dtype=c.dtype, group="", fixed=True, is_cotangent=True)
+            for c in programs.cotangents
+        ]
         true = [formula, gradient] if gradient else [formula]
         if own_equations:
             array_literals.reconcile(own_equations, true)
         dtypes = [slot.dtype for slot in slots if isinstance(slot.dtype, np.dtype)]
-        results = [leaf.dtype for leaf in jax.tree.leaves(gives)]
-        takes = [spec.dtype for spec in specs]
+        takes, results = [spec.dtype for spec in arguments.specs], programs.result_dtypes
+        is_own_formula = self.like in (None, self.fn)
         granted = Granted(
             inside=self.inside,
             accumulator=self.accumulator,
-            has_formula=like is not self.fn,
+            has_formula=not is_own_formula,
             platform=self.device.platform,
         )
-        cut = cache(partial(granted.cut, asks_for_less(own)))
+        cut = cache(partial(granted.cut, asks_for_less(programs.own_jaxpr)))
         plan = memory.plan(formula, gradient, own_equations, slots, hard=self.hard)
         memory.require(plan.needed, f"judging {self.name}")
         scorer = Scorer(
@@ -143,8 +122,8 @@ class Setup:
             formula=formula,
             gradient=gradient,
             own=own_equations,
-            unreadable=unreadable,
-            is_own_formula=like is self.fn,
+            unreadable=programs.unreadable,
+            is_own_formula=is_own_formula,
             is_of_op=self.is_of_op,
             own_arithmetic=granted.of_function(takes, results),
             arithmetic=cache(partial(granted.of_formula, takes, results, cut)),
@@ -163,7 +142,8 @@ class Setup:
             )
         return Experiment(
             target=_UsersFunction(
-                function=function,
+                function=programs.function,
+                on_all_devices=programs.on_all_devices,
                 name=self.name,
                 dtypes=dtypes,
                 result_dtype=results[0],
@@ -171,16 +151,7 @@ class Setup:
             ),
             inputs=inputs,
             metric=Noise(scorer),
-        ), names
-
-    def _own_equations(self, closed: Jaxpr) -> tuple[ArrayFormula | None, str]:
-        """The function's own program, or else what keeps it from being evaluated."""
-        if self.is_of_op:
-            return None, ""
-        try:
-            return ArrayFormula.of(closed, self.on_device), ""
-        except UsageError as error:
-            return None, error.what if isinstance(error, UnsupportedEquation) else "its size"
+        ), programs.names
 
     def scope(self, arguments: Arguments) -> Any:
         return x64_for(
@@ -222,38 +193,7 @@ def setup_of(
         device=find_device(device, backend),
         grad=bool(grad),
         seed=seed,
+        mesh=sharding.mesh_in_context(),
         inside=float_dtype("inside", inside),
         accumulator=float_dtype("accumulator", accumulator),
     )
-
-
-def _name(function: Function) -> str:
-    return getattr(function, "__name__", type(function).__name__)
-
-
-def _output_names(shapes: Any, function: str) -> list[str]:
-    pairs = jax.tree.flatten_with_path(shapes)[0]
-    if not pairs:
-        raise UsageTypeError(
-            f"{function} must return an array or a pytree of them, but returned {shapes}"
-        )
-    names = [f"output{jax.tree_util.keystr(path)}" for path, _ in pairs]
-    for name, (_, leaf) in zip(names, pairs, strict=True):
-        formulas.require_judgeable(leaf.dtype, f"{function}'s {name}")
-        if (fmt := formats.FORMATS.get(leaf.dtype)) and not fmt.signed:
-            raise UsageError(
-                f"{function}'s {name} is {leaf.dtype}, which cannot hold every result. Compare "
-                "the values before the cast, and `measure` the cast"
-            )
-    return names
-
-
-def _require_alike(gives: Any, wants: Any, names: Sequence[str]) -> None:
-    got, want = map(str, map(jax.tree.structure, (gives, wants)))
-    if got != want:
-        raise Mismatch("output", "tree", got, want)
-    for name, a, b in zip(names, jax.tree.leaves(gives), jax.tree.leaves(wants), strict=True):
-        if a.shape != b.shape:
-            raise Mismatch(name, "shape", a.shape, b.shape)
-        if a.dtype != b.dtype:
-            raise Mismatch(name, "dtype", a.dtype, b.dtype)

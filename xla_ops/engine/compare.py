@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 
 from xla_ops.engine import arguments as parsing
-from xla_ops.engine import memory, recording, status, threads
+from xla_ops.engine import memory, recording, sharding, status, threads
 from xla_ops.engine.arguments import Arguments
-from xla_ops.engine.array_experiment import Mismatch, Setup, scored_outputs, setup_of
+from xla_ops.engine.array_experiment import Setup, scored_outputs, setup_of
 from xla_ops.engine.experiment import Experiment
 from xla_ops.engine.inputs.families import Drawn, Families
 from xla_ops.engine.inputs.scales import ScaleRange
 from xla_ops.engine.metrics.array_scores import LIMIT, ArrayScores, Evidence, ScoredOutput
 from xla_ops.engine.metrics.metric import Focus
 from xla_ops.engine.metrics.noise import Noise, witness
+from xla_ops.engine.programs import Mismatch
 from xla_ops.engine.targets.devices import backend_of
 from xla_ops.engine.targets.foreign import XLA
 from xla_ops.errors import UsageError
@@ -72,6 +73,7 @@ def compare(
             raise UsageError("inputs='given' needs arrays, and a ShapeDtypeStruct has no values")
         others = parsing.other_lengths(lengths, arguments)
         with (
+            sharding.without_mesh(),
             threads.half_of_blas(),
             status.working(setup.name),
             memory.guarded(f"judging {setup.name}"),

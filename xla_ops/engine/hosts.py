@@ -27,11 +27,12 @@ class Host:
 
 
 def host(function: Callable[..., Any], numbers: str = "numpy") -> Callable[..., Any]:
-    """Marks an elementwise function that runs on the host, and not through JAX.
+    """Marks a function that runs on the host, and not through JAX.
 
     As `fn` it takes NumPy arrays of the operands' dtypes, and gives an array. As `like` it takes
     float64 or complex128 arrays, or with `numbers="mpmath"` one mpmath number per operand. Such a
-    reference is trusted as it is, and the measurement says so.
+    reference is trusted as it is, and the measurement says so. For `measure` it must be elementwise.
+    As the `like` of `compare` and `explain` it takes and gives whole arrays.
     """
     if not callable(function):
         raise UsageTypeError(f"host takes a function, got {function!r}")

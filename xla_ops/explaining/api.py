@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from xla_ops.engine import arguments as parsing
-from xla_ops.engine import memory, recording, status, threads
+from xla_ops.engine import memory, recording, sharding, status, threads
 from xla_ops.engine.array_experiment import setup_of
 from xla_ops.engine.experiment import Experiment
 from xla_ops.engine.metrics.array_scores import LIMIT
@@ -68,7 +68,12 @@ def explain(
 
 @contextmanager
 def _working(name: str) -> Iterator[None]:
-    with threads.half_of_blas(), status.working(name), memory.guarded(f"explaining {name}"):
+    with (
+        sharding.without_mesh(),
+        threads.half_of_blas(),
+        status.working(name),
+        memory.guarded(f"explaining {name}"),
+    ):
         yield
 
 

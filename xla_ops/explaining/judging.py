@@ -7,11 +7,12 @@ import jax
 import numpy as np
 
 from xla_ops.engine.arguments import Arguments
-from xla_ops.engine.array_experiment import Mismatch, Setup, scored_outputs
+from xla_ops.engine.array_experiment import Setup, scored_outputs
 from xla_ops.engine.inputs.families import GIVEN
 from xla_ops.engine.metrics.array_scores import LIMIT, ScoredOutput
 from xla_ops.engine.metrics.noise import Noise
 from xla_ops.engine.metrics.scorer import Scorer
+from xla_ops.engine.programs import Mismatch
 from xla_ops.errors import UsageError
 from xla_ops.explaining import losses
 from xla_ops.explaining.causes import with_opaque_equations

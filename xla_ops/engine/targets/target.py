@@ -13,7 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from xla_ops.engine.targets.devices import Device, jit_on, placed, x64_for
+from xla_ops.engine.targets.devices import Device, array_device, jit_on, placed, x64_for
 from xla_ops.engine.targets.outcome import Outcome
 from xla_ops.numbers.formats import Array, DType
 
@@ -49,11 +49,22 @@ class ArrayFunction(Target):
     def places(self, size: int) -> Array:
         return np.arange(size)
 
-    def caller(self, length: int) -> Caller:
+    def compiled(self) -> Callable[..., Any]:
+        """The function from arrays on the host to its results."""
         function = self.function if self.context == "eager" else jit_on(self.device, self.function)
 
+        def on_the_device(*operands: Array) -> Any:
+            # The default device decides where a function of no arguments runs.
+            with jax.default_device(array_device(self.device)):
+                return function(*placed(operands, self.device))
+
+        return on_the_device
+
+    def caller(self, length: int) -> Caller:
+        function = self.compiled()
+
         def call(operands: Sequence[Array]) -> list[Outcome]:
-            results = jax.tree.leaves(function(*placed(operands, self.device)))
+            results = jax.tree.leaves(function(*operands))
             return [
                 Outcome(operands, got.ravel(), self.places(got.size), got.shape, output=number)
                 for number, got in enumerate(map(np.asarray, results))

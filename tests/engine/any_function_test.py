@@ -1,0 +1,104 @@
+"""`compare` on several devices, against a function on the host, and on the rarer kinds of function."""
+
+import json
+import os
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.linalg
+import scipy.special
+from absl.testing import absltest, parameterized
+
+from tests.helpers import ROOT, thorough
+from xla_ops import compare, explain, host
+
+ROWS = jax.ShapeDtypeStruct((8, 64), np.float32)
+
+
+class SeveralDevicesTest(parameterized.TestCase):
+    @thorough
+    @parameterized.parameters("Auto", "Explicit")
+    def test_sound_functions_pass_and_a_wrong_collective_is_named(self, kind):
+        flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=4", "JAX_PLATFORMS": "cpu"}
+        command = [sys.executable, "-m", "tests.engine.several_devices", kind]
+        run = subprocess.run(
+            command, cwd=ROOT, env=os.environ | flags, capture_output=True, text=True
+        )
+        self.assertEqual(run.returncode, 0, run.stderr)
+        verdicts = json.loads(run.stdout)
+        self.assertEqual(verdicts.pop("a mean for a sum"), "wrong")
+        self.assertEqual(verdicts.pop("explained"), ["different mathematics", "the collective"])
+        self.assertEqual(verdicts, dict.fromkeys(verdicts, "pass"))
+
+
+def softmax_on_host(x):
+    return scipy.special.softmax(x, -1)
+
+
+class HostFormulaTest(parameterized.TestCase):
+    @parameterized.named_parameters(
+        ("softmax", jax.nn.softmax, lambda x: jax.nn.softmax(x * 1.001), softmax_on_host),
+        (
+            "variance",
+            lambda x: x.var(-1),
+            lambda x: (x * x).mean(-1) - x.mean(-1) ** 2,
+            lambda x: np.var(x, -1),
+        ),
+        (
+            "product",
+            lambda x: x @ x.T,
+            lambda x: (x @ x.T).astype("f2").astype("f4"),
+            lambda x: np.dot(x, x.T),
+        ),
+        (
+            "indices",
+            lambda x: x.argmax(-1),
+            lambda x: abs(x).argmax(-1),
+            lambda x: np.argmax(x, -1),
+        ),
+    )
+    def test_the_sound_function_passes_and_the_faulty_one_fails(self, sound, faulty, like):
+        found = compare(sound, ROWS, like=host(like))
+        self.assertEqual(found.verdict, "pass", found)
+        self.assertIn(compare(faulty, ROWS, like=host(like)).verdict, ("wrong", "unstable"))
+
+    def test_explain_blames_a_rounding(self):
+        x = np.float32([1e-6, 2e-6])
+        found = explain(lambda x: jnp.exp(x) - 1, x, like=host(np.expm1))
+        self.assertEqual(found.causes[0].kind, "cancellation")
+
+    def test_without_host_the_message_says_so(self):
+        with self.assertRaisesRegex(ValueError, r"like=xla_ops.host\(softmax_on_host\)"):
+            compare(jax.nn.softmax, ROWS, like=softmax_on_host)
+
+    @parameterized.parameters(
+        (np.sum, {}, "shapes"),
+        (scipy.linalg.inv, {}, "inv raised"),
+        (np.tanh, {"grad": True}, "no gradient"),
+    )
+    def test_what_is_refused(self, like, options, message):
+        with self.assertRaisesRegex(ValueError, message):
+            compare(jnp.tanh, ROWS, like=host(like), **options)
+
+
+class RareFunctionsTest(absltest.TestCase):
+    def test_a_function_of_no_argument(self):
+        def table(period):
+            return lambda: jnp.cos(jnp.arange(100.0) / period)
+
+        self.assertEqual(compare(table(7)).verdict, "pass")
+        self.assertEqual(compare(table(7), like=table(7.001)).cause, "mathematics")
+
+    def test_a_result_in_float4(self):
+        def scaled(factor):
+            return lambda x: (x * factor).astype(jnp.float4_e2m1fn)
+
+        self.assertEqual(compare(scaled(2), ROWS).verdict, "pass")
+        self.assertEqual(compare(scaled(1.9), ROWS, like=scaled(2)).cause, "mathematics")
+
+
+if __name__ == "__main__":
+    absltest.main()
