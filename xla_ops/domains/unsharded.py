@@ -5,6 +5,7 @@ then turn its collectives into plain sums and moves, so no other domain needs to
 """
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -27,7 +28,12 @@ _PLACEMENTS = (
     "pbroadcast",
     "pcast",
 )
-_REDUCTIONS = {"psum": jnp.sum, "psum_invariant": jnp.sum, "pmax": jnp.max, "pmin": jnp.min}
+_REDUCTIONS: dict[str, Callable[..., jax.Array]] = {
+    "psum": jnp.sum,
+    "psum_invariant": jnp.sum,
+    "pmax": jnp.max,
+    "pmin": jnp.min,
+}
 
 
 class Unsharded(Differentiable):

@@ -32,8 +32,8 @@ def as_formula(function: Callable[..., Any], name: str, results: Any) -> Callabl
     """A JAX function that can only be traced. `results` is the pytree of shapes that it must give."""
     leaves, tree = jax.tree.flatten(results)
     types = tuple((x.shape, x.dtype) for x in leaves)
-    return lambda *arrays: tree.unflatten(
-        _host_p.bind(*arrays, function=function, name=name, results=types)
+    return lambda *arrays: jax.tree.unflatten(
+        tree, _host_p.bind(*arrays, function=function, name=name, results=types)
     )
 
 
