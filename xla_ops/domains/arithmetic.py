@@ -14,7 +14,7 @@ from xla_ops.precision._rounding import round_p
 from xla_ops.program.primitives import PRIMITIVES
 from xla_ops.program.program import Equation, Program, Variable
 
-FLOAT32_ROUNDOFF = 2.0**-24
+FLOAT32_ROUNDOFF, FLOAT64_ROUNDOFF = 2.0**-24, 2.0**-53
 # A sound sum may add this many terms in order. It is the largest tile that kernels commonly use, and
 # the length from which XLA's CPU backend sums in blocks too.
 SUM_BLOCK = 4096
@@ -55,6 +55,18 @@ class Arithmetic:
         return max(
             self.of_dtype(equation.result.dtype), self.before_dot if feeds_a_dot(equation) else 0
         )
+
+    def finest_of(self, equation: Equation) -> float:
+        """`finest`, except in those parts of a float64 function that may be narrower: they have float32's."""
+        if self.finest >= FLOAT32_ROUNDOFF:
+            return self.finest
+        granted = max(self.of_dtype(equation.result.dtype), self.deliberate(equation)[0])
+        return max(self.finest, min(granted, FLOAT32_ROUNDOFF))
+
+    def accumulator_of(self, equation: Equation) -> float:
+        """`accumulator`, with the same exception."""
+        is_wide = self.finest < FLOAT32_ROUNDOFF
+        return max(self.accumulator, self.finest_of(equation)) if is_wide else self.accumulator
 
     def deliberate(self, equation: Equation) -> tuple[float, float]:
         """The relative and the absolute error of an equation that is meant to be below `storage`."""

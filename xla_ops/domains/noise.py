@@ -12,11 +12,10 @@ from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from xla_ops.domains.arithmetic import Arithmetic, feeds_a_dot, is_dot
 from xla_ops.domains.reals import Reals, is_quantisation, record_of, rounding_of
-from xla_ops.numbers import formats
+from xla_ops.numbers import formats, quad
 from xla_ops.numbers.formats import Array
 from xla_ops.program.interpreter import Domain
 from xla_ops.program.primitives import Rounding
@@ -47,7 +46,7 @@ class Unrounded(np.ndarray[Any, Any]):
 
 
 def unrounded(x: Array) -> Array:
-    return x.view(Unrounded) if isinstance(x, np.ndarray) and x.dtype.kind == "f" else x
+    return x.view(Unrounded) if isinstance(x, np.ndarray) and quad.is_real(x) else x
 
 
 @cache
@@ -59,8 +58,9 @@ def _unit_noise() -> Array:
 
 
 @lru_cache(maxsize=32)
-def _factors(size: float) -> Array:
-    return 1 + size * _unit_noise()
+def _factors(size: float, in_quad: bool) -> Array:
+    errors = size * _unit_noise()[:_POOL]
+    return np.tile(1 + (errors.astype(quad.QUAD) if in_quad else errors), 2)
 
 
 class RandomErrors:
@@ -71,9 +71,9 @@ class RandomErrors:
         self._rng = np.random.default_rng(seed)
 
     def relative(self, x: Array, size: float, *, in_place: bool = False) -> Array:
-        if not size or x.dtype.kind != "f":
+        if not size or not quad.is_real(x):
             return x
-        return self._times(x, _factors(size), in_place)
+        return self._times(x, _factors(size, x.dtype == quad.QUAD), in_place)
 
     def absolute(self, x: Array, size: Array | float) -> Array:
         is_finite = np.isfinite(size)
@@ -117,9 +117,10 @@ class ErrorsByPlace(RandomErrors):
         shape = view.shape[:-1] if has_runs else view.shape
         indices: Sequence[Array] = np.indices(shape, sparse=True)
         places = sum((i * step for i, step in zip(indices, steps, strict=False)), self._first)
-        runs = sliding_window_view(np.tile(pool[:_PERIOD], 2), view.shape[-1] if has_runs else 1)
+        runs = quad.sliding_windows(np.tile(pool[:_PERIOD], 2), view.shape[-1] if has_runs else 1)
         factors = runs[places % _PERIOD].reshape(view.shape).transpose(np.argsort(order))
-        return np.asarray(np.multiply(x, factors, out=factors if factors.flags.writeable else None))
+        has_room = factors.flags.writeable and x.dtype != quad.QUAD
+        return np.asarray(np.multiply(x, factors, out=factors if has_room else None))
 
 
 @dataclass(frozen=True)
@@ -159,15 +160,16 @@ class Noisy(Domain[Array]):
             if is_harmless or is_quantisation(equation):
                 return self.exact.apply(equation, operands)
         elif not equation.result.ndim:
-            usual = min(usual, arithmetic.finest)
+            usual = min(usual, arithmetic.finest_of(equation))
         roundoff, underflow = max(deliberate, usual), max(smallest, arithmetic.underflow)
         if rounding is Rounding.SUM:
             return [self._sum(equation, operands, roundoff, usual, underflow)]
         operands = self._moved(equation, operands, roundoff)
         if self.rounds_all and rounding is Rounding.FUNCTION:
-            roundoff = max(roundoff, _FUNCTION_ROUNDINGS * arithmetic.finest)
+            roundoff = max(roundoff, _FUNCTION_ROUNDINGS * arithmetic.finest_of(equation))
         elif self.rounds_all and rounding is Rounding.PRODUCT:
-            roundoff += arithmetic.accumulator * math.sqrt(record_of(equation).terms(equation))
+            factors = record_of(equation).terms(equation)
+            roundoff += arithmetic.accumulator_of(equation) * math.sqrt(factors)
         (result,) = self.exact.apply(equation, operands)
         result = self._rounded(result, operands, roundoff)
         if underflow:
@@ -199,7 +201,7 @@ class Noisy(Domain[Array]):
 
     def _moved(self, equation: Equation, operands: list[Array], roundoff: float) -> list[Array]:
         """The operands, with the errors that a sound implementation may have made in them."""
-        rounding, finest = rounding_of(equation), self.arithmetic.finest
+        rounding, finest = rounding_of(equation), self.arithmetic.finest_of(equation)
         if self.rounds_all and rounding is Rounding.ADDITION:
             # A kernel may have scaled the terms before it adds them, so even arguments are inexact.
             sizes = [finest if isinstance(x, Unrounded) else 0.0 for x in operands]
@@ -236,23 +238,28 @@ class Noisy(Domain[Array]):
         spread: Array | float = underflow
         record = record_of(equation)
         terms = record.terms(equation)
-        of_terms = max(cut, brought)
-        is_drowned = record.matrix_product and _DROWNS * terms * arithmetic.accumulator < of_terms
+        of_terms, accumulator = max(cut, brought), arithmetic.accumulator_of(equation)
+        is_drowned = record.matrix_product and _DROWNS * terms * accumulator < of_terms
         if self.rounds_all and not is_drowned:
             is_short = terms <= _FEW_TERMS and arithmetic.rounds_sums
             in_own_dtype = (arithmetic.is_literal or is_short) and not record.matrix_product
             # A narrow sum is noisy enough to hide anything, so it gets only twice its usual error,
             # where all else gets eight times.
-            accumulator = max(roundoff / 4, arithmetic.accumulator) if in_own_dtype else None
+            if in_own_dtype:
+                accumulator = max(roundoff / 4, accumulator)
             at_random, in_step = arithmetic.summation(terms, accumulator)
             # The integers of a scatter are indices, and those of a dot are terms.
-            signed = "f" if equation.name.startswith("scatter") else "fi"
-            magnitudes = [_magnitudes(x) if x.dtype.kind in signed else x for x in operands]
+            signed = "" if equation.name.startswith("scatter") else "i"
+            magnitudes = [
+                _magnitudes(x) if quad.is_real(x) or x.dtype.kind in signed else x for x in operands
+            ]
             (total,) = self.exact.apply(equation, magnitudes)
             spread = np.asarray(spread + at_random * np.abs(total) + in_step * np.abs(result))
         if arithmetic.rounds_sums:
             result = self._rounded(result, operands, roundoff)
-        return self.errors.absolute(result, GAIN * spread) if np.any(spread) else np.asarray(result)
+        if not np.any(spread != 0):
+            return np.asarray(result)
+        return self.errors.absolute(result, GAIN * spread)
 
     def _rounding_of(self, equation: Equation) -> float:
         """The relative error that `apply` is sure to put into each element of the result."""
@@ -363,12 +370,18 @@ class InFormats:
         self.underflowed: Equation | None = None
 
     def __call__(self, equation: Equation, _: list[Array], results: list[Array]) -> list[Array]:
-        fmt = formats.FORMATS.get(equation.result.dtype)
-        if rounding_of(equation).is_exact or not (fmt and equation.result.is_float):
+        if rounding_of(equation).is_exact:
             return results
+        pairs = zip(results, equation.results, strict=True)
+        return [self._held(equation, x, variable) for x, variable in pairs]
+
+    def _held(self, equation: Equation, x: Array, variable: Variable) -> Array:
+        fmt = formats.FORMATS.get(variable.dtype)
+        if not (fmt and variable.is_float):
+            return x
         if self._fmt and self._fmt.emax <= fmt.emax:
             fmt = self._fmt
-        (x,), size = results, np.abs(results[0])
+        size = np.asarray(abs(x))
         # Devices flush the subnormals of formats with float32's range, and keep those of float16.
         least = fmt.tiny if fmt.max > 1e30 else fmt.smallest / 2
         over = (size > fmt.max / self._headroom) & (size < np.inf)
@@ -379,6 +392,6 @@ class InFormats:
         if under.any() and not equation.name.startswith("exp"):
             self.underflowed = self.underflowed or equation
         if self._rounds:
-            x = formats.widen(fmt.round(x.astype(float)))
+            x = quad.cast(fmt.round(x.astype(float)), x.dtype)
         x = np.where(under, x * 0, x) if under.any() else x
-        return [np.where(over, np.sign(x) * np.inf, x) if over.any() else x]
+        return np.where(over, np.sign(x) * np.inf, x) if over.any() else x

@@ -14,11 +14,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from xla_ops.domains import device
-from xla_ops.numbers import formats
+from xla_ops.numbers import formats, quad
 from xla_ops.numbers.formats import Array, DType
 from xla_ops.program.interpreter import Domain
 from xla_ops.program.primitives import PRIMITIVES, Primitive, Rounding
-from xla_ops.program.program import Constant, Equation, Variable, is_float, is_key
+from xla_ops.program.program import Constant, Equation, Program, Variable, is_float, is_key
 
 _IS_A_KERNEL = "A kernel is the function to test. Give the textbook formula as `like`"
 _USUAL_ADVICE = "Give as `like` a formula of arithmetic, reductions, dots, indexing and loops"
@@ -60,12 +60,12 @@ class Reals(Domain[Array]):
         if is_key(getattr(array, "dtype", np.dtype(bool))):
             return array
         array = np.asarray(array)
-        return array.astype(self.dtype) if is_float(array.dtype) else array
+        return quad.cast(array, self.dtype) if is_float(array.dtype) else array
 
     def constant(self, constant: Constant) -> Array:
         if not constant.is_float:
             return constant.array
-        return self.literals.get(constant, constant.array).astype(self.dtype)
+        return quad.cast(self.literals.get(constant, constant.array), self.dtype)
 
     def apply(self, equation: Equation, operands: list[Array]) -> list[Array]:
         record = record_of(equation)
@@ -81,10 +81,17 @@ class Reals(Domain[Array]):
 
     def _held(self, result: Any, variable: Variable) -> Array:
         if variable.is_float:
-            return np.asanyarray(result, self.dtype)
+            result = np.asanyarray(result)
+            return result if result.dtype == self.dtype else quad.cast(result, self.dtype)
         if isinstance(variable.dtype, np.dtype):
             return np.asarray(result).astype(variable.dtype, copy=False)
         return result
+
+
+def dtype_for(program: Program) -> DType:
+    """What a program's true values are computed in: quad if it takes or gives float64, or else float64."""
+    dtypes = [variable.dtype for variable in (*program.parameters, *program.results)]
+    return quad.QUAD if formats.FLOAT64 in dtypes else formats.FLOAT64
 
 
 def record_of(equation: Equation) -> Primitive:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
-from xla_ops.domains.arithmetic import FLOAT32_ROUNDOFF, Arithmetic
+from xla_ops.domains.arithmetic import FLOAT32_ROUNDOFF, FLOAT64_ROUNDOFF, Arithmetic
 from xla_ops.engine.metrics.forward_bound import operand_bits
 from xla_ops.errors import UsageError
 from xla_ops.numbers import formats
@@ -30,9 +30,18 @@ class Granted:
 
     def of_function(self, arguments: Sequence[DType], results: Sequence[DType]) -> Arithmetic:
         """What the function's own equations ask of the device."""
+        is_wide = formats.FLOAT64 in (*arguments, *results)
+        if self.inside is not None and self.inside == formats.FLOAT64 and not is_wide:
+            raise UsageError(
+                "inside=float64 needs a float64 argument or result. To demand accurate sums of a "
+                "narrower function, give accumulator=float64"
+            )
+        finest = FLOAT64_ROUNDOFF if is_wide else FLOAT32_ROUNDOFF
         return Arithmetic(
-            intermediate=FLOAT32_ROUNDOFF,
-            storage=FLOAT32_ROUNDOFF,
+            intermediate=finest,
+            storage=finest,
+            finest=finest,
+            accumulator=finest,
             allows_casts=True,
             is_literal=True,
             cut=cache(partial(self.cut, True)),
@@ -54,16 +63,23 @@ class Granted:
         smallest = (
             max(fmt.smallest for fmt in (*steps, *(taken if self.inside is None else ()))) / 2
         )
+        storage = max(2.0**-fmt.precision for fmt in (*taken, *given, *steps))
+        intermediate = max(2.0**-fmt.precision for fmt in anywhere)
+        underflow = smallest if smallest > FLOAT32_ROUNDOFF**2 else 0.0
+        if output == formats.FLOAT64 and storage > FLOAT64_ROUNDOFF:
+            # The result can show what its float32 parts have flushed.
+            underflow = max(underflow, formats.FORMATS[formats.FLOAT32].tiny)
+        accumulator = min(intermediate, FLOAT32_ROUNDOFF)
+        if self.accumulator is not None:
+            accumulator = 2.0 ** -formats.FORMATS[self.accumulator].precision
         return Arithmetic(
-            storage=max(2.0**-fmt.precision for fmt in (*taken, *given, *steps)),
-            intermediate=max(2.0**-fmt.precision for fmt in anywhere),
+            storage=storage,
+            intermediate=intermediate,
+            finest=min(intermediate, FLOAT32_ROUNDOFF),
             before_dot=max(2.0**-fmt.precision for fmt in steps),
             follows_dtypes=self.inside is None,
-            accumulator=2.0
-            ** -formats.FORMATS[
-                formats.FLOAT32 if self.accumulator is None else self.accumulator
-            ].precision,
-            underflow=smallest if smallest > FLOAT32_ROUNDOFF**2 else 0.0,
+            accumulator=accumulator,
+            underflow=underflow,
             allows_casts=self.has_formula,
             cut=cut,
         )
@@ -71,6 +87,9 @@ class Granted:
     def cut(self, asks_for_less: bool, equation: Equation) -> float:
         """A product may be cut only if both the formula and the function let the device do so."""
         bits = 24
+        if {x.dtype for x in equation.operands if x.is_float} == {formats.FLOAT64}:
+            # The default precision cuts only float32 short.
+            return 0.0
         for request in _products.find(equation.source) if asks_for_less and equation.source else ():
             for asked in request.precisions if isinstance(request, Request) else ():
                 kept = _ALGORITHM_BITS.get(asked.partition("_")[0])
@@ -87,8 +106,8 @@ class Granted:
 
 def float_dtype(option: str, spec: Any) -> DType | None:
     dtype = None if spec is None else formats.dtype_named(spec)
-    if dtype is not None and (dtype not in formats.FLOATS or dtype == formats.FLOAT64):
-        raise UsageError(f"{option} must be float16, bfloat16 or float32, got {dtype}")
+    if dtype is not None and dtype not in formats.FLOATS:
+        raise UsageError(f"{option} must be float16, bfloat16, float32 or float64, got {dtype}")
     return dtype
 
 

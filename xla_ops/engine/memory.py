@@ -176,7 +176,8 @@ def plan(
             piece = 8 * outputs[number].size * way.step // way.length
             scoring += _SAMPLES * max(kept) + (_SCORING_ARRAYS + _LASTING_ARRAYS) * piece
         mirrors = sum(min(8 * each.work, MAX_MIRRORED) for each in formulas)
-        return inputs + results + scoring + mirrors + threads * (run + literals)
+        values = results + scoring + threads * (run + literals)
+        return inputs + mirrors + values * formula.dtype.itemsize // 8
 
     pieces: dict[int, Pieces] = {}
     # The slopes at a kink are found from a whole gradient.

@@ -133,7 +133,7 @@ class Comparison:
             ]
         if self.undecided:
             lines.append(
-                f"  {self.undecided:,} elements are undecided: the formula overflows or cancels even in float64"
+                f"  {self.undecided:,} elements are undecided: the formula overflows or cancels even in the reference"
             )
         if self.undefined and self.verdict == "pass":
             lines.append(

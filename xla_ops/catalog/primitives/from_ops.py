@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from xla_ops.catalog.record import Op
-from xla_ops.numbers import integers
+from xla_ops.numbers import integers, quad
 from xla_ops.numbers.formats import FLOAT64, Array
 from xla_ops.numbers.reference import Reference
 from xla_ops.program.primitives import Primitive, Rounding
@@ -18,6 +18,11 @@ from xla_ops.program.program import Equation, Variable
 
 # From this many elements on, it pays to compute a broadcast value only once.
 _LARGE = 1 << 14
+# Common functions that NumPy lacks, in terms of those that it has for quads.
+_IN_QUAD: dict[str, Callable[..., Array]] = {
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "logistic": lambda x: 1 / (1 + np.exp(-x)),
+}
 
 
 def records(op: Op) -> list[Primitive]:
@@ -26,6 +31,7 @@ def records(op: Op) -> list[Primitive]:
         return []
     real = op.real if isinstance(op.real, Reference) else None
     on_floats = _on_floats(op, real) if real else None
+    on_quads = _on_quads(op, real) if real else None
 
     def has_floats(equation: Equation) -> bool:
         return equation.operands[0].is_float or equation.operands[-1].is_float
@@ -39,7 +45,9 @@ def records(op: Op) -> list[Primitive]:
         result = equation.result
         if result.size >= _LARGE:
             operands = tuple(map(_without_repeats, operands))
-        if on_floats and has_floats(equation):
+        if on_quads and any(x.dtype == quad.QUAD for x in operands):
+            values = np.asarray(on_quads(*operands))
+        elif on_floats and has_floats(equation):
             values = on_floats(*operands)
         else:
             assert op.integer
@@ -78,6 +86,14 @@ def _on_floats(op: Op, real: Reference) -> Callable[..., Array]:
     if takes_any_float:
         return function
     return partial(_reporting_range if op.is_approximated else _in_float64, function)
+
+
+def _on_quads(op: Op, real: Reference) -> Callable[..., Array]:
+    """The op on quads: by NumPy if that has the function, and otherwise by Arb, which is far slower."""
+    function = op.on_arrays or real.native or real.fast
+    if real.lossless or function is getattr(np, function.__name__, None):
+        return function
+    return _IN_QUAD.get(op.name) or partial(quad.by_exact_form, real.exact)
 
 
 def _in_float64(function: Callable[..., Array], *operands: Array) -> Array:

@@ -10,8 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 from jax import lax
-from numpy.lib.stride_tricks import sliding_window_view
 
+from xla_ops.numbers import quad
 from xla_ops.numbers.formats import Array
 from xla_ops.program.primitives import Primitive, Rounding
 from xla_ops.program.program import Equation
@@ -98,7 +98,7 @@ def _gather(equation: Equation, x: Array, indices: Array) -> Array:
     ):
         starts[axis] = places[of_indices]
     # This view has an axis for each coordinate of a start, and then the axes of the slice there.
-    slices = np.array(sliding_window_view(x, sizes)[*starts], copy=None if batch else True)
+    slices = np.array(quad.sliding_windows(x, sizes)[*starts], copy=None if batch else True)
     if equation.params["mode"] == lax.GatherScatterMode.FILL_OR_DROP:
         slices[~is_inside] = 0 if fill is None else fill
     slices = slices.reshape([*batch, *(shape[axis] for axis in dims.offset_dims)])

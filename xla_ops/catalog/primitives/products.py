@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from xla_ops.catalog.primitives import windows
+from xla_ops.numbers import quad
 from xla_ops.numbers.formats import Array
 from xla_ops.program.primitives import Primitive, Rounding
 from xla_ops.program.program import Equation
@@ -18,7 +19,7 @@ def _promoting(function: Callable[..., Array]) -> Callable[..., Array]:
     """Widens integer operands first, since they may be narrower than the product."""
 
     def evaluate(equation: Equation, a: Array, b: Array, *rest: Array) -> Array:
-        if a.dtype.kind != "f" and b.dtype.kind != "f":
+        if not (quad.is_real(a) or quad.is_real(b)):
             wide = np.float64 if equation.result.is_float else np.int64
             a, b = a.astype(wide), b.astype(wide)
         return function(equation, a, b, *rest)
@@ -35,7 +36,7 @@ def _contract(a: Array, b: Array, summed: _AxisPairs, batch: _AxisPairs) -> Arra
         sizes = [math.prod(x.shape[axis] for axis in group) for group in groups]
         return x.transpose([axis for group in groups for axis in group]).reshape(sizes)
 
-    return stack(a, 0) @ stack(b, 1).mT
+    return quad.matmul(stack(a, 0), stack(b, 1).mT)
 
 
 def _dot(equation: Equation, a: Array, b: Array) -> Array:

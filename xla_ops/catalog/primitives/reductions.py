@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from xla_ops.catalog.primitives import movement, windows
+from xla_ops.numbers import quad
 from xla_ops.numbers.formats import Array
 from xla_ops.program.primitives import Primitive, Rounding
 from xla_ops.program.program import Equation
@@ -22,9 +23,24 @@ def _reduction(name: str, rounding: Rounding, ufunc: np.ufunc, start_side: int =
 
     def evaluate(equation: Equation, x: Array) -> Array:
         start = {"initial": windows.extreme(x, start_side)} if start_side else {}
+        if x.dtype == quad.QUAD and not start_side:
+            # Quad has no identity for a sum or a product of no terms.
+            start = {"initial": ufunc.identity}
         return ufunc.reduce(x, tuple(equation.params["axes"]), **start)
 
     return Primitive(name, rounding, evaluate, _reduced_terms)
+
+
+def _index_of_extreme(name: str) -> Primitive:
+    def evaluate(equation: Equation, x: Array) -> Array:
+        (axis,) = equation.params["axes"]
+        index = getattr(x, name)(axis)
+        if x.dtype != quad.QUAD:
+            return index
+        # The first NaN wins, which quad's own search passes over.
+        return np.where(np.isnan(x).any(axis), np.isnan(x).argmax(axis), index)
+
+    return Primitive(name, Rounding.EXACT, evaluate, _reduced_terms)
 
 
 def _mean(equation: Equation, x: Array) -> Array:
@@ -50,8 +66,8 @@ def _most_updates(equation: Equation) -> int:
 
 
 RECORDS = (
-    Primitive("argmax", Rounding.EXACT, lambda e, x: x.argmax(*e.params["axes"]), _reduced_terms),
-    Primitive("argmin", Rounding.EXACT, lambda e, x: x.argmin(*e.params["axes"]), _reduced_terms),
+    _index_of_extreme("argmax"),
+    _index_of_extreme("argmin"),
     _reduction("reduce_sum", Rounding.SUM, np.add),
     _reduction("reduce_prod", Rounding.PRODUCT, np.multiply),
     _reduction("reduce_max", Rounding.EXACT, np.maximum, -1),

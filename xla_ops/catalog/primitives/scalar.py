@@ -3,7 +3,6 @@
 All others, from `add` to `zeta`, get their record from their op: see `from_ops`.
 """
 
-import math
 from collections.abc import Callable
 from functools import reduce
 
@@ -11,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from xla_ops.numbers import formats
+from xla_ops.numbers import formats, quad
 from xla_ops.numbers.formats import Array
 from xla_ops.precision._rounding import round_p
 from xla_ops.program.primitives import Primitive, Rounding
@@ -24,22 +23,23 @@ def _plain(name: str, rounding: Rounding, function: Callable[..., Array]) -> Pri
 
 
 def _in_half_turns(function: Callable[..., Array]) -> Callable[..., Array]:
-    return lambda *operands: function(*operands) / np.pi
+    return lambda *operands: function(*operands) / quad.pi(operands[0].dtype)
 
 
 def _sinpi(x: Array) -> Array:
     """The nearest integer comes off exactly, before pi is rounded in."""
     nearest = np.rint(x)
-    return np.where(x == nearest, 0 * x, np.sin(np.pi * (x - nearest)) * (1 - 2 * (nearest % 2)))
+    sine = np.sin(quad.pi(x.dtype) * (x - nearest))
+    return np.where(x == nearest, 0 * x, sine * (1 - 2 * (nearest % 2)))
 
 
 def _cospi(x: Array) -> Array:
     nearest = np.rint(x)
-    return np.sin(np.pi * (0.5 - abs(x - nearest))) * (1 - 2 * (nearest % 2)) + 0.0
+    return np.sin(quad.pi(x.dtype) * (0.5 - abs(x - nearest))) * (1 - 2 * (nearest % 2)) + 0.0
 
 
 def _exp2m1(x: Array) -> Array:
-    return np.where(abs(x) < 1, np.expm1(x * math.log(2)), np.exp2(x) - 1)
+    return np.where(abs(x) < 1, np.expm1(x * quad.ln2(x.dtype)), np.exp2(x) - 1)
 
 
 def _precedes(x: Array, y: Array) -> Array:
@@ -51,17 +51,17 @@ def _precedes(x: Array, y: Array) -> Array:
 def _cast(equation: Equation, x: Array) -> Array:
     """A float becomes an integer as XLA makes it one: cut toward zero, saturated, and 0 for NaN."""
     dtype = equation.result.dtype
-    if is_float(dtype) or dtype.kind == "b" or x.dtype.kind != "f":
+    if is_float(dtype) or dtype.kind == "b" or not quad.is_real(x):
         return x
     info = jnp.iinfo(dtype)
-    x = np.clip(np.nan_to_num(x), info.min, None)
+    x = np.maximum(np.where(np.isnan(x), 0, x), float(info.min))
     over = x >= info.max + 1.0
     integer = np.where(over, 0, x).astype(np.int64 if info.min else np.uint64)
     return np.where(over, info.max, integer)
 
 
 def _bitcast(equation: Equation, x: Array) -> Array:
-    stored = np.ascontiguousarray(x.astype(equation.operands[0].dtype))
+    stored = np.ascontiguousarray(quad.cast(x, equation.operands[0].dtype))
     return stored.view(equation.result.dtype).reshape(equation.result.shape)
 
 
@@ -120,5 +120,5 @@ RECORDS = (
     _plain("atanpi", Rounding.FUNCTION, _in_half_turns(np.atan)),
     _plain("atan2pi", Rounding.FUNCTION, _in_half_turns(np.atan2)),
     _plain("exp2m1", Rounding.FUNCTION, _exp2m1),
-    _plain("log2p1", Rounding.FUNCTION, lambda x: np.log1p(x) / math.log(2)),
+    _plain("log2p1", Rounding.FUNCTION, lambda x: np.log1p(x) / quad.ln2(x.dtype)),
 )

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
+from xla_ops.numbers import quad
 from xla_ops.numbers.formats import Array
 from xla_ops.program.primitives import Primitive, Rounding
 from xla_ops.program.program import Equation
@@ -38,7 +38,7 @@ def _windows(
         fits = zip(axes, reach, strides, strict=True)
         counts = (max((padded.shape[axis] - k) // by + 1, 0) for axis, k, by in fits)
         return np.zeros((*x.shape[: x.ndim - len(axes)], *counts, *lengths), x.dtype)
-    view: Any = sliding_window_view(padded, reach, axes)
+    view: Any = quad.sliding_windows(padded, reach, axes)
     return view[(..., *(slice(None, None, by) for by in (*strides, *gaps)))]
 
 
@@ -79,9 +79,17 @@ def convolution(equation: Equation, x: Array, kernel: Array) -> Array:
     view = _windows(x, 0, *shape, p["lhs_dilation"], p["rhs_dilation"])
     by_batch = p["batch_group_count"] > 1
     groups = p["batch_group_count"] * p["feature_group_count"]
-    terms = (1, *range(x.ndim, view.ndim)), range(1, kernel.ndim)
+
+    def product(windows: Array, filters: Array) -> Array:
+        windows, terms = np.moveaxis(windows, 1, x.ndim - 1), math.prod(filters.shape[1:])
+        places = windows.shape[: x.ndim - 1]
+        rows = windows.reshape(math.prod(places), terms)
+        return quad.matmul(rows, filters.reshape(len(filters), terms).T).reshape(
+            *places, len(filters)
+        )
+
     pairs = zip(np.split(view, groups, int(not by_batch)), np.split(kernel, groups), strict=True)
-    result = np.concatenate([np.tensordot(*pair, terms) for pair in pairs], -1)
+    result = np.concatenate([product(*pair) for pair in pairs], -1)
     return np.moveaxis(result, -1, 1).transpose(np.argsort(out))
 
 

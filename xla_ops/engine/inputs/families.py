@@ -63,6 +63,11 @@ def _offset(fmt: FloatFormat) -> float:
     return min(4096, 0.375 * 2**fmt.precision)
 
 
+def _underflowing(fmt: FloatFormat) -> float:
+    """The exponential of minus this is zero."""
+    return 760 if fmt.bits == 64 else min(112, 2 * _offset(fmt))
+
+
 def _ramp(normal: Array) -> Array:
     steps = np.meshgrid(*(np.linspace(-6, 6, n) for n in normal.shape), indexing="ij", sparse=True)
     return sum(steps, normal / 16)
@@ -80,7 +85,7 @@ def _shifted(sign: int, normal: Array, fmt: FloatFormat, strength: float) -> Arr
 
 def _spread(normal: Array, fmt: FloatFormat, _: float) -> Array:
     """So large that a domain shrinks it to its ends."""
-    return normal * fmt.max
+    return normal * min(fmt.max, 2.0**1000)
 
 
 def _masked(normal: Array, axis: int) -> Array:
@@ -135,7 +140,7 @@ _TIED = ("constant", "sparse", "zero row", "halves and integers", "constants of 
 _Large = Callable[[Array, FloatFormat, float], Array]
 _LARGE: dict[str, _Large] = {
     "offset": lambda normal, fmt, strength: normal + _offset(fmt) * strength,
-    "negative offset": lambda normal, fmt, strength: normal - min(112, 2 * _offset(fmt)) * strength,
+    "negative offset": lambda normal, fmt, strength: normal - _underflowing(fmt) * strength,
     "large": lambda normal, _, strength: normal * max(32 * strength, 2),
     "outlier": lambda normal, _, strength: _outliers(normal, 1024 * strength),
 }

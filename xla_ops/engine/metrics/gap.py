@@ -10,16 +10,17 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from xla_ops.domains.arithmetic import FLOAT32_ROUNDOFF, Arithmetic
+from xla_ops.domains.arithmetic import FLOAT32_ROUNDOFF, FLOAT64_ROUNDOFF, Arithmetic
 from xla_ops.engine.metrics.array_scores import LIMIT
 from xla_ops.engine.metrics.tolerance import Magnitude, distance, smallest_kept
 from xla_ops.engine.references.evaluation import Evaluation
-from xla_ops.numbers import formats
+from xla_ops.numbers import formats, quad
 from xla_ops.numbers.formats import Array
 
-# Float64's own errors are found from noise of this size, which is 32 of its roundings. The margin is so
-# wide that an element is left out if the noise flips a tie in it, whichever way the tie then falls.
-_FLOAT64_NOISE, _FLOAT64_MARGIN = 2.0**-48, 2.0**8
+# The reference's own errors are found from noise of this size: 32 roundings of float64, and in quad
+# what its least accurate records reach. The margin is so wide that an element is left out if the noise
+# flips a tie in it, whichever way the tie then falls.
+_FLOAT64_NOISE, _QUAD_NOISE, _MARGIN = 2.0**-48, 2.0**-100, 2.0**8
 _SAMPLES = (2, 8, 32)
 # Where a sample takes long, and no tie can hide from the first few.
 _HEAVY_SAMPLES = (2, 4, 8, 16, 32)
@@ -45,16 +46,16 @@ class Gap:
     @property
     def score(self) -> Array:
         """On the scale of the other scores, so that the limit of the gap is at theirs."""
-        return np.where(self.exceeds, LIMIT * self.size / self.limit, 0)
+        return np.where(self.exceeds, LIMIT * self.size / self.limit, 0).astype(float)
 
 
 @cache
-def _arithmetic(roundoff: float, cut: float = 0.0) -> Arithmetic:
+def _arithmetic(roundoff: float, accumulator: float, cut: float = 0.0) -> Arithmetic:
     return Arithmetic(
         intermediate=roundoff,
         storage=roundoff,
         finest=roundoff,
-        accumulator=_FLOAT64_NOISE,
+        accumulator=accumulator,
         cut=lambda _: cut,
     )
 
@@ -75,7 +76,7 @@ def find_gap(
     Fewer samples of the doubt will do once the function has failed, and fewer still if a gap did that.
     """
     value, fmt = own[0].values[own[1]], formats.FORMATS.get(got.dtype)
-    size = np.asarray(abs(value.astype(float, copy=False) - want))
+    size = np.asarray(abs(quad.wide(value) - want))
     if not (judged.all() and np.isfinite(size).all()):
         size = np.where(judged & (value != want), np.where(np.isnan(size), np.inf, size), 0)
     # Eight bits or fewer have been rounded already, as part of the mathematics.
@@ -125,24 +126,26 @@ def _doubt(
     own: tuple[Evaluation, int], formula: tuple[Evaluation, int], roundoff: float, count: int
 ) -> Array:
     """How much of a gap may be no difference in the mathematics."""
-    doubt: Array = np.zeros(own[0].values[own[1]].shape)
-    # With its wide margin, float64's noise needs more than two samples only to flip ties.
-    of_float64 = count if _may_tie(own[0], formula[0]) else 2
+    doubt: Array = np.zeros(own[0].values[own[1]].shape, own[0].formula.dtype)
+    is_wide = formula[0].formula.is_wide
+    noise = _QUAD_NOISE if is_wide else _FLOAT64_NOISE
+    # With its wide margin, the reference's noise needs more than two samples only to flip ties.
+    of_reference = count if _may_tie(own[0], formula[0]) else 2
     for evaluation, output in (own, formula):
-        spread = evaluation.under_rounding(_arithmetic(_FLOAT64_NOISE), of_float64)[output]
+        spread = evaluation.under_rounding(_arithmetic(noise, noise), of_reference)[output]
         # Whether there is a value at all may hang on the last bit, as for the root of a difference.
         is_fragile = spread.left_domain & (np.isfinite(spread.true) | (spread.defined > 0))
-        doubt += np.where(is_fragile, np.inf, _FLOAT64_MARGIN * spread.largest)
+        doubt += np.where(is_fragile, np.inf, _MARGIN * spread.largest)
         if evaluation.formula.uncertain_literals:
             spread = evaluation.under_literal_errors(count)[output]
             doubt += 1.05 * spread.largest
     evaluation, output = formula
     if not evaluation.formula.functions <= own[0].formula.functions:
         # The function does without one of the formula's, so it may approximate it. That is granted
-        # the error of float32, and one rounding of the result in each term of a sum.
-        spread = evaluation.under_rounding(_arithmetic(FLOAT32_ROUNDOFF, roundoff / 4), count)[
-            output
-        ]
+        # the error of float32, or of float64 in such a result, and one rounding of the result in each
+        # term of a sum.
+        finest = FLOAT64_ROUNDOFF if is_wide and roundoff < FLOAT32_ROUNDOFF else FLOAT32_ROUNDOFF
+        spread = evaluation.under_rounding(_arithmetic(finest, noise, roundoff / 4), count)[output]
         doubt += spread.largest
     return doubt
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xla_ops.domains.arithmetic import FLOAT32_ROUNDOFF
+from xla_ops.domains.arithmetic import FLOAT32_ROUNDOFF, FLOAT64_ROUNDOFF
 from xla_ops.engine.metrics.tolerance import usual_size
 from xla_ops.engine.references.evaluation import Evaluation
-from xla_ops.numbers.formats import Array
+from xla_ops.numbers.formats import FLOAT64, Array
 
 # A sum over many kinks may take one side of each, which no single direction shows. It is allowed this
 # many times the largest jump. The figure is calibrated by `make verdicts`.
@@ -26,16 +26,17 @@ class Slopes:
 
     def nearest(self, values: Array) -> Array:
         """The right value that is nearest to each of these."""
-        return np.where(
-            np.isnan(values), (self.low + self.high) / 2, np.clip(values, self.low, self.high)
-        )
+        clipped = np.minimum(np.maximum(values, self.low), self.high)
+        return np.where(np.isnan(values), (self.low + self.high) / 2, clipped)
 
 
 def slopes_at(gradient: Evaluation, output: int, is_elementwise: bool) -> Slopes:
     """Where the formula is smooth, its slope. At a kink, all between the slopes on its two sides."""
     value, (a, b) = gradient.values[output], (side[output] for side in gradient.one_sided)
     exists = np.isfinite(value) & np.isfinite(a) & np.isfinite(b)
-    negligible = FLOAT32_ROUNDOFF * (usual_size(value) + abs(value)) + 1e-30
+    is_float64 = gradient.formula.program.results[output].dtype == FLOAT64
+    roundoff, least = (FLOAT64_ROUNDOFF, 1e-290) if is_float64 else (FLOAT32_ROUNDOFF, 1e-30)
+    negligible = roundoff * (usual_size(value) + abs(value)) + least
     is_kink = abs(a - b) > negligible
     # The two sides agree, and the chain rule does not: a kink in the equations that cancels in the
     # function, as in relu(x) - relu(-x), or a tie of more than two values.
@@ -48,7 +49,7 @@ def slopes_at(gradient: Evaluation, output: int, is_elementwise: bool) -> Slopes
         np.where(is_plain, value, np.maximum(a, b)),
     )
     jumps = np.where(exists & ~is_plain, np.maximum(abs(a - value), abs(b - value)), 0)
-    if is_elementwise or not jumps.any():
+    if is_elementwise or not (jumps > 0).any():
         return Slopes(low, high, exists, 0.0)
     is_open = is_kink
     if gradient.formula.orders_values:

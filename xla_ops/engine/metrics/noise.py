@@ -38,11 +38,17 @@ class Noise:
         status.say(f"{call.operands.family} inputs")
         if outcome.output in self.scorer.plan.pieces:
             return self._in_pieces(call, outcome.output, got)
-        return self._judged(Output(call, outcome.output, got))
+        if got.ndim or not self.scorer.formula.is_wide:
+            return self._judged(Output(call, outcome.output, got))
+        # In quad, a scalar is judged as an array of one element.
+        found = self._judged(Output(call, outcome.output, got.reshape(1)))
+        want, score, undecided = (x.reshape(()) for x in (found.want, found.score, found.undecided))
+        return replace(found, want=want, score=score, undecided=undecided)
 
     def _in_pieces(self, call: Call, number: int, got: Array) -> Scores:
         pieces, operands = self.scorer.plan.pieces[number], call.operands
-        want = np.empty(got.shape, float if got.dtype in formats.FORMATS else got.dtype)
+        is_float = got.dtype in formats.FORMATS
+        want = np.empty(got.shape, self.scorer.formula.dtype if is_float else got.dtype)
         for rows, piece in call.pieces(number):
             rows_of(want, pieces.axis, rows)[...] = piece.forward.values[number]
         whole = Scores(want=want, score=np.empty(got.shape), undecided=np.zeros(got.shape, bool))

@@ -9,7 +9,7 @@ from xla_ops.engine.metrics.gradients import slopes_at
 from xla_ops.engine.metrics.scorer import Call
 from xla_ops.engine.metrics.tolerance import Magnitude, NoiseScores, NoiseTest, distance
 from xla_ops.engine.references.evaluation import Evaluation
-from xla_ops.numbers import formats
+from xla_ops.numbers import formats, quad
 from xla_ops.numbers.formats import Array
 
 # Where the gap of a slow function is looked for. The others are scales at which an epsilon shows.
@@ -142,12 +142,12 @@ class Output:
         value = own.values[self.number]
         rounded = self.call.in_formats(own, rounds=True)[0][self.number]
         return ~np.isfinite(rounded) | (
-            distance(self.got, value) <= 4 * abs(rounded.astype(float) - value)
+            distance(self.got, value) <= 4 * abs(quad.wide(rounded) - value)
         )
 
     def breaks(self, evaluation: Evaluation, index: int, headroom: float = 1) -> Array:
         """Where overflow or underflow alone moves a program's value by over half of the result's error."""
-        limited = self.call.in_formats(evaluation, headroom=headroom)[0][index].astype(float)
+        limited = quad.wide(self.call.in_formats(evaluation, headroom=headroom)[0][index])
         free = evaluation.values[index]
         error = np.minimum(distance(self.got, self.want), abs(self.want) + self.magnitude.usual)
         return ~(same_values(limited, free) | (abs(limited - free) < error / 2))

@@ -19,6 +19,7 @@ from xla_ops.engine.metrics.causes import cause_of, cause_of_special
 from xla_ops.engine.metrics.gap import Gap
 from xla_ops.engine.metrics.output import Output, same_values
 from xla_ops.engine.metrics.tolerance import NoiseScores
+from xla_ops.numbers import quad
 from xla_ops.numbers.formats import Array
 from xla_ops.records.comparisons import FailureCause
 
@@ -99,8 +100,10 @@ def _with_special_values(output: Output, score: Array) -> Array:
     # In a check, a long product may underflow to zero before it meets a made-up infinity.
     if (output.call.has_nan or output.scorer.is_of_op) and not output.call.is_given:
         is_right |= np.isnan(output.wide)
+    if not output.fmt.has_nan:
+        is_right = output.wide == np.sign(output.true) * output.fmt.max
     score = np.where(np.isinf(output.true), np.where(is_right, 0, np.inf), score)
-    if output.call.has_nan:
+    if output.call.has_nan and output.fmt.has_nan:
         must_be_nan = np.isnan(output.true)
         if (must_be_nan & ~np.isnan(output.wide)).any():
             a, b, c = (values[output.index] for values in output.formula.without_nan)
@@ -110,7 +113,7 @@ def _with_special_values(output: Output, score: Array) -> Array:
 
 
 def _evidence(output: Output, scored: NoiseScores, gap: Gap | None) -> Evidence:
-    judged, size = scored.score >= 0, abs(output.want.astype(float, copy=False))
+    judged, size = scored.score >= 0, abs(quad.wide(output.want))
     error, nonzero = scored.error, judged & ~scored.is_zero
     is_same = output.scorer.is_own_formula and not output.is_gradient
     tolerance = scored.tolerance + output.slack
@@ -130,5 +133,5 @@ def _evidence(output: Output, scored: NoiseScores, gap: Gap | None) -> Evidence:
 
 
 def _largest_share(error: Array, output: Output, among: Array) -> float:
-    shares = error / (abs(output.want.astype(float, copy=False)) + output.magnitude.usual)
+    shares = error / (abs(quad.wide(output.want)) + output.magnitude.usual)
     return float(np.max(shares, initial=0, where=among & (error > 0)))

@@ -15,13 +15,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.linalg import norm
 from scipy.special import stdtr
 
-from xla_ops.domains.arithmetic import FLOAT32_ROUNDOFF, Arithmetic
+from xla_ops.domains.arithmetic import FLOAT32_ROUNDOFF, FLOAT64_ROUNDOFF, Arithmetic
 from xla_ops.domains.noise import GAIN
 from xla_ops.engine.metrics.array_scores import LIMIT, UNJUDGED
 from xla_ops.engine.references.evaluation import Evaluation, Spread
-from xla_ops.numbers import formats
+from xla_ops.numbers import formats, quad
 from xla_ops.numbers.formats import Array, FloatFormat
 
 # How many samples of the noise are drawn, each with the score up to which so few clear an element.
@@ -40,6 +41,8 @@ _HOPELESS = 4 * LIMIT
 _USUAL_ROUNDINGS, _USUAL_SUMS = 2, 64
 # A flushed intermediate of 1e-38 may be multiplied by large inputs afterwards, and summed.
 _FLUSHED_AND_SCALED = 1e-26
+# The same for one of 1e-308.
+_FLUSHED_AND_SCALED_FLOAT64 = 1e-296
 # A mask such as -1e30 is at least this large, and this many binades above all real values.
 _MASK_EXPONENT, _MASK_GAP = 12, 10
 
@@ -51,7 +54,7 @@ class NoiseScores:
     tolerance: Array
     """The error at which each element would have failed."""
     is_zero: Array
-    """Where the true value is zero, as far as float64 can tell."""
+    """Where the true value is zero, as far as the reference can tell."""
     unsure: Array
     """Where the reference's own rounding is too large to say."""
 
@@ -60,7 +63,7 @@ def _finite_sizes(values: Array) -> Iterator[Array]:
     """In blocks, so that a large output is not copied."""
     flat = values.reshape(-1)
     for start in range(0, flat.size, _BLOCK):
-        sizes = np.abs(flat[start : start + _BLOCK], dtype=float)
+        sizes = np.abs(flat[start : start + _BLOCK].astype(float, copy=False))
         is_finite = np.isfinite(sizes)
         yield sizes if is_finite.all() else sizes[is_finite]
 
@@ -82,11 +85,15 @@ class Magnitude:
             exponents = np.unique(np.concatenate(found))
             is_gap = (np.diff(exponents) > _MASK_GAP) & (exponents[1:] > _MASK_EXPONENT)
             if is_gap.any():
-                blocks = (sizes[sizes < 2.0 ** exponents[is_gap.argmax()]] for sizes in blocks)
-        squares, count = 0.0, 0
+                blocks = (
+                    sizes[sizes / 2 < 2.0 ** (exponents[is_gap.argmax()] - 1)] for sizes in blocks
+                )
+        length, count = 0.0, 0
         for sizes in blocks:
-            squares, count = squares + np.einsum("i,i", sizes, sizes), count + sizes.size
-        return cls(math.sqrt(squares / max(count, 1)), largest)
+            # Unlike a sum of squares, these neither overflow nor underflow.
+            length = math.hypot(length, norm(sizes / _BLOCK, check_finite=False))
+            count += sizes.size
+        return cls(length / math.sqrt(max(count, 1)) * _BLOCK, largest)
 
 
 def usual_size(want: Array) -> float:
@@ -100,6 +107,9 @@ def distance(got: Array, want: Array) -> Array:
     error = np.asarray(abs(wide.astype(float, copy=False) - want))
     if fmt is None:
         return np.where(wide == want, 0, np.maximum(error, 1))
+    if not fmt.has_nan:
+        # It saturates, so its largest number is the right result for all that lies beyond.
+        return np.asarray(abs(wide - np.minimum(np.maximum(want, fmt.min), fmt.max)))
     if np.isfinite(error).all():
         return error
     overflowed = np.isinf(wide) if fmt.has_inf else np.isnan(wide)
@@ -111,6 +121,8 @@ def distance(got: Array, want: Array) -> Array:
 def smallest_kept(fmt: FloatFormat, magnitude: Magnitude, flushes: bool) -> float:
     """The absolute error that underflow, of the result or of an intermediate, may cause."""
     least = fmt.tiny if flushes else fmt.smallest
+    if fmt.dtype == formats.FLOAT64:
+        return least + min(FLOAT64_ROUNDOFF**2 * magnitude.largest, _FLUSHED_AND_SCALED_FLOAT64)
     return least + min(FLOAT32_ROUNDOFF**2 * magnitude.largest, _FLUSHED_AND_SCALED)
 
 
@@ -166,22 +178,22 @@ class NoiseTest:
         distances, rounding = error, 2.0**-fmt.precision * abs(want)
         if fmt.bits <= 8:
             # So few bits are held to their own rounding, and not to a multiple of it.
-            error, rounding = np.maximum(error - fmt.ulp(want) / 2, 0), rounding * 0
+            error, rounding = np.maximum(error - fmt.ulp(want.astype(float)) / 2, 0), rounding * 0
         elif (
             formula.is_one_sum and FLOAT32_ROUNDOFF < arithmetic.intermediate <= 2.0**-fmt.precision
         ):
             # Its one rounding is the result's own, so it is held to a few of those.
             rounding, arithmetic = rounding / 2, replace(arithmetic, rounds_sums=False)
-        elif not self.capped and got.dtype == formats.FLOAT32:
+        elif not self.capped and fmt.bits >= 32:
             # A derivative rule that starts from the rounded result, as y (1 - y) does, loses two bits.
             rounding = 4 * rounding
         least = smallest_kept(fmt, self.magnitude, self.flushes) / (LIMIT if fmt.bits <= 8 else 1)
         sums = _USUAL_SUMS * sum(arithmetic.summation(formula.longest_sum))
         floor = (_USUAL_ROUNDINGS * formula.coarsest(arithmetic) + sums) * self.magnitude.usual
-        squared_rounding = rounding**2
+        squared_rounding = np.square(rounding)
 
         def unit(noise: Array | float) -> Array:
-            return np.sqrt(noise**2 + squared_rounding) + least
+            return np.sqrt(np.square(np.asarray(noise, error.dtype)) + squared_rounding) + least
 
         score: Array | None = None
         pending, has_distance = judged & (error > 0), ~np.isinf(error)
@@ -195,7 +207,7 @@ class NoiseTest:
                     inputs = self.evaluation.under_input_errors(arithmetic, count)[self.output]
                     allowed = np.minimum(noise, floor + _noise(inputs))
             units = unit(allowed)
-            latest = _with(error / units, np.inf, where=~has_distance)
+            latest = _with(np.asarray(error / units, float), np.inf, where=~has_distance)
             score = (
                 latest if score is None else np.where(pending, latest, np.minimum(score, latest))
             )
@@ -207,9 +219,10 @@ class NoiseTest:
         score = _with(score, np.inf, where=(score > LIMIT) & ~np.isfinite(got))
         # Noise that leaves the program's domain bounds nothing.
         judged = judged & (np.isfinite(allowed) | (error == 0) | ~has_distance)
-        # Float64 has the same noise as the arithmetic, scaled down by its unit roundoff.
+        # The reference has the same noise as the arithmetic, scaled down by its unit roundoff.
+        own_roundoff = 2.0**-quad.PRECISION if formula.is_wide else FLOAT64_ROUNDOFF
         own_error = _with(
-            noise * (2.0**-53 / arithmetic.intermediate), 0, where=~np.isfinite(noise)
+            noise * (own_roundoff / arithmetic.intermediate), 0, where=~np.isfinite(noise)
         )
         return NoiseScores(
             score=_with(score, UNJUDGED, where=~judged),

@@ -16,10 +16,10 @@ from xla_ops.domains.arithmetic import Arithmetic, mark_what_feeds_a_dot
 from xla_ops.domains.complex_parts import in_parts
 from xla_ops.domains.differentiable import Differentiable, require_differentiable
 from xla_ops.domains.noise import mark_sources_of_dots
-from xla_ops.domains.reals import is_quantisation, record_of
+from xla_ops.domains.reals import dtype_for, is_quantisation, record_of
 from xla_ops.domains.stored import stored_variables
 from xla_ops.errors import UsageError
-from xla_ops.numbers import formats
+from xla_ops.numbers import formats, quad
 from xla_ops.numbers.formats import Array, DType
 from xla_ops.program import jaxprs, reader
 from xla_ops.program.interpreter import applied_equations, run
@@ -34,6 +34,8 @@ _HEAVY_WORK = 1 << 26
 # Measured roughly: what Python spends on an equation, and how much faster BLAS does a product's terms.
 _OVERHEAD = 5000
 _BLAS_SPEEDUP = 32
+# Also roughly: how much slower quad is than float64, in single values and in a product's terms.
+_QUAD_SLOWDOWN, _QUAD_PRODUCT_SLOWDOWN = 16, 256
 # With arrays of this size, NumPy spends most of its time without Python's lock.
 _WORTH_THREADS = 1 << 17
 
@@ -70,7 +72,8 @@ def with_finer_literals(function: Flat, closed: Jaxpr) -> Jaxpr:
     specs = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in closed.in_avals]
     floats = [spec.dtype for spec in specs if is_float(spec.dtype)]
     # Among mixed dtypes, those of the equations say how fine each must be.
-    if not floats or formats.FLOAT32 in (*floats, *(aval.dtype for aval in closed.out_avals)):
+    dtypes = {*floats, *(aval.dtype for aval in closed.out_avals)}
+    if not floats or not dtypes.isdisjoint((formats.FLOAT32, formats.FLOAT64)):
         return closed
     wider = [jax.ShapeDtypeStruct(s.shape, np.float32) if is_float(s.dtype) else s for s in specs]
     with suppress(UsageError), warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
@@ -143,6 +146,8 @@ class ArrayFormula:
         """With its complex numbers, which `program` holds as pairs of reals."""
         program = in_parts(program)
         self.program, self.arity = program, len(program.parameters)
+        self.dtype = dtype_for(program)
+        """What its true values are computed in."""
         self.work, self.longest_sum, self.largest = 0, 1, 0
         self.literals: dict[Constant, Array] = {}
         """Finer values for constants that tracing rounded. See `array_literals`."""
@@ -158,8 +163,10 @@ class ArrayFormula:
             record = record_of(equation)
             size, terms = max(each.size for each in equation.variables), record.terms(equation)
             products = equation.result.size * terms // _BLAS_SPEEDUP if record.matrix_product else 0
-            self.work += times * (_OVERHEAD + size + products)
             self.largest = max(self.largest, size)
+            if self.is_wide:
+                size, products = _QUAD_SLOWDOWN * size, _QUAD_PRODUCT_SLOWDOWN * products
+            self.work += times * (_OVERHEAD + size + products)
             is_sum = record.rounding is Rounding.SUM
             self.longest_sum = max(self.longest_sum, times, terms if is_sum else 1)
             self.is_elementwise &= terms == 1 and equation.name not in _ORDERING
@@ -206,6 +213,11 @@ class ArrayFormula:
         return part
 
     @property
+    def is_wide(self) -> bool:
+        """Whether it takes or gives float64, and so is computed in quad."""
+        return self.dtype == quad.QUAD
+
+    @property
     def is_worth_threads(self) -> bool:
         return self.largest >= _WORTH_THREADS
 
@@ -233,11 +245,7 @@ def _may_jump(equation: Equation) -> bool:
 
 
 def require_judgeable(dtype: DType, what: str) -> None:
-    if dtype == formats.FLOAT64:
-        raise UsageError(
-            f"{what} is float64, which a float64 reference cannot judge. Pass float32 or narrower"
-        )
     is_complex = jax.numpy.issubdtype(dtype, np.complexfloating)
     if is_complex or (is_float(dtype) and dtype not in formats.FORMATS):
-        known = ", ".join(str(each) for each in formats.FORMATS if each != formats.FLOAT64)
+        known = ", ".join(map(str, formats.FORMATS))
         raise UsageError(f"{what} is {dtype}, which is not among {known}")

@@ -29,13 +29,21 @@ def reconcile(own: ArrayFormula, formulas: Sequence[ArrayFormula]) -> None:
     ours, theirs = _constants([own]), _constants(formulas)
     fingerprints = cache(_fingerprints)
     for program, others in ((own, theirs), *((formula, ours) for formula in formulas)):
-        unmatched = [c for c in _constants([program]) if _is_unmatched(program, c, others)]
+        rounded = (c for c in _constants([program]) if not _is_too_narrow(program, c))
+        unmatched = [c for c in rounded if _is_unmatched(program, c, others)]
         known: set[int] = set()
         if any(map(fingerprints, unmatched)):
             known = known.union(*(lines for other in others for lines in fingerprints(other)))
         program.uncertain_literals += [
             c for c in unmatched if not any(lines <= known for lines in fingerprints(c))
         ]
+
+
+def _is_too_narrow(formula: ArrayFormula, constant: Constant) -> bool:
+    """Tracing a float64 function rounds no literal to float32, so such a one is the author's own."""
+    ends = (*formula.program.parameters, *formula.program.results)
+    dtypes = {x.dtype for x in ends if x.is_float}
+    return dtypes == {formats.FLOAT64} and constant.dtype != formats.FLOAT64
 
 
 @np.errstate(all="ignore")
@@ -72,6 +80,7 @@ def _are_equal(a: Array, b: Array) -> bool:
     return _rounds_to(a, b) and _rounds_to(b, a)
 
 
+@np.errstate(all="ignore")
 def _fingerprints(constant: Constant) -> list[set[int]]:
     """For each long axis, a hash of the values in each line along it.
 

@@ -17,13 +17,15 @@ from xla_ops.domains.noise import (
     RandomErrors,
     unrounded,
 )
-from xla_ops.domains.reals import Reals
+from xla_ops.domains.reals import Reals, rounding_of
 from xla_ops.domains.stored import Change, Widening
 from xla_ops.engine.references.array_formula import ArrayFormula
 from xla_ops.engine.references.pieces import Split, rows_of
 from xla_ops.engine.threads import in_order
+from xla_ops.numbers import quad
 from xla_ops.numbers.formats import FORMATS, Array
 from xla_ops.program.interpreter import Domain, Observer, run
+from xla_ops.program.primitives import Rounding
 from xla_ops.program.program import Constant, Equation, Program, is_float
 
 # These give a finite result where an operand is -inf, which is how a formula takes it as a mask.
@@ -83,12 +85,35 @@ class _Watch:
 
     def __call__(self, equation: Equation, args: list[Array], results: list[Array]) -> list[Array]:
         self.mirror.record(equation, args)
+        if rounding_of(equation).is_arithmetic and results[0].dtype == quad.QUAD:
+            self.flags.update(_flags_in_quad(equation, args, results[0]))
         if equation.name in _ABSORBING:
             self.masked += int(np.count_nonzero(args[0] == -np.inf))
         return results
 
     def noting_flags(self) -> np.errstate:
         return np.errstate(all="call", call=lambda kind, _: self.flags.add(kind))
+
+
+def _flags_in_quad(equation: Equation, args: list[Array], result: Array) -> list[str]:
+    """The flags for overflow and underflow, which quad does not raise.
+
+    Such an infinity differs from a pole, and such a zero from a root, by being there at nearby
+    finite operands too.
+    """
+    rounding = rounding_of(equation)
+    suspect = np.isinf(result)
+    if rounding in (Rounding.FUNCTION, Rounding.PRODUCT):
+        suspect = suspect | (result == 0)
+    if rounding is Rounding.NORMWISE or not suspect.any():
+        return []
+    nearby = [
+        np.where(np.isfinite(x), x * (1 - 2.0**-40) + 2.0**-1000, 0.5) if quad.is_real(x) else x
+        for x in args
+    ]
+    beyond = result[suspect & (Reals(quad.QUAD).apply(equation, nearby)[0] == result)]
+    found = {"overflow": (beyond != 0).any(), "underflow": (beyond == 0).any()}
+    return [flag for flag, is_raised in found.items() if is_raised]
 
 
 @dataclass
@@ -116,7 +141,7 @@ class Spread:
     """The samples themselves, if the output is an integer or a bool."""
 
     def add(self, sample: Array) -> None:
-        distance = np.asarray(sample.astype(float, copy=False) - self.true)
+        distance = np.asarray(quad.wide(sample) - self.true)
         np.abs(distance, out=distance)
         is_finite: Array | bool = True
         if not np.isfinite(distance.max(initial=0)):
@@ -125,13 +150,13 @@ class Spread:
         self.count, self.finite = self.count + 1, self.finite + is_finite
         self.largest = np.maximum(self.largest, distance)
         self.squares += np.square(distance, out=distance)
-        if sample.dtype.kind != "f":
+        if not quad.is_real(sample):
             self.integers.append(sample)
 
     @property
     def rms(self) -> Array:
         """Over the finite samples. It is infinite if there are none."""
-        rms = np.sqrt(self.squares / np.maximum(self.finite, 1))
+        rms = np.sqrt(self.squares / np.maximum(self.finite, 1.0))
         return rms if np.all(self.finite) else np.where(self.finite, rms, np.inf)
 
     @property
@@ -156,10 +181,10 @@ class Evaluation:
         self.formula, self._operands = formula, operands[: formula.arity]
         self._threads, self._piece = threads, piece
         self._is_stored = [parameter in formula.stored for parameter in formula.program.parameters]
-        self._exact = Reals(literals=formula.literals)
+        self._exact = Reals(formula.dtype, formula.literals)
         self._spreads: dict[Hashable, list[Spread]] = {}
         self._evaluate()
-        if self.out_of_range and extended:
+        if self.out_of_range and extended and not formula.is_wide:
             self._exact = Reals(np.longdouble, formula.literals)
             self._evaluate()
         self.plain_values = self.values
@@ -197,7 +222,7 @@ class Evaluation:
         change: Change = lambda x, *_: x,
         exact: Reals | None = None,
     ) -> list[Array]:
-        """The outputs of one run.
+        """The outputs of one run. In quad, a scalar has the shape (1,).
 
         Args:
           key: Names the run, so that other pieces can use its trunk.
@@ -210,6 +235,9 @@ class Evaluation:
         results = run(program, widening if self.formula.stored else domain, args)
         with np.errstate(all="ignore"):
             arrays = (np.asarray(widening.widened(x)) for x in results)
+            if self.formula.is_wide:
+                # Comparing quad scalars gives Python's bools, which `~` does not negate.
+                return [*map(np.atleast_1d, arrays)]
             return [x.astype(np.float64, copy=False) if x.dtype.kind == "f" else x for x in arrays]
 
     def _start(self, key: Hashable, widening: Widening) -> tuple[Program, list[Array]]:
@@ -263,13 +291,15 @@ class Evaluation:
     def under_input_errors(self, arithmetic: Arithmetic, count: int) -> list[Spread]:
         """The same when only the inputs are off, by what a backward stable method may move them:
         two roundings, and the error of the longest sum. It measures the problem's conditioning."""
-        summed = sum(arithmetic.summation(self.formula.longest_sum, FLOAT32_ROUNDOFF))
 
         def sample(number: int) -> list[Array]:
             errors = RandomErrors([number, 0])
 
             def moved(x: Array, given: Array, position: int) -> Array:
-                size = GAIN * (2 * arithmetic.of_dtype(given.dtype) + summed)
+                roundoff = arithmetic.of_dtype(given.dtype)
+                accumulator = min(roundoff, FLOAT32_ROUNDOFF)
+                summed = sum(arithmetic.summation(self.formula.longest_sum, accumulator))
+                size = GAIN * (2 * roundoff + summed)
                 return self._errors_of(given, position, errors, number, 0).relative(x, size)
 
             noisy = Noisy(self._exact, arithmetic, errors, rounds_all=False)
@@ -296,11 +326,11 @@ class Evaluation:
             for constant, index in indices.items():
                 value = constant.array.astype(float)
                 half = FORMATS[constant.dtype].ulp(value) / 2
+                value = value.astype(self.formula.dtype)
                 if value.size == 1:
                     # With these signs, any two of 31 literals move both with and against each other.
-                    literals[constant] = (
-                        value + half * (-1) ** (number & (index % 31 + 1)).bit_count()
-                    )
+                    sign = (-1) ** (number & (index % 31 + 1)).bit_count()
+                    literals[constant] = np.asarray(value + sign * half)
                 else:
                     # No few samples reach the worst case of a table, so each is twice as large.
                     literals[constant] = RandomErrors([number, index]).absolute(
@@ -328,13 +358,14 @@ class Evaluation:
     @np.errstate(all="ignore")
     def one_sided(self) -> tuple[list[Array], list[Array]]:
         """The values when the inputs move by next to nothing in a random direction, and against it."""
+        # Well above the rounding of the reference, and far below that of the function.
+        share, least = (2.0**-84, 1e-320) if self.formula.is_wide else (2.0**-42, 1e-60)
 
         def nudged(side: int) -> list[Array]:
             errors = RandomErrors(0)
 
             def moved(x: Array, given: Array, position: int) -> Array:
-                # Well above float64's rounding, and far below float32's.
-                size = side * (abs(x) * 2.0**-42 + 1e-60)
+                size = side * (abs(x) * share + least)
                 return self._errors_of(given, position, errors, 0).absolute(x, size)
 
             return self._run(("nudged", side), self._exact, moved)
@@ -352,7 +383,9 @@ class Evaluation:
             return float(abs(x[np.isfinite(x)]).max(initial=0))
 
         def stand_in(factor: float) -> Change:
-            return lambda x, _, position: np.where(np.isnan(x), factor * (1 + largest(position)), x)
+            return lambda x, _, position: np.where(
+                np.isnan(x), factor * (1 + min(largest(position), 1e300)), x
+            )
 
         return [self._run(("no NaN", k), self._exact, stand_in(k)) for k in (3, 0.01, -3)]
 
