@@ -5,7 +5,8 @@ largest relative error of one rounding, which is 2^-24 in float32 and 2^-8 in bf
 """
 
 import math
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 from xla_ops.numbers import formats
@@ -18,7 +19,9 @@ FLOAT32_ROUNDOFF, FLOAT64_ROUNDOFF = 2.0**-24, 2.0**-53
 # A sound sum may add this many terms in order. It is the largest tile that kernels commonly use, and
 # the length from which XLA's CPU backend sums in blocks too.
 SUM_BLOCK = 4096
-_FEEDS_A_DOT = "feeds a dot"
+_FEEDS_A_DOT, _RECURRENCE = "feeds a dot", "step of a recurrence"
+# A scan of so many steps is a recurrence, and so is a Python loop that repeats a line so often.
+_MANY_STEPS, _MANY_UNROLLED = 8, 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +37,8 @@ class Arithmetic:
     follows_dtypes: bool = True
     """Whether an equation may also be as coarse as its dtype in the program."""
     accumulator: float = FLOAT32_ROUNDOFF
+    compensates: bool = False
+    """Whether sums must be more accurate than `finest` can hold, which takes a compensated sum."""
     rounds_sums: bool = True
     """Whether a finished sum may be rounded like any other result."""
     underflow: float = 0.0
@@ -105,6 +110,29 @@ def mark_what_feeds_a_dot(program: Program, feeds: bool = False) -> None:
         nested = (each for body in equation.bodies for each in body.all_equations())
         if is_upstream or is_dot(equation) or any(map(is_dot, nested)):
             upstream.update(equation.operands)
+
+
+def mark_recurrences(program: Program, steps: int = 1) -> None:
+    """Notes on the equations of long loops which step they are. The copies of one in an unrolled loop
+    are the same step. `steps` is how often the program itself is repeated."""
+
+    def place(equation: Equation) -> Hashable:
+        return equation.origin.line, equation.name, *(x.shape for x in equation.results)
+
+    copies = Counter(place(equation) for equation in program.equations if equation.origin.line)
+    for equation in program.equations:
+        if steps >= _MANY_STEPS:
+            equation.cache[_RECURRENCE] = equation
+        elif copies[place(equation)] >= _MANY_UNROLLED:
+            equation.cache[_RECURRENCE] = place(equation)
+        repeats = _MANY_STEPS if equation.name == "while" else equation.params.get("length", 1)
+        for body in equation.bodies:
+            mark_recurrences(body, steps * repeats)
+
+
+def recurrence_step(equation: Equation) -> Hashable | None:
+    """What identifies an equation in each pass of a long loop, or None if it is in no such loop."""
+    return equation.cache.get(_RECURRENCE)
 
 
 def feeds_a_dot(equation: Equation) -> bool:

@@ -5,15 +5,15 @@ its rounding could. How far a few such runs stray from the true value is the pro
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 
-from xla_ops.domains.arithmetic import Arithmetic, feeds_a_dot, is_dot
+from xla_ops.domains.arithmetic import SUM_BLOCK, Arithmetic, feeds_a_dot, is_dot, recurrence_step
 from xla_ops.domains.reals import Reals, is_quantisation, record_of, rounding_of
 from xla_ops.numbers import formats, quad
 from xla_ops.numbers.formats import Array
@@ -131,6 +131,8 @@ class Noisy(Domain[Array]):
     rounds_all: bool
     """Whether every equation rounds. If not, only the errors that any implementation is granted
     are put in: the formula's deliberate casts, what a matrix unit cuts off, and underflow."""
+    _drifts: dict[Hashable, Array] = field(default_factory=dict)
+    _passes: Counter[Hashable] = field(default_factory=Counter)
 
     def constant(self, constant: Constant) -> Array:
         value, roundoff = self.exact.constant(constant), self.arithmetic.intermediate
@@ -172,6 +174,8 @@ class Noisy(Domain[Array]):
             roundoff += arithmetic.accumulator_of(equation) * math.sqrt(factors)
         (result,) = self.exact.apply(equation, operands)
         result = self._rounded(result, operands, roundoff)
+        if self.rounds_all and rounding is Rounding.ADDITION:
+            result = self._drifted(equation, result)
         if underflow:
             if equation.name == "logistic":
                 # It is 1 / (1 + exp(-x)), whose overflow loses every subnormal result.
@@ -181,6 +185,22 @@ class Noisy(Domain[Array]):
                 result, np.minimum(GAIN * underflow, np.abs(result) / 1.45)
             )
         return [result]
+
+    def _drifted(self, addition: Equation, result: Array) -> Array:
+        """A loop that adds much the same term in each pass can round the same way each time.
+
+        It is granted what `Arithmetic.summation` grants a sum for that: a share of the accumulator's
+        rounding, and not of the addition's own, for as many passes as a block has terms.
+        """
+        if (step := recurrence_step(addition)) is None or self._passes[step] >= SUM_BLOCK:
+            return result
+        self._passes[step] += 1
+        if step not in self._drifts:
+            size = self.arithmetic.summation(1, self.arithmetic.accumulator_of(addition))[1]
+            self._drifts[step] = self.errors.relative(
+                np.ones(result.shape, result.dtype), GAIN * size
+            )
+        return np.asarray(result * self._drifts[step])
 
     def _normwise(self, equation: Equation, operands: list[Array]) -> list[Array]:
         """No method is more accurate than in norm, so this noise is put in even if not `rounds_all`."""
@@ -230,6 +250,9 @@ class Noisy(Domain[Array]):
             # It may round each term, as `sum(a * b)` does. That shows only where terms cancel. In a
             # last dot, such places are what gives a narrow accumulator away, so there it is not allowed.
             cut = max(cut, usual / 2)
+        if arithmetic.compensates:
+            # A compensated sum still rounds each term once, as it adds the correction to it.
+            cut = max(cut, min(usual, arithmetic.finest))
         brought = max(map(self._rounding_of, equation.cache.get(_SOURCES, ())), default=0.0)
         # Beside an operand's own errors, those of a sixteenth their size change the noise by under 1%.
         if 16 * cut >= brought:
@@ -305,6 +328,9 @@ class Mirror:
 
     Without that, noise in a value that is used twice would cancel, as in x - x or x / x. A kernel
     may well compute the value twice, or take another way to it.
+
+    The steps of a recurrence are left out. There an error grows or dies away by how it is fed back,
+    and mirroring would turn that feedback round at random.
     """
 
     def __init__(self, earlier: "Mirror | None" = None) -> None:
@@ -316,6 +342,7 @@ class Mirror:
 
     def record(self, equation: Equation, operands: list[Array]) -> None:
         cancels = rounding_of(equation) is Rounding.ADDITION or equation.name in ("mul", "div")
+        cancels = cancels and recurrence_step(equation) is None
         if cancels and equation.result.is_float and equation not in self._full:
             # A view keeps its whole base alive, and a broadcast takes no more than its base.
             value = operands[1]

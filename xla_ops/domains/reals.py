@@ -36,7 +36,6 @@ _ADVICE = {
     "ragged_dot_general": "With batch axes, give as `like` an `einsum` with each row's matrix, `w[group_of_row]`",
     "approx_top_k": "Use `lax.top_k`",
     "shard_map": "Give the formula for the whole, unsharded arrays as `like`",
-    "custom_linear_solve": "Compare the residual, such as `a @ solve(a, b)` with `b`",
 }
 # The starts of the names of primitives that are left to JAX, as long as no float is involved.
 _RANDOM_BITS = ("random_", "raw_bits", "threefry", "philox", "iota_2x32_shape", "platform_index")

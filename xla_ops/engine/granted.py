@@ -79,6 +79,7 @@ class Granted:
             before_dot=max(2.0**-fmt.precision for fmt in steps),
             follows_dtypes=self.inside is None,
             accumulator=accumulator,
+            compensates=accumulator < min(intermediate, FLOAT32_ROUNDOFF),
             underflow=underflow,
             allows_casts=self.has_formula,
             cut=cut,

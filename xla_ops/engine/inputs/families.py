@@ -136,6 +136,11 @@ _ALSO_TOGETHER: dict[str, Callable[[Array], Array]] = {
     # The exponential of the difference underflows, so each row needs its own maximum.
     "one low row": lambda normal: normal + _with_first_row(0 * normal, -112),
 }
+# Float64 has a finer rounding and a wider range, so those two go further there.
+_IN_FLOAT64: dict[str, Callable[[Array], Array]] = {
+    "dominant element": lambda normal: _outliers(normal, 44),
+    "one low row": lambda normal: normal + _with_first_row(0 * normal, -760),
+}
 _TIED = ("constant", "sparse", "zero row", "halves and integers", "constants of the program")
 _Large = Callable[[Array, FloatFormat, float], Array]
 _LARGE: dict[str, _Large] = {
@@ -237,7 +242,9 @@ class Families(Inputs):
     def _all_together(self, free: Sequence[Slot]) -> Iterator[Drawn]:
         families = _TOGETHER if self.thresholds is None else _TOGETHER | _ALSO_TOGETHER
         for number, (family, make) in enumerate(families.items()):
-            drawn = self._drawn(family, number, dict.fromkeys(map(id, free), make))
+            further = _IN_FLOAT64.get(family, make)
+            by_slot = {id(s): further if s.dtype == formats.FLOAT64 else make for s in free}
+            drawn = self._drawn(family, number, by_slot)
             if self.usable(drawn) or not number:
                 yield drawn
         if self.thresholds:

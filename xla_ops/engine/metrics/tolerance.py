@@ -188,7 +188,7 @@ class NoiseTest:
             # A derivative rule that starts from the rounded result, as y (1 - y) does, loses two bits.
             rounding = 4 * rounding
         least = smallest_kept(fmt, self.magnitude, self.flushes) / (LIMIT if fmt.bits <= 8 else 1)
-        sums = _USUAL_SUMS * sum(arithmetic.summation(formula.longest_sum))
+        sums = _USUAL_SUMS * sum(arithmetic.summation(self.evaluation.longest_sum))
         floor = (_USUAL_ROUNDINGS * formula.coarsest(arithmetic) + sums) * self.magnitude.usual
         squared_rounding = np.square(rounding)
 

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from xla_ops.catalog.recognition import read_formula
-from xla_ops.domains.arithmetic import Arithmetic, mark_what_feeds_a_dot
+from xla_ops.domains.arithmetic import Arithmetic, mark_recurrences, mark_what_feeds_a_dot
 from xla_ops.domains.complex_parts import in_parts
 from xla_ops.domains.differentiable import Differentiable, require_differentiable
 from xla_ops.domains.noise import mark_sources_of_dots
@@ -170,7 +170,7 @@ class ArrayFormula:
             is_sum = record.rounding is Rounding.SUM
             self.longest_sum = max(self.longest_sum, times, terms if is_sum else 1)
             self.is_elementwise &= terms == 1 and equation.name not in _ORDERING
-            if record.rounding is Rounding.FUNCTION:
+            if record.rounding is Rounding.FUNCTION or equation.name == "expm":
                 self.functions.add(equation.name)
             if equation.result.is_float:
                 self._float_equations.append(equation)
@@ -191,6 +191,7 @@ class ArrayFormula:
         self.stored = stored_variables(program)
         """The weights, which stay in their own dtype until an equation computes with them."""
         mark_what_feeds_a_dot(program)
+        mark_recurrences(program)
         if self.is_heavy:
             mark_sources_of_dots(program)
 

@@ -1,5 +1,6 @@
 """A program's true values at one input, and how far various disturbances move them."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
@@ -7,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from xla_ops.domains.arithmetic import FLOAT32_ROUNDOFF, Arithmetic
+from xla_ops.domains.arithmetic import FLOAT32_ROUNDOFF, Arithmetic, recurrence_step
 from xla_ops.domains.noise import (
     GAIN,
     ErrorsByPlace,
@@ -82,10 +83,16 @@ class _Watch:
         self.mirror: Mirror = Mirror(earlier.mirror if earlier else None)
         self.flags: set[str] = {*earlier.flags} if earlier else set()
         self.masked: int = earlier.masked if earlier else 0
+        self.passes: Counter[Hashable] = Counter(earlier.passes if earlier else ())
+        """How often each addition of a recurrence has run."""
 
     def __call__(self, equation: Equation, args: list[Array], results: list[Array]) -> list[Array]:
         self.mirror.record(equation, args)
-        if rounding_of(equation).is_arithmetic and results[0].dtype == quad.QUAD:
+        rounding = rounding_of(equation)
+        step = recurrence_step(equation)
+        if step is not None and rounding is Rounding.ADDITION and equation.result.is_float:
+            self.passes[step] += 1
+        if rounding.is_arithmetic and results[0].dtype == quad.QUAD:
             self.flags.update(_flags_in_quad(equation, args, results[0]))
         if equation.name in _ABSORBING:
             self.masked += int(np.count_nonzero(args[0] == -np.inf))
@@ -211,6 +218,8 @@ class Evaluation:
             self.values = self._run("exact", _Observed(self._exact, watch))
         self._mirror, self.masked = watch.mirror, watch.masked
         """How many values of -inf reach an equation that takes them as a mask."""
+        self.longest_sum = max([self.formula.longest_sum, *watch.passes.values()])
+        """The formula's, or the passes of a `while` loop or of an unrolled one, if those are more."""
         is_finite, flags = all(np.isfinite(value).all() for value in self.values), watch.flags
         self.out_of_range = "overflow" in flags or ("underflow" in flags and not is_finite)
         """Whether a value that is not finite may be so only for want of range."""
@@ -298,7 +307,9 @@ class Evaluation:
             def moved(x: Array, given: Array, position: int) -> Array:
                 roundoff = arithmetic.of_dtype(given.dtype)
                 accumulator = min(roundoff, FLOAT32_ROUNDOFF)
-                summed = sum(arithmetic.summation(self.formula.longest_sum, accumulator))
+                if arithmetic.compensates:
+                    accumulator = arithmetic.accumulator
+                summed = sum(arithmetic.summation(self.longest_sum, accumulator))
                 size = GAIN * (2 * roundoff + summed)
                 return self._errors_of(given, position, errors, number, 0).relative(x, size)
 
