@@ -103,6 +103,9 @@ def functions(options: argparse.Namespace) -> None:
                 counts["not tried"] += 1
                 continue
             found, why = outcome(function, args, options.inputs)
+            if "no value here" in why:
+                counts["not tried"] += 1
+                continue
             counts[found] += 1
             if found != "pass":
                 print(f"  {found}: {path}: {why[:260]}", flush=True)

@@ -11,6 +11,7 @@ import numpy as np
 import scipy.linalg
 import scipy.special
 from absl.testing import absltest, parameterized
+from jax import lax
 
 from tests.helpers import ROOT, thorough
 from xla_ops import compare, explain, host
@@ -84,7 +85,30 @@ class HostFormulaTest(parameterized.TestCase):
             compare(jnp.tanh, ROWS, like=host(like), **options)
 
 
-class RareFunctionsTest(absltest.TestCase):
+class RareFunctionsTest(parameterized.TestCase):
+    @parameterized.parameters(
+        (
+            lambda x: lax.reduce(x, 3.0, lambda a, b: a + b, [1]),
+            lambda x: x.sum(1) + 3,
+            lambda x: x.sum(1),
+        ),
+        (
+            lambda x: lax.reduce_window(x, 1.0, lambda a, b: a * b, (1, 2), (1, 2), "VALID"),
+            lambda x: x[:, ::2] * x[:, 1::2],
+            lambda x: x[:, ::2] ** 2,
+        ),
+        (
+            lambda x: lax.approx_min_k(x, 3)[0],
+            lambda x: jnp.sort(x)[:, :3],
+            lambda x: jnp.sort(x)[:, 1:4],
+        ),
+    )
+    def test_a_primitive_that_is_written_in_simpler_ones(self, like, sound, faulty):
+        x = np.float32(np.random.default_rng(0).normal(size=(4, 16)))
+        for fn in (like, sound):
+            self.assertEqual(compare(fn, x, like=like, inputs="given").verdict, "pass")
+        self.assertEqual(compare(faulty, x, like=like, inputs="given").cause, "mathematics")
+
     def test_a_function_of_no_argument(self):
         def table(period):
             return lambda: jnp.cos(jnp.arange(100.0) / period)

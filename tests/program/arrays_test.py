@@ -323,7 +323,6 @@ OTHERS = {
     "randomness": (randomness, X),
 }
 REFUSED = {
-    "`reduce`": lambda x: lax.reduce(x, 0.0, lambda a, b: a + b + a * b, [0]),
     "`reduce_window`": lambda x: pool(x, 0.0, jnp.hypot),
     "`scatter`": lambda x: x.at[ROWS].apply(jnp.sin),
     "`new_ref`": mutated,
@@ -333,7 +332,6 @@ REFUSED = {
     ),
     "complex numbers": lambda x: jnp.fft.fft(x).real,
     "`cholesky`": lambda x: jnp.linalg.cholesky(x @ x.T),
-    "`nextafter`": lambda x: jnp.nextafter(x, 0),
     "under 8 bits": lambda x: lax.bitcast_convert_type(x.astype(np.int8), jnp.int4),
     "`io_callback`": lambda x: jax.experimental.io_callback(lambda: ROWS, ROWS),
 }

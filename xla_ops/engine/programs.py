@@ -17,6 +17,7 @@ from xla_ops.engine.sharding import Placement, spans_devices
 from xla_ops.errors import UsageError, UsageTypeError
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import DType
+from xla_ops.program.expansions import expanded
 from xla_ops.program.jaxprs import Jaxpr
 from xla_ops.program.program import UnsupportedEquation, is_float
 
@@ -65,7 +66,7 @@ def traced_programs(
     if like not in (None, fn):
         closed, wants, textbook = _formula(like, arguments, gives, placement, grad)
     _require_alike(gives, wants, names)
-    formula = ArrayFormula.of(formulas.with_finer_literals(textbook, closed), on_device)
+    formula = ArrayFormula.of(expanded(formulas.with_finer_literals(textbook, closed)), on_device)
     if isinstance(like, Host):
         # Whatever it calls, the function may approximate that.
         formula.functions.add(host_formula.NAME)
@@ -143,7 +144,7 @@ def _formula(
 def _own_equations(closed: Jaxpr, on_device: Container[str]) -> tuple[ArrayFormula | None, str]:
     """The function's own program, or else what keeps it from being evaluated."""
     try:
-        return ArrayFormula.of(closed, on_device), ""
+        return ArrayFormula.of(expanded(closed), on_device), ""
     except UsageError as error:
         return None, error.what if isinstance(error, UnsupportedEquation) else "its size"
 

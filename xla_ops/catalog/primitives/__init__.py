@@ -1,6 +1,7 @@
 """The records of JAX's primitives, a file for each family."""
 
 from xla_ops.catalog.primitives import (
+    bit_patterns,
     complexes,
     linalg,
     movement,
@@ -11,6 +12,7 @@ from xla_ops.catalog.primitives import (
 )
 
 RECORDS = (
+    *bit_patterns.RECORDS,
     *complexes.RECORDS,
     *linalg.RECORDS,
     *movement.RECORDS,
