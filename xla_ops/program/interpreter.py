@@ -171,4 +171,15 @@ def _empty(variable: Variable) -> Any:
     return np.zeros(variable.shape, float if variable.is_float else variable.dtype)
 
 
-_CONTROL: dict[str, Callable[..., list[Any]]] = {"cond": _cond, "while": _while, "scan": _scan}
+def _call(_: Equation, args: list[Any], body: _Body) -> list[Any]:
+    return body(args)
+
+
+_CONTROL: dict[str, Callable[..., list[Any]]] = {
+    "cond": _cond,
+    "while": _while,
+    "scan": _scan,
+    # These stay equations only because their derivatives are not those of their bodies.
+    "custom_linear_solve": _call,
+    "custom_root": _call,
+}
