@@ -65,6 +65,9 @@ class Primitive:
     """Whether `evaluate` covers an equation's parameters."""
     with_noise: Callable[..., list[Array]] | None = None
     """For `NORMWISE`: its results with errors, from the equation, a `Disturb` and the operands."""
+    is_conditioning: bool = True
+    """For `NORMWISE`: whether no method avoids those errors, so that they count among the problem's own.
+    Those of a complex `exp` do not, or `exp(z) - 1` would seem as good as `expm1(z)`."""
 
 
 PRIMITIVES: dict[str, Primitive] = {}
