@@ -99,8 +99,28 @@ def _function_name(of_arrays: bool, eqn: core.JaxprEqn, body: Jaxpr) -> str | No
         name = name.removeprefix(JIT_PREFIX)
         # In arrays, one of our own ops is as good as its primitives.
         return name if not of_arrays or (name in catalog.ALL and catalog.ALL[name].path) else None
+    if of_arrays and (function := matrix_function(eqn, body)):
+        return function
     # Its `series_order` changes its equations, and not its meaning.
     return "log_ndtr" if not of_arrays and jaxprs.traced_from(body) == "log_ndtr" else None
+
+
+def matrix_function(_: core.JaxprEqn, body: Jaxpr) -> str | None:
+    """Names a call of a function of matrices that JAX only approximates, for `reader.read`."""
+    return "expm" if _is_expm(body) else None
+
+
+def _is_expm(body: Jaxpr) -> bool:
+    """Whether this is JAX's matrix exponential over the last two axes, and no derivative of it."""
+    if jaxprs.traced_from(body) != "expm" or not len(body.in_avals) == len(body.out_avals) == 1:
+        return False
+    # Under `vmap` the batch may lie along any axis. The 1-norm's sum shows where the rows are.
+    sums = (eqn for eqn in jaxprs.walk(body) if eqn.primitive.name == "reduce_sum")
+    first, shape = next(sums, None), body.in_avals[0].shape
+    if first is None or body.out_avals[0] != body.in_avals[0]:
+        return False
+    is_on_rows = tuple(first.params["axes"]) == (len(shape) - 2,)
+    return is_on_rows and getattr(first.invars[0].aval, "shape", None) == shape
 
 
 def _shapes_of_calls(op: Op, closed: Jaxpr) -> set[tuple[Shape, ...]]:

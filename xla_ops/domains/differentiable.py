@@ -5,7 +5,7 @@ catalogue function that was recognised takes the slopes in its record, and not t
 algorithm for it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, partial, reduce
 from itertools import takewhile
 from typing import Any
@@ -15,7 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
-from jax.extend import source_info_util
+from jax.extend import core, source_info_util
+from jax.flatten_util import ravel_pytree
 
 from xla_ops import catalog
 from xla_ops.catalog.library import named_call
@@ -25,6 +26,9 @@ from xla_ops.precision._rounding import round_p
 from xla_ops.program import jaxprs
 from xla_ops.program.interpreter import run
 from xla_ops.program.program import Constant, Equation, Program, Variable
+
+# Up to this size, a linear solve's operator is written out as a matrix for its derivative.
+_MOST_UNKNOWNS = 256
 
 
 class Differentiable(OnDevice):
@@ -44,6 +48,21 @@ class Differentiable(OnDevice):
     def _applied(self, equation: Equation, operands: list[Any]) -> list[Any]:
         if equation.name == round_p.name:
             return operands
+        if equation.name == "acosh" and equation.result.dtype.kind == "c":
+            # In jax 0.10.2 its own derivative has the wrong sign in the left half-plane.
+            (z,) = operands
+            return [2 * jnp.log(jnp.sqrt((z + 1) / 2) + jnp.sqrt((z - 1) / 2))]
+        if equation.name == "expm":
+            return [_expm(*operands)]
+        if equation.name in ("eigh", "svd") and len(equation.results) > 1:
+            operands = [_with_ties_broken(equation, *operands)]
+        if equation.name == "custom_linear_solve" and _is_small_solve_of_users(equation):
+            solution = super().apply(equation, lax.stop_gradient(operands))
+            return _with_implicit_derivative(equation, operands, solution)
+        if equation.name == "custom_root":
+            assert equation.source
+            primitive = equation.source.primitive
+            return primitive.bind(*operands, **primitive.get_bind_params(equation.source.params))
         if equation.is_function:
             return [_call(equation, operands)]
         if equation.name == "cond" and equation.bodies:
@@ -65,6 +84,67 @@ class Differentiable(OnDevice):
         length, reverse = equation.params["length"], equation.params["reverse"]
         carry, stacks = lax.scan(body, carry, stacks, length=length, reverse=reverse)
         return [*carry, *stacks]
+
+
+@jax.custom_vjp
+def _expm(a: jax.Array) -> jax.Array:
+    return jax.scipy.linalg.expm(a)
+
+
+def _expm_backward(a: jax.Array, cotangent: jax.Array) -> tuple[jax.Array]:
+    """The exponential of [[A, E], [0, A]] has the derivative in the direction E at its top right."""
+    # With E as large as 1, errors in the norm of the whole are of the derivative's own size.
+    n, size = a.shape[-1], abs(cotangent).max((-2, -1), keepdims=True)
+    size = jnp.where(size > 0, size, 1)
+    block = jnp.block([[a.mT, cotangent / size], [jnp.zeros_like(a), a.mT]])
+    return (jax.scipy.linalg.expm(block)[..., :n, n:] * size,)
+
+
+_expm.defvjp(lambda a: (_expm(a), a), _expm_backward)
+
+
+def _is_small_solve_of_users(equation: Equation) -> bool:
+    is_small = sum(result.size for result in equation.results) <= _MOST_UNKNOWNS
+    return is_small and not jaxprs.is_jaxs_own(equation.params["jaxprs"].solve)
+
+
+def _with_implicit_derivative(
+    equation: Equation, operands: list[Any], solution: list[Any]
+) -> list[Any]:
+    """The solution of A x = b, with the derivative that A itself gives. JAX's rule would take the
+    user's `transpose_solve` on trust."""
+    lengths, matvec = equation.params["const_lengths"], equation.params["jaxprs"].matvec
+    constants, b = operands[: lengths.matvec], operands[sum(lengths) :]
+    x, unravel = ravel_pytree(solution[: len(b)])
+
+    def product(x: jax.Array) -> jax.Array:
+        return ravel_pytree(core.jaxpr_as_fun(matvec)(*constants, *unravel(x)))[0]
+
+    matrix = lax.stop_gradient(jax.vmap(product, out_axes=1)(jnp.eye(x.size, dtype=x.dtype)))
+    newton_step = jnp.linalg.solve(matrix, ravel_pytree(b)[0] - product(x))
+    return [*unravel(x + (newton_step - lax.stop_gradient(newton_step))), *solution[len(b) :]]
+
+
+def _with_ties_broken(equation: Equation, a: jax.Array) -> jax.Array:
+    """The operand of `eigh` or `svd`, with equal values moved apart by a sixteenth of a rounding.
+
+    The chain rule divides by the differences of the values. At a tie that gives NaN, even where the
+    formula is smooth, as a matrix's square root is at the identity. Next to the tie it gives the limit.
+    """
+    if min(a.shape[-2:]) < 2:
+        return a
+    fixed, step = lax.stop_gradient(a), float(jnp.finfo(a.dtype).eps) / 32
+    if equation.name == "svd":
+        left, values, right = lax.linalg.svd(fixed, full_matrices=False)
+    else:
+        lower = equation.params["lower"]
+        left, values = lax.linalg.eigh(fixed, lower=lower, symmetrize_input=False)
+        left, values = left[..., ::-1], values[..., ::-1]
+        right = left.conj().mT
+    step *= abs(values).max(-1, keepdims=True)
+    is_tied = (-jnp.diff(values) < step).any(-1, keepdims=True)
+    moves = jnp.where(is_tied, step * jnp.arange(values.shape[-1], 0, -1, values.dtype), 0)
+    return a + (left * moves[..., None, :]) @ right
 
 
 def _call(equation: Equation, operands: list[Any]) -> jax.Array:
@@ -105,7 +185,7 @@ def require_differentiable(program: Program) -> None:
     they are constant between its jumps.
     """
     float_bits: set[Variable] = set()
-    for equation in program.all_equations():
+    for equation in _differentiated(program):
         has_float_bits = not float_bits.isdisjoint(equation.operands)
         if equation.name == "bitcast_convert_type":
             if has_float_bits and equation.result.is_float:
@@ -116,6 +196,15 @@ def require_differentiable(program: Program) -> None:
             has_float_bits |= equation.operands[0].is_float
         if has_float_bits and not _masks_last_bit(equation):
             float_bits.update(r for r in equation.results if jnp.issubdtype(r.dtype, jnp.integer))
+
+
+def _differentiated(program: Program) -> Iterator[Equation]:
+    """The equations at any depth, but for the steps of solvers."""
+    for equation in program.equations:
+        yield equation
+        if equation.name not in ("custom_linear_solve", "custom_root"):
+            for body in equation.bodies:
+                yield from _differentiated(body)
 
 
 def _masks_last_bit(equation: Equation) -> bool:

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from xla_ops.engine import factors
 from xla_ops.engine.arguments import Arguments
 from xla_ops.engine.hosts import Host
 from xla_ops.engine.references import array_formula as formulas
@@ -66,6 +67,19 @@ def traced_programs(
     if like not in (None, fn):
         closed, wants, textbook = _formula(like, arguments, gives, placement, grad)
     _require_alike(gives, wants, names)
+    judged, as_given = factors.invariants(closed), flat
+    if judged:
+        flat, textbook = _then(judged, flat), _then(judged, textbook)
+    if grad:
+        flat, textbook = (
+            factors.moving_in_domains(each, arguments.slots, closed) for each in (flat, textbook)
+        )
+    if flat is not as_given:
+        own, gives, plain = _on_one_device(flat, specs, name, placement)
+        closed, names = (
+            formulas.traced(textbook, specs, name)[0],
+            sorted(gives) if judged else names,
+        )
     formula = ArrayFormula.of(expanded(formulas.with_finer_literals(textbook, closed)), on_device)
     if isinstance(like, Host):
         # Whatever it calls, the function may approximate that.
@@ -104,6 +118,10 @@ def traced_programs(
         result_dtypes=[leaf.dtype for leaf in jax.tree.leaves(gives)],
         names=names,
     )
+
+
+def _then(judged: Function, function: Function) -> Function:
+    return lambda *arrays: judged(jax.tree.leaves(function(*arrays)))
 
 
 def _on_one_device(

@@ -91,10 +91,36 @@ def body(eqn: core.JaxprEqn) -> Jaxpr | None:
         return None
     if eqn.primitive.name == _HIJAX:
         expand = functools.partial(eqn.primitive.to_lojax, **eqn.params)
+        if type(eqn.params.get("_prim")).__name__ == "CustomRoot":
+            expand = _as_custom_root(expand, functools.partial(eqn.primitive.bind, **eqn.params))
         with eqn.ctx.manager:
             return trace(expand, *(operand.aval for operand in eqn.invars))[0]
     (jaxpr,) = filter(_is_jaxpr, eqn.params.values())
     return as_closed(jaxpr)
+
+
+def _as_custom_root(expand: Callable[..., Any], bind: Callable[..., Any]) -> Callable[..., Any]:
+    """An expansion that keeps its implicit derivative, as `custom_root` does in older versions."""
+
+    @jax.custom_jvp
+    def _custom_root(*operands: Any) -> Any:
+        return expand(*operands)
+
+    _custom_root.defjvp(lambda primals, tangents: jax.jvp(bind, primals, tangents))
+    return _custom_root
+
+
+def is_root(eqn: core.JaxprEqn, closed: Jaxpr) -> bool:
+    """Whether a call, of which `closed` is the body, is one of `lax.custom_root`."""
+    is_custom = eqn.primitive.name == "custom_jvp_call"
+    return is_custom and closed.jaxpr.debug_info.func_name == "_custom_root"
+
+
+def solve_operands(eqn: core.JaxprEqn) -> list[int]:
+    """The positions of the operands of a `custom_linear_solve` that its solver takes."""
+    lengths = eqn.params["const_lengths"]
+    first = lengths.matvec + lengths.vecmat
+    return [*range(first, first + lengths.solve), *range(sum(lengths), len(eqn.invars))]
 
 
 def as_closed(jaxpr: Jaxpr) -> Jaxpr:
@@ -162,6 +188,10 @@ def bodies(eqn: core.JaxprEqn) -> list[Jaxpr]:
         return [*params["branches"]]
     if name == "scan":
         return [params["jaxpr"]]
+    if name == "custom_linear_solve":
+        return [params["jaxprs"].solve]
+    if name == "custom_jvp_call":
+        return [body(eqn)]
     if name == "pallas_call":
         blocks = params["grid_mapping"].block_mappings
         return [params["jaxpr"], *(block.index_map_jaxpr for block in blocks)]
@@ -211,6 +241,10 @@ def walk(jaxpr: Jaxpr) -> Iterator[core.JaxprEqn]:
         yield eqn
         for nested in inner(eqn):
             yield from walk(nested)
+
+
+def is_jaxs_own(closed: Jaxpr) -> bool:
+    return bool(re.search(r"\bjax[/\\]_src\b", closed.jaxpr.debug_info.func_src_info or ""))
 
 
 def traced_from(closed: Jaxpr) -> str | None:

@@ -1,7 +1,8 @@
 """Reads a jaxpr as a `Program`.
 
 Every call is inlined: `jit`, `remat`, and functions with custom derivative rules, whose rules are
-dropped. Loops, branches and kernels stay as equations with bodies.
+dropped. Loops, branches and kernels stay as equations with bodies. So do `custom_linear_solve` and, in
+a formula, `custom_root`: their derivatives are those of the solution, and not of the solver's steps.
 """
 
 from collections.abc import Callable, Container, Sequence
@@ -82,12 +83,13 @@ class _Reader:
             operands, origin = [*map(variable, eqn.invars)], origins.origin(eqn, outer)
             body = jaxprs.body(eqn)
             function = self.function_name(eqn, body) if body and self.function_name else None
-            if body and not function:
+            is_root = bool(body and self.function_name and jaxprs.is_root(eqn, body))
+            if body and not (function or is_root):
                 passed = dict(zip(body.jaxpr.invars, operands, strict=True))
                 results = self._inline(body, passed, origin, equations)
             else:
                 results = [Variable(**_type_of(var)) for var in eqn.outvars]
-                name = function or jaxprs.meaning(eqn)
+                name = function or ("custom_root" if is_root else jaxprs.meaning(eqn))
                 is_opaque = bool(function) or name in self.on_device
                 equations.append(
                     Equation(
@@ -110,10 +112,20 @@ class _Reader:
             return [_addition(eqn, origin)]
         if eqn.primitive.name in ("scan", "while"):
             origin = origin.in_loop()
-        return [
+        bodies = [
             self.program(body, jaxprs.parameters(eqn, jaxprs.opened(body)), origin)
             for body in jaxprs.bodies(eqn)
         ]
+        if eqn.primitive.name == "custom_linear_solve":
+            return [_taking_all_operands(eqn, *bodies)]
+        return bodies
+
+
+def _taking_all_operands(eqn: core.JaxprEqn, solver: Program) -> Program:
+    """The solver of a `custom_linear_solve`, as a program that the equation simply calls."""
+    used = dict(zip(jaxprs.solve_operands(eqn), solver.parameters, strict=True))
+    parameters = [used.get(i) or Variable(**_type_of(var)) for i, var in enumerate(eqn.invars)]
+    return Program(parameters, solver.equations, solver.results)
 
 
 def _addition(eqn: core.JaxprEqn, origin: Origin) -> Program:

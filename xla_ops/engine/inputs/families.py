@@ -6,7 +6,7 @@ them one call at a time, the mildest first, and then climbs toward the ends of t
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -14,11 +14,14 @@ from typing import Any
 import numpy as np
 
 from xla_ops.engine import threads
+from xla_ops.engine.inputs import hard_matrices
 from xla_ops.engine.inputs.choices import Inputs
-from xla_ops.engine.inputs.constraints import Constraint, inside
+from xla_ops.engine.inputs.constraints import MATRIX_DOMAINS, Constraint, inside
 from xla_ops.engine.inputs.scales import ScaleRange, climb
+from xla_ops.errors import UsageError
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array, FloatFormat
+from xla_ops.program.program import Equation
 
 GIVEN = "given"
 # Where a formula overflows even float64, large values are tried at these fractions of their size.
@@ -56,6 +59,14 @@ class Slot:
     fixed: bool = False
     domain: Constraint | None = None
     is_cotangent: bool = False
+
+    def __post_init__(self) -> None:
+        is_square = len(self.shape) >= 2 and self.shape[-1] == self.shape[-2]
+        if self.domain in MATRIX_DOMAINS and not (is_square and self.dtype in formats.FORMATS):
+            raise UsageError(
+                f'the domain "{self.domain}" is for real square matrices, and {self.group} is '
+                f"{self.dtype}{list(self.shape)}"
+            )
 
 
 def _offset(fmt: FloatFormat) -> float:
@@ -206,6 +217,8 @@ class Families(Inputs):
     basic families are tried."""
     climbs: Callable[[], bool] = lambda: False
     """Whether to go on to the far scales, once the other families are done."""
+    linear_algebra: Sequence[Equation] = ()
+    """The factorisations and solves in the function and its formula."""
     works_ahead: bool = False
     """Whether the next family is made, and asked whether it is usable, while one is being judged."""
     scale_range: ScaleRange = field(default_factory=ScaleRange)
@@ -247,6 +260,8 @@ class Families(Inputs):
             drawn = self._drawn(family, number, by_slot)
             if self.usable(drawn) or not number:
                 yield drawn
+            if not number:
+                yield from self._hard_matrices(free)
         if self.thresholds:
             makers = {
                 id(s): partial(
@@ -256,6 +271,41 @@ class Families(Inputs):
             }
             if self.usable(drawn := self._drawn("constants of the program", 0, makers)):
                 yield drawn
+
+    def _hard_matrices(self, free: Sequence[Slot]) -> Iterator[Drawn]:
+        """Each matrix argument in turn is a hard one, since a hard right-hand side could hide it."""
+        slots = [
+            slot
+            for slot in free
+            if slot.domain in MATRIX_DOMAINS
+            or (
+                self.linear_algebra
+                and slot.domain is None
+                and min(slot.shape[-2:], default=0) > 1
+                and len(slot.shape) > 1
+            )
+        ]
+        groups = {slot.group: [s for s in slots if s.group == slot.group] for slot in slots}
+        for group, members in groups.items():
+            for family in hard_matrices.FAMILIES:
+                drawn = self._drawn(family + (f" in {group}" if len(groups) > 1 else ""), 0, {})
+                drawn.has_ties = family in hard_matrices.TIED
+                for index, slot in enumerate(self.slots):
+                    if any(slot is member for member in members):
+                        fmt, normal = (
+                            formats.FORMATS[slot.dtype],
+                            self._normal((self.seed, index, 0), slot),
+                        )
+                        drawn[index] = fmt.round(
+                            hard_matrices.make(family, normal, fmt, self._domain(slot))
+                        )
+                if self.usable(drawn):
+                    yield drawn
+
+    def _domain(self, slot: Slot) -> Constraint | None:
+        if slot.domain != "triangular":
+            return slot.domain
+        return hard_matrices.side_of_triangle(slot.given, self.linear_algebra)
 
     def _large_and_special(self, free: Sequence[Slot]) -> Iterator[Drawn]:
         groups = {slot.group: [s for s in free if s.group == slot.group] for slot in free}
@@ -285,7 +335,8 @@ class Families(Inputs):
                     family + suffix, number, dict.fromkeys(map(id, members), large)
                 )
             specials = _SPECIAL if self.thresholds is None else _SPECIAL | _ALSO_SPECIAL
-            for family, (axes, make) in specials.items():
+            # Each method of factorising spreads a NaN in its own way, and none takes a mask.
+            for family, (axes, make) in () if self.linear_algebra else specials.items():
                 # A mask needs an infinity, and a NaN needs no axis.
                 able = [
                     slot
@@ -312,9 +363,14 @@ class Families(Inputs):
         fmt = min((formats.FORMATS[slot.dtype] for slot in scaled), key=lambda each: each.max)
         limits: dict[int, str | None] = {}
         for direction in (1, -1):
+            held = 0
             for exponent in climb(fmt, direction, self.scale_range, limits.get):
                 if not self.climbs():
                     return
+                if self.linear_algebra and abs(exponent) > fmt.emax // 3:
+                    # Only LAPACK's own scaling keeps the squares in a norm in range out there.
+                    self.scale_range.exponents[direction] = held
+                    break
                 make = partial(np.multiply, 2.0**exponent)
                 drawn = self._drawn(
                     f"scale {2.0**exponent:.0e}", 0, dict.fromkeys(map(id, scaled), make)
@@ -323,6 +379,7 @@ class Families(Inputs):
                 if self.usable(drawn):
                     yield drawn
                     limits[exponent] = drawn.limit
+                    held = held if drawn.limit else exponent
 
     def _scaled_cotangents(self) -> Iterator[Drawn]:
         """A backward pass is linear in its cotangents, which loss scaling and a mean move far from 1."""
@@ -365,7 +422,8 @@ class Families(Inputs):
                 drawn.append(slot.given)
             elif slot.dtype in formats.FORMATS:
                 make = makers.get(id(slot), np.asarray)
-                drawn.append(_stored(np.asarray(make(self._normal(seed, slot))), slot))
+                values = np.asarray(make(self._normal(seed, slot)))
+                drawn.append(_stored(values, replace(slot, domain=self._domain(slot))))
             else:
                 low, high = map(int, slot.domain) if isinstance(slot.domain, tuple) else (0, 1)
                 integers = np.random.default_rng(seed).integers(

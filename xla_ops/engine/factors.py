@@ -1,0 +1,189 @@
+"""What to judge in the place of results that are the factors of a matrix.
+
+A factor is unique only up to signs and order, and at repeated values not even that. It may also be
+ill-conditioned where the factorisation is not. So, as in LAPACK's tests, the factors are judged by
+their product and by their orthogonality. A factor that comes alone is judged by its magnitudes.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from xla_ops.catalog.primitives import linalg
+from xla_ops.engine.inputs.constraints import MATRIX_DOMAINS
+from xla_ops.engine.inputs.families import Slot
+from xla_ops.engine.inputs.hard_matrices import side_of_triangle
+from xla_ops.program import reader
+from xla_ops.program.jaxprs import Jaxpr
+from xla_ops.program.program import Equation
+
+Judged = dict[str, jax.Array]
+
+
+def _product(*factors: jax.Array) -> jax.Array:
+    return reduce(partial(jnp.matmul, precision=lax.Precision.HIGHEST), factors)
+
+
+def _adjoint(x: jax.Array) -> jax.Array:
+    return x.conj().mT
+
+
+def _gram(x: jax.Array) -> jax.Array:
+    return _product(_adjoint(x), x)
+
+
+def _qr(
+    _: Equation,
+    q: jax.Array | None = None,
+    r: jax.Array | None = None,
+    order: jax.Array | None = None,
+) -> Judged:
+    if r is None:
+        assert q is not None
+        return {"Q.T @ Q": _gram(q), "abs(Q)": abs(q)}
+    if q is None:
+        return {"R.T @ R": _gram(r), "abs(triu(R))": abs(jnp.triu(r))}
+    products = {"Q @ R": _product(q, r), "Q @ triu(R)": _product(q, jnp.triu(r))}
+    if order is None:
+        return {"Q.T @ Q": _gram(q), **products}
+    inverse = jnp.argsort(order)[..., None, :]
+    unpivoted = {
+        f"{k}, unpivoted": jnp.take_along_axis(x, inverse, -1) for k, x in products.items()
+    }
+    return {"Q.T @ Q": _gram(q), "abs(diag(R))": abs(jnp.diagonal(r, 0, -2, -1)), **unpivoted}
+
+
+def _eigh(_: Equation, v: jax.Array | None = None, w: jax.Array | None = None) -> Judged:
+    if v is None:
+        return {}
+    if w is None:
+        return {"V.T @ V": _gram(v), "abs(V)": abs(v)}
+    return {
+        "the eigenvalues": jnp.sort(w),
+        "V.T @ V": _gram(v),
+        "V @ diag(w) @ V.T": _product(v * w[..., None, :], _adjoint(v)),
+    }
+
+
+def _svd(
+    equation: Equation,
+    s: jax.Array | None = None,
+    u: jax.Array | None = None,
+    vh: jax.Array | None = None,
+) -> Judged:
+    count = equation.result.shape[-1]
+    sides = {"U": u, "V": None if vh is None else _adjoint(vh)}
+    vectors = {name: x for name, x in sides.items() if x is not None}
+    judged = {f"{name}.T @ {name}": _gram(x) for name, x in vectors.items()}
+    if s is not None and vectors:
+        judged["the singular values"] = jnp.sort(s, descending=True)
+    if s is not None and u is not None and vh is not None:
+        product = _product(u[..., :count] * s[..., None, :], vh[..., :count, :])
+        return judged | {"U @ diag(s) @ V.T": product}
+    if u is not None and vh is not None:
+        judged["U @ V.T"] = _product(u[..., :count], vh[..., :count, :])
+    return judged | {f"abs({name})": abs(x[..., :count]) for name, x in vectors.items()}
+
+
+def _lu(
+    _: Equation,
+    packed: jax.Array | None = None,
+    pivots: jax.Array | None = None,
+    order: jax.Array | None = None,
+) -> Judged:
+    if packed is None or (pivots is None and order is None):
+        return {}
+    rows, count = packed.shape[-2], min(packed.shape[-2:])
+    lower = jnp.tril(packed[..., :count], -1) + jnp.eye(rows, count, dtype=packed.dtype)
+    product = _product(lower, jnp.triu(packed[..., :count, :]))
+    swapped = None if pivots is None else lax.linalg.lu_pivots_to_permutation(pivots, rows)
+    return {
+        f"P @ L @ U, by the {name}": jnp.take_along_axis(product, jnp.argsort(x)[..., None], -2)
+        for name, x in (("pivots", swapped), ("permutation", order))
+        if x is not None
+    }
+
+
+def _schur(_: Equation, t: jax.Array | None = None, z: jax.Array | None = None) -> Judged:
+    if t is None or z is None:
+        return {}
+    # A real form has 2 x 2 blocks on its diagonal, and no two of those overlap.
+    below = jnp.diagonal(t, -1, -2, -1)
+    overlaps = jnp.minimum(abs(below[..., 1:]), abs(below[..., :-1])).sum(-1)
+    return {
+        "Z.T @ Z": _gram(z),
+        "Z @ T @ Z.T": _product(z, t, _adjoint(z)),
+        "the norm of T, plus what is below its blocks": jnp.linalg.norm(t, axis=(-2, -1))
+        + abs(jnp.tril(t, -2)).sum((-2, -1))
+        + overlaps,
+    }
+
+
+# Each takes the results of its primitive, with None for those that the function does not return.
+# It gives nothing if those that it has are unique.
+_INVARIANTS: Mapping[str, Callable[..., Judged]] = {
+    "qr": _qr,
+    "eigh": _eigh,
+    "svd": _svd,
+    "lu": _lu,
+    "schur": _schur,
+}
+
+
+def moving_in_domains(
+    function: Callable[..., Any], slots: Sequence[Slot], closed: Jaxpr
+) -> Callable[..., Any]:
+    """The same function, with gradients only in the directions that keep each matrix in its domain.
+
+    Two solvers of symmetric systems need not agree on what a matrix that is not symmetric gives.
+    """
+    if not any(slot.domain in MATRIX_DOMAINS for slot in slots):
+        return function
+    equations = linalg.equations_in(reader.read(closed))
+
+    def held(x: jax.Array, slot: Slot) -> jax.Array:
+        if slot.domain not in MATRIX_DOMAINS:
+            return x
+        fixed, domain = lax.stop_gradient(x), slot.domain
+        if domain in ("symmetric", "positive definite"):
+            change = x - fixed
+            return fixed + (change + change.mT) / 2
+        if domain == "triangular":
+            domain = side_of_triangle(slot.given, equations)
+        is_lower = jnp.tri(x.shape[-1], dtype=bool)
+        return jnp.where(is_lower if domain == "lower triangular" else is_lower.T, x, fixed)
+
+    return lambda *arrays: function(*map(held, arrays, slots))
+
+
+def invariants(closed: Jaxpr) -> Callable[[Sequence[jax.Array]], Judged] | None:
+    """A function from a formula's flat results to what is judged in their place, by its label.
+
+    None if no result is a factor. The other results are passed on, as "output[i]".
+    """
+    program = reader.read(closed)
+    places = {variable: place for place, variable in enumerate(program.results)}
+    found = []
+    for equation in program.equations:
+        if equation.name in _INVARIANTS and not places.keys().isdisjoint(equation.results):
+            returned = [places.get(variable) for variable in equation.results]
+            judge = partial(_INVARIANTS[equation.name], equation)
+            specs = [None if i is None else closed.out_avals[i] for i in returned]
+            if all(x.size for x in equation.results) and jax.eval_shape(judge, *specs):
+                found.append((judge, returned))
+
+    def judged(results: Sequence[jax.Array]) -> Judged:
+        labelled, rest = {}, dict(enumerate(results))
+        for judge, returned in found:
+            used = [place for place in returned if place is not None]
+            suffix = f" of output{used}" if len(found) > 1 else ""
+            values = judge(*(None if place is None else results[place] for place in returned))
+            labelled |= {label + suffix: value for label, value in values.items()}
+            rest = {place: x for place, x in rest.items() if place not in used}
+        return labelled | {f"output[{place}]": x for place, x in rest.items()}
+
+    return judged if found else None
