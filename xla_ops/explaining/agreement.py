@@ -16,6 +16,7 @@ from xla_ops.domains.reals import is_quantisation
 from xla_ops.explaining import constants
 from xla_ops.explaining.fingerprints import Fingerprint, distances
 from xla_ops.explaining.traces import Run, Value, ancestors
+from xla_ops.numbers import quad
 from xla_ops.numbers.formats import Array
 from xla_ops.program.program import Constant, Variable
 
@@ -65,15 +66,17 @@ class Side:
         def note(value: Value, array: Array | None) -> None:
             self.run_of[value] = run
             if array is not None:
-                self.prints[value] = Fingerprint.of(array)
+                self.prints[value] = Fingerprint.of(array, run.dtype)
 
         def doubt(margin: float, moved: Value, array: Array | None) -> None:
             value = trace.values[min(moved.number, len(trace.values) - 1)]
             if array is not None and value in self.prints:
-                before, after = self.prints[value].moments, Fingerprint.of(array).moments
+                before, after = self.prints[value].moments, Fingerprint.of(array, run.dtype).moments
                 self.doubts[value] += margin * float(distances(before, after))
                 is_one = margin == constants.MARGIN_FOR_ONE
-                self.directions[value] += [after - before] if is_one else [*np.eye(before.size)]
+                self.directions[value] += (
+                    [(after - before).astype(float)] if is_one else [*np.eye(before.size)]
+                )
 
         trace = run.trace(note)
         self.results += trace.results
@@ -81,7 +84,7 @@ class Side:
         doubts: list[Array | float] = [0.0] * len(trace.results)
         for other, margin in constants.moved(run):
             for index, result in enumerate(other.trace(partial(doubt, margin)).results):
-                doubts[index] += margin * abs(result.astype(float) - trace.results[index])
+                doubts[index] += margin * abs(quad.wide(result) - trace.results[index])
         self.result_doubts += doubts
 
     def unconfirmed_guesses(self) -> set[Constant]:
@@ -139,16 +142,21 @@ class Agreement:
         table = np.array([moments for _, moments in theirs]).reshape(-1, 4)
         doubts = np.array([reference.doubts[values[0]] for values, _ in theirs])
         order = np.argsort(table[:, 0])
-        sizes, widest, matched = table[order, 0], doubts.max(initial=0), np.zeros(len(theirs), bool)
+        sizes, widest, matched = (
+            table[order, 0].astype(float),
+            doubts.max(initial=0),
+            np.zeros(len(theirs), bool),
+        )
         self._matches: dict[Value, Array] = {}
         self._theirs = [values for values, _ in theirs]
         for values, moments in ours:
             allowed = tolerance + own.doubts[values[0]]
             reach = moments[0] * min(2 * (allowed + widest), 1)
+            lowest, highest = float(moments[0] - reach), float(moments[0] + reach)
             near = order[
                 slice(
-                    sizes.searchsorted(moments[0] - reach),
-                    sizes.searchsorted(moments[0] + reach, "right"),
+                    sizes.searchsorted(lowest),
+                    sizes.searchsorted(highest, "right"),
                 )
             ]
             near = (
@@ -183,8 +191,11 @@ class Agreement:
         if not directions:
             return True
         a, b = self.own.prints[ours].moments, self.reference.prints[theirs].moments
-        sizes = np.append(np.maximum(a[[0, 1, 0]], 1e-300), 1)
-        gap, table = (a - b) / sizes, np.nan_to_num(np.stack(directions, 1) / sizes[:, None])
+        sizes = np.append(np.maximum(a[[0, 1, 0]].astype(float), 1e-300), 1)
+        gap, table = (
+            (a - b).astype(float) / sizes,
+            np.nan_to_num(np.stack(directions, 1) / sizes[:, None]),
+        )
         left = gap - table @ np.linalg.lstsq(table, np.nan_to_num(gap))[0]
         return bool(abs(left).max() <= self.tolerance + _CURVATURE * abs(gap).max())
 

@@ -166,11 +166,8 @@ def of_witness(experiment: Experiment, witness: Witness, brief: bool = False) ->
     """For one input of an elementwise function."""
     target = experiment.target
     _require_xla(target.device)
-    if not all(
-        value.dtype in formats.FORMATS and value.dtype != formats.FLOAT64
-        for value in (*witness.inputs, witness.got)
-    ):
-        raise UsageError("only floats of up to 32 bits can be explained")
+    if not all(value.dtype in formats.FORMATS for value in (*witness.inputs, witness.got)):
+        raise UsageError("only real floats can be explained")
     shape = target.shape or (max(witness.size or 0, 64),)
     got, want = (np.full(1, value) for value in (witness.got, witness.want))
     failures, _ = worst_of([("", got, formats.widen(want).astype(float), np.ones(1))])

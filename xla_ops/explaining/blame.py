@@ -16,7 +16,7 @@ from xla_ops.domains.reals import rounding_of
 from xla_ops.explaining.discrepancy import Discrepancy
 from xla_ops.explaining.fingerprints import sample
 from xla_ops.explaining.replay import Event, Replay, Step, relative_error
-from xla_ops.numbers import formats
+from xla_ops.numbers import formats, quad
 from xla_ops.numbers.formats import Array
 from xla_ops.program.interpreter import applied_equations
 from xla_ops.program.program import Equation
@@ -176,7 +176,7 @@ def births(replay: Replay, discrepancy: Discrepancy) -> tuple[list[Blame], bool]
             return np.asarray(False)
         (result,), floats = (
             results,
-            [x for x in args if isinstance(x, np.ndarray) and x.dtype.kind == "f"],
+            [x for x in args if isinstance(x, np.ndarray) and quad.is_real(x)],
         )
         if np.isfinite(result).all() or not floats:
             return np.asarray(False)

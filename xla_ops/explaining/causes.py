@@ -26,7 +26,7 @@ from xla_ops.records.explanations import Cause, Explanation
 OTHER_MATHEMATICS = (
     "Rounding does not explain it: the function computes something other than the formula."
 )
-_EVEN_IN_FLOAT64 = "Its equations lose this even in float64, or JAX approximates a function in them, so no line is blamed."
+_EVEN_IN_REFERENCE = "Its equations lose this even in {}, or JAX approximates a function in them, so no line is blamed."
 
 
 def with_opaque_equations(attempt: Callable[[frozenset[str]], Any]) -> tuple[Any, tuple[str, ...]]:
@@ -110,7 +110,8 @@ def _causes(discrepancy: Discrepancy, replay: Replay, *, sees_all: bool) -> tupl
         if not sees_all:
             return [], "No rounding that can be seen explains it."
         is_same = discrepancy.has_own_formula and discrepancy.cause != "mathematics"
-        return [], _EVEN_IN_FLOAT64 if is_same else OTHER_MATHEMATICS
+        reference = "quad" if replay.is_wide else "float64"
+        return [], _EVEN_IN_REFERENCE.format(reference) if is_same else OTHER_MATHEMATICS
     discrepancy = discrepancy.measured_from(replay.exact)
     # Rounding errors differ between the two runs, but not by much on the opaque.
     if discrepancy.share_in(replay.stepwise) > 0.05:

@@ -48,7 +48,9 @@ def refined(formula: ArrayFormula, operands: Sequence[Array], others: Sequence[R
     }
     tiers = [*_candidates(np.array([*known]), np.array([*lengths], float))]
     for constant in formula.uncertain_literals:
-        if constant.size == 1 and (value := _meant(constant, tiers)) is not None:
+        # A guess is a float64 itself.
+        can_be_finer = constant.size == 1 and constant.dtype != formats.FLOAT64
+        if can_be_finer and (value := _meant(constant, tiers)) is not None:
             literals[constant] = np.full(constant.shape, value)
         else:
             uncertain.append(constant)
@@ -93,7 +95,9 @@ def moved(run: Run) -> Iterator[tuple[Run, float]]:
                 value = constant.array.astype(float)
                 signs = np.random.default_rng(members.index(key)).choice([-1, 1], value.shape)
                 half = formats.FORMATS[constant.dtype].ulp(value) / 2
-                changed[constant] = value + signs * half * (value != 0)
+                changed[constant] = np.asarray(
+                    value.astype(run.dtype) + signs * half * (value != 0)
+                )
                 if len(members) > 1 or value.size > 1:
                     margin = _MARGIN_FOR_SEVERAL
         yield replace(run, literals=changed), margin

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 
 from xla_ops.explaining.fingerprints import sample, unmasked
+from xla_ops.numbers import quad
 from xla_ops.numbers.formats import Array
 from xla_ops.records.comparisons import describe_mask
 
@@ -64,7 +65,9 @@ def _near_one(factor: float) -> str:
 @np.errstate(all="ignore")
 def size(ours: Array, theirs: Array) -> str:
     if ours.size == 1:
-        return f"{float(ours.item()):.9g}, where the reference has {float(theirs.item()):.9g}"
+        digits = 17 if ours.dtype == quad.QUAD else 9
+        got, want = (f"{float(x.item()):.{digits}g}" for x in (ours, theirs))
+        return f"{got}, where the reference has {want}"
     a, b = unmasked(ours)[0], unmasked(_aligned(ours, theirs)[0])[0]
     relative = np.linalg.norm(a - b) / np.linalg.norm(b)
     return f"off by up to {abs(a - b).max():.2g}, and by {relative:.2g} of their size"

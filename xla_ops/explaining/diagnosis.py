@@ -11,7 +11,7 @@ from xla_ops import rounded
 from xla_ops.domains.reals import record_of, rounding_of
 from xla_ops.explaining.blame import Blame
 from xla_ops.explaining.replay import Event, Replay
-from xla_ops.numbers import formats, notation
+from xla_ops.numbers import formats, notation, quad
 from xla_ops.precision._rounding import round_p
 from xla_ops.program import origins
 from xla_ops.program.primitives import Rounding
@@ -20,7 +20,7 @@ from xla_ops.records.explanations import Cause, Kind, Place
 from xla_ops.rounded._floats import DTYPES as ROUNDED_DTYPES
 
 _SQUARES = ("square", "integer_pow", "mul")
-_WIDEN = "compute this in float32, and cast only the result"
+_WIDEN = "compute this in {}, and cast only the result"
 _SHIFT = "subtract the maximum first, or call softplus, sigmoid or logsumexp, which do"
 # A primitive is inaccurate from this many half ULPs on.
 _INACCURATE = 5
@@ -76,14 +76,15 @@ def _text(event: Event, *, inherited: bool = False) -> str:
         if operands
         else f"{name} of {record_of(equation).terms(equation):,} terms"
     )
-    text = f"{call} in {dtype}"
+    text, digits = f"{call} in {dtype}", 17 if dtype == formats.FLOAT64 else 8
     if inherited and event.size:
-        return f"{text}: that error turns {float(event.exact):.8g} into {float(event.got):.8g}"
+        exact, got = (f"{float(x):.{digits}g}" for x in (event.exact, event.got))
+        return f"{text}: that error turns {exact} into {got}"
     text += f" gives {_value(event.got, dtype)}"
     if 0 < event.size < 0.5:
-        return f"{text}, off by {abs(float(event.got) - float(event.exact)):.2g}"
-    if event.size and np.isfinite(float(event.exact)):
-        return f"{text}, not {float(event.exact):.8g}"
+        return f"{text}, off by {float(abs(quad.wide(np.asarray(event.got)) - event.exact)):.2g}"
+    if event.size and np.isfinite(float(event.exact)) and float(event.exact) != float(event.got):
+        return f"{text}, not {float(event.exact):.{digits}g}"
     return text
 
 
@@ -136,19 +137,19 @@ def _kind(blame: Blame, replay: Replay) -> tuple[Kind, str]:
     event, equation = blame.source, blame.source.equation
     rounding, fmt = rounding_of(equation), formats.FORMATS.get(equation.result.dtype)
     if fmt is None or rounding.is_exact:
-        flushed = any(map(_is_subnormal, event.operands))
+        flushed = _has_subnormal(event)
         return ("underflow", "scale it up first") if flushed else ("inaccurate primitive", "")
-    narrow, is_exp = fmt.precision < 24, equation.name.startswith("exp")
+    full = formats.FORMATS[formats.FLOAT64 if replay.is_wide else formats.FLOAT32]
+    narrow, is_exp = fmt.precision < full.precision, equation.name.startswith("exp")
+    widen, lacks_range = _WIDEN.format(full.dtype), fmt.emax < full.emax
     if not np.isfinite(event.got) and abs(event.exact) > fmt.max:
         cure = (
-            _WIDEN
-            if fmt.max < 1e30
-            else "scale by the largest magnitude first, or work in logarithms"
+            widen if lacks_range else "scale by the largest magnitude first, or work in logarithms"
         )
         return "overflow", _SHIFT if is_exp else cure
     lost = event.size > _INACCURATE * 2.0**-fmt.precision
-    if lost and (0 < abs(event.exact) < fmt.tiny or any(map(_is_subnormal, event.operands))):
-        cure = _WIDEN if fmt.max < 1e30 else "scale it up first, or work in logarithms"
+    if lost and (0 < abs(event.exact) < fmt.tiny or _has_subnormal(event)):
+        cure = widen if lacks_range else "scale it up first, or work in logarithms"
         return (
             "underflow",
             "subtract the maximum first, and keep the logarithm, as log_softmax does"
@@ -166,11 +167,13 @@ def _kind(blame: Blame, replay: Replay) -> tuple[Kind, str]:
         replay.runs[equation] > 1 and Rounding.ADDITION in carried
     )
     if narrow and accumulates and not is_product:
-        return "narrow accumulator", "accumulate in float32"
+        return "narrow accumulator", f"accumulate in {full.dtype}"
     if rounding is Rounding.CAST:
         return (
             "narrow cast",
-            "keep this value in float32" if narrow or equation.name == "reduce_precision" else "",
+            f"keep this value in {full.dtype}"
+            if narrow or equation.name == "reduce_precision"
+            else "",
         )
     if rounding is Rounding.FUNCTION and lost:
         return "inaccurate primitive", _accurate_form(equation)
@@ -183,13 +186,13 @@ def _kind(blame: Blame, replay: Replay) -> tuple[Kind, str]:
             [later.got, later.exact]
         ).any() else "infinity", "clip the operand to the step's domain"
     if accumulates and not later:
-        return "narrow accumulator", "accumulate in float32" if narrow else "sum in blocks"
+        return "narrow accumulator", f"accumulate in {full.dtype}" if narrow else "sum in blocks"
     # Near the top of a binade, that many half ULPs are too small a share of the value for `lost`.
     if rounding is Rounding.FUNCTION and abs(event.got - event.exact) > _INACCURATE / 2 * fmt.ulp(
-        event.exact
+        np.asarray(event.exact, float)
     ):
         return "inaccurate primitive", _accurate_form(equation)
-    return ("narrow cast", _WIDEN) if narrow else ("rounding", "")
+    return ("narrow cast", widen) if narrow else ("rounding", "")
 
 
 def _accurate_form(equation: Equation) -> str:
@@ -204,8 +207,10 @@ def _before(equation: Equation, replay: Replay) -> list[Equation]:
     return [other for other in earlier if rounding_of(other).is_arithmetic]
 
 
-def _is_subnormal(value: Any) -> bool:
-    return bool(0 < abs(float(value)) < formats.FORMATS[formats.FLOAT32].tiny)
+def _has_subnormal(event: Event) -> bool:
+    is_float64 = any(x.dtype == formats.FLOAT64 for x in event.equation.operands)
+    tiny = formats.FORMATS[formats.FLOAT64 if is_float64 else formats.FLOAT32].tiny
+    return any(0 < abs(float(value)) < tiny for value in event.operands)
 
 
 def _is_log_of_one(event: Event) -> bool:

@@ -18,9 +18,10 @@ from xla_ops.engine.metrics.scorer import Scorer
 from xla_ops.engine.metrics.tolerance import usual_size
 from xla_ops.explaining import constants, contrast, diagnosis
 from xla_ops.explaining.agreement import Agreement, Side, is_same_step, use_the_same_axes
-from xla_ops.explaining.fingerprints import distances
+from xla_ops.explaining.fingerprints import FLOAT64_AGREEMENT, distances
 from xla_ops.explaining.traces import Run, Value, ancestors
-from xla_ops.numbers.formats import Array
+from xla_ops.numbers import quad
+from xla_ops.numbers.formats import FLOAT64, Array
 from xla_ops.program.interpreter import applied_equations
 from xla_ops.program.primitives import Rounding
 from xla_ops.records.explanations import Cause, Place
@@ -32,8 +33,8 @@ _MOST_VALUES = 1 << 17
 _LEAST_GAP, _LEAST_APPROXIMATION, _WIDESPREAD = 1e-10, 2.0**-20, 0.1
 # `compare` has looked into a larger one, and found that a tie or a rounding trick made it.
 _LARGEST_UNSEEN = 2.0**-4
-# Values agree to this share of the final gap, within these bounds. Float64 is good to about 1e-14.
-_AGREEMENT, _TIGHTEST, _LOOSEST = 1e-4, 1e-12, 1e-9
+# Values agree to this share of the final gap, within these bounds. The tightest is for quad.
+_AGREEMENT, _TIGHTEST, _LOOSEST = 1e-4, 1e-28, 1e-9
 # So many values after the first difference are searched for a pair that shows what it is.
 _WINDOW = 16
 
@@ -50,11 +51,13 @@ def find(
     ):
         return None
     run = constants.refined(own, operands, [Run(x.program, operands, x.literals) for x in formulas])
-    ours, theirs = Side([run]), Side([constants.refined(x, operands, [run]) for x in formulas])
+    runs = [constants.refined(x, operands, [run]) for x in formulas]
+    ours, theirs = (Side([replace(x, dtype=own.dtype) for x in side]) for side in ([run], runs))
     if (output := _with_a_small_gap(ours, theirs) if failing is None else failing) is None:
         return None
     gap, error = (_size(_gaps(x[output], theirs.results[output])) for x in (ours.results, got))
-    agreement = Agreement(ours, theirs, min(max(_AGREEMENT * gap, _TIGHTEST), _LOOSEST))
+    tightest = _TIGHTEST if own.is_wide else FLOAT64_AGREEMENT
+    agreement = Agreement(ours, theirs, min(max(_AGREEMENT * gap, tightest), _LOOSEST))
     lacking = scorer.formula.functions - own.functions if gap < _LEAST_APPROXIMATION else set()
     if failing is None and (
         _approximates(agreement, output, lacking) or _is_due_to_guesses(ours, theirs, output)
@@ -66,8 +69,9 @@ def find(
 
 def _gaps(ours: Array, theirs: Array) -> Array:
     """Each element's distance, over its true magnitude plus the usual one. It is at most 1."""
-    a, b = (np.asarray(x, float) for x in (ours, theirs))
-    return np.where(same_values(a, b), 0, np.fmin(abs(a - b) / (abs(b) + usual_size(b)), 1))
+    a, b = (quad.wide(np.asarray(x)) for x in (ours, theirs))
+    shares = np.asarray(abs(a - b) / (abs(b) + usual_size(b)), float)
+    return np.where(same_values(a, b), 0, np.fmin(shares, 1))
 
 
 def _size(gaps: Array) -> float:
@@ -84,6 +88,7 @@ def _with_a_small_gap(ours: Side, theirs: Side) -> int | None:
 
     for output, (a, b) in enumerate(zip(ours.results, theirs.results, strict=True)):
         gaps = _gaps(a, b)
+        # In quad, `compare` has failed any gap that is over one rounding of float64.
         if not (gaps.size and b.dtype.kind == "f") or gaps.max() > _LARGEST_UNSEEN:
             continue
         doubt = ours.result_doubts[output] + theirs.result_doubts[output]
@@ -234,10 +239,9 @@ def _how(agreement: Agreement, ours: Value, theirs: Value) -> str:
             return text
         return f"{text} (at the `{a.equation.name}` of {a.equation.origin.line})"
 
+    tolerance = max(agreement.tolerance, FLOAT64_AGREEMENT)
     for a, b in tried:
-        if text := contrast.pattern(
-            our_arrays[a.number], their_arrays[b.number], agreement.tolerance
-        ):
+        if text := contrast.pattern(our_arrays[a.number], their_arrays[b.number], tolerance):
             return described(a, text)
     a, b = nearest
     return described(a, contrast.size(our_arrays[a.number], their_arrays[b.number]))
@@ -268,7 +272,8 @@ def _cause(ours: Value, theirs: Value | None, difference: str, last: Value | Non
 def place_of(value: Value) -> dict[str, Any]:
     text = f"{value.equation.name} of shape {[*value.variable.shape]}"
     if value.scalars:
-        text += f", with {' and '.join(f'{x:.7g}' for x in value.scalars)}"
+        digits = 16 if value.variable.dtype == FLOAT64 else 7
+        text += f", with {' and '.join(f'{x:.{digits}g}' for x in value.scalars)}"
     if value.equation.origin.is_backward:
         text += ", in the backward pass"
     return diagnosis.place(value.equation, text, value.iteration)

@@ -15,7 +15,7 @@ import numpy as np
 
 from xla_ops.engine.references import array_formula
 from xla_ops.engine.targets.devices import x64_for
-from xla_ops.numbers import formats, notation
+from xla_ops.numbers import formats, notation, quad
 from xla_ops.numbers.formats import Array
 from xla_ops.program.jaxprs import Jaxpr
 from xla_ops.records.comparisons import FailureCause
@@ -74,10 +74,10 @@ class Discrepancy:
         """The values of some results at the failing elements, as one flat array."""
         parts = (formats.widen(np.asarray(results[f.output]).flat[f.places]) for f in self.failures)
         with np.errstate(all="ignore"):
-            return np.concatenate([*parts], dtype=float)
+            return np.concatenate([*map(quad.wide, parts)])
 
     def _joined(self, field: str) -> Array:
-        return np.concatenate([getattr(failure, field) for failure in self.failures], dtype=float)
+        return np.concatenate([quad.wide(getattr(failure, field)) for failure in self.failures])
 
     @property
     def got(self) -> Array:
@@ -95,7 +95,7 @@ class Discrepancy:
         """How much of the error is in some other results, from 0 to 1."""
         values, got, base = self.at_failures(results), self.got, self.want if base is None else base
         size = np.where(np.isfinite(got), abs(got - base), abs(base))
-        parts = np.nan_to_num(np.minimum(abs(values - base) / size, 1), nan=1)
+        parts = np.nan_to_num(np.minimum(abs(values - base) / size, 1).astype(float), nan=1)
         return self.mean(np.where(values == base, 0, parts))
 
     def measured_from(self, results: Sequence[Any]) -> "Discrepancy":

@@ -20,7 +20,7 @@ from xla_ops.domains.stored import Stored
 from xla_ops.engine import threads
 from xla_ops.explaining.fingerprints import sample, unmasked
 from xla_ops.explaining.replay import Iteration, Replay, Step
-from xla_ops.numbers import formats
+from xla_ops.numbers import quad
 from xla_ops.numbers.formats import Array
 from xla_ops.program.program import Equation, Program
 from xla_ops.records.drift import ScopeDrift
@@ -58,11 +58,11 @@ def relative_error(got: Sequence[Array], want: Sequence[Array]) -> float | None:
 
 def _errors(got: Array, want: Array) -> Array:
     """At a sample of the elements, the error over the norm of the true values."""
-    if not want.size or want.dtype.kind != "f":
+    if not want.size or not quad.is_real(want):
         return np.zeros(1)
-    a, b = (formats.widen(np.asarray(sample(x, _SAMPLED))).astype(float) for x in (got, want))
-    true = unmasked(b)[0]
-    return np.where(true == b, a - b, 0) / (np.linalg.norm(true) or 1)
+    a, b = (quad.wide(np.asarray(sample(x, _SAMPLED))) for x in (got, want))
+    true, errors = unmasked(b)[0], (a - b).astype(float, copy=False)
+    return np.where(true == b.astype(float), errors, 0) / (np.linalg.norm(true) or 1)
 
 
 @np.errstate(all="ignore")
@@ -71,7 +71,8 @@ def by_scope(replay: Replay) -> tuple[ScopeDrift, ...]:
     rows = _in_order([*map(path_of, replay.steps)])
     if len(rows) < 2:
         return ()
-    is_coarse = (relative_error(replay.stepwise, replay.exact) or 0) > _FAR_ABOVE_FLOAT32
+    error = relative_error(replay.stepwise, replay.exact) or 0
+    is_coarse = error > _FAR_ABOVE_FLOAT32 and not replay.is_wide
     dtype = np.float32 if is_coarse else None
     base, exact = _leaving(replay, path_of, dtype, with_errors=False)
     if is_coarse and (relative_error(base, replay.exact) or 1) > _FAR_ABOVE_FLOAT32 / 16:
@@ -162,11 +163,7 @@ def _leaving(
     last: dict[Path, Array] = {}
 
     def watch(step: Step, _: list[Any], results: list[Any]) -> list[Any]:
-        if (
-            step in replay.steps
-            and results[0].dtype.kind == "f"
-            and not isinstance(results[0], Stored)
-        ):
+        if step in replay.steps and quad.is_real(results[0]) and not isinstance(results[0], Stored):
             last.update(dict.fromkeys(_enclosing(path_of(step)), sample(results[0], _SAMPLED)))
         return results
 

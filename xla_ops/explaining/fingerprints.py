@@ -9,11 +9,13 @@ from functools import cache
 
 import numpy as np
 
-from xla_ops.numbers.formats import Array
+from xla_ops.numbers.formats import FLOAT64, Array, DType
 
 # A mask such as -1e4 or -inf lies below this, and this many times below all other values.
 _MASK, _MASK_GAP = -(2.0**13), 16
 _SAMPLED = 1 << 10
+# Two ways to one value in float64 agree this closely. It is good to about 1e-14.
+FLOAT64_AGREEMENT = 1e-12
 
 
 @dataclass(frozen=True)
@@ -31,25 +33,34 @@ class Fingerprint:
 
     @classmethod
     @np.errstate(all="ignore")
-    def of(cls, array: Array) -> "Fingerprint":
+    def of(cls, array: Array, dtype: DType = FLOAT64) -> "Fingerprint":
+        """`dtype` is that of the moments."""
         x, masked = unmasked(np.squeeze(array))
         flat, contracted = x.ravel("K"), x
         for length in x.shape[::-1]:
             contracted = contracted @ _weights(length)
         picks = sample(x, _SAMPLED)
+        if dtype == FLOAT64:
+            sums = [abs(flat).sum(), flat @ flat, flat.sum(), masked]
+        else:
+            fine = np.where(x == 0, 0, np.squeeze(array).astype(dtype)).ravel()
+            sums = [abs(fine).sum(), np.square(fine).sum(), fine.sum(), float(masked)]
         return cls(
             shape=x.shape,
-            moments=np.array([abs(flat).sum(), flat @ flat, flat.sum(), masked]) / x.size,
+            moments=np.array(sums, dtype) / x.size,
             arrangement=float(contracted) / x.size,
             order=float(picks @ _weights(picks.size)) / picks.size,
             is_uniform=bool(flat.min() == flat.max() and (x.size > 1 or flat[0] in (0, 1))),
         )
 
     def has_arrangement_of(self, other: "Fingerprint", tolerance: float) -> bool:
-        return bool(abs(self.arrangement - other.arrangement) <= tolerance * self.moments[0])
+        return self._are_near(self.arrangement, other.arrangement, tolerance)
 
     def has_order_of(self, other: "Fingerprint", tolerance: float) -> bool:
-        return bool(abs(self.order - other.order) <= tolerance * self.moments[0])
+        return self._are_near(self.order, other.order, tolerance)
+
+    def _are_near(self, a: float, b: float, tolerance: float) -> bool:
+        return bool(abs(a - b) <= max(tolerance, FLOAT64_AGREEMENT) * self.moments[0])
 
 
 @cache
@@ -84,4 +95,6 @@ def distances(moments: Array, others: Array) -> Array:
     sizes = np.maximum(moments, others)[..., [0, 1, 0]]
     changes = abs(moments - others)
     relative = np.where(changes[..., :3] == 0, 0, changes[..., :3] / sizes)
-    return np.nan_to_num(np.maximum(relative.max(-1), changes[..., 3]), nan=np.inf)
+    return np.nan_to_num(
+        np.asarray(np.maximum(relative.max(-1), changes[..., 3]), float), nan=np.inf
+    )

@@ -128,7 +128,7 @@ def _with_and_without_jit(setup: Setup, arguments: Arguments) -> Judged:
 
 def _without_failure(outputs: Sequence[ScoredOutput], inputs_are_exact: bool) -> str:
     if any(each.scores.undecided.any() for each in outputs):
-        return "its true value overflows or cancels even in float64, so nothing can be said"
+        return "its true value overflows or cancels even in the reference, so nothing can be said"
     evidence = (each.scores.evidence for each in outputs)
     if not inputs_are_exact and any(
         each and each.nonzero and each.sensitivity >= 1 for each in evidence

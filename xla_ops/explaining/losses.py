@@ -16,8 +16,8 @@ from xla_ops.engine.references.derivative import derivative
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array
 
-# With exact inputs, an error of this many roundings is a loss: in float32, and in a narrower format.
-_FLOAT32_ROUNDINGS, _NARROW_ROUNDINGS = 256, 16
+# With exact inputs, an error of this many roundings is a loss: from float32 up, and in a narrower format.
+_ROUNDINGS, _NARROW_ROUNDINGS = 256, 16
 # A few small results may have cancelled by chance, but not this share, nor by this further factor.
 _BY_CHANCE, _BEYOND_CHANCE = 1 / 8, 1024
 # The exact reference takes about a millisecond for each element.
@@ -35,9 +35,10 @@ def weights_of_losses(output: ScoredOutput, want: Array, inputs_are_exact: bool)
     # An output that is zero throughout, such as the gradient of a key's bias, is all rounding.
     is_zero = want is scores.want and scores.evidence is not None and not scores.evidence.nonzero
     if inputs_are_exact and not is_zero:
-        excess = _excess(got, want, output.outcome.operands)
+        excess = _excess(got.ravel(), want.ravel(), output.outcome.operands)
+        excess = excess.astype(float).reshape(got.shape)
         score = np.maximum(score, np.where(excess > 1, np.minimum(LIMIT * excess, 1e300), 0))
-    is_mask = (wide == want) & (wide < 0) & np.isfinite(wide).any()
+    is_mask = np.equal(wide, want) & (wide < 0) & np.isfinite(wide).any()
     return np.where(np.isfinite(wide) | is_mask, score, np.inf)
 
 
@@ -45,7 +46,7 @@ def _excess(got: Array, want: Array, operands: Sequence[Array]) -> Array:
     """Each error as a multiple of what is allowed on exact inputs."""
     floats = (formats.FORMATS[x.dtype] for x in (*operands, got) if x.dtype in formats.FORMATS)
     roundoff = max(2.0**-fmt.precision for fmt in floats)
-    allowed = max(_FLOAT32_ROUNDINGS * 2.0**-24, _NARROW_ROUNDINGS * roundoff)
+    allowed = max(_ROUNDINGS * min(roundoff, 2.0**-24), _NARROW_ROUNDINGS * roundoff)
     error, tiny = abs(formats.widen(got) - want), formats.FORMATS[got.dtype].tiny
     of_own_size = error / (allowed * abs(want) + tiny)
     if np.mean(of_own_size > 1) > _BY_CHANCE:
@@ -75,7 +76,9 @@ def exact_values(
                 exact.append(formats.widen(slope) * formats.widen(cotangents[0]))
             pairs = zip(exact, wants, strict=True)
             return [
-                want if np.allclose(x, want, 2.0**-7, 0) else np.where(np.isfinite(x), x, want)
+                want
+                if np.allclose(x, want.astype(float), 2.0**-7, 0)
+                else np.where(np.isfinite(x), x, want)
                 for x, want in pairs
             ]
     return wants

@@ -1,6 +1,6 @@
 """Replays a function over the reals, with the errors of chosen equations put back in.
 
-Each equation is first run alone on the device, and its error against float64 is kept. A replay then
+Each equation is first run alone on the device, and its error against the reference is kept. A replay then
 shows how much of the final error any set of equations accounts for.
 """
 
@@ -17,6 +17,7 @@ from xla_ops.domains.reals import Reals, rounding_of
 from xla_ops.domains.stored import Stored, run_exactly
 from xla_ops.engine.references.array_formula import ArrayFormula
 from xla_ops.explaining.shelf import Shelf
+from xla_ops.numbers import quad
 from xla_ops.numbers.formats import Array
 from xla_ops.program.primitives import Rounding
 from xla_ops.program.program import Equation, Program
@@ -69,9 +70,10 @@ class Event:
 @np.errstate(all="ignore")
 def relative_error(got: Any, exact: Any) -> Array:
     """The relative error, cut off at 1. It is 2 where the values differ and one is not finite."""
-    got, exact = (np.asarray(x, np.result_type(x, float)) for x in (got, exact))
+    got, exact = (np.asarray(x) for x in (got, exact))
+    got, exact = (x if quad.is_real(x) and x.itemsize > 8 else quad.wide(x) for x in (got, exact))
     same = (got == exact) | (np.isnan(got) & np.isnan(exact))
-    gap = np.minimum(abs(got - exact) / abs(exact), 1)
+    gap = np.asarray(np.minimum(abs(got - exact) / abs(exact), 1), float)
     return np.where(same, 0, np.where(np.isfinite(got) & np.isfinite(exact), gap, 2))
 
 
@@ -84,14 +86,18 @@ class _Error:
 
     def __init__(self, equation: Equation, got: Array, exact: Array, errors: Array, shelf: Shelf):
         self._adds = rounding_of(equation) in (Rounding.ADDITION, Rounding.SUM)
-        total = (errors >= (2 if self._adds else 1)) | ((errors > 0) & (got.dtype.kind != "f"))
+        total = (errors >= (2 if self._adds else 1)) | ((errors > 0) & (not quad.is_real(got)))
         self._places = np.flatnonzero(total)
         self._got, self._exact = got.flat[self._places], exact.flat[self._places]
         self._change: Callable[[], Array] | None = None
-        if got.dtype.kind == "f":
+        if quad.is_real(got):
             change = got - exact if self._adds else (got - exact) / exact
             change = np.where(total | (errors == 0), 0, change)
-            self._change = shelf.put(change.astype(np.float32) if change.size > _SMALL else change)
+            if change.dtype == quad.QUAD:
+                change = change.astype(np.float64)
+            elif change.size > _SMALL:
+                change = change.astype(np.float32)
+            self._change = shelf.put(change)
 
     def added_to(self, exact: Array) -> Array:
         result = np.array(exact)
@@ -125,12 +131,12 @@ class Replay:
         self.runs: Counter[Equation] = Counter()
         self.steps: dict[Step, None] = {}
         """In order, those that computed or cast floats."""
-        self._reals, self._quantises = Reals(quantises=quantises), quantises
+        self._reals, self._quantises = Reals(formula.dtype, quantises=quantises), quantises
+        self.is_wide = formula.is_wide
         flags: set[str] = set()
         self.exact = self.run(on_flag=flags.add)
-        if "overflow" in flags or (
-            "underflow" in flags and not all(np.isfinite(x).all() for x in self.exact)
-        ):
+        is_finite = all(np.isfinite(x).all() for x in self.exact)
+        if not self.is_wide and ("overflow" in flags or ("underflow" in flags and not is_finite)):
             self._reals = Reals(np.longdouble, quantises=quantises)
             self.exact = self.run()
         self.stepwise = self.run(self._record)
@@ -153,7 +159,9 @@ class Replay:
             return results
         if equation.result.is_float:
             self.steps[step] = None
-        exact, got = results[0], self._reals.value(run_equation(equation, *args)[0])
+        # Quad has no cast to formats such as bfloat16.
+        narrowed = (x.astype(float) if x.dtype == quad.QUAD else x for x in args)
+        exact, got = results[0], self._reals.value(run_equation(equation, *narrowed)[0])
         if (errors := relative_error(got, exact)).any():
             self._errors[equation][step.number] = _Error(equation, got, exact, errors, self._shelf)
             if rounding_of(equation) is Rounding.SUM and errors.max() < 2:

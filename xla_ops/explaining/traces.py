@@ -15,7 +15,8 @@ import numpy as np
 
 from xla_ops.domains.reals import Reals
 from xla_ops.domains.stored import Change, run_exactly
-from xla_ops.numbers.formats import FORMATS, Array
+from xla_ops.numbers import quad
+from xla_ops.numbers.formats import FLOAT64, FORMATS, Array, DType
 from xla_ops.program import interpreter, jaxprs, pallas
 from xla_ops.program.program import Constant, Equation, Program, Variable
 
@@ -62,6 +63,8 @@ class Run:
     """Those that tracing may have rounded, and whose exact values are not known."""
     guessed_literals: Sequence[Constant] = ()
     """Those whose value in `literals` is a guess."""
+    dtype: DType = FLOAT64
+    """What it is computed in."""
 
     @np.errstate(all="ignore")
     def results(
@@ -72,7 +75,7 @@ class Run:
     ) -> list[Array]:
         operands = self.operands[: len(self.program.parameters)]
         return run_exactly(
-            self.program, Reals(literals=self.literals), operands, observer, iteration, change
+            self.program, Reals(self.dtype, self.literals), operands, observer, iteration, change
         )
 
     def trace(self, visit: Visitor) -> Trace:
@@ -101,7 +104,8 @@ class Run:
                 )
                 values.append(value)
                 lineage.made[variable].append(value)
-                is_plain = type(array) is np.ndarray and array.size and array.dtype.kind in "fiub"
+                is_plain = type(array) is np.ndarray and array.size
+                is_plain = is_plain and (quad.is_real(array) or array.dtype.kind in "iub")
                 visit(value, array if is_plain else None)
             return results
 

@@ -7,6 +7,8 @@ in what that dtype lacks. Its helpers take arrays of any dtype, so their callers
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,10 +22,14 @@ from xla_ops.numbers.reals import Real, Undecided
 
 QUAD: DType = numpy_quaddtype.QuadPrecDType()
 PRECISION = 113
+# The key under which an equation's cache holds the `Tangent` of its last exact run, if it has one.
+TANGENT = "tangent"
 # A significand goes to and from Arb as two integers of so many bits.
 _HALF = 60
 # Beyond this power of two, and below its reciprocal, quad has only infinity and zero.
 _OUT_OF_RANGE = 17_000
+# As shares of an operand: the step of a tangent's difference quotient, and how far the tangent is used.
+_STEP, _NEAR = 2.0**-50, 2.0**-32
 # Arb's working precisions, of which the first nearly always does.
 _PRECISIONS = (160, *balls.PRECISIONS[1:])
 
@@ -129,6 +135,41 @@ def by_exact_form(exact: Callable[..., Real], *operands: Array) -> Array:
                         values[index] = value
                         pending.remove(index)
     return from_reals(values).reshape(operands[0].shape)
+
+
+@dataclass(frozen=True)
+class Tangent:
+    """An elementwise function's values at some operands, from which those close by follow without Arb.
+
+    Their error is a small share of how far they have moved, so they serve for noise and nothing else.
+    """
+
+    function: Callable[..., Array]
+    operands: Sequence[Array]
+    values: Array
+
+    @cached_property
+    def _changes(self) -> list[Array]:
+        """For each operand, how far the values move when it grows by the share `_STEP`."""
+        changes = []
+        for number, x in enumerate(self.operands):
+            moved = [*self.operands]
+            moved[number] = cast(x, QUAD) * (1 + _STEP)
+            changes.append(self.function(*moved) - self.values)
+        return changes
+
+    def at(self, operands: Sequence[Array]) -> Array:
+        operands = np.broadcast_arrays(*operands, self.values)[:-1]
+        values = np.broadcast_to(self.values, operands[0].shape).copy()
+        for number, (x, start) in enumerate(zip(operands, self.operands, strict=True)):
+            share = np.asarray((cast(x, QUAD) - start) / start)
+            is_near, change = np.asarray(abs(share)) < _NEAR, np.full(share.shape, np.nan)
+            if is_near.any():
+                change = np.where(is_near, self._changes[number] * share / _STEP, np.nan)
+            values += np.where(x == start, 0, change)
+        if (is_far := ~np.isfinite(values)).any():
+            values[is_far] = self.function(*(x[is_far] for x in operands))
+        return values
 
 
 def _is_decided(value: arb, bits: int) -> bool:

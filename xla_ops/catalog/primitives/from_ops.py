@@ -47,6 +47,9 @@ def records(op: Op) -> list[Primitive]:
             operands = tuple(map(_without_repeats, operands))
         if on_quads and any(x.dtype == quad.QUAD for x in operands):
             values = np.asarray(on_quads(*operands))
+            if isinstance(on_quads, partial) and values.shape == result.shape:
+                # Arb would take most of the time of each sample of the noise.
+                equation.cache[quad.TANGENT] = quad.Tangent(on_quads, operands, values)
         elif on_floats and has_floats(equation):
             values = on_floats(*operands)
         else:
