@@ -146,6 +146,8 @@ class Noisy(Domain[Array]):
     def apply(self, equation: Equation, operands: list[Array]) -> list[Array]:
         rounding, arithmetic = rounding_of(equation), self.arithmetic
         if rounding is Rounding.NORMWISE:
+            if not (self.rounds_all or record_of(equation).is_conditioning):
+                return self.exact.apply(equation, operands)
             return self._normwise(equation, operands)
         if rounding.is_exact or not equation.result.is_float:
             results = self.exact.apply(equation, operands)

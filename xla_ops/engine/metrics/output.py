@@ -34,6 +34,12 @@ class Output:
         self.magnitude = magnitude or Magnitude.of(self.true)
         self.undecided = ~np.isfinite(self.true) & self.formula.out_of_range
         self.judged = np.isfinite(self.true)
+        if self.fmt and self.formula.formula.has_complex:
+            # A product with a complex infinity has inf - inf in it, so NaN is an overflow as well.
+            beyond = abs(self.true) > self.fmt.max / 2
+            if beyond.shape[-1:] == (2,):
+                beyond = beyond.any(-1, keepdims=True)
+            self.judged &= ~beyond | np.isfinite(self.wide)
         self.want = self.own_want = self.true
         """The right values that are nearest to the result, and to the function's own over the reals."""
         self.slack: Array | float = 0.0
@@ -97,7 +103,10 @@ class Output:
         )
 
     def against_formula(self) -> NoiseScores:
+        has_fft = self.scorer.own is not None and self.scorer.own.has_fft
+        own = self.call.own if has_fft and not self.scorer.formula.has_fft else None
         test = NoiseTest(
+            by_fft=(own, self.number) if own else None,
             evaluation=self.formula,
             output=self.index,
             magnitude=self.magnitude,

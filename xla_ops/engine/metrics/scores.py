@@ -18,10 +18,13 @@ from xla_ops.engine.metrics.array_scores import LIMIT, UNJUDGED, Evidence, Score
 from xla_ops.engine.metrics.causes import cause_of, cause_of_special
 from xla_ops.engine.metrics.gap import Gap
 from xla_ops.engine.metrics.output import Output, same_values
-from xla_ops.engine.metrics.tolerance import NoiseScores
+from xla_ops.engine.metrics.tolerance import Magnitude, NoiseScores
 from xla_ops.numbers import quad
 from xla_ops.numbers.formats import Array
 from xla_ops.records.comparisons import FailureCause
+
+# Beside its largest value, the reference's FFT is off by far less than this.
+_FFT_ERROR = 2.0**-40
 
 
 def scores_of(output: Output) -> Scores:
@@ -108,6 +111,9 @@ def _with_special_values(output: Output, score: Array) -> Array:
         if (must_be_nan & ~np.isnan(output.wide)).any():
             a, b, c = (values[output.index] for values in output.formula.without_nan)
             must_be_nan &= ~(same_values(a, b) & same_values(a, c))
+            if any(each and each.has_fft for each in (output.scorer.formula, output.scorer.own)):
+                # A twiddle factor of zero keeps a NaN out, but the reference's is zero only nearly.
+                must_be_nan &= ~(abs(a - c) <= _FFT_ERROR * Magnitude.of(a).largest)
         score = np.where(must_be_nan, np.where(np.isnan(output.wide), 0, np.inf), score)
     return score
 

@@ -167,6 +167,9 @@ class NoiseTest:
     flushes: bool
     is_brief: bool = False
     """Whether to stop drawing noise once a score is well over the limit, as no verdict rests on it."""
+    by_fft: tuple[Evaluation, int] | None = None
+    """The function's own equations and this output's number there, if they use an FFT and the formula
+    does not. No FFT is accurate in each element as a direct sum is, so its normwise error is granted."""
 
     def scored(self, got: Array, want: Array, judged: Array) -> NoiseScores:
         """The scores of the `judged` elements, whose true values are finite."""
@@ -206,6 +209,11 @@ class NoiseTest:
                 if is_capped.any() and (is_capped & (error > clears * unit(floor))).any():
                     inputs = self.evaluation.under_input_errors(arithmetic, count)[self.output]
                     allowed = np.minimum(noise, floor + _noise(inputs))
+            if self.by_fft:
+                # The function's own narrow casts are no part of what is granted.
+                own, plain = self.by_fft[0], replace(arithmetic, allows_casts=False)
+                of_fft = own.under_input_errors(plain, count)[self.by_fft[1]]
+                allowed = np.maximum(allowed, _noise(of_fft))
             units = unit(allowed)
             latest = _with(np.asarray(error / units, float), np.inf, where=~has_distance)
             score = (

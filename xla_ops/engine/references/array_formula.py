@@ -178,6 +178,8 @@ class ArrayFormula:
                     roundings.append((record.rounding, times))
         names = {equation.name for equation in program.all_equations()}
         self.gives_indices = not names.isdisjoint(("argmax", "argmin", "sort", "top_k"))
+        self.has_complex = program is not self.as_traced
+        self.has_fft = "fft" in names
         self.orders_values = not names.isdisjoint(_ORDERING)
         self.quantises = any(map(is_quantisation, self._float_equations))
         self.has_jumps = self.quantises or any(map(_may_jump, program.all_equations()))

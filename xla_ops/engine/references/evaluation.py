@@ -292,7 +292,10 @@ class Evaluation:
                 )
 
             noisy = Noisy(self._exact, arithmetic, errors, rounds_all=True)
-            mirrored = Mirrored(noisy, self._mirror, number)
+            # The two terms of a gradient such as that of z * conj(z) may cancel in every mirrored
+            # sample, so one of the first four keeps its noise as it is.
+            is_plain = number == 3 and self.formula.has_complex
+            mirrored = noisy if is_plain else Mirrored(noisy, self._mirror, number)
             return self._run(("rounding", arithmetic, number), mirrored, narrowed)
 
         return self._sampled(("rounding", arithmetic), sample, count)
