@@ -206,6 +206,9 @@ def _passed(equation: Equation) -> Iterator[tuple[Variable, Variable]]:
         for branch in bodies:
             yield from zip(branch.parameters, operands[1:], strict=True)
             yield from zip(results, branch.results, strict=True)
+    elif name in ("custom_linear_solve", "custom_root") and bodies:
+        yield from zip(bodies[0].parameters, operands, strict=True)
+        yield from zip(results, bodies[0].results, strict=True)
     elif name in ("scan", "while") and bodies:
         body = bodies[-1]
         if name == "scan":

@@ -35,6 +35,9 @@ def scores_of(output: Output) -> Scores:
         call.has_made_up_nan and is_index and not output.scorer.is_own_formula
     ):
         return output.unjudged()
+    if call.has_made_up_nan and output.fmt and not output.fmt.has_nan:
+        # JAX does not say what a NaN becomes in such a format.
+        return output.unjudged()
     spreads_nan = False
     if call.has_made_up_nan and output.fmt:
         spreads_nan = bool((output.judged & np.isnan(output.wide)).any())
