@@ -39,6 +39,10 @@ def given(fn, *args, **options):
 
 
 class QuadTest(absltest.TestCase):
+    def setUp(self):
+        super().setUp()
+        self.enter_context(np.errstate(all="ignore"))
+
     def test_values_go_to_arb_and_back_unchanged(self):
         x = np.array([1, -1e300, 1e-300, 0, np.inf]).astype(quad.QUAD) ** 3 / 7
         with balls.precision(160):

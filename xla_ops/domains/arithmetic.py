@@ -19,7 +19,7 @@ FLOAT32_ROUNDOFF, FLOAT64_ROUNDOFF = 2.0**-24, 2.0**-53
 # A sound sum may add this many terms in order. It is the largest tile that kernels commonly use, and
 # the length from which XLA's CPU backend sums in blocks too.
 SUM_BLOCK = 4096
-_FEEDS_A_DOT, _RECURRENCE = "feeds a dot", "step of a recurrence"
+_FEEDS_A_DOT, _RECURRENCE, _LOOP_TEST = "feeds a dot", "step of a recurrence", "test of a loop"
 # A scan of so many steps is a recurrence, and so is a Python loop that repeats a line so often.
 _MANY_STEPS, _MANY_UNROLLED = 8, 32
 
@@ -128,11 +128,20 @@ def mark_recurrences(program: Program, steps: int = 1) -> None:
         repeats = _MANY_STEPS if equation.name == "while" else equation.params.get("length", 1)
         for body in equation.bodies:
             mark_recurrences(body, steps * repeats)
+        if equation.name == "while" and equation.bodies:
+            test = equation.bodies[0]
+            for each in test.equations:
+                each.cache[_LOOP_TEST] = [*each.results] == [*test.results]
 
 
 def recurrence_step(equation: Equation) -> Hashable | None:
     """What identifies an equation in each pass of a long loop, or None if it is in no such loop."""
     return equation.cache.get(_RECURRENCE)
+
+
+def is_loop_test(equation: Equation) -> bool:
+    """Whether its result says if a `while` loop goes on."""
+    return equation.cache.get(_LOOP_TEST, False)
 
 
 def feeds_a_dot(equation: Equation) -> bool:

@@ -13,7 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from xla_ops.domains.arithmetic import SUM_BLOCK, Arithmetic, feeds_a_dot, is_dot, recurrence_step
+from xla_ops.domains.arithmetic import (
+    SUM_BLOCK,
+    Arithmetic,
+    feeds_a_dot,
+    is_dot,
+    is_loop_test,
+    recurrence_step,
+)
 from xla_ops.domains.reals import Reals, is_quantisation, record_of, rounding_of
 from xla_ops.numbers import formats, quad
 from xla_ops.numbers.formats import Array
@@ -33,6 +40,8 @@ _FEW_TERMS = 9
 # n additions move a sum by at most n/2 roundings of the root of its terms' squares. If each term is off
 # by this many times n roundings, the additions change the noise by under 1%, and are left out.
 _DROWNS = 4
+# Noise may give a `while` loop twice its exact passes, and so many more.
+_SPARE_PASSES = 4
 _POOL = 1 << 16
 # It is a prime, so that the rows of an array start at different places in the pool.
 _PERIOD = 65521
@@ -383,6 +392,42 @@ class Mirrored(Domain[Array]):
             is_small = np.isfinite(exact) if is_added else abs(mirrored - exact) < abs(exact) / 2
             operands = [first, np.where(is_small, mirrored, second)]
         return self._noisy.apply(equation, operands)
+
+
+class LoopLengths:
+    """The most passes that each `while` loop made in a row, by the equation of its test."""
+
+    def __init__(self, earlier: "LoopLengths | None" = None):
+        self.longest: Counter[Equation] = Counter(earlier.longest if earlier else ())
+        self._current: Counter[Equation] = Counter()
+
+    def note(self, test: Equation, goes_on: Array) -> int:
+        """Returns the passes of the loop so far."""
+        passes = self._current[test] = self._current[test] + 1 if goes_on.any() else 0
+        self.longest[test] = max(self.longest[test], passes)
+        return passes
+
+
+class Bounded(Domain[Array]):
+    """A noisy domain whose `while` loops end at about twice their length in the exact run.
+
+    Noise is larger than rounding, so an iteration to a tolerance of a few ULPs would never meet it.
+    """
+
+    def __init__(self, noisy: Domain[Array], exact: LoopLengths):
+        self._noisy, self._exact, self._lengths = noisy, exact, LoopLengths()
+
+    def constant(self, constant: Constant) -> Array:
+        return self._noisy.constant(constant)
+
+    def apply(self, equation: Equation, operands: list[Array]) -> list[Array]:
+        results = self._noisy.apply(equation, operands)
+        if is_loop_test(equation):
+            passes = self._lengths.note(equation, results[0])
+            if passes > 2 * self._exact.longest[equation] + _SPARE_PASSES:
+                results = [np.zeros_like(results[0])]
+                self._lengths.note(equation, results[0])
+        return results
 
 
 class InFormats:

@@ -284,6 +284,7 @@ def join(parts: Array, dtype: DType) -> Array:
     return values
 
 
+@np.errstate(all="ignore")
 def rounded(values: npt.ArrayLike, dtype: DType) -> Array:
     """Float64 or complex128 values, correctly rounded to a float or complex dtype."""
     wide = np.asarray(values, np.complex128 if dtype.kind == "c" else np.float64)

@@ -8,10 +8,12 @@ from typing import Literal
 
 import numpy as np
 
-from xla_ops.domains.arithmetic import FLOAT32_ROUNDOFF, Arithmetic, recurrence_step
+from xla_ops.domains.arithmetic import FLOAT32_ROUNDOFF, Arithmetic, is_loop_test, recurrence_step
 from xla_ops.domains.noise import (
     GAIN,
+    Bounded,
     ErrorsByPlace,
+    LoopLengths,
     Mirror,
     Mirrored,
     Noisy,
@@ -24,7 +26,7 @@ from xla_ops.engine.references.array_formula import ArrayFormula
 from xla_ops.engine.references.pieces import Split, rows_of
 from xla_ops.engine.threads import in_order
 from xla_ops.numbers import quad
-from xla_ops.numbers.formats import FORMATS, Array
+from xla_ops.numbers.formats import FORMATS, Array, DType
 from xla_ops.program.interpreter import Domain, Observer, run
 from xla_ops.program.primitives import Rounding
 from xla_ops.program.program import Constant, Equation, Program, is_float
@@ -81,6 +83,7 @@ class _Watch:
 
     def __init__(self, earlier: "_Watch | None" = None):
         self.mirror: Mirror = Mirror(earlier.mirror if earlier else None)
+        self.loops: LoopLengths = LoopLengths(earlier.loops if earlier else None)
         self.flags: set[str] = {*earlier.flags} if earlier else set()
         self.masked: int = earlier.masked if earlier else 0
         self.passes: Counter[Hashable] = Counter(earlier.passes if earlier else ())
@@ -88,6 +91,8 @@ class _Watch:
 
     def __call__(self, equation: Equation, args: list[Array], results: list[Array]) -> list[Array]:
         self.mirror.record(equation, args)
+        if is_loop_test(equation):
+            self.loops.note(equation, results[0])
         rounding = rounding_of(equation)
         step = recurrence_step(equation)
         if step is not None and rounding is Rounding.ADDITION and equation.result.is_float:
@@ -98,7 +103,10 @@ class _Watch:
             self.masked += int(np.count_nonzero(args[0] == -np.inf))
         return results
 
-    def noting_flags(self) -> np.errstate:
+    def noting_flags(self, dtype: DType) -> np.errstate:
+        if dtype == quad.QUAD:
+            # The processor's flags then tell only of the float64 steps that emulate it.
+            return np.errstate(all="ignore")
         return np.errstate(all="call", call=lambda kind, _: self.flags.add(kind))
 
 
@@ -211,12 +219,12 @@ class Evaluation:
         watch = _Watch()
         if self._piece:
             watch = self._piece[0].watches.setdefault(self._number_system, watch)
-            with watch.noting_flags():
+            with watch.noting_flags(self._exact.dtype):
                 self._start("exact", Widening(_Observed(self._exact, watch), self._exact))
             watch = _Watch(watch)
-        with watch.noting_flags():
+        with watch.noting_flags(self._exact.dtype):
             self.values = self._run("exact", _Observed(self._exact, watch))
-        self._mirror, self.masked = watch.mirror, watch.masked
+        self._mirror, self._loops, self.masked = watch.mirror, watch.loops, watch.masked
         """How many values of -inf reach an equation that takes them as a mask."""
         self.longest_sum = max([self.formula.longest_sum, *watch.passes.values()])
         """The formula's, or the passes of a `while` loop or of an unrolled one, if those are more."""
@@ -296,7 +304,8 @@ class Evaluation:
             # sample, so one of the first four keeps its noise as it is.
             is_plain = number == 3 and self.formula.has_complex
             mirrored = noisy if is_plain else Mirrored(noisy, self._mirror, number)
-            return self._run(("rounding", arithmetic, number), mirrored, narrowed)
+            bounded = Bounded(mirrored, self._loops)
+            return self._run(("rounding", arithmetic, number), bounded, narrowed)
 
         return self._sampled(("rounding", arithmetic), sample, count)
 
@@ -317,7 +326,7 @@ class Evaluation:
                 return self._errors_of(given, position, errors, number, 0).relative(x, size)
 
             noisy = Noisy(self._exact, arithmetic, errors, rounds_all=False)
-            return self._run(("inputs", arithmetic, number), noisy, moved)
+            return self._run(("inputs", arithmetic, number), Bounded(noisy, self._loops), moved)
 
         return self._sampled(("inputs", arithmetic), sample, count)
 
