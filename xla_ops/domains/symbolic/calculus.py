@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from xla_ops import catalog
-from xla_ops.domains.symbolic import limits
+from xla_ops.domains.symbolic import complex_ops, limits
 from xla_ops.domains.symbolic.derivative_rules import break_of, slope_of
 from xla_ops.domains.symbolic.expressions import (
     NAN,
@@ -43,7 +43,24 @@ _CONSTANT = _Behaviour()
 
 
 def differentiate(root: Expression, operands: Sequence[Expression], argnum: int) -> Expression:
-    """The derivative, or NaN where there is none."""
+    """The derivative, or NaN where there is none.
+
+    For u + iv at x + iy it is du/dx - i du/dy, which is what `jax.vjp` gives for a cotangent of 1. Where
+    the function is holomorphic, that is its complex derivative.
+    """
+    groups = [z.args if z.op == "pair" else (z,) for z in operands]
+    flat, real = [x for group in groups for x in group], complex_ops.parts(root)[0]
+    slopes = [_partial_derivative(real, flat, flat.index(x)) for x in groups[argnum]]
+    if len(slopes) == 1:
+        return slopes[0]
+    is_missing = either(*(node("is_nan", slope) for slope in slopes))
+    slope = complex_ops.pair(slopes[0], node("neg", slopes[1]))
+    return complex_ops.select(is_missing, complex_ops.pair(NAN, NAN), slope)
+
+
+def _partial_derivative(
+    root: Expression, operands: Sequence[Expression], argnum: int
+) -> Expression:
     behaviour = {operands[argnum]: _Behaviour(rate=ONE, varies=ONE)}
     # The expressions that can be infinite without being singular.
     unbounded: set[Expression] = set()
@@ -62,6 +79,10 @@ def differentiate(root: Expression, operands: Sequence[Expression], argnum: int)
     exists = reduce(both, (node("is_finite", value) for value in (*operands, root)))
     exists = both(exists, negated(local.jumps))
     singular = local.singular
+    if any(expr.op == "part" for expr in behaviour):
+        # `limits` has no series for complex functions, so a cut, a pole or a kink has no derivative.
+        exists = both(both(exists, negated(singular)), node("is_finite", local.rate))
+        return node("select", exists, local.rate, NAN)
     if root in unbounded:
         singular = either(singular, negated(node("is_finite", local.rate)))
     return Expression(

@@ -1,6 +1,7 @@
 """Turns the `slopes` and `breaks` of an op's record into expressions."""
 
 from xla_ops import catalog
+from xla_ops.domains.symbolic import complex_ops
 from xla_ops.domains.symbolic.domain import trace
 from xla_ops.domains.symbolic.expressions import ZERO, Expression, node
 from xla_ops.errors import UsageError
@@ -8,6 +9,8 @@ from xla_ops.errors import UsageError
 
 def slope_of(expr: Expression, index: int) -> Expression:
     """The derivative in one operand, away from the breaks."""
+    if expr.op == "part":
+        return complex_ops.slope_of_part(expr, index)
     op = catalog.ALL[expr.op]
     if op.flat:
         return ZERO
@@ -24,5 +27,7 @@ def break_of(expr: Expression, index: int) -> Expression:
     """Whether the expression may fail to be analytic in one operand."""
     if expr.op == "same":
         return node("same", *expr.args)
+    if expr.op == "part":
+        return complex_ops.crosses_cut(expr, index)
     op = catalog.ALL.get(expr.op)
     return trace(op.breaks[index], expr.args) if op and op.breaks else ZERO

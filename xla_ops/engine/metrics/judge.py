@@ -243,7 +243,7 @@ def _right_if_flushed(
             if (no_derivative_at_zero := np.isnan(right[0])).any():
                 explained[:, columns[no_derivative_at_zero]] = False
                 if rerun:
-                    right[0, no_derivative_at_zero] = formats.widen(
+                    right[:, no_derivative_at_zero] = formats.split(
                         rerun([flush(a[columns[no_derivative_at_zero]]) for a in operands])
                     )
                     explained[:, columns] |= formats.identical(seen, right)

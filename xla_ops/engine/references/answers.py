@@ -173,11 +173,9 @@ def _of_graph(
     like: object, root: Expression, dtypes: Sequence[DType], gives: DType, result: DType
 ) -> Answer:
     """`gives` says whether the graph's value is a float or an integer."""
-    is_complex = any(node.op in ("pair", "part") for node in expressions.in_order(root))
     if isinstance(like, Derivative):
-        if is_complex or any(dtype.kind == "c" for dtype in dtypes):
-            raise UsageTypeError("the derivative of a complex formula is not known")
         root = _differentiated(like, root, dtypes)
+    is_complex = any(node.op in ("pair", "part") for node in expressions.in_order(root))
     if (root.op == "pair") != (result.kind == "c"):
         kind = "complex" if root.op == "pair" else "real"
         raise UsageTypeError(
@@ -198,7 +196,7 @@ def _differentiated(like: object, base: Expression, dtypes: Sequence[DType]) -> 
         return base
     if like.argnum >= len(dtypes):
         raise UsageError(f"argnum is {like.argnum}, but there are {len(dtypes)} operand(s)")
-    if dtypes[like.argnum] not in formats.FORMATS:
+    if not formats.is_inexact(dtypes[like.argnum]):
         raise UsageTypeError(f"there is no derivative in an operand of {dtypes[like.argnum]}")
     inner = _differentiated(like.of, base, dtypes)
     return calculus.differentiate(inner, _operands(dtypes), like.argnum)

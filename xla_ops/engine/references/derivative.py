@@ -50,7 +50,8 @@ def derivative(fn: str | Callable[..., Any], argnum: int = 0) -> Callable[..., j
 
     Called, or measured as `fn`, it is what `jax.grad` computes. As `like` it is the true
     derivative of the formula, which owes nothing to JAX's rules or to a custom one. Where there is
-    no derivative, as at a kink or a pole, any result is right.
+    no derivative, as at a kink or a pole, any result is right. For a complex function it is what
+    `jax.vjp` gives for a cotangent of 1, which is the complex derivative if there is one.
     """
     function = catalog.named(fn)
     op = catalog.lookup(function)
