@@ -312,6 +312,8 @@ _RULES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("empty", "empty2"), lambda e: jnp.zeros(e.result.shape, e.result.dtype)),
     "iota": lambda equation: _on_reals(equation).astype(equation.result.dtype),
     "convert_element_type": _cast,
+    # JAX takes a complex number only to its own dtype.
+    "bitcast_convert_type": lambda _, z: z,
     "gather": _gather,
     "scatter": partial(_scatter, lax.scatter),
     "scatter-add": partial(_scatter, lax.scatter_add),
