@@ -42,12 +42,12 @@ def fft_convolution(x, kernel, *, pads=True, stored=lambda spectrum: spectrum):
     return jnp.pad(jnp.fft.irfft(spectrum, n), (0, full - n))
 
 
-def recurrence(z, turn=0.3 + 0.4j):
+def recurrence(z, turn=0.5 + 0.25j):
     return lax.scan(lambda state, row: (state * turn + row,) * 2, z[0] * 0, z)[1]
 
 
 def unrolled(z):
-    return jnp.stack([sum(z[k] * (0.3 + 0.4j) ** (n - k) for k in range(n + 1)) for n in range(4)])
+    return jnp.stack([sum(z[k] * (0.5 + 0.25j) ** (n - k) for k in range(n + 1)) for n in range(4)])
 
 
 def dft(z, sign=-1):
@@ -110,7 +110,7 @@ TWINS = (
         lambda z: jnp.pad(z[ROWS[:2] + 1], ((0, 1), (0, 0)), constant_values=2 + 2j),
         (Z,),
     ),
-    ("loop", unrolled, recurrence, lambda z: recurrence(z, 0.3 - 0.4j), (Z,)),
+    ("loop", unrolled, recurrence, lambda z: recurrence(z, 0.5 - 0.25j), (Z,)),
     (
         "branch",
         lambda z: jnp.where(z[0, 0].real > 0, z * 1j, z),
@@ -141,7 +141,7 @@ class CompareTest(parameterized.TestCase):
         found = compare(*args, **options)
         self.assertEqual(found.verdict, "pass", str(found))
 
-    @parameterized.named_parameters(TWINS)
+    @parameterized.named_parameters(*TWINS)
     def test_a_sound_function_passes_and_its_twin_fails(self, like, sound, faulty, args):
         self.assertPasses(sound, *args, like=like, inputs="given", grad=True)
         self.assertEqual(compare(faulty, *args, like=like, inputs="given").cause, "mathematics")
@@ -243,7 +243,7 @@ class QuadTest(parameterized.TestCase):
                 want = acb.dft([*map(acb, z.tolist())], inverse)
                 self.assertNear(fourier.transform(pairs, 0, inverse=inverse), want)
 
-    @parameterized.parameters(complex_arrays.NAMES)
+    @parameterized.parameters(*complex_arrays.NAMES)
     def test_a_function_agrees_with_arb(self, name):
         operands = [POINTS, POINTS[::-1]][: 2 if name in ("div", "pow") else 1]
         method = {"div": "__truediv__", "pow": "__pow__"}.get(name, name)

@@ -95,8 +95,17 @@ def answer(like: object, dtypes: Sequence[DType], result: DType | None = None) -
     if like is base and (op := formula.lone_op()):
         return _of_record(op.function, op, dtypes, result)
     root = formula.graph(_operands(dtypes))
-    of_graph = _of_graph(like, root, dtypes, formula.dtype, formula.result)
+    result = _default_result(like, dtypes, formula.result) if result is None else result
+    of_graph = _of_graph(like, root, dtypes, formula.dtype, result)
     return replace(of_graph, hard=_hard_inputs(root, dtypes), is_formula=True)
+
+
+def _default_result(like: object, dtypes: Sequence[DType], usual: DType) -> DType:
+    """A derivative is complex where its operand is, whatever the function gives."""
+    if not isinstance(like, Derivative) or like.argnum >= len(dtypes):
+        return usual
+    operand = dtypes[like.argnum]
+    return operand if "c" in (operand.kind, usual.kind) else usual
 
 
 def _of_host(like: Host, dtypes: Sequence[DType], result: DType | None) -> Answer:
@@ -112,7 +121,7 @@ def _of_host(like: Host, dtypes: Sequence[DType], result: DType | None) -> Answe
 def _of_record(like: object, op: Op, dtypes: Sequence[DType], result: DType | None) -> Answer:
     dtype = op.require(dtypes) if result is None and not op.path else op.dtype_among(dtypes)
     usual = op.result(promoted(dtypes) if dtype is None else dtype)
-    result = usual if result is None else result
+    result = _default_result(like, dtypes, usual) if result is None else result
     floats = all(d in formats.FORMATS for i, d in enumerate(dtypes) if i not in op.counts)
     hard = op.hard if floats else None
     if not floats and dtype is not None:
