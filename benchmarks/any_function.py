@@ -40,8 +40,9 @@ def outcome(function: Callable[..., Any], args: tuple[Any, ...], inputs: str) ->
 
 
 def runs(function: Callable[..., Any], args: tuple[Any, ...]) -> bool:
+    """Whether JAX itself runs it here, and gives anything to judge."""
     try:
-        return bool(jax.tree.leaves(jax.block_until_ready(jax.jit(function)(*args))))
+        return any(np.asarray(x).size for x in jax.tree.leaves(jax.jit(function)(*args)))
     except Exception:
         return False
 

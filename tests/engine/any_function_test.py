@@ -116,6 +116,9 @@ class RareFunctionsTest(parameterized.TestCase):
         self.assertEqual(compare(table(7)).verdict, "pass")
         self.assertEqual(compare(table(7), like=table(7.001)).cause, "mathematics")
 
+    def test_empty_results_decide_nothing(self):
+        self.assertEqual(compare(jnp.sin, np.zeros((0, 3), np.float32)).verdict, "undecided")
+
     def test_a_result_in_float4(self):
         def scaled(factor):
             return lambda x: (x * factor).astype(jnp.float4_e2m1fn)

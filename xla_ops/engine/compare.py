@@ -116,7 +116,7 @@ def _compare(
         undefined=tally.undefined,
         _digests=tally.digests or (None, None),
     )
-    if not (scores := tally.array_scores):
+    if not (tally.count and (scores := tally.array_scores)):
         return comparison
     worst = scores.worst
     comparison = replace(
