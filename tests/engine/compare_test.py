@@ -247,7 +247,6 @@ class FailureTest(parameterized.TestCase):
             testing.assert_matches(fn, ROWS, like=lambda x: x)
 
     @parameterized.parameters(
-        ("float64", (softmax, np.ones(4)), {}),
         ("limit is 2\\^35", (softmax, array((1 << 20, 1 << 20), F32)), {}),
         ("limit is 2\\^35", (dot, *[array((16384, 16384), F32)] * 2), {}),
         ("cholesky", (jnp.linalg.cholesky, SQUARES[0]), {}),

@@ -73,6 +73,8 @@ def _working(name: str) -> Iterator[None]:
         threads.half_of_blas(),
         status.working(name),
         memory.guarded(f"explaining {name}"),
+        # Arithmetic in quad raises flags that mean nothing.
+        np.errstate(all="ignore"),
     ):
         yield
 

@@ -38,7 +38,7 @@ class Output:
             # A product with a complex infinity has inf - inf in it, so NaN is an overflow as well.
             beyond = abs(self.true) > self.fmt.max / 2
             if beyond.shape[-1:] == (2,):
-                beyond = beyond.any(-1, keepdims=True)
+                beyond = np.asarray(beyond.any(-1, keepdims=True))
             self.judged &= ~beyond | np.isfinite(self.wide)
         self.want = self.own_want = self.true
         """The right values that are nearest to the result, and to the function's own over the reals."""
