@@ -153,7 +153,8 @@ JOBS = {
     "singular_values": Job(
         jnp.linalg.svdvals, lambda a: jnp.linalg.svd(a)[1], eigenvalues_from_the_square, (MATRIX,)
     ),
-    "expm": Job(sla.expm, sla.expm, taylor_expm, ((4, 4),), {0: (-3, 3)}),
+    # From a norm of about 4 on, JAX's own float32 `expm` squares too seldom, and is off by up to 1%.
+    "expm": Job(sla.expm, sla.expm, partial(taylor_expm, terms=8), ((4, 4),), {0: (-0.9, 0.9)}),
     "fft_convolution": Job(
         jnp.convolve, fft_convolution, partial(fft_convolution, length=64), ((64,), (16,))
     ),

@@ -253,9 +253,13 @@ def _between(from_missed: Sequence[Recorded], suspects: Sequence[Value]) -> list
     """The suspects that lead to the first missed value, or to the next that has a counterpart."""
     for each in from_missed:
         if related := [value for value in suspects if value in each.distances]:
-            made_from = ancestors(
-                _with_elementwise_steps(min(related, key=each.distances.__getitem__), suspects)
-            )
+            end = min(related, key=each.distances.__getitem__)
+            ends = {end}
+            if each is from_missed[0]:
+                # The steps end where a later recorded value has its counterpart.
+                taken = {x.nearest for x in from_missed[1:] if x.distance < each.distances[end]}
+                ends = _with_elementwise_steps(end, [x for x in suspects if x not in taken])
+            made_from = ancestors(ends)
             return [value for value in suspects if value in made_from]
     return [*suspects]
 
@@ -263,17 +267,15 @@ def _between(from_missed: Sequence[Recorded], suspects: Sequence[Value]) -> list
 def _with_elementwise_steps(first: Value, suspects: Sequence[Value]) -> set[Value]:
     """A value and the elementwise steps after it. The nearest value may be the one before the fault."""
     found = {first}
+
+    def is_beside(x: Value) -> bool:
+        """Such as a weight, or a row's mean."""
+        return x.depth <= first.depth or x.variable.size < first.variable.size
+
     for value in suspects:
         is_next = not found.isdisjoint(value.parents) and value.variable.size == first.variable.size
         is_elementwise = record_of(value.equation).terms(value.equation) == 1
-        if (
-            is_next
-            and is_elementwise
-            and all(
-                x in found or x.depth <= first.depth or x.variable.size < first.variable.size
-                for x in value.parents
-            )
-        ):
+        if is_next and is_elementwise and all(x in found or is_beside(x) for x in value.parents):
             found.add(value)
     return found
 

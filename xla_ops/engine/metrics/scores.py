@@ -23,8 +23,8 @@ from xla_ops.numbers import quad
 from xla_ops.numbers.formats import Array
 from xla_ops.records.comparisons import FailureCause
 
-# Beside its largest value, the reference's FFT is off by far less than this.
-_FFT_ERROR = 2.0**-40
+# Beside its largest value, a formula's twiddle factors are off by less than this, even with float32's pi.
+_FFT_ERROR = 2.0**-18
 
 
 def scores_of(output: Output) -> Scores:
