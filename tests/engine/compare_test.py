@@ -249,7 +249,7 @@ class FailureTest(parameterized.TestCase):
     @parameterized.parameters(
         ("limit is 2\\^35", (softmax, array((1 << 20, 1 << 20), F32)), {}),
         ("limit is 2\\^35", (dot, *[array((16384, 16384), F32)] * 2), {}),
-        ("cholesky", (jnp.linalg.cholesky, SQUARES[0]), {}),
+        ("scatter", (lambda x: x.at[0].apply(jnp.sin), SQUARES[0]), {}),
         ("give its values", (jnp.take, ROWS, array((2,), np.int32)), {}),
         ("has no values", (softmax, ROWS), {"inputs": "given"}),
         ("fixed names 1", (softmax, ROWS), {"fixed": 1}),

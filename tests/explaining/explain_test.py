@@ -126,8 +126,8 @@ class KindsTest(parameterized.TestCase):
         self.assertEqual([cause.kind for cause in found.causes], ["different mathematics"])
 
     def test_a_step_that_cannot_be_entered_is_named(self):
-        found = explain(lambda x: naive_expm1(jnp.linalg.cholesky(x @ x.T) * 1e-7), X)
-        self.assertIn("`cholesky` was run as one step", str(found))
+        found = explain(lambda x: naive_expm1(x.at[0].apply(jnp.sin) * 1e-7), X)
+        self.assertIn("`scatter` was run as one step", str(found))
         self.assertTrue(kernels.is_marked(found))
 
     def test_it_needs_values(self):

@@ -330,7 +330,6 @@ REFUSED = {
     "`ragged_dot_general`": lambda x: jax.vmap(lambda x, w, n: lax.ragged_dot(x, w, n))(
         x[None], x.T[None, None], np.int32([[4]])
     ),
-    "`cholesky`": lambda x: jnp.linalg.cholesky(x @ x.T),
     "under 8 bits": lambda x: lax.bitcast_convert_type(x.astype(np.int8), jnp.int4),
     "`io_callback`": lambda x: jax.experimental.io_callback(lambda: ROWS, ROWS),
 }

@@ -133,7 +133,7 @@ def _with_ties_broken(equation: Equation, a: jax.Array) -> jax.Array:
     """
     if min(a.shape[-2:]) < 2:
         return a
-    fixed, step = lax.stop_gradient(a), float(jnp.finfo(a.dtype).eps) / 32
+    fixed, share = lax.stop_gradient(a), float(jnp.finfo(a.dtype).eps) / 32
     if equation.name == "svd":
         left, values, right = lax.linalg.svd(fixed, full_matrices=False)
     else:
@@ -141,7 +141,7 @@ def _with_ties_broken(equation: Equation, a: jax.Array) -> jax.Array:
         left, values = lax.linalg.eigh(fixed, lower=lower, symmetrize_input=False)
         left, values = left[..., ::-1], values[..., ::-1]
         right = left.conj().mT
-    step *= abs(values).max(-1, keepdims=True)
+    step = share * abs(values).max(-1, keepdims=True)
     is_tied = (-jnp.diff(values) < step).any(-1, keepdims=True)
     moves = jnp.where(is_tied, step * jnp.arange(values.shape[-1], 0, -1, values.dtype), 0)
     return a + (left * moves[..., None, :]) @ right

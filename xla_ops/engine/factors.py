@@ -19,7 +19,7 @@ from xla_ops.engine.inputs.families import Slot
 from xla_ops.engine.inputs.hard_matrices import side_of_triangle
 from xla_ops.program import reader
 from xla_ops.program.jaxprs import Jaxpr
-from xla_ops.program.program import Equation
+from xla_ops.program.program import Equation, Variable
 
 Judged = dict[str, jax.Array]
 
@@ -108,6 +108,11 @@ def _lu(
     }
 
 
+def _cholesky(_: Equation, lower: jax.Array) -> Judged:
+    """The bare primitive leaves its upper triangle unspecified."""
+    return {"tril(L)": jnp.tril(lower)}
+
+
 def _schur(_: Equation, t: jax.Array | None = None, z: jax.Array | None = None) -> Judged:
     if t is None or z is None:
         return {}
@@ -126,6 +131,7 @@ def _schur(_: Equation, t: jax.Array | None = None, z: jax.Array | None = None) 
 # Each takes the results of its primitive, with None for those that the function does not return.
 # It gives nothing if those that it has are unique.
 _INVARIANTS: Mapping[str, Callable[..., Judged]] = {
+    "cholesky": _cholesky,
     "qr": _qr,
     "eigh": _eigh,
     "svd": _svd,
@@ -152,12 +158,31 @@ def moving_in_domains(
         if domain in ("symmetric", "positive definite"):
             change = x - fixed
             return fixed + (change + change.mT) / 2
-        if domain == "triangular":
-            domain = side_of_triangle(slot.given, equations)
+        side = side_of_triangle(slot.given, equations) if domain == "triangular" else domain
         is_lower = jnp.tri(x.shape[-1], dtype=bool)
-        return jnp.where(is_lower if domain == "lower triangular" else is_lower.T, x, fixed)
+        return jnp.where(is_lower if side == "lower triangular" else is_lower.T, x, fixed)
 
     return lambda *arrays: function(*map(held, arrays, slots))
+
+
+def _complex_source(result: Variable, producers: Mapping[Variable, Equation]) -> Variable | None:
+    """The complex array whose real and imaginary parts a result holds along its last axis."""
+
+    def source(variable: Variable, part: str) -> Variable | None:
+        equation = producers.get(variable)
+        if equation and equation.name == "broadcast_in_dim":
+            return source(equation.operands[0], part)
+        return equation.operands[0] if equation and equation.name == part else None
+
+    stack = producers.get(result)
+    if not stack or stack.name not in ("stack", "concatenate") or len(stack.operands) != 2:
+        return None
+    real, imaginary = map(source, stack.operands, ("real", "imag"))
+    return real if real and real is imaginary and result.shape == (*real.shape, 2) else None
+
+
+def _in_parts(x: jax.Array) -> jax.Array:
+    return jnp.stack([x.real, x.imag], -1) if jnp.iscomplexobj(x) else x
 
 
 def invariants(closed: Jaxpr) -> Callable[[Sequence[jax.Array]], Judged] | None:
@@ -166,23 +191,34 @@ def invariants(closed: Jaxpr) -> Callable[[Sequence[jax.Array]], Judged] | None:
     None if no result is a factor. The other results are passed on, as "output[i]".
     """
     program = reader.read(closed)
-    places = {variable: place for place, variable in enumerate(program.results)}
+    producers = {result: equation for equation in program.equations for result in equation.results}
+    wholes = [_complex_source(result, producers) for result in program.results]
+    variables = [whole or result for whole, result in zip(wholes, program.results, strict=True)]
+    places = {variable: place for place, variable in enumerate(variables)}
     found = []
     for equation in program.equations:
         if equation.name in _INVARIANTS and not places.keys().isdisjoint(equation.results):
             returned = [places.get(variable) for variable in equation.results]
             judge = partial(_INVARIANTS[equation.name], equation)
-            specs = [None if i is None else closed.out_avals[i] for i in returned]
+            specs = [
+                jax.ShapeDtypeStruct(x.shape, x.dtype) if x in places else None
+                for x in equation.results
+            ]
             if all(x.size for x in equation.results) and jax.eval_shape(judge, *specs):
                 found.append((judge, returned))
 
     def judged(results: Sequence[jax.Array]) -> Judged:
-        labelled, rest = {}, dict(enumerate(results))
+        labelled: Judged = {}
+        rest = dict(enumerate(results))
+        results = [
+            lax.complex(x[..., 0], x[..., 1]) if whole else x
+            for x, whole in zip(results, wholes, strict=True)
+        ]
         for judge, returned in found:
             used = [place for place in returned if place is not None]
             suffix = f" of output{used}" if len(found) > 1 else ""
             values = judge(*(None if place is None else results[place] for place in returned))
-            labelled |= {label + suffix: value for label, value in values.items()}
+            labelled |= {label + suffix: _in_parts(value) for label, value in values.items()}
             rest = {place: x for place, x in rest.items() if place not in used}
         return labelled | {f"output[{place}]": x for place, x in rest.items()}
 

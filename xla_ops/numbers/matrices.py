@@ -15,8 +15,8 @@ from xla_ops.numbers.quad import matmul
 # Jacobi's method stops at this many times the dtype's epsilon. It converges quadratically, so it
 # never comes near the limit on sweeps.
 _JACOBI_TOLERANCE, _MOST_SWEEPS = 32, 30
-# The cube of such an angle is below quad's rounding, so such rotations can be made all at once.
-_SMALL_ANGLE = 1e-11
+# The fourth power of such an angle is below quad's rounding, so such rotations can be made all at once.
+_SMALL_ANGLE = 2e-9
 # Taylor's series of exp reaches quad's precision in so many terms, at a norm up to 2 to this power.
 _TAYLOR_TERMS, _TAYLOR_EXPONENT = 14, -6
 
@@ -82,7 +82,7 @@ def lu(a: Array) -> tuple[Array, Array]:
     a, pivots = a.copy(), np.arange(min(a.shape))
     for k in range(len(pivots)):
         sizes = np.abs(a[k:, k])
-        pivots[k] = pivot = k + np.argmax(sizes == sizes.max())
+        pivots[k] = pivot = k + int(np.argmax(sizes == sizes.max()))
         a[[k, pivot]] = a[[pivot, k]]
         if a[k, k] != 0:
             a[k + 1 :, k] /= a[k, k]
@@ -98,10 +98,13 @@ def permutation(pivots: Array, size: int) -> Array:
     return rows
 
 
-def solve_tridiagonal(below: Array, diagonal: Array, above: Array, b: Array) -> Array:
-    """Elimination with row swaps, in which a row has three elements from the diagonal on."""
-    n = len(diagonal)
-    rows = np.concatenate([np.stack([below, diagonal, above], 1), b], 1)
+def solve_tridiagonal(bands: Array, b: Array) -> Array:
+    """Elimination with row swaps, in which a row has three elements from the diagonal on.
+
+    The rows of `bands` are the lower, the main and the upper diagonal.
+    """
+    n = len(b)
+    rows = np.concatenate([bands.T, b], 1)
     rows[0, :2], rows[0, 2] = rows[0, 1:3].copy(), 0
     for k in range(n - 1):
         if abs(rows[k + 1, 0]) > abs(rows[k, 0]):
@@ -177,7 +180,7 @@ def eigh(a: Array) -> tuple[Array, Array]:
         return np.linalg.eigh(a)
     # The shift makes it positive definite, so that its singular vectors are its eigenvectors.
     shift = 2 * norm(a)
-    columns, vectors = _orthogonal_columns(a + shift * identity(*a.shape, like=a))
+    columns, vectors = _orthogonal_columns(a + shift * identity(len(a), len(a), a))
     return np.sqrt(np.sum(columns * columns, 0))[::-1] - shift, vectors[:, ::-1]
 
 
@@ -203,8 +206,9 @@ def _orthogonal_columns(a: Array) -> tuple[Array, Array]:
     if scale == 0:
         return a, eye
     v = np.linalg.svd((a / scale).astype(float), full_matrices=False)[2].T.astype(a.dtype)
-    # One Newton step makes V orthogonal to twice as many digits.
-    v = v + _small_product(v, (eye - matmul(v.T, v)) / 2)
+    # V (V^T V)^(-1/2) is orthogonal, and three terms of that root's series are enough.
+    defect = eye - matmul(v.T, v)
+    v = v + matmul(v, defect / 2 + 0.375 * matmul(defect, defect))
     both = np.concatenate([matmul(a / scale, v), v])
     tolerance = _JACOBI_TOLERANCE * float(np.finfo(a.dtype).eps)
     for sweep in range(_MOST_SWEEPS):
@@ -226,11 +230,6 @@ def _orthogonal_columns(a: Array) -> tuple[Array, Array]:
             _rotate_pairs(both, rows, is_skew)
     order = np.argsort(-np.sum(both[:rows] * both[:rows], 0), kind="stable")
     return both[:rows, order] * scale, both[rows:, order]
-
-
-def _small_product(a: Array, correction: Array) -> Array:
-    """A product with a matrix as small as float64's rounding, for which float64 is enough."""
-    return (a.astype(float) @ correction.astype(float)).astype(a.dtype)
 
 
 def _rotate_pairs(both: Array, rows: int, is_skew: Array) -> None:
@@ -258,7 +257,7 @@ def expm(a: Array) -> Array:
     small = total = a * 0.5**squarings
     for k in range(_TAYLOR_TERMS, 1, -1):
         total = small + matmul(small, total) / k
-    eye = identity(*a.shape, like=a)
+    eye = identity(len(a), len(a), a)
     # Once it is far from the identity, adding that last would cancel a result that has decayed.
     while squarings and norm(total) < 0.5:
         total, squarings = 2 * total + matmul(total, total), squarings - 1

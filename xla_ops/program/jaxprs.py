@@ -90,7 +90,7 @@ def body(eqn: core.JaxprEqn) -> Jaxpr | None:
     if eqn.primitive.name not in _CALLS:
         return None
     if eqn.primitive.name == _HIJAX:
-        expand = functools.partial(eqn.primitive.to_lojax, **eqn.params)
+        expand: Callable[..., Any] = functools.partial(eqn.primitive.to_lojax, **eqn.params)
         if type(eqn.params.get("_prim")).__name__ == "CustomRoot":
             expand = _as_custom_root(expand, functools.partial(eqn.primitive.bind, **eqn.params))
         with eqn.ctx.manager:

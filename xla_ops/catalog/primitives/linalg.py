@@ -36,8 +36,8 @@ def _of_largest(x: Array) -> Array:
 
 
 def _of_one(_: Array) -> float:
-    """For orthonormal vectors."""
-    return _ROUNDINGS
+    """For orthonormal vectors, which are products of many reflections or rotations."""
+    return 2 * _ROUNDINGS
 
 
 def _after_sweeps(x: Array) -> Array:
@@ -170,7 +170,7 @@ def _triangular_solve(equation: Equation, a: Array, b: Array) -> list[Array]:
 
 
 def _tridiagonal_solve(_: Equation, bands: Array, b: Array) -> list[Array]:
-    return [matrices.solve_tridiagonal(*bands, b)]
+    return [matrices.solve_tridiagonal(bands, b)]
 
 
 def _with_stacked_bands(record: Primitive) -> Primitive:
@@ -354,5 +354,9 @@ NAMES = frozenset(record.name for record in RECORDS if record.with_noise)
 
 
 def equations_in(*programs: Program) -> list[Equation]:
-    """The factorisations, solves and matrix exponentials."""
-    return [each for program in programs for each in program.all_equations() if each.name in NAMES]
+    """The factorisations, solves and matrix exponentials. A custom solve stands for its steps."""
+    found = []
+    for equation in (each for program in programs for each in program.equations):
+        is_one = equation.name in NAMES or equation.name == "custom_linear_solve"
+        found += [equation] if is_one else equations_in(*equation.bodies)
+    return found

@@ -49,7 +49,7 @@ def make(family: str, normal: Array, fmt: FloatFormat, domain: Constraint | None
     matrix = (left * values) @ right
     if domain is None:
         return matrix
-    upper = np.linalg.qr(matrix, "r")
+    upper = np.linalg.qr(matrix).R
     return triangle(upper.mT if domain == "lower triangular" else upper, domain)
 
 

@@ -5,9 +5,14 @@ not: a pivot of rounding errors may be anything, zero too, and so the result may
 The same holds for the eigenvector of a repeated eigenvalue.
 """
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 
 from xla_ops.catalog.primitives import linalg
+from xla_ops.catalog.primitives.complexes import WHOLE
 from xla_ops.domains.noise import GAIN, RandomErrors
 from xla_ops.domains.reals import record_of
 from xla_ops.engine.metrics.array_scores import LIMIT, Scores
@@ -17,6 +22,7 @@ from xla_ops.engine.references.evaluation import Evaluation
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array
 from xla_ops.program.program import Equation
+from xla_ops.records.comparisons import FailureCause
 
 # The same errors are put in at two sizes this far apart. The results must move in that ratio, to
 # within the factor `_LEEWAY`.
@@ -34,7 +40,17 @@ def unless_ill_posed(output: Output, scores: Scores) -> Scores:
     is_excused = _only_formula_cuts_rank(output) or (
         _comes_of_broken_ties(output) if scores.has_gap else _is_ill_posed(output)
     )
-    return output.unjudged() if is_excused else scores
+    if is_excused:
+        return output.unjudged()
+    return replace(scores, cause=partial(_cause, output, scores.cause))
+
+
+def _cause(output: Output, usual: Callable[[], FailureCause]) -> FailureCause:
+    """The device is not at fault where the function's own steps make a matrix singular."""
+    cause = usual()
+    if cause == "device" and (own := output.call.own):
+        return "equations" if _respond_out_of_proportion(own)[output.number] else cause
+    return cause
 
 
 def _comes_of_broken_ties(output: Output) -> bool:
@@ -54,7 +70,7 @@ def _only_formula_cuts_rank(output: Output) -> bool:
     formula, own = output.scorer.formula, output.scorer.own
     if output.call.is_given or not _has_spectrum(formula) or (own and _has_spectrum(own)):
         return False
-    equations = formula.program.all_equations()
+    equations = formula.as_traced.all_equations()
     if not any(e.name in ("gt", "ge", "lt", "le") and e.operands[0].is_float for e in equations):
         return False
     rows = max(max(e.operands[0].shape[-2:]) for e in equations if e.name in _SPECTRAL)
@@ -69,7 +85,8 @@ def _spectra(output: Output) -> list[tuple[Array, float]]:
     found = []
 
     def observer(equation: Equation, _: list[Array], results: list[Array]) -> list[Array]:
-        if equation.name in _SPECTRAL and (values := results[_SPECTRAL[equation.name]]).size:
+        name = _name(equation)
+        if name in _SPECTRAL and (values := results[_SPECTRAL[name]]).size:
             found.append((values.astype(float), _roundoff(equation)))
         return results
 
@@ -79,7 +96,7 @@ def _spectra(output: Output) -> list[tuple[Array, float]]:
 
 
 def _has_spectrum(formula: ArrayFormula) -> bool:
-    return any(equation.name in _SPECTRAL for equation in formula.program.all_equations())
+    return any(equation.name in _SPECTRAL for equation in formula.as_traced.all_equations())
 
 
 def _roundoff(equation: Equation) -> float:
@@ -102,7 +119,7 @@ def _is_ill_posed(output: Output) -> bool:
 
 def _respond_out_of_proportion(evaluation: Evaluation) -> list[bool]:
     """For each output, when only the factorisations and solves have errors."""
-    if not any(map(_may_be_singular, evaluation.formula.program.all_equations())):
+    if not any(map(_may_be_singular, evaluation.formula.as_traced.all_equations())):
         return [False for _ in evaluation.values]
     answers = []
     samples = _sample(evaluation, GAIN), _sample(evaluation, GAIN * _RATIO)
@@ -119,7 +136,12 @@ def _respond_out_of_proportion(evaluation: Evaluation) -> list[bool]:
 
 
 def _may_be_singular(equation: Equation) -> bool:
-    return equation.name in linalg.NAMES and equation.name != "expm"
+    return _name(equation) in linalg.NAMES - {"expm"}
+
+
+def _name(equation: Equation) -> str:
+    """That of its primitive, even if it has been rewritten for the parts of complex numbers."""
+    return equation.params.get(WHOLE, equation).name
 
 
 def _sample(evaluation: Evaluation, gain: float) -> list[Array]:
