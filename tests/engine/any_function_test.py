@@ -13,7 +13,7 @@ import scipy.special
 from absl.testing import absltest, parameterized
 from jax import lax
 
-from tests.helpers import ROOT, thorough
+from tests.helpers import ROOT, run_cli, thorough
 from xla_ops import compare, explain, host
 
 ROWS = jax.ShapeDtypeStruct((8, 64), np.float32)
@@ -115,6 +115,11 @@ class RareFunctionsTest(parameterized.TestCase):
 
         self.assertEqual(compare(table(7)).verdict, "pass")
         self.assertEqual(compare(table(7), like=table(7.001)).cause, "mathematics")
+
+    def test_a_kind_of_matrix_on_the_command_line(self):
+        words = "compare", "jax.numpy.linalg:cholesky", "--arg", "f64[4,4]"
+        status, out, _ = run_cli(*words, "--matrix", "0", "positive-definite")
+        self.assertEqual(status, 0, out)
 
     def test_empty_results_decide_nothing(self):
         self.assertEqual(compare(jnp.sin, np.zeros((0, 3), np.float32)).verdict, "undecided")

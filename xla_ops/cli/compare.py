@@ -46,6 +46,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=int,
     )
     add(
+        "--matrix N KIND",
+        "such as 0 symmetric, 0 positive-definite or 0 triangular",
+        action="append",
+    )
+    add(
         "--lengths N",
         "a length to vary, and then those to try (default: short and odd ones)",
         nargs="+",
@@ -73,11 +78,10 @@ def _run(args: argparse.Namespace, entry: PendingCase) -> int:
     plot = options.plot_path(args.plot)
     domain: dict[int, Any] = dict.fromkeys(args.probabilities or (), "probabilities")
     for position, *ends in args.domain or ():
-        if not position.isdecimal():
-            raise UsageError(
-                f"--domain starts with an argument's position, from 0; got {position!r}"
-            )
-        domain[int(position)] = tuple(float(notation.parse(end, formats.FLOAT64)) for end in ends)
+        domain[_position("--domain", position)] = tuple(
+            float(notation.parse(end, formats.FLOAT64)) for end in ends
+        )
+    domain |= {_position("--matrix", position): kind for position, kind in args.matrix or ()}
     first, *others = args.lengths or [None]
     function = _function(args.function)
     shared = {
@@ -107,6 +111,12 @@ def _run(args: argparse.Namespace, entry: PendingCase) -> int:
     elif plot:
         print("there is nothing to plot, since no element was judged", file=sys.stderr)
     return int(comparison.verdict != "pass")
+
+
+def _position(option: str, text: str) -> int:
+    if not text.isdecimal():
+        raise UsageError(f"{option} starts with an argument's position, from 0; got {text!r}")
+    return int(text)
 
 
 def _function(spec: str) -> Any:
