@@ -15,12 +15,11 @@ from xla_ops.engine.experiment import Experiment
 from xla_ops.engine.metrics.array_scores import LIMIT
 from xla_ops.engine.targets.foreign import Foreign
 from xla_ops.errors import UsageError
-from xla_ops.explaining import constants, differences, drift, judging
-from xla_ops.explaining import recorded as recorded_values
+from xla_ops.explaining import constants, differences, drift, judging, recordings, reproduction
 from xla_ops.explaining.causes import OTHER_MATHEMATICS, explained, replayed
 from xla_ops.explaining.discrepancy import Discrepancy, worst_of
 from xla_ops.explaining.judging import Judged
-from xla_ops.explaining.recorded import Recorded
+from xla_ops.explaining.recordings import Recorded
 from xla_ops.explaining.replay import Replay
 from xla_ops.numbers import formats
 from xla_ops.records.explanations import Explanation
@@ -38,7 +37,7 @@ def explain(
     fn: Callable[..., Any],
     *args: Any,
     like: Callable[..., Any] | None = None,
-    recorded: recorded_values.Source | None = None,
+    recorded: recordings.Source | None = None,
     grad: bool = False,
     inside: Any = None,
     accumulator: Any = None,
@@ -54,7 +53,7 @@ def explain(
     with recording.entry(fn) as entry:
         setup = setup_of(fn, like, grad, inside, accumulator, seed, device)
         arguments = parsing.parse(args)
-        loaded = None if recorded is None else recorded_values.load(recorded)
+        loaded = None if recorded is None else recordings.load(recorded)
         with _working(setup.name):
             judged = judging.judged(setup, arguments)
             explanation = _explanation(judged, _MAX_WORK, with_drift=True)
@@ -137,7 +136,7 @@ def _with_recorded(
         )
     status.say("the recorded values")
     with judged.discrepancy.scope():
-        values, cause, text = recorded_values.narrowed(
+        values, cause, text = reproduction.narrowed(
             constants.refined(own, operands), recorded, is_ordered
         )
     has_line = any(each.kind == "different mathematics" for each in found.causes)

@@ -17,8 +17,9 @@ from xla_ops.engine.metrics.output import same_values
 from xla_ops.engine.metrics.scorer import Scorer
 from xla_ops.engine.metrics.tolerance import usual_size
 from xla_ops.explaining import constants, contrast, diagnosis
-from xla_ops.explaining.agreement import Agreement, Side, is_same_step, use_the_same_axes
+from xla_ops.explaining.agreement import Agreement, is_same_step, use_the_same_axes
 from xla_ops.explaining.fingerprints import FLOAT64_AGREEMENT, distances
+from xla_ops.explaining.sides import Side
 from xla_ops.explaining.traces import Run, Value, ancestors
 from xla_ops.numbers import quad
 from xla_ops.numbers.formats import FLOAT64, Array

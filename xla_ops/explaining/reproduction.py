@@ -5,31 +5,23 @@ the reals, in any order of their axes. The recording has rounding errors of its 
 as reproduced if it is no further off than those before it suggest.
 """
 
-import json
 import linecache
-import os
-import zipfile
 from collections import defaultdict
-from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from collections.abc import Container, Sequence
 
 import numpy as np
-import safetensors
 
 from xla_ops.domains.reals import record_of, rounding_of
-from xla_ops.errors import UsageError, UsageTypeError
+from xla_ops.errors import UsageError
 from xla_ops.explaining.contrast import transposes
 from xla_ops.explaining.differences import place_of
 from xla_ops.explaining.fingerprints import sample, unmasked
+from xla_ops.explaining.recordings import Recorded
 from xla_ops.explaining.traces import Run, Value, ancestors
-from xla_ops.numbers import formats, notation
+from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array
 from xla_ops.program.primitives import Rounding
 from xla_ops.records.explanations import Cause, RecordedValues
-
-Source = Mapping[str, Any] | str | os.PathLike[str]
 
 # A recording in float32 is off by up to this much after a few layers.
 _FLOAT32_ERROR = 2.0**-16
@@ -40,68 +32,6 @@ _GROWTH, _WEIGHT_ROUNDINGS = 5, 2
 _RELATED = 0.7
 _SAMPLED = 256
 _MOST_LINES = 30
-
-
-@dataclass(eq=False)
-class Recorded:
-    name: str
-    array: Array
-    """In float64, with zero for its masks."""
-    distances: dict[Value | None, float] = field(default_factory=dict)
-    """To each related value of the function. None stands for its arguments."""
-
-    @property
-    def nearest(self) -> Value | None:
-        return min(self.distances, key=self.distances.__getitem__, default=None)
-
-    @property
-    def distance(self) -> float:
-        return min(self.distances.values(), default=np.inf)
-
-
-def load(source: Source) -> tuple[list[Recorded], bool]:
-    """The float arrays, and whether they are in the order of their making."""
-    arrays, is_ordered = (source, True) if isinstance(source, Mapping) else _read(source)
-    found = []
-    for name, value in arrays.items():
-        try:
-            array = np.asarray(value)
-        except Exception as error:
-            raise UsageTypeError(f"the recorded value {name!r} is no array: {error}") from error
-        if array.dtype.kind in "OUSc":
-            raise UsageTypeError(f"the recorded value {name!r} is no array of real numbers")
-        if array.dtype in formats.FORMATS and array.size:
-            found.append(Recorded(str(name), unmasked(array)[0]))
-    if not found:
-        raise UsageError("recorded holds no array of floats")
-    return found, is_ordered
-
-
-def _read(source: object) -> tuple[Mapping[str, Any], bool]:
-    if not isinstance(source, str | os.PathLike):
-        raise UsageTypeError(
-            f"recorded is a dict of arrays, or the path of an .npz or safetensors file; got {type(source).__name__}"
-        )
-    path = Path(source).expanduser()
-    try:
-        if zipfile.is_zipfile(path):
-            with np.load(path) as file:
-                return {name: file[name] for name in file.files}, True
-        with safetensors.safe_open(path, "numpy") as file:
-            # The format sorts its arrays by name.
-            order = json.loads((file.metadata() or {}).get("order", "[]"))
-            names = dict.fromkeys([*order, *file.keys()])
-            return {name: file.get_tensor(name) for name in names}, len(order) == len(names)
-    except (
-        OSError,
-        ValueError,
-        TypeError,
-        zipfile.BadZipFile,
-        safetensors.SafetensorError,
-    ) as error:
-        raise UsageError(
-            f"{notation.path(str(path))} cannot be read as an .npz or safetensors file: {error}"
-        ) from error
 
 
 @np.errstate(all="ignore")
