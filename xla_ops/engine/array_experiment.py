@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from jax.sharding import Mesh
 
+from xla_ops.catalog.primitives import linalg
 from xla_ops.engine import memory, sharding
 from xla_ops.engine.arguments import Arguments
 from xla_ops.engine.experiment import Experiment
@@ -131,12 +132,11 @@ class Setup:
         )
         inputs = Families(slots, self.seed, scorer.usable, self.hard, label)
         if not self.is_of_op:
-            thresholds = array_literals.thresholds(
-                [formula, own_equations] if own_equations else [formula]
-            )
+            read = [formula, own_equations] if own_equations else [formula]
             inputs = replace(
                 inputs,
-                thresholds=thresholds,
+                thresholds=array_literals.thresholds(read),
+                linear_algebra=linalg.equations_in(*(each.as_traced for each in read)),
                 works_ahead=scorer.works_ahead,
                 climbs=lambda: not (scorer.has_failed or label),
             )

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from xla_ops.catalog.recognition import matrix_function
 from xla_ops.domains.reals import is_quantisation
 from xla_ops.engine import memory
 from xla_ops.engine.references import array_formula as formulas
@@ -54,7 +55,8 @@ def replayed(discrepancy: Discrepancy, max_work: int) -> tuple[Replay, tuple[str
     """The function's replay, and a note for each primitive that it cannot enter."""
 
     def attempt(opaque: frozenset[str]) -> Replay:
-        formula = ArrayFormula(reader.read(discrepancy.traced, on_device=opaque).pruned())
+        program = reader.read(discrepancy.traced, function_name=matrix_function, on_device=opaque)
+        formula = ArrayFormula(program.pruned())
         require_work(formula, max_work)
         # Two replays run at once, and an equation's error takes a few arrays of its size.
         memory.require(

@@ -22,6 +22,10 @@ from xla_ops.rounded._floats import DTYPES as ROUNDED_DTYPES
 _SQUARES = ("square", "integer_pow", "mul")
 _WIDEN = "compute this in {}, and cast only the result"
 _SHIFT = "subtract the maximum first, or call softplus, sigmoid or logsumexp, which do"
+_EXPM = (
+    "JAX's expm scales too little, and gives NaN where it needs more than `max_squarings`. "
+    "Take expm(a / 2**k) for the least k that brings the 1-norm below 1, and square it k times"
+)
 # A primitive is inaccurate from this many half ULPs on.
 _INACCURATE = 5
 
@@ -90,6 +94,9 @@ def _text(event: Event, *, inherited: bool = False) -> str:
 
 def of_rounding(blame: Blame, replay: Replay, is_device_fault: bool) -> Cause:
     """`is_device_fault` says that no rounding of the function's equations is as large as the error."""
+    if blame.source.equation.name == "expm":
+        kind: Kind = "NaN" if np.isnan(blame.source.got) else "inaccurate primitive"
+        return _cause(blame, kind, _EXPM)
     kind, cure = _kind(blame, replay)
     if is_device_fault and kind not in (
         "overflow",

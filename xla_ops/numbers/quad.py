@@ -16,7 +16,7 @@ import numpy_quaddtype
 from flint import arb
 from numpy.lib.stride_tricks import sliding_window_view
 
-from xla_ops.numbers import balls
+from xla_ops.numbers import balls, matrix_slices
 from xla_ops.numbers.formats import Array, DType
 from xla_ops.numbers.reals import Real, Undecided
 
@@ -72,7 +72,8 @@ def matmul(a: Array, b: Array) -> Array:
     result = np.zeros((*batch, a.shape[-2], b.shape[-1]), QUAD)
     a, b = (np.broadcast_to(x, (*batch, *x.shape[-2:])).astype(QUAD, order="C") for x in (a, b))
     for index in np.ndindex(batch) if a.size and b.size else ():
-        result[index] = a[index] @ b[index]
+        sliced = matrix_slices.product(a[index], b[index])
+        result[index] = a[index] @ b[index] if sliced is None else sliced
     return result
 
 

@@ -10,6 +10,7 @@ from xla_ops.engine import status
 from xla_ops.engine.inputs.families import Drawn
 from xla_ops.engine.metrics.array_scores import ArrayScores, ScoredOutput, Scores
 from xla_ops.engine.metrics.far_scales import at_a_far_scale
+from xla_ops.engine.metrics.ill_posed import unless_ill_posed
 from xla_ops.engine.metrics.metric import Focus
 from xla_ops.engine.metrics.output import Output
 from xla_ops.engine.metrics.scorer import Call, Scorer
@@ -75,6 +76,7 @@ class Noise:
 
     def _judged(self, output: Output) -> Scores:
         scores = at_a_far_scale(output) if output.call.operands.exponent else scores_of(output)
+        scores = unless_ill_posed(output, scores)
         self.scorer.has_failed |= scores.cause is not None
         self.scorer.has_gap |= scores.has_gap
         return scores

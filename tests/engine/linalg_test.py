@@ -1,0 +1,244 @@
+"""Linear algebra: each sound function passes, and its faulty twin fails."""
+
+import linecache
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from absl.testing import absltest, parameterized
+from jax import lax
+from jax.scipy import linalg
+
+from xla_ops import compare, explain
+from xla_ops.engine.inputs import constraints, hard_matrices
+from xla_ops.errors import UsageError
+from xla_ops.numbers import formats, matrices, matrix_slices
+from xla_ops.numbers.quad import QUAD, matmul
+
+DTYPES = ("float32", "float64")
+DEFINITE = {0: "positive definite"}
+
+
+def judged(fn, *shapes, dtype="float32", **options):
+    with jax.enable_x64(dtype == "float64"):
+        return compare(fn, *(jax.ShapeDtypeStruct(shape, dtype) for shape in shapes), **options)
+
+
+def qr(a):
+    return tuple(jnp.linalg.qr(a))
+
+
+def qr_with_other_signs(a):
+    q, r = qr(a)
+    return -q, -r
+
+
+def gram_schmidt(a):
+    q = jnp.zeros_like(a)
+    for k in range(a.shape[1]):
+        column = a[:, k] - q @ (q.T @ a[:, k])
+        q = q.at[:, k].set(column / jnp.linalg.norm(column))
+    return q, jnp.triu(q.T @ a)
+
+
+def least_squares(a, b):
+    return jnp.linalg.lstsq(a, b)[0]
+
+
+def by_qr(a, b):
+    q, r = qr(a)
+    return linalg.solve_triangular(r, q.T @ b)
+
+
+def normal_equations(a, b):
+    return jnp.linalg.solve(a.T @ a, a.T @ b)
+
+
+def covariance(x):
+    return jnp.exp(-((x[:, None] - x) ** 2) / 2) + jnp.eye(len(x)) / 8
+
+
+def likelihood(x, y):
+    return y @ jnp.linalg.solve(covariance(x), y) + jnp.linalg.slogdet(covariance(x))[1]
+
+
+def likelihood_by_cholesky(x, y, factor=2):
+    lower = jnp.linalg.cholesky(covariance(x))
+    return y @ linalg.cho_solve((lower, True), y) + factor * jnp.log(jnp.diag(lower)).sum()
+
+
+def polar_factor(a):
+    u, _, vt = jnp.linalg.svd(a)
+    return u @ vt
+
+
+def exponential(a):
+    return linalg.expm(a)
+
+
+class JobsTest(parameterized.TestCase):
+    def assert_passes(self, found):
+        self.assertEqual(found.verdict, "pass", str(found))
+
+    @parameterized.parameters(*DTYPES)
+    def test_householder_passes_with_any_signs_and_gram_schmidt_fails(self, dtype):
+        self.assert_passes(judged(qr_with_other_signs, (5, 3), like=qr, dtype=dtype))
+        found = judged(gram_schmidt, (5, 3), like=qr, dtype=dtype)
+        # At a column of zeros it also divides 0 by 0, which is wrong even without rounding.
+        self.assertIn(found.verdict, ("unstable", "wrong"))
+        self.assertGreater(found.scores["ill-conditioned"], found.limit)
+
+    def test_r_must_be_triangular(self):
+        found = judged(lambda a: (jnp.eye(3), a), (3, 3), like=qr)
+        self.assertEqual((found.verdict, found.worst.output), ("wrong", "Q @ triu(R)"))
+
+    @parameterized.parameters(*DTYPES)
+    def test_least_squares(self, dtype):
+        run = partial(judged, like=least_squares, dtype=dtype)
+        self.assert_passes(run(by_qr, (7, 4), (7,)))
+        self.assertEqual(run(normal_equations, (7, 4), (7,)).verdict, "unstable")
+
+    def test_gaussian_process(self):
+        run = partial(judged, like=likelihood)
+        self.assert_passes(run(likelihood_by_cholesky, (4,), (4,), grad=True))
+        faulty = partial(likelihood_by_cholesky, factor=1)
+        self.assertEqual(run(faulty, (4,), (4,)).verdict, "wrong")
+
+    @parameterized.parameters(*DTYPES)
+    def test_eigenvalues(self, dtype):
+        def through_the_square(a):
+            return jnp.sqrt(abs(jnp.linalg.eigvalsh(a @ a)))
+
+        def through_svd(a):
+            return jnp.linalg.svdvals(a)[::-1]
+
+        run = partial(judged, like=jnp.linalg.eigvalsh, domain=DEFINITE, dtype=dtype)
+        self.assert_passes(run(through_svd, (4, 4)))
+        self.assertEqual(run(through_the_square, (4, 4)).verdict, "unstable")
+
+    def test_a_program_computes_on_with_the_devices_signs(self):
+        self.assert_passes(judged(lambda a: a @ jnp.linalg.eigh(a.T @ a)[1][:, -2:], (6, 3)))
+
+    @parameterized.parameters(
+        jnp.linalg.inv,
+        jnp.linalg.slogdet,
+        jnp.linalg.pinv,
+        jnp.linalg.svd,
+        jnp.linalg.eigvals,
+        lax.linalg.lu,
+        lax.linalg.schur,
+        lax.linalg.hessenberg,
+        lax.linalg.tridiagonal,
+    )
+    def test_singular_matrices_fail_nothing(self, fn):
+        found = judged(fn, (2, 4, 4))
+        self.assert_passes(found)
+        self.assertIn("ill-conditioned", found.scores)
+
+    def test_complex_factors(self):
+        self.assert_passes(judged(qr_with_other_signs, (4, 3), like=qr, dtype="complex64"))
+
+    def test_the_gradient_through_svd_is_nan_at_the_identity(self):
+        found = judged(polar_factor, (3, 3), grad=True)
+        self.assertEqual((found.verdict, found.worst.family), ("unstable", "identity"))
+        self.assertTrue(np.isnan(found.worst.got))
+        self.assert_passes(judged(jnp.linalg.svdvals, (3, 3), grad=True))
+
+    def test_expm_means_its_definition(self):
+        stiff = jnp.diag(jnp.array([-1e6, -1.0]))
+        found = compare(lambda a: exponential(a)[1], stiff, inputs="given")
+        self.assertEqual(found.verdict, "wrong")
+        found = compare(lambda a: exponential(a)[1, 1], stiff, inputs="given")
+        self.assertEqual(found.worst.want, np.float32(np.exp(-1)))
+        cause = explain(exponential, stiff).causes[0]
+        self.assertIn("linalg.expm(a)", linecache.getline(cause.file, cause.line))
+        mild = np.random.default_rng(0).normal(size=(3, 3, 3)).astype(np.float32) / 3
+        self.assert_passes(compare(exponential, mild[0], inputs="given", grad=True))
+        self.assert_passes(compare(jax.vmap(exponential, 2), mild, inputs="given"))
+
+    def test_a_custom_solve_has_the_derivative_of_its_operator(self):
+        def solve(a, b, transposed):
+            inverse = jnp.linalg.inv(a)
+            return lax.custom_linear_solve(
+                lambda x: a @ x, b, lambda _, y: inverse @ y, lambda _, y: transposed(inverse) @ y
+            )
+
+        a, b = jnp.array([[2.0, 1], [0, 3]]), jnp.ones(2)
+        run = partial(compare, inputs="given", grad=True)
+        self.assert_passes(run(partial(solve, transposed=jnp.transpose), a, b))
+        self.assertEqual(run(partial(solve, transposed=jnp.asarray), a, b).verdict, "wrong")
+
+    def test_a_root_has_its_implicit_derivative(self):
+        def root(a, slope=1):
+            def newton(f, x):
+                return lax.while_loop(lambda x: abs(f(x)) > 1e-6, lambda x: (x + a / x) / 2, x)
+
+            return lax.custom_root(lambda x: x * x - a, a, newton, lambda g, y: slope * y / g(1.0))
+
+        run = partial(compare, like=root, inputs="given", grad=True)
+        self.assert_passes(run(root, jnp.float32(2)))
+        self.assertEqual(run(partial(root, slope=2), jnp.float32(2)).verdict, "wrong")
+
+
+class DomainsTest(parameterized.TestCase):
+    @parameterized.parameters(*hard_matrices.FAMILIES)
+    def test_hard_matrices_keep_their_structure(self, family):
+        normal, fmt = np.random.default_rng(0).normal(size=(6, 6)), formats.FORMATS[formats.FLOAT32]
+        make = partial(hard_matrices.make, family, normal, fmt)
+        np.testing.assert_array_equal(make("symmetric"), make("symmetric").T)
+        self.assertGreater(np.linalg.eigvalsh(make("positive definite").astype("f")).min(), 0)
+        self.assertFalse(np.triu(make("lower triangular"), 1).any())
+        self.assertFalse(np.tril(make("upper triangular"), -1).any())
+
+    def test_names_take_any_case(self):
+        self.assertEqual(constraints.parse_domain("Positive-Definite"), "positive definite")
+
+    def test_a_matrix_domain_needs_a_square(self):
+        with self.assertRaisesRegex(UsageError, r"square matrices.*float32\[3, 2\]"):
+            judged(jnp.sum, (3, 2), domain={0: "symmetric"})
+
+    @parameterized.parameters(True, False)
+    def test_triangular_takes_its_side_from_the_program(self, lower):
+        fn = partial(linalg.solve_triangular, lower=lower)
+        found = judged(fn, (3, 3), (3,), like=jnp.linalg.solve, domain={0: "triangular"})
+        self.assertEqual(found.verdict, "pass", str(found))
+
+    def test_gradients_stay_in_the_domain(self):
+        def by_cholesky(a, b):
+            return linalg.cho_solve(linalg.cho_factor(a), b)
+
+        found = judged(by_cholesky, (3, 3), (3,), like=jnp.linalg.solve, domain=DEFINITE, grad=True)
+        self.assertEqual(found.verdict, "pass", str(found))
+
+
+class QuadTest(parameterized.TestCase):
+    def assert_near(self, a, b):
+        self.assertLess(float(abs(a - b).max()), 1e-30)
+
+    @parameterized.parameters(*hard_matrices.FAMILIES)
+    def test_factors_are_accurate(self, family):
+        normal, fmt = np.random.default_rng(0).normal(size=(7, 7)), formats.FORMATS[formats.FLOAT64]
+        make, eye = partial(hard_matrices.make, family, normal, fmt), np.eye(7).astype(QUAD)
+        a, definite = make(None).astype(QUAD), make("positive definite").astype(QUAD)
+        u, s, vt = matrices.svd(a, full=True)
+        w, v = matrices.eigh(definite)
+        q, r = matrices.qr(a, full=True)
+        lower = matrices.cholesky(definite)
+        self.assert_near(matmul(u * s, vt), a)
+        self.assert_near(matmul(v * w, v.T), definite)
+        self.assert_near(matmul(q, r), a)
+        self.assert_near(matmul(lower, lower.T), definite)
+        self.assert_near(matmul(matrices.expm(a), matrices.expm(-a)), eye)
+        for basis in (u, vt, v, q):
+            self.assert_near(matmul(basis.T, basis), eye)
+
+    def test_the_sliced_product_is_as_accurate_as_the_plain_one(self):
+        a, b = np.random.default_rng(0).normal(size=(2, 20, 20)).astype(QUAD) / 3
+        self.assert_near(matrix_slices.product(a, b), np.sum(a[:, :, None] * b, 1))
+        a[:, 0], b[0] = a[:, 0] * 1e30, b[0] * 1e-30
+        self.assertIsNone(matrix_slices.product(a, b))
+
+
+if __name__ == "__main__":
+    absltest.main()
