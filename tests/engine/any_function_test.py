@@ -12,6 +12,7 @@ import scipy.linalg
 import scipy.special
 from absl.testing import absltest, parameterized
 from jax import lax
+from jax.scipy.linalg import expm
 
 from tests.helpers import ROOT, run_cli, thorough
 from xla_ops import compare, explain, host
@@ -31,6 +32,7 @@ class SeveralDevicesTest(parameterized.TestCase):
         self.assertEqual(run.returncode, 0, run.stderr)
         verdicts = json.loads(run.stdout)
         self.assertEqual(verdicts.pop("a mean for a sum"), "wrong")
+        self.assertEqual(verdicts.pop("copies that differ"), "wrong")
         self.assertEqual(verdicts.pop("explained"), ["different mathematics", "the collective"])
         self.assertEqual(verdicts, dict.fromkeys(verdicts, "pass"))
 
@@ -65,6 +67,20 @@ class HostFormulaTest(parameterized.TestCase):
         found = compare(sound, ROWS, like=host(like))
         self.assertEqual(found.verdict, "pass", found)
         self.assertIn(compare(faulty, ROWS, like=host(like)).verdict, ("wrong", "unstable"))
+
+    def test_the_signs_of_factors_are_no_fault(self):
+        found = compare(
+            lambda a: tuple(jnp.linalg.svd(a)),
+            jax.ShapeDtypeStruct((4, 4), "f4"),
+            like=host(lambda a: tuple(np.linalg.svd(a))),
+        )
+        self.assertEqual(found.verdict, "pass", found)
+
+    def test_in_float64_the_host_has_errors_of_its_own(self):
+        matrix, options = jax.ShapeDtypeStruct((3, 3), "f8"), {"domain": {0: (-1, 1)}}
+        like = host(scipy.linalg.expm)
+        self.assertEqual(compare(expm, matrix, like=like, **options).verdict, "pass")
+        self.assertFalse(compare(lambda a: expm(a) * (1 + 1e-9), matrix, like=like, **options))
 
     def test_explain_blames_a_rounding(self):
         x = np.float32([1e-6, 2e-6])

@@ -240,5 +240,24 @@ class QuadTest(parameterized.TestCase):
         self.assertIsNone(matrix_slices.product(a, b))
 
 
+class WhatIsUniqueTest(parameterized.TestCase):
+    @parameterized.product(dtype=("float32", "complex64"), domain=(None, {0: "positive definite"}))
+    def test_a_cholesky_factor_is_tried_off_the_diagonal(self, dtype, domain):
+        matrix, like = jax.ShapeDtypeStruct((4, 4), dtype), jnp.linalg.cholesky
+        found = compare(like, matrix, domain=domain, grad=bool(domain))
+        self.assertEqual(found.verdict, "pass", found)
+        faulty = (lambda a: like(a).T) if dtype == "float32" else (lambda a: like(a).conj())
+        self.assertEqual(compare(faulty, matrix, like=like, domain=domain).verdict, "wrong")
+
+    def test_singular_values_must_descend(self):
+        def ascending(a):
+            u, s, vh = jnp.linalg.svd(a)
+            return u[:, ::-1], s[::-1], vh[::-1]
+
+        matrix = jax.ShapeDtypeStruct((4, 4), "float32")
+        found = compare(ascending, matrix, like=lambda a: tuple(jnp.linalg.svd(a)))
+        self.assertEqual(found.verdict, "wrong")
+
+
 if __name__ == "__main__":
     absltest.main()

@@ -22,6 +22,10 @@ def like(x, w):
     return jnp.tanh(x @ w)
 
 
+def unequal(x, axis):
+    return lax.psum(x, axis) + lax.axis_index(axis)
+
+
 def cases(kind):
     mesh = jax.make_mesh((2, 2), ("rows", "terms"), axis_types=(kind,) * 2)
     specs = P("rows", "terms"), P("terms")
@@ -71,6 +75,9 @@ def cases(kind):
         "a mesh in context": verdict(product(lax.psum), sharded, in_mesh, like=whole, grad=True),
         "other collectives": verdict(ring, sharded[:1], like=ring_like),
         "a mean for a sum": verdict(product(lax.pmean, mesh=mesh), sharded, like=whole),
+        "copies that differ": verdict(
+            product(unequal, mesh=mesh, check_vma=False), sharded, like=whole
+        ),
         "explained": cause,
     }
     if kind is AxisType.Auto:

@@ -103,11 +103,9 @@ def parse(args: tuple[Any, ...], fixed: Any = (), domain: Any = None) -> Argumen
     few = sum(jnp.issubdtype(leaf.dtype, jnp.inexact) for _, leaf in arrays) <= _FEW
     slots = []
     for index, (name, (_, leaf)) in enumerate(zip(names, arrays, strict=True)):
-        if _is_complex(leaf):
-            if isinstance(domains.get(index), str):
-                raise UsageError(
-                    f"{name} is complex, so its domain can only be (low, high), for both parts"
-                )
+        if is_complex := _is_complex(leaf):
+            if domains.get(index) == "probabilities":
+                raise UsageError(f"{name} is complex, so it cannot hold probabilities")
             leaf = _parts(leaf if isinstance(leaf, jax.ShapeDtypeStruct) else np.asarray(leaf))
         require_judgeable(leaf.dtype, name)
         given = None if isinstance(leaf, jax.ShapeDtypeStruct) else _on_host(leaf)
@@ -127,6 +125,7 @@ def parse(args: tuple[Any, ...], fixed: Any = (), domain: Any = None) -> Argumen
                 given=given,
                 fixed=any(index in members for members in held),
                 domain=domains.get(index),
+                is_complex=is_complex,
             )
         )
     return Arguments([leaf for _, leaf in pairs], structure, slots, names)

@@ -53,7 +53,8 @@ def compare(
       grad: Whether the backward pass is judged too, against the formula's true derivative.
       fixed: Positions of arguments that stay as given, such as weights. A path, as in
         `[(0, "bias")]`, names a part of one.
-      domain: For a position or a path, `(low, high)` or "probabilities" along the last axis.
+      domain: For a position or a path, `(low, high)`, "probabilities" along the last axis, or a
+        kind of matrix: "symmetric", "positive definite" or "triangular".
       lengths: A length in the shapes, to try short and odd ones in its place; or a dict from that
         length to the ones to try.
       inside: The dtype that `fn` must compute in. Default: the narrowest that it takes or gives.

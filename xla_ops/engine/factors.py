@@ -1,6 +1,6 @@
 """What to judge in the place of results that are the factors of a matrix.
 
-A factor is unique only up to signs and order, and at repeated values not even that. It may also be
+A factor is unique only up to signs, and at repeated values not even that. It may also be
 ill-conditioned where the factorisation is not. So, as in LAPACK's tests, the factors are judged by
 their product and by their orthogonality. A factor that comes alone is judged by its magnitudes.
 """
@@ -63,7 +63,7 @@ def _eigh(_: Equation, v: jax.Array | None = None, w: jax.Array | None = None) -
     if w is None:
         return {"V.T @ V": _gram(v), "abs(V)": abs(v)}
     return {
-        "the eigenvalues": jnp.sort(w),
+        "the eigenvalues": w,
         "V.T @ V": _gram(v),
         "V @ diag(w) @ V.T": _product(v * w[..., None, :], _adjoint(v)),
     }
@@ -80,7 +80,7 @@ def _svd(
     vectors = {name: x for name, x in sides.items() if x is not None}
     judged = {f"{name}.T @ {name}": _gram(x) for name, x in vectors.items()}
     if s is not None and vectors:
-        judged["the singular values"] = jnp.sort(s, descending=True)
+        judged["the singular values"] = s
     if s is not None and u is not None and vh is not None:
         product = _product(u[..., :count] * s[..., None, :], vh[..., :count, :])
         return judged | {"U @ diag(s) @ V.T": product}
@@ -157,10 +157,16 @@ def moving_in_domains(
         fixed, domain = lax.stop_gradient(x), slot.domain
         if domain in ("symmetric", "positive definite"):
             change = x - fixed
-            return fixed + (change + change.mT) / 2
-        side = side_of_triangle(slot.given, equations) if domain == "triangular" else domain
-        is_lower = jnp.tri(x.shape[-1], dtype=bool)
-        return jnp.where(is_lower if side == "lower triangular" else is_lower.T, x, fixed)
+            mirrored = (
+                jnp.swapaxes(change, -2, -3) * jnp.array([1, -1], x.dtype)
+                if slot.is_complex
+                else change.mT
+            )
+            return fixed + (change + mirrored) / 2
+        side = side_of_triangle(slot.given_sizes, equations) if domain == "triangular" else domain
+        is_lower = jnp.tri(slot.given_shape[-1], dtype=bool)
+        moves = is_lower if side == "lower triangular" else is_lower.T
+        return jnp.where(moves[..., None] if slot.is_complex else moves, x, fixed)
 
     return lambda *arrays: function(*map(held, arrays, slots))
 

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from xla_ops.catalog.primitives import linalg
 from xla_ops.engine import factors
 from xla_ops.engine.arguments import Arguments
 from xla_ops.engine.hosts import Host
@@ -18,6 +19,7 @@ from xla_ops.engine.sharding import Placement, spans_devices
 from xla_ops.errors import UsageError, UsageTypeError
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import DType
+from xla_ops.program import reader
 from xla_ops.program.expansions import expanded
 from xla_ops.program.jaxprs import Jaxpr
 from xla_ops.program.program import UnsupportedEquation, is_float
@@ -65,9 +67,10 @@ def traced_programs(
     names = _output_names(gives, name)
     closed, wants, textbook = own, gives, plain
     if like not in (None, fn):
-        closed, wants, textbook = _formula(like, arguments, gives, placement, grad)
+        closed, wants, textbook = _formula(like, arguments, own, gives, placement, grad)
     _require_alike(gives, wants, names)
-    judged, as_given = factors.invariants(closed), flat
+    # A host function cannot be looked into, so then the function tells which results are factors.
+    judged, as_given = factors.invariants(own if isinstance(like, Host) else closed), flat
     if judged:
         flat, textbook = _then(judged, flat), _then(judged, textbook)
     if grad:
@@ -138,7 +141,7 @@ def _on_one_device(
 
 @np.errstate(over="ignore")
 def _formula(
-    like: Function, arguments: Arguments, gives: Any, placement: Placement, grad: bool
+    like: Function, arguments: Arguments, own: Jaxpr, gives: Any, placement: Placement, grad: bool
 ) -> tuple[Jaxpr, Any, Function]:
     name, function = name_of(like), arguments.flat(like)
     if isinstance(like, Host):
@@ -146,7 +149,8 @@ def _formula(
             raise UsageError(
                 f"{name} runs on the host, so as a formula of arrays it takes NumPy's numbers and has no gradient"
             )
-        function = host_formula.as_formula(function, name, gives)
+        in_norm = bool(linalg.equations_in(reader.read(own)))
+        function = host_formula.as_formula(function, name, gives, in_norm=in_norm)
         return *formulas.traced(function, arguments.specs, name), function
     try:
         return _on_one_device(function, arguments.specs, name, placement)

@@ -10,9 +10,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
 from xla_ops.domains.unsharded import Unsharded
+from xla_ops.numbers.formats import Array
 from xla_ops.program import jaxprs, reader
 from xla_ops.program.interpreter import run
 from xla_ops.program.jaxprs import Jaxpr
@@ -84,6 +86,25 @@ class Placement:
                 for x, s in zip(operands, self.shardings, strict=False)
             ]
             with jax.set_mesh(self.mesh) if self.mesh else nullcontext():
-                return compiled(*placed, *operands[len(placed) :])
+                results = compiled(*placed, *operands[len(placed) :])
+            return jax.tree.map(_from_all_devices, results)
 
         return call
+
+
+@np.errstate(all="ignore")
+def _from_all_devices(result: jax.Array) -> Array:
+    """Where devices hold copies of a value, the one that is furthest from the first. With
+    `check_vma=False` nothing makes them equal, and JAX reads only the first."""
+    first = np.asarray(result)
+    gathered = first.copy()
+    for shard in result.addressable_shards:
+        copy, kept, usual = np.asarray(shard.data), gathered[shard.index], first[shard.index]
+        if copy.tobytes() != np.asarray(usual).tobytes():
+            ours, theirs = (
+                abs(np.asarray(x, float) - np.asarray(usual, float)) for x in (copy, kept)
+            )
+            gathered[shard.index] = np.where(
+                (ours <= theirs) | np.isnan(np.asarray(kept, float)), kept, copy
+            )
+    return gathered

@@ -59,13 +59,24 @@ class Slot:
     fixed: bool = False
     domain: Constraint | None = None
     is_cotangent: bool = False
+    is_complex: bool = False
+    """Whether its last axis holds real and imaginary parts."""
+
+    @property
+    def given_sizes(self) -> Array | None:
+        """An array in `given_shape` that is zero where the given one is."""
+        return abs(self.given).max(-1) if self.is_complex and self.given is not None else self.given
+
+    @property
+    def given_shape(self) -> tuple[int, ...]:
+        return self.shape[:-1] if self.is_complex else self.shape
 
     def __post_init__(self) -> None:
-        is_square = len(self.shape) >= 2 and self.shape[-1] == self.shape[-2]
+        is_square = len(self.given_shape) >= 2 and self.given_shape[-1] == self.given_shape[-2]
         if self.domain in MATRIX_DOMAINS and not (is_square and self.dtype in formats.FORMATS):
             raise UsageError(
-                f'the domain "{self.domain}" is for real square matrices, and {self.group} is '
-                f"{self.dtype}{list(self.shape)}"
+                f'the domain "{self.domain}" is for square matrices, and {self.group} is '
+                f"{self.dtype}{list(self.given_shape)}"
             )
 
 
@@ -173,7 +184,9 @@ _ALSO_SPECIAL = {"masked row": (2, lambda normal: _with_first_row(normal, -np.in
 def _stored(values: Array, slot: Slot) -> Array:
     fmt = formats.FORMATS[slot.dtype]
     low, high = -fmt.max, fmt.max
-    if slot.domain is not None:
+    if slot.domain in MATRIX_DOMAINS and slot.is_complex:
+        values = hard_matrices.with_phases(inside(values[..., 0], slot.domain), values[..., 1])
+    elif slot.domain is not None:
         values = inside(values, slot.domain)
     if isinstance(slot.domain, tuple):
         # The ends, rounded inward.
@@ -281,8 +294,8 @@ class Families(Inputs):
             or (
                 self.linear_algebra
                 and slot.domain is None
-                and min(slot.shape[-2:], default=0) > 1
-                and len(slot.shape) > 1
+                and min(slot.given_shape[-2:], default=0) > 1
+                and len(slot.given_shape) > 1
             )
         ]
         groups = {slot.group: [s for s in slots if s.group == slot.group] for slot in slots}
@@ -292,20 +305,21 @@ class Families(Inputs):
                 drawn.has_ties = family in hard_matrices.TIED
                 for index, slot in enumerate(self.slots):
                     if any(slot is member for member in members):
-                        fmt, normal = (
-                            formats.FORMATS[slot.dtype],
-                            self._normal((self.seed, index, 0), slot),
-                        )
-                        drawn[index] = fmt.round(
-                            hard_matrices.make(family, normal, fmt, self._domain(slot))
-                        )
+                        drawn[index] = self._hard_matrix(family, index, slot)
                 if self.usable(drawn):
                     yield drawn
+
+    def _hard_matrix(self, family: str, index: int, slot: Slot) -> Array:
+        fmt, normal = formats.FORMATS[slot.dtype], self._normal((self.seed, index, 0), slot)
+        if not slot.is_complex:
+            return fmt.round(hard_matrices.make(family, normal, fmt, self._domain(slot)))
+        matrix = hard_matrices.make(family, normal[..., 0], fmt, self._domain(slot))
+        return fmt.round(hard_matrices.with_phases(matrix, normal[..., 1]))
 
     def _domain(self, slot: Slot) -> Constraint | None:
         if slot.domain != "triangular":
             return slot.domain
-        return hard_matrices.side_of_triangle(slot.given, self.linear_algebra)
+        return hard_matrices.side_of_triangle(slot.given_sizes, self.linear_algebra)
 
     def _large_and_special(self, free: Sequence[Slot]) -> Iterator[Drawn]:
         groups = {slot.group: [s for s in free if s.group == slot.group] for slot in free}

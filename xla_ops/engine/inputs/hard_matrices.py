@@ -25,7 +25,7 @@ _SINGULAR_VALUES: dict[str, Callable[[int, FloatFormat], Array]] = {
     "repeated eigenvalues": lambda count, _: np.where(np.arange(count) < count // 3, 2.0, 1.0),
     "rank-deficient": lambda count, _: np.maximum(np.linspace(2, -1, count), 0),
 }
-FAMILIES = ("identity", *_SINGULAR_VALUES, "graded")
+FAMILIES = ("identity", "positive definite", *_SINGULAR_VALUES, "graded")
 TIED = ("identity", "repeated eigenvalues", "rank-deficient")
 
 
@@ -34,6 +34,11 @@ def make(family: str, normal: Array, fmt: FloatFormat, domain: Constraint | None
     rows, columns = normal.shape[-2:]
     if family == "identity":
         return np.broadcast_to(np.eye(rows, columns), normal.shape).copy()
+    if family == "positive definite":
+        # Without it, a Cholesky factor with no `domain` would have a value only at the identity.
+        if rows == columns and "triangular" not in str(domain):
+            return inside(normal, family)
+        return inside(abs(normal), domain) if domain else abs(normal)
     if family == "graded":
         scales = np.sqrt(_decaying(rows, fmt))[:, None] * np.sqrt(_decaying(columns, fmt))
         return (inside(normal, domain) if domain else normal) * scales
@@ -51,6 +56,15 @@ def make(family: str, normal: Array, fmt: FloatFormat, domain: Constraint | None
         return matrix
     upper = np.linalg.qr(matrix).R
     return triangle(upper.mT if domain == "lower triangular" else upper, domain)
+
+
+def with_phases(matrix: Array, normal: Array) -> Array:
+    """The parts of a complex matrix with the same singular values and zeros. A symmetric matrix gives a
+    Hermitian one with the same eigenvalues."""
+    rows, columns = matrix.shape[-2:]
+    angles = 2 * (normal[..., 0] if rows >= columns else normal[..., 0, :])
+    turns = angles[..., :rows, None] - angles[..., None, :columns]
+    return np.stack([matrix * np.cos(turns), matrix * np.sin(turns)], -1)
 
 
 def side_of_triangle(given: Array | None, linear_algebra: Sequence[Equation]) -> Constraint:

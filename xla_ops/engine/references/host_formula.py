@@ -20,6 +20,9 @@ from xla_ops.program.program import Equation
 
 NAME = "host function"
 _RESULT_ROUNDINGS = 2
+# For a float64 function the host is no finer, and its own error counts. SciPy's `expm` reaches a few
+# hundred roundings.
+_OWN_ERROR = 256
 
 _host_p = core.Primitive(NAME)
 _host_p.multiple_results = True
@@ -28,12 +31,17 @@ _host_p.def_abstract_eval(
 )
 
 
-def as_formula(function: Callable[..., Any], name: str, results: Any) -> Callable[..., Any]:
-    """A JAX function that can only be traced. `results` is the pytree of shapes that it must give."""
+def as_formula(
+    function: Callable[..., Any], name: str, results: Any, *, in_norm: bool
+) -> Callable[..., Any]:
+    """A JAX function that can only be traced. `results` is the pytree of shapes that it must give.
+
+    With `in_norm`, as for linear algebra, its roundings are those of each array's largest element.
+    """
     leaves, tree = jax.tree.flatten(results)
     types = tuple((x.shape, x.dtype) for x in leaves)
     return lambda *arrays: jax.tree.unflatten(
-        tree, _host_p.bind(*arrays, function=function, name=name, results=types)
+        tree, _host_p.bind(*arrays, function=function, name=name, results=types, in_norm=in_norm)
     )
 
 
@@ -65,14 +73,20 @@ def _terms(equation: Equation) -> int:
 
 
 def _with_noise(equation: Equation, disturb: Disturb, *operands: Array) -> list[Array]:
-    roundings = 1 + math.sqrt(_terms(equation)) / 4
+    def size(x: Array) -> Array:
+        return abs(x).max(initial=0) if equation.params["in_norm"] else abs(x)
+
+    is_float64 = any(x.dtype == np.float64 for x in equation.variables)
+    margin = _OWN_ERROR if is_float64 else 1
+    roundings = margin * (1 + math.sqrt(_terms(equation)) / 4)
     moved = [
-        disturb(x, roundings * abs(x)) if v.is_float else x
+        disturb(x, roundings * size(x)) if v.is_float else x
         for x, v in zip(operands, equation.operands, strict=True)
     ]
     pairs = zip(_evaluate(equation, *moved), equation.results, strict=True)
     return [
-        disturb(x.astype(float), _RESULT_ROUNDINGS * abs(x)) if v.is_float else x for x, v in pairs
+        disturb(x.astype(float), margin * _RESULT_ROUNDINGS * size(x)) if v.is_float else x
+        for x, v in pairs
     ]
 
 

@@ -196,7 +196,8 @@ def flushes_results(device: Device, dtype: DType) -> bool:
 def _product_vanishes(device: Device, dtype: DType, share: float, factor: float) -> bool:
     """Whether `share` of the smallest normal number, multiplied by `factor`, gives zero."""
     fmt = formats.format_of(dtype)
-    if fmt.smallest == fmt.tiny:
+    # XLA has no arithmetic in 6 bits to ask.
+    if fmt.smallest == fmt.tiny or fmt.bits == 6:
         return False
     operands = [fmt.round(np.full(64, value)) for value in (share * fmt.tiny, factor)]
     try:
