@@ -38,7 +38,7 @@ def _expansion(eqn: core.JaxprEqn) -> Callable[..., Arrays] | None:
 def _rule(eqn: core.JaxprEqn, _: Origin) -> list[core.JaxprEqn] | None:
     if (expansion := _expansion(eqn)) is None:
         return None
-    function = partial(expansion, eqn.params, [x.aval.shape for x in eqn.outvars])
+    function = partial(expansion, eqn.params, [getattr(x.aval, "shape", ()) for x in eqn.outvars])
     params = {"call_jaxpr": jaxprs.trace(function, *(x.aval for x in eqn.invars))[0]}
     return [eqn.replace(primitive=core.primitives.closed_call_p, params=params)]
 
