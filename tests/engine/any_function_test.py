@@ -137,6 +137,20 @@ class RareFunctionsTest(parameterized.TestCase):
         status, out, _ = run_cli(*words, "--matrix", "0", "positive-definite")
         self.assertEqual(status, 0, out)
 
+    def test_the_gradient_of_overlapping_maxima_may_cancel(self):
+        def gradient(x):
+            def pooled(x):
+                return lax.reduce_window(x, -jnp.inf, lax.max, (3, 3), (1, 1), "SAME")
+
+            return jax.vjp(pooled, x)[1](jnp.sin(7 * x))[0]
+
+        x = np.float32(np.random.default_rng(0).normal(size=(64, 128)))
+        self.assertEqual(compare(gradient, x, inputs="given").verdict, "pass")
+
+    def test_top_k_puts_a_negative_nan_last(self):
+        x = np.float32([np.inf, np.nan, -np.nan, -np.inf, 3])
+        self.assertEqual(compare(lambda x: lax.top_k(x, 4), x, inputs="given").verdict, "pass")
+
     def test_empty_results_decide_nothing(self):
         self.assertEqual(compare(jnp.sin, np.zeros((0, 3), np.float32)).verdict, "undecided")
 

@@ -146,8 +146,10 @@ def _sort(equation: Equation, *args: Array) -> list[Array]:
 def _top_k(equation: Equation, x: Array) -> list[Array]:
     axis = equation.params.get("axis", -1)
     flipped = np.flip(x, axis)
-    # Unlike a sort, it puts 0 above -0.
-    backwards = np.flip(np.lexsort([~np.signbit(flipped), flipped], axis), axis)
+    # Unlike a sort, it puts 0 above -0, and a negative NaN below all else.
+    is_positive = ~np.signbit(flipped)
+    keys = [is_positive, flipped, is_positive | (flipped == flipped)]
+    backwards = np.flip(np.lexsort(keys, axis), axis)
     order = x.shape[axis] - 1 - np.take(backwards, np.arange(equation.params["k"]), axis)
     return [np.take_along_axis(x, order, axis), order]
 

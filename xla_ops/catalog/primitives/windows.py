@@ -8,7 +8,7 @@ import numpy as np
 
 from xla_ops.numbers import quad
 from xla_ops.numbers.formats import Array
-from xla_ops.program.primitives import Primitive, Rounding
+from xla_ops.program.primitives import Disturb, Primitive, Rounding
 from xla_ops.program.program import Equation
 
 
@@ -60,6 +60,8 @@ def extreme(x: Array, sign: int) -> Any:
 def _chosen(equation: Equation, x: Array) -> Array:
     """The flat index of each window's largest or smallest value, or -1 if that is padding."""
     largest = equation.params["select_prim"].name == "ge"
+    # Padding must lose to every integer, and an unsigned one has no negative.
+    x = x.astype(float) if x.dtype.kind in "iub" else x
     best = _pooled(equation, x if largest else -x, -np.inf).argmax(-1, keepdims=True)
     numbered = _pooled(equation, np.arange(x.size).reshape(x.shape), -1)
     return np.take_along_axis(numbered, best, -1)[..., 0]
@@ -69,6 +71,16 @@ def _scattered(equation: Equation, source: Array, x: Array) -> Array:
     result = np.zeros(x.size + 1, source.dtype)
     np.add.at(result, _chosen(equation, x), source)
     return result[:-1].reshape(x.shape)
+
+
+def _scattered_with_noise(
+    equation: Equation, disturb: Disturb, source: Array, x: Array
+) -> list[Array]:
+    """Where windows overlap, an element is a sum, whose terms may cancel."""
+    result = _scattered(equation, source, x)
+    if not equation.result.is_float:
+        return [result]
+    return [disturb(result, _scattered(equation, abs(source), x))]
 
 
 def convolution(equation: Equation, x: Array, kernel: Array) -> Array:
@@ -117,6 +129,8 @@ RECORDS = (
         lambda e, x: _pooled(e, x, extreme(x, 1)).min(-1),
         _window_size,
     ),
-    Primitive("select_and_scatter_add", Rounding.ONCE, _scattered),
+    Primitive(
+        "select_and_scatter_add", Rounding.NORMWISE, _scattered, with_noise=_scattered_with_noise
+    ),
     Primitive("select_and_gather_add", Rounding.EXACT, _gathered),
 )
