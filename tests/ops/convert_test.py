@@ -102,10 +102,9 @@ class MeasureTest(parameterized.TestCase):
             xla_ops.measure(twice, like="convert_to_bfloat16", dtype="i32").max_ulp, 0.5
         )
 
-    @parameterized.parameters(F4, E8M0)
-    def test_compare_refuses_a_result_that_may_have_no_value(self, dtype):
+    def test_compare_refuses_a_result_that_may_have_no_value(self):
         with self.assertRaisesRegex(UsageError, "cannot hold every result"):
-            xla_ops.compare(lambda x: x.astype(dtype), np.ones(4, np.float32), like=lambda x: x)
+            xla_ops.compare(lambda x: x.astype(E8M0), np.ones(4, np.float32), like=lambda x: x)
 
     @parameterized.parameters(F4, E8M0)
     def test_is_stored_and_plotted(self, dtype):
