@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from xla_ops.catalog.primitives import linalg
 from xla_ops.catalog.recognition import read_formula
 from xla_ops.domains.arithmetic import Arithmetic, mark_recurrences, mark_what_feeds_a_dot
 from xla_ops.domains.complex_parts import in_parts
@@ -180,6 +181,7 @@ class ArrayFormula:
         self.gives_indices = not names.isdisjoint(("argmax", "argmin", "sort", "top_k"))
         self.has_complex = program is not self.as_traced
         self.has_fft = "fft" in names
+        self.has_linalg = not names.isdisjoint(linalg.NAMES)
         self.orders_values = not names.isdisjoint(_ORDERING)
         self.quantises = any(map(is_quantisation, self._float_equations))
         self.has_jumps = self.quantises or any(map(_may_jump, program.all_equations()))

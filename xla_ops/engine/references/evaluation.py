@@ -300,9 +300,9 @@ class Evaluation:
                 )
 
             noisy = Noisy(self._exact, arithmetic, errors, rounds_all=True)
-            # The two terms of a gradient such as that of z * conj(z) may cancel in every mirrored
-            # sample, so one of the first four keeps its noise as it is.
-            is_plain = number == 3 and self.formula.has_complex
+            # The two terms of a gradient such as that of z * conj(z), or g + g.T, may cancel in
+            # every mirrored sample, so one of the first four keeps its noise as it is.
+            is_plain = number == 3 and (self.formula.has_complex or self.formula.has_linalg)
             mirrored = noisy if is_plain else Mirrored(noisy, self._mirror, number)
             bounded = Bounded(mirrored, self._loops)
             return self._run(("rounding", arithmetic, number), bounded, narrowed)
