@@ -15,7 +15,7 @@ from rich.console import Console
 
 import xla_ops
 from tests.engine import small_model
-from xla_ops.domains import noise, stored
+from xla_ops.domains import random_errors, stored
 from xla_ops.engine import arguments, memory, status
 from xla_ops.engine.array_experiment import setup_of
 from xla_ops.engine.references import array_formula, evaluation, pieces
@@ -117,7 +117,7 @@ class ModelTest(parameterized.TestCase):
         whole = normal(6, 300, 70)
 
         def moved(view):
-            return noise.ErrorsByPlace([1], view, whole).relative(view.astype(float), 0.1)
+            return random_errors.ErrorsByPlace([1], view, whole).relative(view.astype(float), 0.1)
 
         self.assertBetween(np.std(moved(whole) / whole), 0.09, 0.11)
         for index in (np.s_[3], np.s_[:, 5:, 20:], np.s_[::-1, :, ::3], np.s_[1, 2, 3, ...]):

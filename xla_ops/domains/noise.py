@@ -5,10 +5,9 @@ its rounding could. How far a few such runs stray from the true value is the pro
 """
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections import Counter
+from collections.abc import Hashable
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -18,9 +17,9 @@ from xla_ops.domains.arithmetic import (
     Arithmetic,
     feeds_a_dot,
     is_dot,
-    is_loop_test,
     recurrence_step,
 )
+from xla_ops.domains.random_errors import POOL, RandomErrors
 from xla_ops.domains.reals import Reals, is_quantisation, record_of, rounding_of
 from xla_ops.numbers import formats, quad
 from xla_ops.numbers.formats import Array
@@ -40,14 +39,7 @@ _FEW_TERMS = 9
 # n additions move a sum by at most n/2 roundings of the root of its terms' squares. If each term is off
 # by this many times n roundings, the additions change the noise by under 1%, and are left out.
 _DROWNS = 4
-# Noise may give a `while` loop twice its exact passes, and so many more.
-_SPARE_PASSES = 4
-_POOL = 1 << 16
-# It is a prime, so that the rows of an array start at different places in the pool.
-_PERIOD = 65521
 _SOURCES = "sources of the operands"
-# `Mirror` keeps at most so many bytes, so that memory does not grow with a model's depth.
-MAX_MIRRORED = 1 << 26
 
 
 class Unrounded(np.ndarray[Any, Any]):
@@ -56,80 +48,6 @@ class Unrounded(np.ndarray[Any, Any]):
 
 def unrounded(x: Array) -> Array:
     return x.view(Unrounded) if isinstance(x, np.ndarray) and quad.is_real(x) else x
-
-
-@cache
-def _unit_noise() -> Array:
-    """Of mean 0 and variance 1. No value is near 0, so that few samples seldom understate it."""
-    rng = np.random.default_rng(0)
-    noise = rng.choice([-1, 1], _POOL) * rng.uniform(0.5, 1.44, _POOL)
-    return np.tile(noise, 2)
-
-
-@lru_cache(maxsize=32)
-def _factors(size: float, in_quad: bool) -> Array:
-    errors = size * _unit_noise()[:_POOL]
-    return np.tile(1 + (errors.astype(quad.QUAD) if in_quad else errors), 2)
-
-
-class RandomErrors:
-    """Errors of a given root mean square. They are runs from a pool, since drawing so many random
-    numbers would be most of the time."""
-
-    def __init__(self, seed: int | Sequence[int]):
-        self._rng = np.random.default_rng(seed)
-
-    def relative(self, x: Array, size: float, *, in_place: bool = False) -> Array:
-        if not size or not quad.is_real(x):
-            return x
-        return self._times(x, _factors(size, x.dtype == quad.QUAD), in_place)
-
-    def absolute(self, x: Array, size: Array | float) -> Array:
-        is_finite = np.isfinite(size)
-        spread = np.broadcast_to(size if is_finite.all() else np.where(is_finite, size, 0), x.shape)
-        errors = self._times(spread, _unit_noise()).astype(x.dtype, copy=False)
-        return np.add(x, errors, out=errors)
-
-    def _times(self, x: Array, pool: Array, in_place: bool = False) -> Array:
-        x = np.asarray(x)
-        if x.size <= _POOL:
-            start = int(self._rng.random() * _POOL)
-            return np.asarray(x * pool[start : start + x.size].reshape(x.shape))
-        if x.flags.f_contiguous and not x.flags.c_contiguous:
-            return self._times(x.T, pool, in_place).T
-        flat = x.reshape(-1)
-        result = flat if in_place else np.empty(x.size, x.dtype)
-        for first in range(0, flat.size, _POOL):
-            run, start = flat[first : first + _POOL], int(self._rng.random() * _POOL)
-            np.multiply(run, pool[start : start + run.size], out=result[first : first + _POOL])
-        return result.reshape(x.shape)
-
-
-class ErrorsByPlace(RandomErrors):
-    """Errors for the values of a view, which depend only on where each lies in the whole array.
-
-    So an element gets the same error in every slice, block or transpose that it is seen in.
-    """
-
-    def __init__(self, seed: Sequence[int], view: Array, whole: Array):
-        super().__init__(seed)
-        self._view, self._first = view, int(self._rng.random() * _PERIOD)
-        if np.may_share_memory(view, whole):
-            self._first += (view.ctypes.data - whole.ctypes.data) // view.itemsize
-
-    def _times(self, x: Array, pool: Array, in_place: bool = False) -> Array:
-        order = np.argsort([-abs(stride) for stride in self._view.strides], kind="stable")
-        view = self._view.transpose(order)
-        steps = [stride // view.itemsize for stride in view.strides]
-        # Where the last axis is contiguous, each row's errors are one run of the pool.
-        has_runs = steps[-1:] == [1] and view.shape[-1] <= _PERIOD
-        shape = view.shape[:-1] if has_runs else view.shape
-        indices: Sequence[Array] = np.indices(shape, sparse=True)
-        places = sum((i * step for i, step in zip(indices, steps, strict=False)), self._first)
-        runs = quad.sliding_windows(np.tile(pool[:_PERIOD], 2), view.shape[-1] if has_runs else 1)
-        factors = runs[places % _PERIOD].reshape(view.shape).transpose(np.argsort(order))
-        has_room = factors.flags.writeable and x.dtype != quad.QUAD
-        return np.asarray(np.multiply(x, factors, out=factors if has_room else None))
 
 
 @dataclass(frozen=True)
@@ -332,141 +250,4 @@ def _is_inexact(x: Array, roundoff: float) -> Array:
 
 def _magnitudes(x: Array) -> Array:
     """Weights and squares have no sign, and looking is quicker than a copy."""
-    return x if x.size > _POOL and x.min() >= 0 else np.abs(x)
-
-
-class Mirror:
-    """The exact second operand of each addition, product and quotient, to mirror its noise about.
-
-    Without that, noise in a value that is used twice would cancel, as in x - x or x / x. A kernel
-    may well compute the value twice, or take another way to it.
-
-    The steps of a recurrence are left out. There an error grows or dies away by how it is fed back,
-    and mirroring would turn that feedback round at random.
-    """
-
-    def __init__(self, earlier: "Mirror | None" = None) -> None:
-        """`earlier` is that of the equations which ran before."""
-        self.exact: dict[Equation, list[Array]] = defaultdict(
-            list, earlier.exact if earlier else {}
-        )
-        self._room, self._full = MAX_MIRRORED, set[Equation]()
-
-    def record(self, equation: Equation, operands: list[Array]) -> None:
-        cancels = rounding_of(equation) is Rounding.ADDITION or equation.name in ("mul", "div")
-        cancels = cancels and recurrence_step(equation) is None
-        if cancels and equation.result.is_float and equation not in self._full:
-            # A view keeps its whole base alive, and a broadcast takes no more than its base.
-            value = operands[1]
-            held = value.base if isinstance(value.base, np.ndarray) else value
-            if held.nbytes > value.nbytes:
-                value = held = value.copy()
-            if held.nbytes > self._room:
-                self._full.add(equation)
-            else:
-                self.exact[equation].append(value)
-                self._room -= held.nbytes
-
-
-class Mirrored(Domain[Array]):
-    """A noisy domain, in which each equation that `Mirror` recorded is mirrored in exactly one of
-    the samples 2k and 2k + 1."""
-
-    def __init__(self, noisy: Noisy, mirror: Mirror, sample: int):
-        self._noisy, self._sample = noisy, sample
-        self._coins = np.random.default_rng(sample // 2)
-        self._remaining = {equation: iter(values) for equation, values in mirror.exact.items()}
-
-    def constant(self, constant: Constant) -> Array:
-        return self._noisy.constant(constant)
-
-    def apply(self, equation: Equation, operands: list[Array]) -> list[Array]:
-        exact = next(self._remaining[equation], None) if equation in self._remaining else None
-        if exact is None or any(isinstance(x, Unrounded) for x in operands):
-            return self._noisy.apply(equation, operands)
-        if (self._coins.random() < 0.5) == self._sample % 2:
-            first, second = operands
-            mirrored = 2 * exact - second
-            # A factor or a divisor must not come near zero, where noise is no longer small.
-            is_added = rounding_of(equation) is Rounding.ADDITION
-            is_small = np.isfinite(exact) if is_added else abs(mirrored - exact) < abs(exact) / 2
-            operands = [first, np.where(is_small, mirrored, second)]
-        return self._noisy.apply(equation, operands)
-
-
-class LoopLengths:
-    """The most passes that each `while` loop made in a row, by the equation of its test."""
-
-    def __init__(self, earlier: "LoopLengths | None" = None):
-        self.longest: Counter[Equation] = Counter(earlier.longest if earlier else ())
-        self._current: Counter[Equation] = Counter()
-
-    def note(self, test: Equation, goes_on: Array) -> int:
-        """Returns the passes of the loop so far."""
-        passes = self._current[test] = self._current[test] + 1 if goes_on.any() else 0
-        self.longest[test] = max(self.longest[test], passes)
-        return passes
-
-
-class Bounded(Domain[Array]):
-    """A noisy domain whose `while` loops end at about twice their length in the exact run.
-
-    Noise is larger than rounding, so an iteration to a tolerance of a few ULPs would never meet it.
-    """
-
-    def __init__(self, noisy: Domain[Array], exact: LoopLengths):
-        self._noisy, self._exact, self._lengths = noisy, exact, LoopLengths()
-
-    def constant(self, constant: Constant) -> Array:
-        return self._noisy.constant(constant)
-
-    def apply(self, equation: Equation, operands: list[Array]) -> list[Array]:
-        results = self._noisy.apply(equation, operands)
-        if is_loop_test(equation):
-            passes = self._lengths.note(equation, results[0])
-            if passes > 2 * self._exact.longest[equation] + _SPARE_PASSES:
-                results = [np.zeros_like(results[0])]
-                self._lengths.note(equation, results[0])
-        return results
-
-
-class InFormats:
-    """An observer that holds each result in a float format, where noise would not do.
-
-    Noise is random, so it shows neither an overflow nor a sum that stalls because every term is
-    rounded away.
-    """
-
-    def __init__(self, fmt: formats.FloatFormat | None, *, rounds: bool, headroom: float = 1):
-        """Each result has its declared dtype, or `fmt` if that has less range. If not `rounds`, only
-        the range counts, and that is narrowed by the factor `headroom` at each end."""
-        self._fmt, self._rounds, self._headroom = fmt, rounds, headroom
-        self.overflowed: Equation | None = None
-        self.underflowed: Equation | None = None
-
-    def __call__(self, equation: Equation, _: list[Array], results: list[Array]) -> list[Array]:
-        if rounding_of(equation).is_exact:
-            return results
-        pairs = zip(results, equation.results, strict=True)
-        return [self._held(equation, x, variable) for x, variable in pairs]
-
-    def _held(self, equation: Equation, x: Array, variable: Variable) -> Array:
-        fmt = formats.FORMATS.get(variable.dtype)
-        if not (fmt and variable.is_float):
-            return x
-        if self._fmt and self._fmt.emax <= fmt.emax:
-            fmt = self._fmt
-        size = np.asarray(abs(x))
-        # Devices flush the subnormals of formats with float32's range, and keep those of float16.
-        least = fmt.tiny if fmt.max > 1e30 else fmt.smallest / 2
-        over = (size > fmt.max / self._headroom) & (size < np.inf)
-        under = (size < least * self._headroom) & (size > 0)
-        if over.any():
-            self.overflowed = self.overflowed or equation
-        # The tail of an exponential underflows at any scale.
-        if under.any() and not equation.name.startswith("exp"):
-            self.underflowed = self.underflowed or equation
-        if self._rounds:
-            x = quad.cast(fmt.round(x.astype(float)), x.dtype)
-        x = np.where(under, x * 0, x) if under.any() else x
-        return np.where(over, np.sign(x) * np.inf, x) if over.any() else x
+    return x if x.size > POOL and x.min() >= 0 else np.abs(x)

@@ -106,7 +106,7 @@ def parse(args: tuple[Any, ...], fixed: Any = (), domain: Any = None) -> Argumen
         if is_complex := _is_complex(leaf):
             if domains.get(index) == "probabilities":
                 raise UsageError(f"{name} is complex, so it cannot hold probabilities")
-            leaf = _parts(leaf if isinstance(leaf, jax.ShapeDtypeStruct) else np.asarray(leaf))
+            leaf = parts_of(leaf if isinstance(leaf, jax.ShapeDtypeStruct) else np.asarray(leaf))
         require_judgeable(leaf.dtype, name)
         given = None if isinstance(leaf, jax.ShapeDtypeStruct) else _on_host(leaf)
         if (
@@ -135,7 +135,7 @@ def _is_complex(x: Any) -> bool:
     return jnp.issubdtype(getattr(x, "dtype", bool), np.complexfloating)
 
 
-def _parts(x: Any) -> Any:
+def parts_of(x: Any) -> Any:
     if isinstance(x, jax.ShapeDtypeStruct):
         return jax.ShapeDtypeStruct((*x.shape, 2), np.finfo(x.dtype).dtype)
     return (jnp if isinstance(x, jax.Array) else np).stack([x.real, x.imag], -1)
@@ -143,7 +143,7 @@ def _parts(x: Any) -> Any:
 
 def _with_parts(result: Any) -> Any:
     """The key of the dict shows in the result's name."""
-    return {"real, imag": _parts(result)} if _is_complex(result) else result
+    return {"real, imag": parts_of(result)} if _is_complex(result) else result
 
 
 def _as_given(x: Any, given: Any) -> Any:

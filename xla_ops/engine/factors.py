@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from xla_ops.catalog.primitives import linalg
+from xla_ops.engine.arguments import parts_of
 from xla_ops.engine.inputs.constraints import MATRIX_DOMAINS
 from xla_ops.engine.inputs.families import Slot
 from xla_ops.engine.inputs.hard_matrices import side_of_triangle
@@ -187,10 +188,6 @@ def _complex_source(result: Variable, producers: Mapping[Variable, Equation]) ->
     return real if real and real is imaginary and result.shape == (*real.shape, 2) else None
 
 
-def _in_parts(x: jax.Array) -> jax.Array:
-    return jnp.stack([x.real, x.imag], -1) if jnp.iscomplexobj(x) else x
-
-
 def invariants(closed: Jaxpr) -> Callable[[Sequence[jax.Array]], Judged] | None:
     """A function from a formula's flat results to what is judged in their place, by its label.
 
@@ -224,7 +221,10 @@ def invariants(closed: Jaxpr) -> Callable[[Sequence[jax.Array]], Judged] | None:
             used = [place for place in returned if place is not None]
             suffix = f" of output{used}" if len(found) > 1 else ""
             values = judge(*(None if place is None else results[place] for place in returned))
-            labelled |= {label + suffix: _in_parts(value) for label, value in values.items()}
+            labelled |= {
+                label + suffix: parts_of(value) if jnp.iscomplexobj(value) else value
+                for label, value in values.items()
+            }
             rest = {place: x for place, x in rest.items() if place not in used}
         return labelled | {f"output[{place}]": x for place, x in rest.items()}
 

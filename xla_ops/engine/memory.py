@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from xla_ops.domains.noise import MAX_MIRRORED
+from xla_ops.domains.mirror import MAX_MIRRORED
 from xla_ops.engine.inputs.families import Slot
 from xla_ops.engine.references.array_formula import ArrayFormula
 from xla_ops.engine.references.pieces import Pieces, ways_to_cut

@@ -4,7 +4,7 @@ The function under test runs with its arguments' shardings, in the mesh that was
 read over the reals is first turned into a function for one device.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -14,12 +14,11 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
 from xla_ops.domains.unsharded import Unsharded
+from xla_ops.engine.references.array_formula import Flat
 from xla_ops.numbers.formats import Array
 from xla_ops.program import jaxprs, reader
 from xla_ops.program.interpreter import run
 from xla_ops.program.jaxprs import Jaxpr
-
-Flat = Callable[..., Any]
 
 
 def mesh_in_context() -> Mesh | None:

@@ -13,7 +13,8 @@ import numpy as np
 
 from xla_ops.catalog.primitives import linalg
 from xla_ops.catalog.primitives.complexes import WHOLE
-from xla_ops.domains.noise import GAIN, RandomErrors
+from xla_ops.domains.noise import GAIN
+from xla_ops.domains.random_errors import RandomErrors
 from xla_ops.domains.reals import record_of
 from xla_ops.engine.metrics.array_scores import LIMIT, Scores
 from xla_ops.engine.metrics.output import Output

@@ -13,7 +13,7 @@ from itertools import chain
 import numpy as np
 
 from xla_ops.domains.arithmetic import Arithmetic
-from xla_ops.domains.noise import InFormats
+from xla_ops.domains.in_formats import InFormats
 from xla_ops.engine import threads
 from xla_ops.engine.inputs.families import GIVEN, Drawn
 from xla_ops.engine.memory import Plan

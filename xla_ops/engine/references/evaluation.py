@@ -9,17 +9,10 @@ from typing import Literal
 import numpy as np
 
 from xla_ops.domains.arithmetic import FLOAT32_ROUNDOFF, Arithmetic, is_loop_test, recurrence_step
-from xla_ops.domains.noise import (
-    GAIN,
-    Bounded,
-    ErrorsByPlace,
-    LoopLengths,
-    Mirror,
-    Mirrored,
-    Noisy,
-    RandomErrors,
-    unrounded,
-)
+from xla_ops.domains.loop_lengths import Bounded, LoopLengths
+from xla_ops.domains.mirror import Mirror, Mirrored
+from xla_ops.domains.noise import GAIN, Noisy, unrounded
+from xla_ops.domains.random_errors import ErrorsByPlace, RandomErrors
 from xla_ops.domains.reals import Reals, rounding_of
 from xla_ops.domains.stored import Change, Widening
 from xla_ops.engine.references.array_formula import ArrayFormula
