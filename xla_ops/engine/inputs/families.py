@@ -1,7 +1,7 @@
-"""Kinds of arrays on which kernels go wrong.
+"""Draws the operands of each call of an array function, in the shapes of the caller's arguments.
 
-Each *family* is made from a normal sample, in the shapes of the caller's arguments. `Families` yields
-them one call at a time, the mildest first, and then climbs toward the ends of the format's range.
+`Families` applies the `recipes` to the arguments, together or each in turn, and keeps the values in
+their domains. It yields the mildest first, and then climbs toward the ends of the format's range.
 """
 
 import math
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from xla_ops.engine import threads
-from xla_ops.engine.inputs import hard_matrices
+from xla_ops.engine.inputs import hard_matrices, recipes
 from xla_ops.engine.inputs.choices import Inputs
 from xla_ops.engine.inputs.constraints import MATRIX_DOMAINS, Constraint, inside
 from xla_ops.engine.inputs.scales import ScaleRange, climb
@@ -78,107 +78,6 @@ class Slot:
                 f'the domain "{self.domain}" is for square matrices, and {self.group} is '
                 f"{self.dtype}{list(self.given_shape)}"
             )
-
-
-def _offset(fmt: FloatFormat) -> float:
-    """Large enough to cancel, and small enough to leave a unit normal some bits."""
-    return min(4096, 0.375 * 2**fmt.precision)
-
-
-def _underflowing(fmt: FloatFormat) -> float:
-    """The exponential of minus this is zero."""
-    return 760 if fmt.bits == 64 else min(112, 2 * _offset(fmt))
-
-
-def _ramp(normal: Array) -> Array:
-    steps = np.meshgrid(*(np.linspace(-6, 6, n) for n in normal.shape), indexing="ij", sparse=True)
-    return sum(steps, normal / 16)
-
-
-def _outliers(normal: Array, size: float) -> Array:
-    rows = np.atleast_1d(normal)
-    return np.where(rows == rows.max(-1, keepdims=True), size, rows).reshape(normal.shape)
-
-
-def _shifted(sign: int, normal: Array, fmt: FloatFormat, strength: float) -> Array:
-    """The product of two is past float16's range."""
-    return normal + sign * min(300, _offset(fmt)) * strength
-
-
-def _spread(normal: Array, fmt: FloatFormat, _: float) -> Array:
-    """So large that a domain shrinks it to its ends."""
-    return normal * min(fmt.max, 2.0**1000)
-
-
-def _masked(normal: Array, axis: int) -> Array:
-    """Each row starts with a run of -inf, long enough to fill a kernel's first block."""
-    rows = np.moveaxis(normal, axis, -1)
-    n = rows.shape[-1]
-    runs = np.resize([3 * n // 4, n // 2, n - 1, n // 4], (*rows.shape[:-1], 1))
-    return np.moveaxis(np.where(np.arange(n) < runs, -np.inf, rows), -1, axis)
-
-
-def _with_first_row(normal: Array, value: float) -> Array:
-    rows = np.atleast_1d(normal).copy()
-    rows[(0,) * (rows.ndim - 1)] = value
-    return rows.reshape(normal.shape)
-
-
-def _at_thresholds(normal: Array, thresholds: Sequence[float], fmt: FloatFormat) -> Array:
-    """Half of the values are a constant of the program, a neighbour of one, or twice one."""
-    sizes = np.clip(thresholds, 0, fmt.max / 4)
-    ranks = fmt.rank(fmt.round(sizes))
-    sizes = np.concatenate([2 * sizes, *(formats.widen(fmt.unrank(ranks + k)) for k in (-1, 0, 1))])
-    # The low digits of a normal sample are as good as uniform.
-    picks = (abs(normal) * 2**20).astype(np.int64) % (2 * sizes.size)
-    return np.where(picks < sizes.size, np.sign(normal) * sizes[picks % sizes.size], normal)
-
-
-def _nan_at(normal: Array, place: int) -> Array:
-    values = normal.copy()
-    values.flat[place] = np.nan
-    return values
-
-
-# Each is made from a unit normal sample.
-_TOGETHER: dict[str, Callable[[Array], Array]] = {
-    "normal": lambda normal: normal,
-    "positive": np.abs,
-    "tiny": lambda normal: normal / 1024,
-    "constant": lambda normal: np.full(normal.shape, 0.3 + abs(normal.flat[0])),
-    "sparse": lambda normal: np.where(abs(normal) > 1.5, normal, 0),
-    "ramp": _ramp,
-}
-# For a function of the user's. Our own ops get rows of their own along their axis instead.
-_ALSO_TOGETHER: dict[str, Callable[[Array], Array]] = {
-    "zero row": lambda normal: _with_first_row(normal, 0),
-    "halves and integers": lambda normal: np.rint(normal * 4) / 2,
-    # The rest of a softmax is then below float32's rounding, and not yet below its range.
-    "dominant element": lambda normal: _outliers(normal, 24),
-    # The exponential of the difference underflows, so each row needs its own maximum.
-    "one low row": lambda normal: normal + _with_first_row(0 * normal, -112),
-}
-# Float64 has a finer rounding and a wider range, so those two go further there.
-_IN_FLOAT64: dict[str, Callable[[Array], Array]] = {
-    "dominant element": lambda normal: _outliers(normal, 44),
-    "one low row": lambda normal: normal + _with_first_row(0 * normal, -760),
-}
-_TIED = ("constant", "sparse", "zero row", "halves and integers", "constants of the program")
-_Large = Callable[[Array, FloatFormat, float], Array]
-_LARGE: dict[str, _Large] = {
-    "offset": lambda normal, fmt, strength: normal + _offset(fmt) * strength,
-    "negative offset": lambda normal, fmt, strength: normal - _underflowing(fmt) * strength,
-    "large": lambda normal, _, strength: normal * max(32 * strength, 2),
-    "outlier": lambda normal, _, strength: _outliers(normal, 1024 * strength),
-}
-# With the fewest axes that each needs.
-_SPECIAL: dict[str, tuple[int, Callable[[Array], Array]]] = {
-    "leading -inf": (1, lambda normal: _masked(normal, -1)),
-    "top rows -inf": (2, lambda normal: _masked(normal, -2)),
-    "first NaN": (0, lambda normal: _nan_at(normal, 0)),
-    "last NaN": (0, lambda normal: _nan_at(normal, -1)),
-}
-_ALSO_SPECIAL = {"masked row": (2, lambda normal: _with_first_row(normal, -np.inf))}
 
 
 def _stored(values: Array, slot: Slot) -> Array:
@@ -266,9 +165,13 @@ class Families(Inputs):
         yield from self._scaled_cotangents()
 
     def _all_together(self, free: Sequence[Slot]) -> Iterator[Drawn]:
-        families = _TOGETHER if self.thresholds is None else _TOGETHER | _ALSO_TOGETHER
+        families = (
+            recipes.TOGETHER
+            if self.thresholds is None
+            else recipes.TOGETHER | recipes.ALSO_TOGETHER
+        )
         for number, (family, make) in enumerate(families.items()):
-            further = _IN_FLOAT64.get(family, make)
+            further = recipes.IN_FLOAT64.get(family, make)
             by_slot = {id(s): further if s.dtype == formats.FLOAT64 else make for s in free}
             drawn = self._drawn(family, number, by_slot)
             if self.usable(drawn) or not number:
@@ -278,7 +181,7 @@ class Families(Inputs):
         if self.thresholds:
             makers = {
                 id(s): partial(
-                    _at_thresholds, thresholds=self.thresholds, fmt=formats.FORMATS[s.dtype]
+                    recipes.at_thresholds, thresholds=self.thresholds, fmt=formats.FORMATS[s.dtype]
                 )
                 for s in free
             }
@@ -325,7 +228,7 @@ class Families(Inputs):
         groups = {slot.group: [s for s in free if s.group == slot.group] for slot in free}
         if bounded := [*filter(_is_bounded, free)]:
             yield from self._strongest(
-                "the whole domain", 0, dict.fromkeys(map(id, bounded), _spread)
+                "the whole domain", 0, dict.fromkeys(map(id, bounded), recipes.spread)
             )
         if off_zero := [
             s for s in bounded if isinstance(s.domain, tuple) and s.domain[0] * s.domain[1] > 0
@@ -338,17 +241,21 @@ class Families(Inputs):
         if len(groups) > 1:
             for sign, family in ((1, "opposed offsets"), (-1, "opposed offsets, reversed")):
                 makers = {
-                    id(s): partial(_shifted, sign if s.group == free[0].group else -sign)
+                    id(s): partial(recipes.shifted, sign if s.group == free[0].group else -sign)
                     for s in free
                 }
                 yield from self._strongest(family, 0, makers)
-        for number, (group, members) in enumerate(groups.items(), len(_TOGETHER)):
+        for number, (group, members) in enumerate(groups.items(), len(recipes.TOGETHER)):
             suffix = f" in {group}" if len(groups) > 1 else ""
-            for family, large in _LARGE.items():
+            for family, large in recipes.LARGE.items():
                 yield from self._strongest(
                     family + suffix, number, dict.fromkeys(map(id, members), large)
                 )
-            specials = _SPECIAL if self.thresholds is None else _SPECIAL | _ALSO_SPECIAL
+            specials = (
+                recipes.SPECIAL
+                if self.thresholds is None
+                else recipes.SPECIAL | recipes.ALSO_SPECIAL
+            )
             # Each method of factorising spreads a NaN in its own way, and none takes a mask.
             for family, (axes, make) in () if self.linear_algebra else specials.items():
                 # A mask needs an infinity, and a NaN needs no axis.
@@ -408,7 +315,9 @@ class Families(Inputs):
                 if self.usable(drawn):
                     yield drawn
 
-    def _strongest(self, family: str, number: int, makers: Mapping[int, _Large]) -> Iterator[Drawn]:
+    def _strongest(
+        self, family: str, number: int, makers: Mapping[int, recipes.Large]
+    ) -> Iterator[Drawn]:
         """The strongest form of a family that the reference can judge, if there is one."""
         for strength in _STRENGTHS:
             weakened = {
@@ -428,7 +337,7 @@ class Families(Inputs):
         given: bool = False,
     ) -> Drawn:
         drawn = Drawn()
-        drawn.family, drawn.has_ties = family + self.label, family in _TIED
+        drawn.family, drawn.has_ties = family + self.label, family in recipes.TIED
         for index, slot in enumerate(self.slots):
             varies = (not slot.fixed and slot.dtype in formats.FORMATS) or _is_drawn_integer(slot)
             seed = (self.seed, index, number if varies else 0)

@@ -14,11 +14,12 @@ import numpy as np
 
 from xla_ops.domains.arithmetic import Arithmetic
 from xla_ops.domains.in_formats import InFormats
+from xla_ops.domains.zero_wins import ZeroWins
 from xla_ops.engine import threads
 from xla_ops.engine.inputs.families import GIVEN, Drawn
 from xla_ops.engine.memory import Plan
 from xla_ops.engine.references.array_formula import ArrayFormula
-from xla_ops.engine.references.evaluation import Evaluation, Trunk, ZeroWins
+from xla_ops.engine.references.evaluation import Evaluation, Trunk
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array, DType
 from xla_ops.program.program import UnsupportedEquation

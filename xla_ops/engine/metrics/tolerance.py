@@ -21,7 +21,8 @@ from scipy.special import stdtr
 from xla_ops.domains.arithmetic import FLOAT32_ROUNDOFF, FLOAT64_ROUNDOFF, Arithmetic
 from xla_ops.domains.noise import GAIN
 from xla_ops.engine.metrics.array_scores import LIMIT, UNJUDGED
-from xla_ops.engine.references.evaluation import Evaluation, Spread
+from xla_ops.engine.references.evaluation import Evaluation
+from xla_ops.engine.references.spread import Spread
 from xla_ops.numbers import formats, quad
 from xla_ops.numbers.formats import Array, FloatFormat
 

@@ -1,60 +1,27 @@
 """A program's true values at one input, and how far various disturbances move them."""
 
-from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
-from typing import Literal
 
 import numpy as np
 
-from xla_ops.domains.arithmetic import FLOAT32_ROUNDOFF, Arithmetic, is_loop_test, recurrence_step
-from xla_ops.domains.loop_lengths import Bounded, LoopLengths
-from xla_ops.domains.mirror import Mirror, Mirrored
+from xla_ops.domains.arithmetic import FLOAT32_ROUNDOFF, Arithmetic
+from xla_ops.domains.loop_lengths import Bounded
+from xla_ops.domains.mirror import Mirrored
 from xla_ops.domains.noise import GAIN, Noisy, unrounded
 from xla_ops.domains.random_errors import ErrorsByPlace, RandomErrors
-from xla_ops.domains.reals import Reals, rounding_of
+from xla_ops.domains.reals import Reals
 from xla_ops.domains.stored import Change, Widening
+from xla_ops.domains.zero_wins import WhereZeroWins, ZeroWins
 from xla_ops.engine.references.array_formula import ArrayFormula
 from xla_ops.engine.references.pieces import Split, rows_of
+from xla_ops.engine.references.spread import Spread
+from xla_ops.engine.references.watch import Watch
 from xla_ops.engine.threads import in_order
-from xla_ops.numbers import quad
-from xla_ops.numbers.formats import FORMATS, Array, DType
+from xla_ops.numbers.formats import FORMATS, Array
 from xla_ops.program.interpreter import Domain, Observer, run
-from xla_ops.program.primitives import Rounding
 from xla_ops.program.program import Constant, Equation, Program, is_float
-
-# These give a finite result where an operand is -inf, which is how a formula takes it as a mask.
-_ABSORBING = (
-    "exp",
-    "exp2",
-    "cumlogsumexp",
-    "reduce_max",
-    "reduce_window_max",
-    "cummax",
-    "argmax",
-    "top_k",
-)
-# What a zero factor turns into zero, where IEEE 754 gives NaN.
-ZeroWins = Literal["never", "over_infinity", "always"]
-
-
-class _ZeroWins(Reals):
-    def __init__(self, exact: Reals, over: ZeroWins):
-        super().__init__(exact.dtype, exact.literals)
-        self._over = over
-
-    def apply(self, equation: Equation, operands: list[Array]) -> list[Array]:
-        results = super().apply(equation, operands)
-        if equation.name not in ("mul", "div") or not equation.result.is_float:
-            return results
-        a, b = operands
-        zero = (
-            (a == 0) | (b == 0) if equation.name == "mul" else (a == 0) & (self._over == "always")
-        )
-        if self._over == "over_infinity":
-            zero = zero & ~(np.isnan(a) | np.isnan(b))
-        return [np.where(zero & np.isnan(results[0]), 0, results[0])]
 
 
 @dataclass(frozen=True)
@@ -71,106 +38,13 @@ class _Observed(Domain[Array]):
         return self.observer(equation, operands, self.inner.apply(equation, operands))
 
 
-class _Watch:
-    """An observer of an exact run. It may go on from that of a trunk."""
-
-    def __init__(self, earlier: "_Watch | None" = None):
-        self.mirror: Mirror = Mirror(earlier.mirror if earlier else None)
-        self.loops: LoopLengths = LoopLengths(earlier.loops if earlier else None)
-        self.flags: set[str] = {*earlier.flags} if earlier else set()
-        self.masked: int = earlier.masked if earlier else 0
-        self.passes: Counter[Hashable] = Counter(earlier.passes if earlier else ())
-        """How often each addition of a recurrence has run."""
-
-    def __call__(self, equation: Equation, args: list[Array], results: list[Array]) -> list[Array]:
-        self.mirror.record(equation, args)
-        if is_loop_test(equation):
-            self.loops.note(equation, results[0])
-        rounding = rounding_of(equation)
-        step = recurrence_step(equation)
-        if step is not None and rounding is Rounding.ADDITION and equation.result.is_float:
-            self.passes[step] += 1
-        if rounding.is_arithmetic and results[0].dtype == quad.QUAD:
-            self.flags.update(_flags_in_quad(equation, args, results[0]))
-        if equation.name in _ABSORBING:
-            self.masked += int(np.count_nonzero(args[0] == -np.inf))
-        return results
-
-    def noting_flags(self, dtype: DType) -> np.errstate:
-        if dtype == quad.QUAD:
-            # The processor's flags then tell only of the float64 steps that emulate it.
-            return np.errstate(all="ignore")
-        return np.errstate(all="call", call=lambda kind, _: self.flags.add(kind))
-
-
-def _flags_in_quad(equation: Equation, args: list[Array], result: Array) -> list[str]:
-    """The flags for overflow and underflow, which quad does not raise.
-
-    Such an infinity differs from a pole, and such a zero from a root, by being there at nearby
-    finite operands too.
-    """
-    rounding = rounding_of(equation)
-    suspect = np.isinf(result)
-    if rounding in (Rounding.FUNCTION, Rounding.PRODUCT):
-        suspect = suspect | (result == 0)
-    if rounding is Rounding.NORMWISE or not suspect.any():
-        return []
-    nearby = [
-        np.where(np.isfinite(x), x * (1 - 2.0**-40) + 2.0**-1000, 0.5) if quad.is_real(x) else x
-        for x in args
-    ]
-    beyond = result[suspect & (Reals(quad.QUAD).apply(equation, nearby)[0] == result)]
-    found = {"overflow": (beyond != 0).any(), "underflow": (beyond == 0).any()}
-    return [flag for flag, is_raised in found.items() if is_raised]
-
-
 @dataclass
 class Trunk:
     """What the pieces of one output share, at one input: the results of each run of the trunk."""
 
     split: Split
     results: dict[Hashable, list[Array]] = field(default_factory=dict)
-    watches: dict[Hashable, _Watch] = field(default_factory=dict)
-
-
-@dataclass
-class Spread:
-    """How far some samples of one output lay from its true value."""
-
-    true: Array
-    count: int = 0
-    finite: Array | int = 0
-    """How many samples of each element were at a finite distance."""
-    defined: Array | int = 0
-    """How many were finite, if the true value is not."""
-    squares: Array | float = 0.0
-    largest: Array | float = 0.0
-    integers: list[Array] = field(default_factory=list)
-    """The samples themselves, if the output is an integer or a bool."""
-
-    def add(self, sample: Array) -> None:
-        distance = np.asarray(quad.wide(sample) - self.true)
-        np.abs(distance, out=distance)
-        is_finite: Array | bool = True
-        if not np.isfinite(distance.max(initial=0)):
-            is_finite, self.defined = np.isfinite(distance), self.defined + np.isfinite(sample)
-            distance[~is_finite] = 0
-        self.count, self.finite = self.count + 1, self.finite + is_finite
-        self.largest = np.maximum(self.largest, distance)
-        self.squares += np.square(distance, out=distance)
-        if not quad.is_real(sample):
-            self.integers.append(sample)
-
-    @property
-    def rms(self) -> Array:
-        """Over the finite samples. It is infinite if there are none."""
-        rms = np.sqrt(self.squares / np.maximum(self.finite, 1.0))
-        return rms if np.all(self.finite) else np.where(self.finite, rms, np.inf)
-
-    @property
-    def left_domain(self) -> Array:
-        """Where a sample was not finite, as when noise makes the operand of a root negative."""
-        return np.broadcast_to(self.finite < self.count, self.true.shape)
+    watches: dict[Hashable, Watch] = field(default_factory=dict)
 
 
 class Evaluation:
@@ -199,7 +73,7 @@ class Evaluation:
         """By the rules of IEEE 754, whatever `zero_wins` says."""
         has_nan = any(np.isnan(value).any() for value in self.values)
         if zero_wins != "never" and not self.out_of_range and has_nan:
-            self._exact = _ZeroWins(self._exact, zero_wins)
+            self._exact = WhereZeroWins(self._exact, zero_wins)
             self._evaluate()
 
     @property
@@ -209,12 +83,12 @@ class Evaluation:
 
     def _evaluate(self) -> None:
         self._number_system = type(self._exact), self._exact.dtype
-        watch = _Watch()
+        watch = Watch()
         if self._piece:
             watch = self._piece[0].watches.setdefault(self._number_system, watch)
             with watch.noting_flags(self._exact.dtype):
                 self._start("exact", Widening(_Observed(self._exact, watch), self._exact))
-            watch = _Watch(watch)
+            watch = Watch(watch)
         with watch.noting_flags(self._exact.dtype):
             self.values = self._run("exact", _Observed(self._exact, watch))
         self._mirror, self._loops, self.masked = watch.mirror, watch.loops, watch.masked
@@ -353,7 +227,7 @@ class Evaluation:
                         value, 2 * half * (value != 0)
                     )
             domain = Reals(self._exact.dtype, literals)
-            return self._run(("literals", number), _ZeroWins(domain, "always"), exact=domain)
+            return self._run(("literals", number), WhereZeroWins(domain, "always"), exact=domain)
 
         return self._sampled("literals", sample, count)
 
