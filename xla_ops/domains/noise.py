@@ -101,8 +101,7 @@ class Noisy(Domain[Array]):
         elif self.rounds_all and rounding is Rounding.PRODUCT:
             factors = record_of(equation).terms(equation)
             roundoff += arithmetic.accumulator_of(equation) * math.sqrt(factors)
-        tangent = equation.cache.get(quad.TANGENT)
-        (result,) = [tangent.at(operands)] if tangent else self.exact.apply(equation, operands)
+        (result,) = self.exact.nearly(equation, operands)
         result = self._rounded(result, operands, roundoff)
         if self.rounds_all and rounding is Rounding.ADDITION:
             result = self._drifted(equation, result)

@@ -78,6 +78,11 @@ class Reals(Domain[Array]):
             return [self._held(results, equation.results[0])]
         return [self._held(*pair) for pair in zip(results, equation.results, strict=True)]
 
+    def nearly(self, equation: Equation, operands: list[Array]) -> list[Array]:
+        """`apply` for a sample of noise, in which a slow function follows its last exact tangent."""
+        tangent = equation.cache.get(quad.TANGENT)
+        return [tangent.at(operands)] if tangent else self.apply(equation, operands)
+
     def _held(self, result: Any, variable: Variable) -> Array:
         if variable.is_float:
             result = np.asanyarray(result)

@@ -5,6 +5,7 @@ in what that dtype lacks. Its helpers take arrays of any dtype, so their callers
 """
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -24,8 +25,9 @@ QUAD: DType = numpy_quaddtype.QuadPrecDType()
 PRECISION = 113
 # The key under which an equation's cache holds the `Tangent` of its last exact run, if it has one.
 TANGENT = "tangent"
-# A significand goes to and from Arb as two integers of so many bits.
-_HALF = 60
+# IEEE 754's binary128: the bits of its fraction, its least power of two, and two bit patterns.
+_FRACTION, _LEAST_POWER = PRECISION - 1, -16494
+_INFINITY, _SIGN = 0x7FFF << _FRACTION, 1 << 127
 # Beyond this power of two, and below its reciprocal, quad has only infinity and zero.
 _OUT_OF_RANGE = 17_000
 # As shares of an operand: the step of a tangent's difference quotient, and how far the tangent is used.
@@ -87,38 +89,39 @@ def sliding_windows(x: Array, shape: Any, axes: Any = None) -> Array:
 def to_reals(x: Array) -> list[Real]:
     """Each element exactly, in a flat list: as a ball, or as a float if it is zero or not finite."""
     x = cast(np.ravel(x), QUAD)
-    is_ball = np.isfinite(x) & (x != 0)
-    significand, exponent = np.frexp(np.where(is_ball, x, 1))
-    scaled = significand * 2.0**_HALF
-    high = scaled.astype(np.int64)
-    low = ((scaled - high.astype(QUAD)) * 2.0**_HALF).astype(np.int64)
-    columns = (is_ball, high, low, exponent - 2 * _HALF, x.astype(np.float64))
+    patterns = (int.from_bytes(raw, sys.byteorder) for raw in x.view("V16").tolist())
     return [
-        arb(((upper << _HALF) + lower, power)) if is_number else special
-        for is_number, upper, lower, power, special in zip(
-            *(column.tolist() for column in columns), strict=True
-        )
+        _ball(bits) if 0 < bits % _SIGN < _INFINITY else special
+        for bits, special in zip(patterns, x.astype(np.float64).tolist(), strict=True)
     ]
+
+
+def _ball(bits: int) -> arb:
+    # A subnormal has the same power of two as the lowest binade, and no leading one.
+    binade = max((bits % _SIGN >> _FRACTION) - 1, 0)
+    significand = bits % _SIGN - (binade << _FRACTION)
+    return arb((-significand if bits >= _SIGN else significand, _LEAST_POWER + binade))
 
 
 def from_reals(values: Sequence[Real]) -> Array:
     """The midpoints of balls, and floats as they are, in a flat array of quads."""
-    rows, floats = [], np.zeros(len(values))
+    floats = np.array([math.nan if isinstance(x, arb) else x for x in values], float)
+    patterns = floats.astype(QUAD).view("V16").tolist()
     for index, value in enumerate(values):
         if isinstance(value, arb) and value.is_finite():
-            mantissa, exponent = map(int, value.mid().man_exp())
-            excess = mantissa.bit_length() - 2 * _HALF
-            mantissa = mantissa >> excess if excess > 0 else mantissa << -excess
-            power = min(max(exponent + excess, -_OUT_OF_RANGE), _OUT_OF_RANGE)
-            rows.append((*divmod(mantissa, 1 << _HALF), power))
-        else:
-            rows.append((0, 0, 0))
-            floats[index] = math.nan if isinstance(value, arb) else value
-    high, low, power = np.array(rows, np.int64).reshape(-1, 3).T.astype(QUAD)
-    # In two steps, since the power alone may be out of range where the value is not.
-    half = np.floor(power / 2)
-    numbers = (high * 2.0**_HALF + low) * np.exp2(half) * np.exp2(power - half)
-    return np.where(high != 0, numbers, floats.astype(QUAD))
+            patterns[index] = _bit_pattern(value).to_bytes(16, sys.byteorder)
+    return np.array(patterns, "V16").view(QUAD)
+
+
+def _bit_pattern(value: arb) -> int:
+    """Of the quad that is nearest to a ball's midpoint."""
+    significand, power = map(int, value.mid().man_exp())
+    sign, size = _SIGN if significand < 0 else 0, abs(significand)
+    binade = max(power + size.bit_length() - PRECISION - _LEAST_POWER, 0) if size else 0
+    dropped = _LEAST_POWER + binade - power
+    size = ((size >> (dropped - 1)) + 1) >> 1 if dropped > 0 else size << -dropped
+    # The leading one adds to the exponent's field, as does a carry from the rounding.
+    return sign | min((binade << _FRACTION) + size, _INFINITY)
 
 
 def by_exact_form(exact: Callable[..., Real], *operands: Array) -> Array:

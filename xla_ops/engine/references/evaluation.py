@@ -47,6 +47,19 @@ class Trunk:
     watches: dict[Hashable, Watch] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class _Nearly(Domain[Array]):
+    """The reals, for values that are close to those of the exact run and serve only as noise."""
+
+    reals: Reals
+
+    def constant(self, constant: Constant) -> Array:
+        return self.reals.constant(constant)
+
+    def apply(self, equation: Equation, operands: list[Array]) -> list[Array]:
+        return self.reals.nearly(equation, operands)
+
+
 class Evaluation:
     def __init__(
         self,
@@ -226,8 +239,9 @@ class Evaluation:
                     literals[constant] = RandomErrors([number, index]).absolute(
                         value, 2 * half * (value != 0)
                     )
-            domain = Reals(self._exact.dtype, literals)
-            return self._run(("literals", number), WhereZeroWins(domain, "always"), exact=domain)
+            exact = Reals(self._exact.dtype, literals)
+            domain = _Nearly(WhereZeroWins(exact, "always"))
+            return self._run(("literals", number), domain, exact=exact)
 
         return self._sampled("literals", sample, count)
 
