@@ -9,6 +9,7 @@ import numpy as np
 from absl.testing import absltest, parameterized
 from jax import lax
 from jax.scipy import linalg
+from jax.scipy.sparse.linalg import cg
 
 from xla_ops import compare, explain
 from xla_ops.engine.inputs import constraints, hard_matrices
@@ -77,6 +78,29 @@ def exponential(a):
     return linalg.expm(a)
 
 
+def ridge(a, b):
+    return jnp.linalg.solve(a.T @ a + 1e-2 * jnp.eye(a.shape[1], dtype=a.dtype), a.T @ b)
+
+
+def matrix_root(at_ties):
+    """The square root of a matrix, with a rule that takes `at_ties` times the right slope at ties."""
+
+    @jax.custom_jvp
+    def root(a):
+        w, v = jnp.linalg.eigh(a)
+        return (v * jnp.sqrt(w)) @ v.T
+
+    @root.defjvp
+    def rule(primals, tangents):
+        w, v = jnp.linalg.eigh(*primals)
+        slopes = 1 / (jnp.sqrt(w) + jnp.sqrt(w)[:, None])
+        is_tie = (w == w[:, None]) & ~jnp.eye(len(w), dtype=bool)
+        slopes = jnp.where(is_tie, at_ties * slopes, slopes)
+        return root(*primals), v @ (slopes * (v.T @ tangents[0] @ v)) @ v.T
+
+    return root
+
+
 class JobsTest(parameterized.TestCase):
     def assert_passes(self, found):
         self.assertEqual(found.verdict, "pass", str(found))
@@ -98,6 +122,27 @@ class JobsTest(parameterized.TestCase):
         run = partial(judged, like=least_squares, dtype=dtype)
         self.assert_passes(run(by_qr, (7, 4), (7,)))
         self.assertEqual(run(normal_equations, (7, 4), (7,)).verdict, "unstable")
+
+    @parameterized.parameters(
+        ("float32", normal_equations),
+        ("float64", normal_equations),
+        ("float32", lambda a, b: linalg.cho_solve(linalg.cho_factor(a.T @ a), a.T @ b)),
+        ("complex64", lambda a, b: jnp.linalg.inv(a.conj().T @ a / 7) @ (a.conj().T @ b)),
+    )
+    def test_the_normal_equations_fail_without_a_formula(self, dtype, fn):
+        self.assertEqual(judged(fn, (7, 4), (7,), dtype=dtype).verdict, "unstable")
+
+    def test_sound_least_squares_pass_whatever_the_formula(self):
+        self.assert_passes(judged(ridge, (7, 4), (7,)))
+        self.assert_passes(judged(by_qr, (7, 4), (7,), like=normal_equations))
+        a = np.random.default_rng(0).normal(size=(7, 4)).astype(np.float32)
+        self.assert_passes(compare(normal_equations, a, a.sum(1), inputs="given"))
+
+    @parameterized.parameters(*DTYPES)
+    def test_a_finite_gradient_is_judged_at_repeated_eigenvalues(self, dtype):
+        run = partial(judged, domain=DEFINITE, dtype=dtype, grad=True)
+        self.assert_passes(run(matrix_root(at_ties=1), (3, 3)))
+        self.assertEqual(run(matrix_root(at_ties=0), (3, 3)).verdict, "wrong")
 
     def test_gaussian_process(self):
         run = partial(judged, like=likelihood)
@@ -157,28 +202,39 @@ class JobsTest(parameterized.TestCase):
         self.assert_passes(compare(exponential, mild[0], inputs="given", grad=True))
         self.assert_passes(compare(jax.vmap(exponential, 2), mild, inputs="given"))
 
-    def test_a_custom_solve_has_the_derivative_of_its_operator(self):
-        def solve(a, b, transposed):
-            inverse = jnp.linalg.inv(a)
+    @parameterized.parameters(4, 300)
+    def test_a_custom_solve_has_the_derivative_of_its_operator(self, size):
+        def solve(a, b, shift):
             return lax.custom_linear_solve(
-                lambda x: a @ x, b, lambda _, y: inverse @ y, lambda _, y: transposed(inverse) @ y
+                lambda x: a * jnp.roll(x, 1),
+                b,
+                solve=lambda _, y: jnp.roll(y / a, -1),
+                transpose_solve=lambda _, y: jnp.roll(y, shift) / a,
             )
 
-        a, b = jnp.array([[2.0, 1], [0, 3]]), jnp.ones(2)
+        a, b = jnp.linspace(1, 2, size), jnp.ones(size)
         run = partial(compare, inputs="given", grad=True)
-        self.assert_passes(run(partial(solve, transposed=jnp.transpose), a, b))
-        self.assertEqual(run(partial(solve, transposed=jnp.asarray), a, b).verdict, "wrong")
+        self.assert_passes(run(partial(solve, shift=1), a, b))
+        self.assertEqual(run(partial(solve, shift=-1), a, b).verdict, "wrong")
 
-    def test_a_root_has_its_implicit_derivative(self):
-        def root(a, slope=1):
+    @parameterized.parameters(((),), ((300,),))
+    def test_a_root_has_its_implicit_derivative(self, shape):
+        def root(a, tangent_solve):
             def newton(f, x):
-                return lax.while_loop(lambda x: abs(f(x)) > 1e-6, lambda x: (x + a / x) / 2, x)
+                return lax.while_loop(
+                    lambda x: abs(f(x)).max() > 1e-6, lambda x: (x + a / x) / 2, x
+                )
 
-            return lax.custom_root(lambda x: x * x - a, a, newton, lambda g, y: slope * y / g(1.0))
+            return lax.custom_root(lambda x: x * x - a, a, newton, tangent_solve)
 
-        run = partial(compare, like=root, inputs="given", grad=True)
-        self.assert_passes(run(root, jnp.float32(2)))
-        self.assertEqual(run(partial(root, slope=2), jnp.float32(2)).verdict, "wrong")
+        def run(tangent_solve):
+            a = np.random.default_rng(0).uniform(1, 2, shape).astype(np.float32)
+            return compare(partial(root, tangent_solve=tangent_solve), a, inputs="given", grad=True)
+
+        self.assert_passes(run(lambda g, y: y / g(jnp.ones(shape))))
+        self.assert_passes(run(lambda g, y: cg(g, y)[0]))
+        for slope in (0, 1.0001, 2):
+            self.assertEqual(run(lambda g, y, k=slope: k * y / g(jnp.ones(shape))).verdict, "wrong")
 
 
 class DomainsTest(parameterized.TestCase):

@@ -27,7 +27,7 @@ from xla_ops.catalog.primitives.complexes import (
 )
 from xla_ops.domains.device import as_pair, from_pair, with_dtypes_of
 from xla_ops.program import jaxprs, reader
-from xla_ops.program.primitives import PRIMITIVES, Rounding
+from xla_ops.program.primitives import PRIMITIVES, is_move
 from xla_ops.program.program import Constant, Equation, Program, Variable
 
 _SUMS = ("add", "add_any", "sub", "neg", "reduce_sum", "cumsum", "reduce_window_sum", "psum")
@@ -64,14 +64,9 @@ def _shown_parts(program: Program) -> list[Equation]:
             continue
         if equation.name in ("real", "imag"):
             shown.append(equation)
-        elif _is_move(equation) or equation.name in ("neg", "add_any"):
+        elif is_move(equation) or equation.name in ("neg", "add_any"):
             reaching.update(equation.operands)
     return shown
-
-
-def _is_move(equation: Equation) -> bool:
-    record = PRIMITIVES.get(equation.name)
-    return record is not None and record.rounding is Rounding.MOVE
 
 
 def _part_of(x: Variable, *last_axis: int) -> Variable:
@@ -139,7 +134,7 @@ class _Rewriter:
         elif name in _RULES and (name != "scatter-mul" or equation.params["unique_indices"]):
             results = self._traced(partial(_RULES[name], equation), operands, equation)
             self._same.update(zip(equation.results, results, strict=True))
-        elif name in _SUMS or _is_move(equation):
+        elif name in _SUMS or is_move(equation):
             self._on_each_part(equation)
         else:
             self._on_pairs(equation)

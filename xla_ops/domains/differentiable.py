@@ -6,6 +6,7 @@ algorithm for it.
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cache, partial, reduce
 from itertools import takewhile
 from typing import Any
@@ -15,20 +16,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
-from jax.extend import core, source_info_util
-from jax.flatten_util import ravel_pytree
+from jax.extend import source_info_util
 
 from xla_ops import catalog
 from xla_ops.catalog.library import named_call
+from xla_ops.catalog.recognition import read_formula
 from xla_ops.domains.device import OnDevice
+from xla_ops.domains.implicit_derivatives import with_implicit_derivative
 from xla_ops.errors import UsageError
 from xla_ops.precision._rounding import round_p
 from xla_ops.program import jaxprs
+from xla_ops.program.implicit_equations import (
+    ImplicitEquation,
+    equation_of_linear_solve,
+    equation_of_root,
+)
 from xla_ops.program.interpreter import run
 from xla_ops.program.program import Constant, Equation, Program, Variable
-
-# Up to this size, a linear solve's operator is written out as a matrix for its derivative.
-_MOST_UNKNOWNS = 256
 
 
 class Differentiable(OnDevice):
@@ -56,13 +60,10 @@ class Differentiable(OnDevice):
             return [_expm(*operands)]
         if equation.name in ("eigh", "svd") and len(equation.results) > 1:
             operands = [_with_ties_broken(equation, *operands)]
-        if equation.name == "custom_linear_solve" and _is_small_solve_of_users(equation):
-            solution = super().apply(equation, lax.stop_gradient(operands))
-            return _with_implicit_derivative(equation, operands, solution)
         if equation.name == "custom_root":
-            assert equation.source
-            primitive = equation.source.primitive
-            return primitive.bind(*operands, **primitive.get_bind_params(equation.source.params))
+            return self._solution(equation, equation_of_root(equation), operands)
+        if equation.name == "custom_linear_solve" and _is_solve_of_users(equation):
+            return self._solution(equation, equation_of_linear_solve(equation), operands)
         if equation.is_function:
             return [_call(equation, operands)]
         if equation.name == "cond" and equation.bodies:
@@ -72,6 +73,20 @@ class Differentiable(OnDevice):
         if equation.name == "scan" and equation.bodies:
             return self._scan(equation, operands)
         return super().apply(equation, operands)
+
+    def _solution(
+        self, call: Equation, equation: ImplicitEquation, operands: list[Any]
+    ) -> list[Any]:
+        assert call.source
+        primitive, count = call.source.primitive, equation.count
+        params = primitive.get_bind_params(call.source.params)
+        results = primitive.bind(*lax.stop_gradient(operands), **params)
+        # The equation is a formula too, whose own derivative rules are not trusted.
+        closed = jaxprs.trace(equation.residual, operands, results[:count])[0]
+        dtypes = [x.dtype for x in call.operands if x.is_float]
+        program = read_formula(closed, dtypes, of_arrays=True).program
+        true = replace(equation, residual=lambda given, x: run(program, self, [*given, *x]))
+        return [*with_implicit_derivative(true, operands, results[:count]), *results[count:]]
 
     def _scan(self, equation: Equation, operands: list[Any]) -> list[Any]:
         fixed, carried = jaxprs.scan_layout(equation.params)
@@ -103,26 +118,11 @@ def _expm_backward(a: jax.Array, cotangent: jax.Array) -> tuple[jax.Array]:
 _expm.defvjp(lambda a: (_expm(a), a), _expm_backward)
 
 
-def _is_small_solve_of_users(equation: Equation) -> bool:
-    is_small = sum(result.size for result in equation.results) <= _MOST_UNKNOWNS
-    return is_small and not jaxprs.is_jaxs_own(equation.params["jaxprs"].solve)
-
-
-def _with_implicit_derivative(
-    equation: Equation, operands: list[Any], solution: list[Any]
-) -> list[Any]:
-    """The solution of A x = b, with the derivative that A itself gives. JAX's rule would take the
-    user's `transpose_solve` on trust."""
-    lengths, matvec = equation.params["const_lengths"], equation.params["jaxprs"].matvec
-    constants, b = operands[: lengths.matvec], operands[sum(lengths) :]
-    x, unravel = ravel_pytree(solution[: len(b)])
-
-    def product(x: jax.Array) -> jax.Array:
-        return ravel_pytree(core.jaxpr_as_fun(matvec)(*constants, *unravel(x)))[0]
-
-    matrix = lax.stop_gradient(jax.vmap(product, out_axes=1)(jnp.eye(x.size, dtype=x.dtype)))
-    newton_step = jnp.linalg.solve(matrix, ravel_pytree(b)[0] - product(x))
-    return [*unravel(x + (newton_step - lax.stop_gradient(newton_step))), *solution[len(b) :]]
+def _is_solve_of_users(equation: Equation) -> bool:
+    """JAX's own solves, such as `jnp.linalg.solve`, have a transposed solver that can be trusted."""
+    parts = equation.params["jaxprs"]
+    solvers = parts.solve, parts.transpose_solve
+    return not all(jaxprs.is_jaxs_own(solver) for solver in solvers if solver)
 
 
 def _with_ties_broken(equation: Equation, a: jax.Array) -> jax.Array:

@@ -19,6 +19,7 @@ from xla_ops.domains.arithmetic import (
     is_dot,
     recurrence_step,
 )
+from xla_ops.domains.gram_matrices import GRAM_FACTORS, IS_OF_GRAM
 from xla_ops.domains.random_errors import POOL, RandomErrors
 from xla_ops.domains.reals import Reals, is_quantisation, record_of, rounding_of
 from xla_ops.numbers import formats, quad
@@ -72,8 +73,11 @@ class Noisy(Domain[Array]):
 
     def apply(self, equation: Equation, operands: list[Array]) -> list[Array]:
         rounding, arithmetic = rounding_of(equation), self.arithmetic
+        if not self.rounds_all and equation.cache.get(GRAM_FACTORS):
+            operands = self._with_backward_errors(equation, operands)
         if rounding is Rounding.NORMWISE:
-            if not (self.rounds_all or record_of(equation).is_conditioning):
+            is_avoidable = equation.cache.get(IS_OF_GRAM) or not record_of(equation).is_conditioning
+            if is_avoidable and not self.rounds_all:
                 return self.exact.apply(equation, operands)
             return self._normwise(equation, operands)
         if rounding.is_exact or not equation.result.is_float:
@@ -140,6 +144,18 @@ class Noisy(Domain[Array]):
             return self.errors.absolute(np.asarray(x), GAIN * roundoff * size)
 
         return with_noise(equation, disturb, *map(np.asarray, operands))
+
+    def _with_backward_errors(self, equation: Equation, operands: list[Array]) -> list[Array]:
+        """Moves the factors of Gram matrices in norm, in the same way wherever each is used."""
+        moved = []
+        for x, variable in zip(operands, equation.operands, strict=True):
+            if variable in equation.cache[GRAM_FACTORS]:
+                if (key := (variable, x.shape)) not in self._drifts:
+                    size = GAIN * self.arithmetic.of_dtype(variable.dtype)
+                    self._drifts[key] = self.errors.absolute(np.zeros(x.shape), size)
+                x = np.asarray(x + self._drifts[key] * np.abs(x).max(initial=0))
+            moved.append(x)
+        return moved
 
     def _rounded(self, result: Array, operands: list[Array], roundoff: float) -> Array:
         # Getting memory for a large array takes longer than the arithmetic on it.

@@ -71,3 +71,8 @@ class Primitive:
 
 
 PRIMITIVES: dict[str, Primitive] = {}
+
+
+def is_move(equation: Equation) -> bool:
+    record = PRIMITIVES.get(equation.name)
+    return record is not None and record.rounding is Rounding.MOVE

@@ -42,6 +42,11 @@ def name_on_pairs(name: str) -> str:
     return name if name == "fft" else f"complex {name}"
 
 
+def name_of_primitive(equation: Equation) -> str:
+    """That of the primitive that it stands for, even if it has been rewritten for pairs."""
+    return equation.params.get(WHOLE, equation).name
+
+
 def _modulus(z: Array) -> Array:
     return np.hypot(z[..., :1], z[..., 1:])
 

@@ -12,15 +12,20 @@ from functools import partial
 import numpy as np
 
 from xla_ops.catalog.primitives import linalg
-from xla_ops.catalog.primitives.complexes import WHOLE
+from xla_ops.catalog.primitives.complexes import name_of_primitive
+from xla_ops.domains.gram_matrices import IS_OF_GRAM
 from xla_ops.domains.noise import GAIN
 from xla_ops.domains.random_errors import RandomErrors
 from xla_ops.domains.reals import record_of
 from xla_ops.engine.metrics.array_scores import LIMIT, Scores
 from xla_ops.engine.metrics.output import Output
-from xla_ops.engine.references.array_formula import ArrayFormula
+from xla_ops.engine.metrics.ties import (
+    is_gradient_at_ties,
+    roundoff_of,
+    spectra,
+    spectral_equations,
+)
 from xla_ops.engine.references.evaluation import Evaluation
-from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array
 from xla_ops.program.program import Equation
 from xla_ops.records.comparisons import FailureCause
@@ -30,8 +35,6 @@ from xla_ops.records.comparisons import FailureCause
 _RATIO, _LEEWAY = 8, 2
 # `pinv` drops singular values below this many roundings of the largest, for each row.
 _CUTOFF = 20
-# The position of the values among the results of each.
-_SPECTRAL = {"eigh": 1, "svd": 0}
 
 
 def unless_ill_posed(output: Output, scores: Scores) -> Scores:
@@ -50,58 +53,30 @@ def _cause(output: Output, usual: Callable[[], FailureCause]) -> FailureCause:
     """The device is not at fault where the function's own steps make a matrix singular."""
     cause = usual()
     if cause == "device" and (own := output.call.own):
-        return "equations" if _respond_out_of_proportion(own)[output.number] else cause
+        is_singular = _respond_out_of_proportion(own, as_computed=True)[output.number]
+        return "equations" if is_singular else cause
     return cause
 
 
 def _comes_of_broken_ties(output: Output) -> bool:
     """The true derivative is taken next to repeated eigenvalues, which leaves a small gap."""
-    if not output.is_gradient:
-        return False
-    has_ties = any(
-        np.any(abs(np.diff(values)) <= roundoff * abs(values).max(-1, keepdims=True))
-        for values, roundoff in _spectra(output)
-    )
-    return has_ties and not (output.against_formula().score > LIMIT).any()
+    return is_gradient_at_ties(output) and not (output.against_formula().score > LIMIT).any()
 
 
 def _only_formula_cuts_rank(output: Output) -> bool:
     """Whether a made-up matrix is singular, and the formula drops its small singular values, as
     `lstsq` and `pinv` do. A method for matrices of full rank, such as QR, has no answer there."""
     formula, own = output.scorer.formula, output.scorer.own
-    if output.call.is_given or not _has_spectrum(formula) or (own and _has_spectrum(own)):
+    if output.call.is_given or not spectral_equations(formula) or (own and spectral_equations(own)):
         return False
     equations = formula.as_traced.all_equations()
     if not any(e.name in ("gt", "ge", "lt", "le") and e.operands[0].is_float for e in equations):
         return False
-    rows = max(max(e.operands[0].shape[-2:]) for e in equations if e.name in _SPECTRAL)
+    rows = max(max(e.operands[0].shape[-2:]) for e in spectral_equations(formula))
     return any(
         np.any(abs(values).min(-1) <= _CUTOFF * rows * roundoff * abs(values).max(-1))
-        for values, roundoff in _spectra(output)
+        for values, roundoff in spectra(output)
     )
-
-
-def _spectra(output: Output) -> list[tuple[Array, float]]:
-    """The eigenvalues or singular values of each of the formula's matrices, with their roundoff."""
-    found = []
-
-    def observer(equation: Equation, _: list[Array], results: list[Array]) -> list[Array]:
-        name = _name(equation)
-        if name in _SPECTRAL and (values := results[_SPECTRAL[name]]).size:
-            found.append((values.astype(float), _roundoff(equation)))
-        return results
-
-    if _has_spectrum(output.scorer.formula):
-        output.call.forward.observed("spectra", observer)
-    return found
-
-
-def _has_spectrum(formula: ArrayFormula) -> bool:
-    return any(equation.name in _SPECTRAL for equation in formula.as_traced.all_equations())
-
-
-def _roundoff(equation: Equation) -> float:
-    return 2.0 ** -formats.format_of(equation.result.dtype).precision
 
 
 def _is_ill_posed(output: Output) -> bool:
@@ -113,17 +88,21 @@ def _is_ill_posed(output: Output) -> bool:
         return True
     # The chain rule is singular at repeated eigenvalues, even where the function is smooth. So a NaN
     # there is the method's fault, and not the problem's.
-    if _has_spectrum(forward.formula) and not np.isfinite(output.wide).all():
+    if spectral_equations(forward.formula) and not np.isfinite(output.wide).all():
         return False
     return _respond_out_of_proportion(output.formula)[output.index]
 
 
-def _respond_out_of_proportion(evaluation: Evaluation) -> list[bool]:
-    """For each output, when only the factorisations and solves have errors."""
+def _respond_out_of_proportion(evaluation: Evaluation, *, as_computed: bool = False) -> list[bool]:
+    """For each output, when only the factorisations and solves have errors.
+
+    A Gram matrix has the square of its problem's condition number, so unless `as_computed` it gets the
+    square of the roundoff.
+    """
     if not any(map(_may_be_singular, evaluation.formula.as_traced.all_equations())):
         return [False for _ in evaluation.values]
     answers = []
-    samples = _sample(evaluation, GAIN), _sample(evaluation, GAIN * _RATIO)
+    samples = [_sample(evaluation, gain, as_computed) for gain in (GAIN, GAIN * _RATIO)]
     for true, *moved in zip(evaluation.values, *samples, strict=True):
         is_finite = np.isfinite(true)
         if any((np.isfinite(x) != is_finite).any() for x in moved):
@@ -137,25 +116,21 @@ def _respond_out_of_proportion(evaluation: Evaluation) -> list[bool]:
 
 
 def _may_be_singular(equation: Equation) -> bool:
-    return _name(equation) in linalg.NAMES - {"expm"}
+    return name_of_primitive(equation) in linalg.NAMES - {"expm"}
 
 
-def _name(equation: Equation) -> str:
-    """That of its primitive, even if it has been rewritten for the parts of complex numbers."""
-    return equation.params.get(WHOLE, equation).name
-
-
-def _sample(evaluation: Evaluation, gain: float) -> list[Array]:
+def _sample(evaluation: Evaluation, gain: float, as_computed: bool) -> list[Array]:
     errors = RandomErrors(0)
 
     def observer(equation: Equation, operands: list[Array], results: list[Array]) -> list[Array]:
         if not (_may_be_singular(equation) and (with_noise := record_of(equation).with_noise)):
             return results
-        roundoff = gain * _roundoff(equation)
+        power = 2 if equation.cache.get(IS_OF_GRAM) and not as_computed else 1
+        roundoff = gain * roundoff_of(equation) ** power
         return with_noise(
             equation,
             lambda x, size: errors.absolute(x, roundoff * size),
             *map(np.asarray, operands),
         )
 
-    return evaluation.observed(("ill-posed", gain), observer)
+    return evaluation.observed(("ill-posed", gain, as_computed), observer)

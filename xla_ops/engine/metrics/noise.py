@@ -16,6 +16,7 @@ from xla_ops.engine.metrics.output import Output
 from xla_ops.engine.metrics.scorer import Call, Scorer
 from xla_ops.engine.metrics.scores import scores_of
 from xla_ops.engine.metrics.tally import NO_DISTANCE, Tally, Zone
+from xla_ops.engine.metrics.ties import with_ties_judged
 from xla_ops.engine.metrics.tolerance import Magnitude
 from xla_ops.engine.references.pieces import rows_of
 from xla_ops.engine.targets.outcome import Outcome
@@ -77,6 +78,7 @@ class Noise:
     def _judged(self, output: Output) -> Scores:
         scores = at_a_far_scale(output) if output.call.operands.exponent else scores_of(output)
         scores = unless_ill_posed(output, scores)
+        scores = scores if scores.cause else with_ties_judged(output, scores)
         self.scorer.has_failed |= scores.cause is not None
         self.scorer.has_gap |= scores.has_gap
         return scores

@@ -248,7 +248,8 @@ class NoiseTest:
             if self.is_brief and not (pending_scores > LIMIT).any():
                 return True
             return not pending_scores.size or _are_beyond_chance(pending_scores, count, judged)
-        if self.is_brief:
+        # In linear algebra the first samples may all cancel, as `under_rounding` explains.
+        if self.is_brief and (count >= 4 or not self.evaluation.formula.has_linalg):
             return (
                 is_plain
                 or not pending_scores.size

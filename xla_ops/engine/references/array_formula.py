@@ -16,6 +16,7 @@ from xla_ops.catalog.recognition import read_formula
 from xla_ops.domains.arithmetic import Arithmetic, mark_recurrences, mark_what_feeds_a_dot
 from xla_ops.domains.complex_parts import in_parts
 from xla_ops.domains.differentiable import Differentiable, require_differentiable
+from xla_ops.domains.gram_matrices import mark_gram_matrices
 from xla_ops.domains.noise import mark_sources_of_dots
 from xla_ops.domains.reals import dtype_for, is_quantisation, record_of
 from xla_ops.domains.stored import stored_variables
@@ -196,6 +197,7 @@ class ArrayFormula:
         """The weights, which stay in their own dtype until an equation computes with them."""
         mark_what_feeds_a_dot(program)
         mark_recurrences(program)
+        mark_gram_matrices(program)
         if self.is_heavy:
             mark_sources_of_dots(program)
 
