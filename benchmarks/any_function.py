@@ -11,6 +11,7 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any
 
 import jax
@@ -28,10 +29,14 @@ NOT_OF_ARRAYS = ("load", "save", "savez", "fromfile", "printoptions", "set_print
 OUTCOMES = ("pass", "fail", "refused")
 
 
-def outcome(function: Callable[..., Any], args: tuple[Any, ...], inputs: str) -> tuple[str, str]:
+def outcome(
+    function: Callable[..., Any], args: tuple[Any, ...], inputs: str, *, means_casts: bool = False
+) -> tuple[str, str]:
     """One of `OUTCOMES`, and the first line of the reason. An error of ours counts as a failure."""
+    # A narrow cast counts as error, unless a formula has it too.
+    like = partial(function) if means_casts else None
     try:
-        found = xla_ops.compare(function, *args, inputs=inputs)
+        found = xla_ops.compare(function, *args, like=like, inputs=inputs)
     except (UsageError, TypeError) as error:
         return "refused", str(error).splitlines()[0]
     except Exception as error:
@@ -48,6 +53,8 @@ def runs(function: Callable[..., Any], args: tuple[Any, ...]) -> bool:
 
 
 def harnesses(options: argparse.Namespace) -> None:
+    # The harnesses in 64-bit dtypes are made only if x64 is on at the import.
+    jax.config.update("jax_enable_x64", True)
     from jax._src.internal_test_util import test_harnesses
 
     groups = defaultdict(list)
@@ -59,7 +66,8 @@ def harnesses(options: argparse.Namespace) -> None:
         order = np.random.default_rng(options.seed).permutation(len(members))
         for harness in (members[index] for index in order[: options.per_group]):
             args = tuple(harness.dyn_args_maker(np.random.RandomState(options.seed)))
-            found, why = outcome(harness.dyn_fun, args, options.inputs)
+            means_casts = group == "reduce_precision"
+            found, why = outcome(harness.dyn_fun, args, options.inputs, means_casts=means_casts)
             if found != "pass" and not runs(harness.dyn_fun, args):
                 continue
             counts[group][found] += 1

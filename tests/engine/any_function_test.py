@@ -154,6 +154,33 @@ class RareFunctionsTest(parameterized.TestCase):
     def test_empty_results_decide_nothing(self):
         self.assertEqual(compare(jnp.sin, np.zeros((0, 3), np.float32)).verdict, "undecided")
 
+    def test_given_inputs_may_rightly_give_nothing_but_nan(self):
+        zeros = np.zeros(2, np.float32)
+        self.assertEqual(compare(lax.div, zeros, zeros, inputs="given").verdict, "pass")
+        self.assertFalse(compare(lax.mul, zeros, zeros, like=lax.div, inputs="given"))
+
+    def test_other_results_that_are_all_nan_decide_nothing(self):
+        def cancelled(x):
+            return ((1 + x) - 1) / ((1 + x) - 1)
+
+        tiny = np.float32([1e-30])
+        self.assertEqual(compare(cancelled, tiny, inputs="given").verdict, "undecided")
+        # The families with a NaN of their own must not make this a pass.
+        self.assertEqual(compare(lambda x: 0 * x / 0, tiny).verdict, "undecided")
+
+    def test_subnormals_that_nothing_rounds_are_judged(self):
+        def as_float(bits):
+            return lax.bitcast_convert_type(bits, jnp.float16)
+
+        bits = np.int16([2, 3, 5])
+        self.assertEqual(compare(as_float, bits).verdict, "pass")
+        self.assertFalse(compare(lambda bits: as_float(0 * bits), bits, like=as_float))
+
+    def test_a_dot_of_two_dtypes_casts_its_operands(self):
+        rng = np.random.default_rng(0)
+        a, b = rng.normal(size=(32, 3)).astype(jnp.bfloat16), np.float16(rng.normal(size=(3, 32)))
+        self.assertEqual(compare(lax.dot, a, b, inputs="given").verdict, "pass")
+
     def test_a_result_in_float4(self):
         def scaled(factor):
             return lambda x: (x * factor).astype(jnp.float4_e2m1fn)

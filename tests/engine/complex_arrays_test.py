@@ -10,7 +10,7 @@ from absl.testing import absltest, parameterized
 from flint import acb
 from jax import lax
 from jax.scipy import fft as scipy_fft
-from jax.scipy import signal
+from jax.scipy import signal, special
 
 import xla_ops
 from xla_ops import compare, derivative, explain, measure
@@ -199,11 +199,53 @@ class CompareTest(parameterized.TestCase):
             compare(lambda z: function(z) * (1 + 1e-13), z, like=function, inputs="given")
         )
 
-    def test_what_has_no_rule_is_refused_by_name_and_line(self):
-        with self.assertRaisesRegex(
-            ValueError, "`scatter-mul` in complex128, at .*complex_arrays_test.py"
-        ):
-            compare(lambda z: z.at[ROWS].mul(2j), Z.astype(np.complex128))
+    @parameterized.product(dtype=(np.complex64, np.complex128), name=("mul", "max", "min"))
+    def test_a_scatter_combines_repeated_indices(self, dtype, name):
+        def one_by_one(z, w):
+            for row, update in zip(ROWS, w, strict=True):
+                z = z.at[row].set(getattr(lax, name)(z[row], update))
+            return z
+
+        def scatter(z, w, rows=ROWS):
+            return getattr(z.at[rows], name)(w)
+
+        # Rounding makes real parts tie, so that the imaginary ones decide.
+        args = Z.round().astype(dtype), W[:3].round().astype(dtype)
+        self.assertPasses(one_by_one, *args, like=scatter, inputs="given")
+        faulty = partial(scatter, rows=np.int32([1, 2, 3]))
+        self.assertEqual(compare(faulty, *args, like=scatter, inputs="given").cause, "mathematics")
+
+    @parameterized.parameters((lax.max, -np.inf), (lax.min, np.inf))
+    def test_a_window_takes_an_extreme_in_complex128(self, pick, start):
+        def pooled(z):
+            return lax.reduce_window(z, np.complex128(start), pick, (2, 1), (1, 1), "VALID")
+
+        z = Z.round().astype(np.complex128)
+        self.assertPasses(lambda z: pick(z[1:], z[:-1]), z, like=pooled, inputs="given")
+        self.assertFalse(compare(lambda z: z[1:], z, like=pooled, inputs="given"))
+
+    @absltest.skipUnless(hasattr(special, "wofz"), "this jax has no wofz")
+    def test_a_polynomial_of_complex_values(self):
+        self.assertPasses(special.wofz, Z, inputs="given")
+        self.assertFalse(
+            compare(lambda z: narrowed(special.wofz(z)), Z, like=special.wofz, inputs="given")
+        )
+
+    def test_a_table_of_twiddle_factors_may_be_as_inexact_as_an_fft(self):
+        def by_table(z, pi=np.pi):
+            return z @ np.exp(-2j * pi * (np.outer(range(32), range(32)) % 32) / 32)
+
+        z = normal(32, dtype=np.complex128)
+        self.assertPasses(by_table, z, like=jnp.fft.fft, inputs="given")
+        self.assertPasses(jnp.fft.fft, z, like=by_table, inputs="given")
+        found = compare(partial(by_table, pi=3.1415926535898), z, like=jnp.fft.fft, inputs="given")
+        self.assertEqual(found.cause, "mathematics")
+
+    def test_a_failure_names_the_complex_dtype(self):
+        self.assertIn("complex64[1, 1]", compare(jnp.conj, Z, like=lambda z: z).again)
+        z = Z.astype(np.complex128)
+        found = compare(lambda z: z.astype(np.complex64), z, like=lambda z: z)
+        self.assertIn("dtype complex64, and the formula's has complex128", str(found))
 
     def test_a_real_program_is_left_as_it_is(self):
         program = reader.read(jax.make_jaxpr(jnp.cumsum)(X))

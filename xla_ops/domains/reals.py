@@ -35,6 +35,7 @@ _ADVICE = {
     "scatter": "In place of `x.at[i].apply(f)`, write `x.at[i].set(f(x[i]))`",
     "ragged_dot_general": "With batch axes, give as `like` an `einsum` with each row's matrix, `w[group_of_row]`",
     "approx_top_k": "Use `lax.top_k`",
+    "random_gamma": "Draw the sample beforehand, and pass it as an argument",
     "shard_map": "Give the formula for the whole, unsharded arrays as `like`",
 }
 # The starts of the names of primitives that are left to JAX, as long as no float is involved.

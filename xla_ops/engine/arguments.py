@@ -27,6 +27,7 @@ from xla_ops.program.program import is_float, is_key
 # Up to this many float arrays are each made large on their own. More go by argument.
 _FEW = 4
 _SHORT_AND_ODD = (1, 2, 3, 7, 9, 31, 33, 127, 129)
+_PARTS = "real, imag"
 _ARRAY = jax.Array | np.ndarray | np.generic | jax.ShapeDtypeStruct
 
 
@@ -143,7 +144,14 @@ def parts_of(x: Any) -> Any:
 
 def _with_parts(result: Any) -> Any:
     """The key of the dict shows in the result's name."""
-    return {"real, imag": parts_of(result)} if _is_complex(result) else result
+    return {_PARTS: parts_of(result)} if _is_complex(result) else result
+
+
+def whole_spec(name: str, spec: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
+    """That of the result with this name as the function gave it, before any split into parts."""
+    if not name.endswith(f"[{_PARTS!r}]"):
+        return spec
+    return jax.ShapeDtypeStruct(spec.shape[:-1], np.result_type(spec.dtype, np.complex64))
 
 
 def _as_given(x: Any, given: Any) -> Any:

@@ -13,7 +13,7 @@ from xla_ops.engine import memory, recording, sharding, status, threads
 from xla_ops.engine.arguments import Arguments
 from xla_ops.engine.array_experiment import Setup, scored_outputs, setup_of
 from xla_ops.engine.experiment import Experiment
-from xla_ops.engine.inputs.families import Drawn, Families
+from xla_ops.engine.inputs.families import GIVEN, Drawn, Families
 from xla_ops.engine.inputs.scales import ScaleRange
 from xla_ops.engine.metrics.array_scores import LIMIT, ArrayScores, Evidence, ScoredOutput
 from xla_ops.engine.metrics.metric import Focus
@@ -24,6 +24,9 @@ from xla_ops.engine.targets.foreign import XLA
 from xla_ops.errors import UsageError
 from xla_ops.numbers.formats import Array
 from xla_ops.records.comparisons import Comparison, Worst, describe_mask
+
+# A NaN that so many samples of the noise leave as it is does not hang on a rounding.
+_NAN_SAMPLES = 32
 
 
 def compare(
@@ -81,7 +84,7 @@ def compare(
         ):
             found = _compare(setup, arguments, others, entry.wanted)
         found = replace(found, backend=backend_of(setup.device))
-        entry.compared(found, [slot.dtype for slot in arguments.slots], grad, setup.device)
+        entry.compared(found, [slot.given_dtype for slot in arguments.slots], grad, setup.device)
     return found
 
 
@@ -118,6 +121,16 @@ def _compare(
         _digests=tally.digests or (None, None),
     )
     if not (tally.count and (scores := tally.array_scores)):
+        if not setup.hard and tally.undefined and (outputs := _rightly_nan(experiment)):
+            return replace(
+                comparison,
+                verdict="pass",
+                worst=_worst(outputs[0], arguments, names),
+                scores={GIVEN: 0.0},
+                count=tally.undefined,
+                undefined=0,
+                notes=("every result is NaN, as IEEE 754 demands of the formula here",),
+            )
         return comparison
     worst = scores.worst
     comparison = replace(
@@ -143,10 +156,33 @@ def _compare(
         notes=notes,
         _is_cut=_index(small) != _index(worst),
         where=describe_mask(worst.scores.score > LIMIT),
-        again=_call_again(
-            setup, None if small is worst else small.outcome.operands[: len(arguments.slots)]
-        ),
+        again=_call_again(setup, arguments, () if small is worst else small.outcome.operands),
     )
+
+
+def _rightly_nan(experiment: Experiment) -> list[ScoredOutput]:
+    """The outputs of one call, if all of them are NaN by an invalid operation such as 0/0. Else none.
+
+    A NaN from a library function or a factorisation may only mean that the reference has failed. One
+    that noise takes away may come from a difference that cancelled, in the reference too.
+    """
+    assert isinstance(experiment.metric, Noise)
+    scorer = experiment.metric.scorer
+    formula = scorer.formula
+    is_plain = not (formula.functions or formula.has_linalg or formula.has_complex)
+    if not is_plain or scorer.gradient or scorer.plan.pieces:
+        return []
+    outputs = [each for each in scored_outputs(experiment) if each.outcome.got.size]
+    for output in outputs:
+        got, operands = output.outcome.got, output.outcome.operands
+        assert isinstance(operands, Drawn)
+        evaluation = scorer.call_at(operands).forward
+        noise = evaluation.under_rounding(scorer.arithmetic(got.dtype, False), _NAN_SAMPLES)
+        spread = noise[output.outcome.output]
+        is_nan = np.isnan(spread.true).all() and np.isnan(got).all()
+        if evaluation.out_of_range or not is_nan or np.any(spread.defined):
+            return []
+    return outputs
 
 
 def _notes(scores: ArrayScores, unreadable: str) -> tuple[str, ...]:
@@ -170,12 +206,12 @@ def _with_evidence(comparison: Comparison, scores: ArrayScores, names: Sequence[
     blind, device, mathematics = [], [], []
     ordinary: list[tuple[str, Evidence]] = []
     for number, name in enumerate(names):
-        told = scores.evidence.get(number)
-        if told is None:
+        told = scores.evidence.get(number, ())
+        if not told:
             blind.append(name)
-        ordinary += told[:1] if told else []
+        ordinary += told[:1]
         # An output that is zero throughout, such as the gradient of a frozen target, is judged by that.
-        if telling := [evidence for _, evidence in told or () if evidence.nonzero]:
+        if telling := [evidence for _, evidence in told if evidence.nonzero]:
             device.append(min(evidence.sensitivity for evidence in telling))
             mathematics.append(min(evidence.formula_sensitivity for evidence in telling))
             if device[-1] >= 1:
@@ -226,7 +262,7 @@ def _worst(output: ScoredOutput, arguments: Arguments, names: Sequence[str]) -> 
     )
 
 
-def _call_again(setup: Setup, cut_down: Sequence[Array] | None) -> str:
+def _call_again(setup: Setup, arguments: Arguments, cut_down: Sequence[Array]) -> str:
     options = ["like=..."]
     if setup.grad:
         options += ["grad=True", f"seed={setup.seed}"]
@@ -234,7 +270,9 @@ def _call_again(setup: Setup, cut_down: Sequence[Array] | None) -> str:
         options.append(f"backend={backend_of(setup.device)!r}")
     text = f'compare(fn, *c.worst.args, {", ".join(options)}, inputs="given")'
     if cut_down:
-        text += ", cut down to " + ", ".join(f"{x.dtype}{list(x.shape)}" for x in cut_down[:4])
+        pairs = zip(arguments.slots[:4], cut_down, strict=False)
+        slots = (replace(slot, shape=x.shape, domain=None) for slot, x in pairs)
+        text += ", cut down to " + ", ".join(f"{x.given_dtype}{[*x.given_shape]}" for x in slots)
     return text
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
-from xla_ops.domains.arithmetic import FLOAT32_ROUNDOFF, FLOAT64_ROUNDOFF, Arithmetic
+from xla_ops.domains.arithmetic import FLOAT32_ROUNDOFF, FLOAT64_ROUNDOFF, Arithmetic, is_dot
 from xla_ops.engine.metrics.forward_bound import operand_bits
 from xla_ops.errors import UsageError
 from xla_ops.numbers import formats
@@ -44,7 +44,7 @@ class Granted:
             accumulator=finest,
             allows_casts=True,
             is_literal=True,
-            cut=cache(partial(self.cut, True)),
+            cut=cache(lambda equation: max(self.cut(True, equation), _operand_cast(equation))),
         )
 
     def of_formula(
@@ -103,6 +103,16 @@ class Granted:
                     )
         # Some hardware truncates.
         return 2.0 ** (1 - bits) if bits < 24 else 0.0
+
+
+def _operand_cast(equation: Equation) -> float:
+    """JAX lowers a dot of two different dtypes with a cast of both to that of the result."""
+    fmt = formats.FORMATS.get(equation.result.dtype)
+    if fmt and is_dot(equation) and equation.operands[0].dtype != equation.operands[1].dtype:
+        taken = _formats([x.dtype for x in equation.operands])
+        if any(each.precision > fmt.precision for each in taken):
+            return 2.0**-fmt.precision
+    return 0.0
 
 
 def float_dtype(option: str, spec: Any) -> DType | None:

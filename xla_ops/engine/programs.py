@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 
 from xla_ops.catalog.primitives import linalg
 from xla_ops.engine import factors
-from xla_ops.engine.arguments import Arguments
+from xla_ops.engine.arguments import Arguments, whole_spec
 from xla_ops.engine.hosts import Host
 from xla_ops.engine.references import array_formula as formulas
 from xla_ops.engine.references import host_formula
@@ -196,7 +196,8 @@ def _require_alike(gives: Any, wants: Any, names: Sequence[str]) -> None:
     got, want = map(str, map(jax.tree.structure, (gives, wants)))
     if got != want:
         raise Mismatch("output", "tree", got, want)
-    for name, a, b in zip(names, jax.tree.leaves(gives), jax.tree.leaves(wants), strict=True):
+    for name, *specs in zip(names, jax.tree.leaves(gives), jax.tree.leaves(wants), strict=True):
+        a, b = (whole_spec(name, spec) for spec in specs)
         if a.shape != b.shape:
             raise Mismatch(name, "shape", a.shape, b.shape)
         if a.dtype != b.dtype:

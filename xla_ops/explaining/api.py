@@ -60,7 +60,7 @@ def explain(
             if loaded:
                 explanation = _with_recorded(explanation, judged, *loaded)
         entry.explained(
-            explanation, judged.comparison, [x.dtype for x in arguments.slots], setup.device
+            explanation, judged.comparison, [x.given_dtype for x in arguments.slots], setup.device
         )
     return explanation
 

@@ -2,6 +2,7 @@
 
 from xla_ops.catalog.primitives import (
     bit_patterns,
+    complex_reductions,
     complexes,
     linalg,
     movement,
@@ -13,6 +14,7 @@ from xla_ops.catalog.primitives import (
 
 RECORDS = (
     *bit_patterns.RECORDS,
+    *complex_reductions.RECORDS,
     *complexes.RECORDS,
     *linalg.RECORDS,
     *movement.RECORDS,

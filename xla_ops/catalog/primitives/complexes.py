@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from jax import lax
 
-from xla_ops.catalog.primitives import linalg, reductions, windows
+from xla_ops.catalog.primitives import linalg
 from xla_ops.numbers import fourier
 from xla_ops.numbers.formats import Array
 from xla_ops.numbers.fourier import joined, paired
@@ -30,8 +30,6 @@ ROUNDING = "complex rounding"
 EITHER_ZERO = "complex zero"
 # A library function may be off by two ULPs.
 _FUNCTION_ROUNDINGS = 4
-# NumPy orders and multiplies complex numbers as JAX does, so these real records serve for them too.
-_ALIKE = ("scatter-mul", "scatter-max", "scatter-min", "reduce_window_max", "reduce_window_min")
 
 
 def is_complex(x: Variable) -> bool:
@@ -47,12 +45,12 @@ def name_of_primitive(equation: Equation) -> str:
     return equation.params.get(WHOLE, equation).name
 
 
-def _modulus(z: Array) -> Array:
+def modulus(z: Array) -> Array:
     return np.hypot(z[..., :1], z[..., 1:])
 
 
 def _rounded(_: Equation, disturb: Disturb, z: Array) -> list[Array]:
-    return [disturb(z, _modulus(z))]
+    return [disturb(z, modulus(z))]
 
 
 def _either_zero(_: Equation, disturb: Disturb, z: Array) -> list[Array]:
@@ -75,11 +73,11 @@ def _noisy_elementwise(
 ) -> list[Array]:
     def moved(z: Array) -> Array:
         # It stays on its side of each axis, where the branch cuts are.
-        return np.where(z == 0, z, np.copysign(disturb(z, _modulus(z)), z))
+        return np.where(z == 0, z, np.copysign(disturb(z, modulus(z)), z))
 
     given = zip(operands, equation.params[WHOLE].operands, strict=True)
     result = _elementwise(name, equation, *(moved(x) if is_complex(v) else x for x, v in given))
-    return [disturb(result, _FUNCTION_ROUNDINGS * _modulus(result))]
+    return [disturb(result, _FUNCTION_ROUNDINGS * modulus(result))]
 
 
 def _fft(equation: Equation, x: Array) -> Array:
@@ -123,7 +121,7 @@ def _noisy_fft(equation: Equation, disturb: Disturb, x: Array) -> list[Array]:
     if not result.size:
         return [result]
     axes = _fft_axes(equation)
-    size = _modulus(result) if is_complex(equation.params[WHOLE].result) else abs(result)
+    size = modulus(result) if is_complex(equation.params[WHOLE].result) else abs(result)
     largest = size.max(axes, keepdims=True)
     shares = np.asarray(size / np.where(largest == 0, 1, largest), float)
     usual = np.sqrt(np.mean(shares**2, axes, keepdims=True))
@@ -178,5 +176,4 @@ RECORDS = (
         for name in complex_arrays.NAMES
     ),
     *map(_in_complex128, linalg.RECORDS),
-    *(_in_complex128(r) for r in (*reductions.RECORDS, *windows.RECORDS) if r.name in _ALIKE),
 )

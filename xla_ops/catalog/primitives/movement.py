@@ -109,25 +109,30 @@ def _split(equation: Equation, x: Array) -> list[Array]:
     return np.split(x, np.cumsum(equation.params["sizes"])[:-1], equation.params["axis"])
 
 
+def scatter_places(equation: Equation, x: Array, indices: Array, updates: Array) -> Array:
+    """The flat index in x at which each update lands, or -1: what the matching gather would read."""
+
+    def places() -> Any:
+        dims, mode = equation.params["dimension_numbers"], equation.params["mode"]
+        lengths = (updates.shape[axis] for axis in dims.update_window_dims)
+        single = (*dims.inserted_window_dims, *dims.operand_batching_dims)
+        sizes = [1 if axis in single else next(lengths) for axis in range(x.ndim)]
+        mode = "clip" if mode == lax.GatherScatterMode.CLIP else "fill"
+        numbered = np.arange(x.size).reshape(x.shape)
+        same = lax.GatherDimensionNumbers(*dims)
+        return lax.gather(numbered, indices, same, sizes, mode=mode, fill_value=-1)
+
+    return _remembered(equation, [indices], places)
+
+
 def scatter(combine: np.ufunc | None) -> Callable[..., Array]:
     """The meaning of a scatter that combines updates with this function, or with None sets them."""
 
     def rule(equation: Equation, x: Array, indices: Array, updates: Array) -> Array:
-        def places() -> Any:
-            """Where each update goes, or -1: what the matching gather would read."""
-            dims, mode = equation.params["dimension_numbers"], equation.params["mode"]
-            lengths = (updates.shape[axis] for axis in dims.update_window_dims)
-            single = (*dims.inserted_window_dims, *dims.operand_batching_dims)
-            sizes = [1 if axis in single else next(lengths) for axis in range(x.ndim)]
-            mode = "clip" if mode == lax.GatherScatterMode.CLIP else "fill"
-            numbered = np.arange(x.size).reshape(x.shape)
-            same = lax.GatherDimensionNumbers(*dims)
-            return lax.gather(numbered, indices, same, sizes, mode=mode, fill_value=-1)
-
         if not x.size:
             return x
         result = np.append(x, np.zeros(1, updates.dtype))
-        where = _remembered(equation, [indices], places)
+        where = scatter_places(equation, x, indices, updates)
         if combine:
             combine.at(result, where, updates)
         else:

@@ -71,12 +71,16 @@ class Slot:
     def given_shape(self) -> tuple[int, ...]:
         return self.shape[:-1] if self.is_complex else self.shape
 
+    @property
+    def given_dtype(self) -> Any:
+        return np.result_type(self.dtype, np.complex64) if self.is_complex else self.dtype
+
     def __post_init__(self) -> None:
         is_square = len(self.given_shape) >= 2 and self.given_shape[-1] == self.given_shape[-2]
         if self.domain in MATRIX_DOMAINS and not (is_square and self.dtype in formats.FORMATS):
             raise UsageError(
                 f'the domain "{self.domain}" is for square matrices, and {self.group} is '
-                f"{self.dtype}{list(self.given_shape)}"
+                f"{self.given_dtype}{list(self.given_shape)}"
             )
 
 

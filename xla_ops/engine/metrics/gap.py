@@ -139,6 +139,13 @@ def _doubt(
         if evaluation.formula.uncertain_literals:
             spread = evaluation.under_literal_errors(count)[output]
             doubt += 1.05 * spread.largest
+    for (evaluation, output), (other, _) in ((own, formula), (formula, own)):
+        has_table = any(constant.size > 1 for constant in other.formula.uncertain_literals)
+        if is_wide and has_table and evaluation.formula.has_fft and not other.formula.has_fft:
+            # Twiddle factors that were computed in float64 are off by a few roundings of 1, even
+            # those near zero. An FFT's own are no better, so the table is granted that one's error.
+            spread = evaluation.under_rounding(_arithmetic(FLOAT64_ROUNDOFF, noise), count)[output]
+            doubt += spread.largest
     evaluation, output = formula
     if not evaluation.formula.functions <= own[0].formula.functions:
         # The function does without one of the formula's, so it may approximate it. That is granted

@@ -112,6 +112,7 @@ class Output:
             magnitude=self.magnitude,
             arithmetic=self.scorer.arithmetic(self.got.dtype, self.is_gradient),
             capped=not self.is_gradient,
+            is_exact=all(x and x.is_exact for x in (self.formula.formula, self.scorer.own)),
             flushes=self.flushes,
             is_brief=self.scorer.has_failed or self.scorer.is_brief,
         )

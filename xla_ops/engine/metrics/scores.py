@@ -60,7 +60,9 @@ def scores_of(output: Output) -> Scores:
         cause = None
     elif cause is None:
         cause = partial(cause_of_special, output, score > LIMIT)
-    return replace(scores, score=score, cause=cause, spreads_nan=spreads_nan)
+    # That a made-up NaN comes out again says nothing of a function that never has a value.
+    evidence = None if call.has_made_up_nan and not output.judged.any() else scores.evidence
+    return replace(scores, score=score, cause=cause, spreads_nan=spreads_nan, evidence=evidence)
 
 
 def _finite_scores(output: Output) -> Scores:

@@ -168,6 +168,8 @@ class NoiseTest:
     flushes: bool
     is_brief: bool = False
     """Whether to stop drawing noise once a score is well over the limit, as no verdict rests on it."""
+    is_exact: bool = False
+    """Whether neither the function nor the formula rounds, so that no underflow can build up."""
     by_fft: tuple[Evaluation, int] | None = None
     """The function's own equations and this output's number there, if they use an FFT and the formula
     does not. No FFT is accurate in each element as a direct sum is, so its normwise error is granted."""
@@ -191,7 +193,9 @@ class NoiseTest:
         elif not self.capped and fmt.bits >= 32:
             # A derivative rule that starts from the rounded result, as y (1 - y) does, loses two bits.
             rounding = 4 * rounding
-        least = smallest_kept(fmt, self.magnitude, self.flushes) / (LIMIT if fmt.bits <= 8 else 1)
+        least = smallest_kept(fmt, self.magnitude, self.flushes)
+        if fmt.bits <= 8 or self.is_exact:
+            least /= LIMIT
         sums = _USUAL_SUMS * sum(arithmetic.summation(self.evaluation.longest_sum))
         floor = (_USUAL_ROUNDINGS * formula.coarsest(arithmetic) + sums) * self.magnitude.usual
         squared_rounding = np.square(rounding)

@@ -18,7 +18,7 @@ from xla_ops.domains.complex_parts import in_parts
 from xla_ops.domains.differentiable import Differentiable, require_differentiable
 from xla_ops.domains.gram_matrices import mark_gram_matrices
 from xla_ops.domains.noise import mark_sources_of_dots
-from xla_ops.domains.reals import dtype_for, is_quantisation, record_of
+from xla_ops.domains.reals import dtype_for, is_quantisation, record_of, rounding_of
 from xla_ops.domains.stored import stored_variables
 from xla_ops.errors import UsageError
 from xla_ops.numbers import formats, quad
@@ -187,6 +187,8 @@ class ArrayFormula:
         self.quantises = any(map(is_quantisation, self._float_equations))
         self.has_jumps = self.quantises or any(map(_may_jump, program.all_equations()))
         """Whether the last bit of some value may decide between far different results."""
+        self.is_exact = all(rounding_of(e).is_exact for e in self._float_equations)
+        """Whether it only moves, picks or reinterprets values, so that nothing in it rounds."""
         self.is_one_sum = roundings == [(Rounding.SUM, 1)]
         if self.work > MAX_WORK:
             raise UsageError(
