@@ -181,6 +181,22 @@ class RareFunctionsTest(parameterized.TestCase):
         a, b = rng.normal(size=(32, 3)).astype(jnp.bfloat16), np.float16(rng.normal(size=(3, 32)))
         self.assertEqual(compare(lax.dot, a, b, inputs="given").verdict, "pass")
 
+    def test_an_unstable_sort_may_leave_ties_in_any_order(self):
+        def stable(keys, values):
+            return lax.sort((keys, values), is_stable=True)
+
+        def unstable(keys, values):
+            return lax.sort((keys, values), is_stable=False)
+
+        def faulty(keys, values):
+            return unstable(keys, values)[0], unstable(keys // 2, values)[1]
+
+        rng = np.random.default_rng(0)
+        args = np.int32(rng.integers(0, 6, (2, 100))), np.float32(rng.normal(size=(2, 100)))
+        for function in (stable, unstable):
+            self.assertEqual(compare(function, *args, like=unstable).verdict, "pass")
+        self.assertEqual(compare(faulty, *args, like=unstable).verdict, "wrong")
+
     def test_a_result_in_float4(self):
         def scaled(factor):
             return lambda x: (x * factor).astype(jnp.float4_e2m1fn)

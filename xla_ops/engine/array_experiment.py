@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from jax.sharding import Mesh
 
-from xla_ops.catalog.primitives import linalg
+from xla_ops.catalog.primitives import linalg, movement
 from xla_ops.engine import memory, sharding
 from xla_ops.engine.arguments import Arguments
 from xla_ops.engine.experiment import Experiment
@@ -106,6 +106,7 @@ class Setup:
         true = [formula, gradient] if gradient else [formula]
         if own_equations:
             array_literals.reconcile(own_equations, true)
+            movement.follow_unstable_sorts(own_equations.program, [x.program for x in true])
         dtypes = [slot.dtype for slot in slots if isinstance(slot.dtype, np.dtype)]
         takes, results = [spec.dtype for spec in arguments.specs], programs.result_dtypes
         is_own_formula = self.like in (None, self.fn)

@@ -1,7 +1,7 @@
 """Records of the primitives that only move values about.
 
 For a pad or a scatter, JAX is asked to move an array of the values' indices, and NumPy then moves the
-values. So no value passes through XLA.
+values. So no value passes through XLA. An unstable sort asks it in the same way for the order of ties.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,7 +14,9 @@ from jax import lax
 from xla_ops.numbers import quad
 from xla_ops.numbers.formats import Array
 from xla_ops.program.primitives import Primitive, Rounding
-from xla_ops.program.program import Equation
+from xla_ops.program.program import Equation, Program
+
+_TIES_AS_ON_DEVICE = "ties as on the device"
 
 
 def _broadcast(equation: Equation, x: Array) -> Array:
@@ -145,7 +147,37 @@ def scatter(combine: np.ufunc | None) -> Callable[..., Array]:
 def _sort(equation: Equation, *args: Array) -> list[Array]:
     axis = equation.params["dimension"]
     order = np.lexsort(args[: equation.params["num_keys"]][::-1], axis)
+    if equation.cache.get(_TIES_AS_ON_DEVICE):
+        order = _with_ties_as_on_device(equation, args[: equation.params["num_keys"]], order)
     return [np.take_along_axis(array, order, axis) for array in args]
+
+
+def _with_ties_as_on_device(equation: Equation, keys: Sequence[Array], order: Array) -> Array:
+    """An unstable sort may leave equal keys in any order, so the device's is taken if it is a right one."""
+    axis, is_step = equation.params["dimension"], np.zeros(order.shape, bool)
+    for key in (np.take_along_axis(key, order, axis) for key in keys):
+        before = np.roll(key, 1, axis)
+        is_step |= (key != before) & ((key == key) | (before == before))
+    rising = np.cumsum(is_step, axis, np.int32)
+    ranks = np.take_along_axis(rising, np.argsort(order, axis), axis)
+    places = np.indices(order.shape, np.int32)[axis]
+    operands: Any = ranks, places
+    theirs = _remembered(equation, [ranks], lambda: lax.sort(operands, axis, is_stable=False)[1])
+    is_permutation = np.array_equal(np.sort(theirs, axis), places)
+    is_right = is_permutation and np.array_equal(np.take_along_axis(ranks, theirs, axis), rising)
+    return theirs if is_right else order
+
+
+def follow_unstable_sorts(own: Program, formulas: Sequence[Program]) -> None:
+    """If a function leaves the order of ties to the device, so do the formulas that leave it open."""
+
+    def unstable(program: Program) -> list[Equation]:
+        sorts = (each for each in program.all_equations() if each.name == "sort")
+        return [each for each in sorts if not each.params["is_stable"] and len(each.operands) > 1]
+
+    for program in (own, *formulas) if unstable(own) else ():
+        for equation in unstable(program):
+            equation.cache[_TIES_AS_ON_DEVICE] = True
 
 
 def _top_k(equation: Equation, x: Array) -> list[Array]:
