@@ -197,6 +197,15 @@ class RareFunctionsTest(parameterized.TestCase):
             self.assertEqual(compare(function, *args, like=unstable).verdict, "pass")
         self.assertEqual(compare(faulty, *args, like=unstable).verdict, "wrong")
 
+    def test_functions_that_some_versions_fit_by_polynomials_mean_their_definitions(self):
+        x = np.linspace(0.1, 6, 32, dtype=np.float32)
+        for like, function in (
+            (jax.scipy.special.ndtr, lambda x: lax.erfc(-x / 2**0.5) / 2),
+            (jax.scipy.special.gamma, lambda x: jnp.exp(lax.lgamma(x))),
+        ):
+            found = compare(function, x, like=like, inputs="given", grad=True)
+            self.assertEqual(found.verdict, "pass", str(found))
+
     def test_a_result_in_float4(self):
         def scaled(factor):
             return lambda x: (x * factor).astype(jnp.float4_e2m1fn)

@@ -99,6 +99,7 @@ OPS = (
         ),
         slopes=(lambda x: ops.exp(-(x**2) / 2) / sqrt(2 * pi),),
         enclose=DECAY,
+        is_approximated=True,
     ),
     _of_32_and_64_bits(
         "log_ndtr",
@@ -153,6 +154,7 @@ OPS = (
             lambda a: (a.low > 0) & _no_extremum_at(_GAMMA_LOW)(a),
             lambda a: unit_scale(a) & a.narrow_beside(0),
         ),
+        is_approximated=True,
     ),
     special_function(
         "i0",
