@@ -220,13 +220,17 @@ def main() -> None:
             )
     print(f"{right} of {total} are right (target: all)")
     if only == "*":
-        for title, target, function, shape in (
-            ("a float64 softmax of 4,096 elements", 5, jax.nn.softmax, (16, 256)),
-            ("a float64 QR of 64 x 64", 20, jnp.linalg.qr, (64, 64)),
-            ("a float64 SVD of 64 x 64", 20, jnp.linalg.svd, (64, 64)),
+        for name, target, function, shape, dtype in (
+            ("softmax", 5, jax.nn.softmax, (16, 256), "float64"),
+            ("QR", 20, jnp.linalg.qr, (64, 64), "float64"),
+            ("QR", 20, jnp.linalg.qr, (64, 64), "complex128"),
+            ("SVD", 20, jnp.linalg.svd, (64, 64), "float64"),
+            ("SVD", 20, jnp.linalg.svd, (64, 64), "complex128"),
         ):
-            verdict, seconds = timed(function, [shape], "float64")
-            print(f"{title}: {verdict} in {seconds:.1f} s (target: {target} s)")
+            verdict, seconds = timed(function, [shape], dtype)
+            print(
+                f"{name} of {dtype}{list(shape)}: {verdict} in {seconds:.1f} s (target: {target} s)"
+            )
 
 
 if __name__ == "__main__":

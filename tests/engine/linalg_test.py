@@ -15,14 +15,16 @@ from xla_ops import compare, explain
 from xla_ops.engine.inputs import constraints, hard_matrices
 from xla_ops.errors import UsageError
 from xla_ops.numbers import formats, matrices, matrix_slices
-from xla_ops.numbers.quad import QUAD, matmul
+from xla_ops.numbers.complex_quad import in_precision_of, matmul
+from xla_ops.numbers.matrices import adjoint
+from xla_ops.numbers.quad import QUAD
 
 DTYPES = ("float32", "float64")
 DEFINITE = {0: "positive definite"}
 
 
 def judged(fn, *shapes, dtype="float32", **options):
-    with jax.enable_x64(dtype == "float64"):
+    with jax.enable_x64(dtype in ("float64", "complex128")):
         return compare(fn, *(jax.ShapeDtypeStruct(shape, dtype) for shape in shapes), **options)
 
 
@@ -162,8 +164,12 @@ class JobsTest(parameterized.TestCase):
         self.assert_passes(run(through_svd, (4, 4)))
         self.assertEqual(run(through_the_square, (4, 4)).verdict, "unstable")
 
-    def test_a_program_computes_on_with_the_devices_signs(self):
-        self.assert_passes(judged(lambda a: a @ jnp.linalg.eigh(a.T @ a)[1][:, -2:], (6, 3)))
+    @parameterized.parameters(0, 2)
+    def test_a_program_computes_on_with_the_devices_signs(self, seed):
+        def projected(a):
+            return a @ jnp.linalg.eigh(a.T @ a)[1][:, -1]
+
+        self.assert_passes(judged(projected, (9, 5), seed=seed))
 
     @parameterized.parameters(
         jnp.linalg.inv,
@@ -181,8 +187,35 @@ class JobsTest(parameterized.TestCase):
         self.assert_passes(found)
         self.assertIn("ill-conditioned", found.scores)
 
-    def test_complex_factors(self):
-        self.assert_passes(judged(qr_with_other_signs, (4, 3), like=qr, dtype="complex64"))
+    @parameterized.parameters("complex64", "complex128")
+    def test_complex_factors(self, dtype):
+        self.assert_passes(judged(qr_with_other_signs, (4, 3), like=qr, dtype=dtype))
+
+    @parameterized.parameters(
+        (jnp.linalg.inv, np.complex128),
+        (jnp.linalg.eigh, np.complex128),
+        (jnp.linalg.svd, np.complex128),
+        (lax.linalg.hessenberg, np.complex128),
+        (partial(lax.linalg.tridiagonal, lower=False), np.complex128),
+        (linalg.expm, np.complex128),
+        (lax.linalg.eig, np.complex128),
+        (lax.linalg.eig, np.float64),
+        (lax.linalg.schur, np.float64),
+    )
+    def test_double_precision_is_demanded(self, fn, dtype):
+        def slightly_off(a):
+            return fn(a * (1 + 1e-12))
+
+        parts = np.random.default_rng(0).normal(size=(2, 4, 4)) / 2
+        a = parts[0] if dtype == np.float64 else parts[0] + 1j * parts[1]
+        self.assert_passes(compare(fn, a, inputs="given"))
+        self.assertEqual(compare(slightly_off, a, like=fn, inputs="given").verdict, "wrong")
+
+    def test_a_part_of_an_svd(self):
+        part = partial(
+            lax.linalg.svd, full_matrices=False, compute_uv=False, subset_by_index=(1, 3)
+        )
+        self.assert_passes(judged(lambda a: jnp.linalg.svdvals(a)[1:3], (5, 4), like=part))
 
     def test_the_gradient_through_svd_is_nan_at_the_identity(self):
         found = judged(polar_factor, (3, 3), grad=True)
@@ -272,22 +305,40 @@ class QuadTest(parameterized.TestCase):
     def assert_near(self, a, b):
         self.assertLess(float(abs(a - b).max()), 1e-30)
 
-    @parameterized.parameters(*hard_matrices.FAMILIES)
-    def test_factors_are_accurate(self, family):
+    def hard(self, family, is_complex, domain=None):
         normal, fmt = np.random.default_rng(0).normal(size=(7, 7)), formats.FORMATS[formats.FLOAT64]
-        make, eye = partial(hard_matrices.make, family, normal, fmt), np.eye(7).astype(QUAD)
-        a, definite = make(None).astype(QUAD), make("positive definite").astype(QUAD)
-        u, s, vt = matrices.svd(a, full=True)
+        a = hard_matrices.make(family, normal, fmt, domain)
+        if is_complex:
+            a = hard_matrices.with_phases(a, normal) @ [1, 1j]
+        a = in_precision_of(np.zeros(0, QUAD), a)
+        return (a + adjoint(a)) / 2 if domain else a
+
+    @parameterized.product(family=hard_matrices.FAMILIES, is_complex=(False, True))
+    def test_factors_are_accurate(self, family, is_complex):
+        a, definite = self.hard(family, is_complex), self.hard(family, is_complex, DEFINITE[0])
+        u, s, vh = matrices.svd(a, full=True)
         w, v = matrices.eigh(definite)
         q, r = matrices.qr(a, full=True)
         lower = matrices.cholesky(definite)
-        self.assert_near(matmul(u * s, vt), a)
-        self.assert_near(matmul(v * w, v.T), definite)
+        self.assert_near(matmul(u * s, vh), a)
+        self.assert_near(matmul(v * w, adjoint(v)), definite)
         self.assert_near(matmul(q, r), a)
-        self.assert_near(matmul(lower, lower.T), definite)
-        self.assert_near(matmul(matrices.expm(a), matrices.expm(-a)), eye)
-        for basis in (u, vt, v, q):
-            self.assert_near(matmul(basis.T, basis), eye)
+        self.assert_near(matmul(lower, adjoint(lower)), definite)
+        self.assert_near(matmul(matrices.expm(a), matrices.expm(a * -1)), np.eye(7))
+        for basis in (u, vh, v, q):
+            self.assert_near(matmul(adjoint(basis), basis), np.eye(7))
+
+    @parameterized.product(
+        family=("identity", "ill-conditioned", "graded"), is_complex=(False, True)
+    )
+    def test_schur_forms_and_eigenvectors_are_accurate(self, family, is_complex):
+        a = self.hard(family, is_complex)
+        t, z = matrices.schur(a)
+        w, left, right = matrices.eig(a, left=True, right=True)
+        self.assert_near(matmul(z, t), matmul(a, z))
+        self.assert_near(matmul(adjoint(z), z), np.eye(7))
+        self.assert_near(right * w, matmul(a, right))
+        self.assert_near(matmul(adjoint(left), a), adjoint(left) * w[:, None])
 
     def test_the_sliced_product_is_as_accurate_as_the_plain_one(self):
         a, b = np.random.default_rng(0).normal(size=(2, 20, 20)).astype(QUAD) / 3
@@ -304,6 +355,23 @@ class WhatIsUniqueTest(parameterized.TestCase):
         self.assertEqual(found.verdict, "pass", found)
         faulty = (lambda a: like(a).T) if dtype == "float32" else (lambda a: like(a).conj())
         self.assertEqual(compare(faulty, matrix, like=like, domain=domain).verdict, "wrong")
+
+    @parameterized.parameters(*DTYPES)
+    def test_complex_eigenvalues_may_come_in_any_order(self, dtype):
+        def reordered(a, vectors=slice(None, None, -1)):
+            w, v = jnp.linalg.eig(a)
+            return w[::-1], 1j * v[:, vectors]
+
+        def verdict(fn, like):
+            return judged(fn, (4, 4), like=like, dtype=dtype).verdict
+
+        eigvals, eig = jnp.linalg.eigvals, lambda a: tuple(jnp.linalg.eig(a))
+        self.assertEqual(verdict(lambda a: jnp.sort(eigvals(a.T)), eigvals), "pass")
+        self.assertEqual(
+            verdict(lambda a: eigvals(a).real + 1j * abs(eigvals(a).imag), eigvals), "wrong"
+        )
+        self.assertEqual(verdict(reordered, eig), "pass")
+        self.assertEqual(verdict(partial(reordered, vectors=slice(None)), eig), "wrong")
 
     def test_singular_values_must_descend(self):
         def ascending(a):

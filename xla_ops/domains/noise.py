@@ -221,6 +221,8 @@ class Noisy(Domain[Array]):
             magnitudes = [
                 _magnitudes(x) if quad.is_real(x) or x.dtype.kind in signed else x for x in operands
             ]
+            if record.matrix_product and result.dtype == quad.QUAD:
+                magnitudes = _in_float64_if_safe(magnitudes)
             (total,) = self.exact.apply(equation, magnitudes)
             spread = np.asarray(spread + at_random * np.abs(total) + in_step * np.abs(result))
         if arithmetic.rounds_sums:
@@ -266,3 +268,13 @@ def _is_inexact(x: Array, roundoff: float) -> Array:
 def _magnitudes(x: Array) -> Array:
     """Weights and squares have no sign, and looking is quicker than a copy."""
     return x if x.size > POOL and x.min() >= 0 else np.abs(x)
+
+
+def _in_float64_if_safe(magnitudes: list[Array]) -> list[Array]:
+    """The size of an error needs few digits, and a product in quad is slow."""
+    narrow = [x.astype(float) if x.dtype == quad.QUAD else x for x in magnitudes]
+    is_safe = all(
+        (y < 1e140).all() and not (x[y < 1e-140] != 0).any()
+        for x, y in zip(magnitudes, narrow, strict=True)
+    )
+    return narrow if is_safe else magnitudes

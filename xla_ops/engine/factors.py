@@ -70,6 +70,22 @@ def _eigh(_: Equation, v: jax.Array | None = None, w: jax.Array | None = None) -
     }
 
 
+def _eig(equation: Equation, w: jax.Array | None = None, *vectors: jax.Array | None) -> Judged:
+    """Complex eigenvalues have no order, and sorting them would jump where real parts are tied. But their
+    sorted projections on a line move smoothly, and those on three lines tell one set from another."""
+    sides = [side for side in ("left", "right") if equation.params[f"compute_{side}_eigenvectors"]]
+    judged = {}
+    for side, v in zip(sides, vectors, strict=True):
+        if v is not None:
+            judged[f"V @ V.T, {side}"] = _product(v, _adjoint(v))
+        if v is not None and w is not None:
+            judged[f"V @ diag(w) @ V.T, {side}"] = _product(v * w[..., None, :], _adjoint(v))
+    if w is None:
+        return judged
+    lines = {f"sort(w.real {k:+} * w.imag)": w.real + k * w.imag for k in (-2, 0.25, 1)}
+    return judged | {label: jnp.sort(x) for label, x in lines.items()}
+
+
 def _svd(
     equation: Equation,
     s: jax.Array | None = None,
@@ -135,6 +151,7 @@ _INVARIANTS: Mapping[str, Callable[..., Judged]] = {
     "cholesky": _cholesky,
     "qr": _qr,
     "eigh": _eigh,
+    "eig": _eig,
     "svd": _svd,
     "lu": _lu,
     "schur": _schur,

@@ -1,22 +1,36 @@
 """Factorisations of one finite matrix, accurate in its own dtype.
 
-Float64 and complex128 go to LAPACK. A wider real dtype goes through the textbook algorithms here,
+Float64 and complex128 go to LAPACK. A wider dtype goes through the textbook algorithms here,
 which need only NumPy's elementwise operations and products. Results are packed as LAPACK packs them.
 """
 
 import math
+from itertools import compress
 
 import numpy as np
 import scipy.linalg
 
+from xla_ops.numbers.complex_quad import (
+    conjugate,
+    from_parts,
+    in_precision_of,
+    matmul,
+    narrowed,
+    real_part,
+)
 from xla_ops.numbers.formats import Array
-from xla_ops.numbers.quad import matmul
 
 # Jacobi's method stops at this many times the dtype's epsilon. It converges quadratically, so it
 # never comes near the limit on sweeps.
 _JACOBI_TOLERANCE, _MOST_SWEEPS = 32, 30
+# The same for a Schur form, with the steps that it may take and the largest angle of one that converges.
+_SCHUR_TOLERANCE, _NEWTON_STEPS, _LARGEST_STEP = 1024, 8, 0.01
 # The fourth power of such an angle is below quad's rounding, so such rotations can be made all at once.
 _SMALL_ANGLE = 2e-9
+# Beside the norm of a real matrix, an imaginary part this small is an error of the complex Schur form.
+_REAL_SHARE = 2.0**-80
+# A column of this share of the longest still has its direction to 100 bits.
+_SHORT_COLUMN = 2.0**-10
 # Taylor's series of exp reaches quad's precision in so many terms, at a norm up to 2 to this power.
 _TAYLOR_TERMS, _TAYLOR_EXPONENT = 14, -6
 
@@ -25,12 +39,8 @@ def is_wide(a: Array) -> bool:
     return a.dtype not in (np.float64, np.complex128)
 
 
-def narrowed(a: Array) -> Array:
-    return a.astype(float) if is_wide(a) else a
-
-
-def conjugate(a: Array) -> Array:
-    return a.conj() if np.iscomplexobj(a) else a
+def _narrow_dtype(a: Array) -> type:
+    return complex if np.iscomplexobj(a) else float
 
 
 def adjoint(a: Array) -> Array:
@@ -38,13 +48,14 @@ def adjoint(a: Array) -> Array:
 
 
 def identity(rows: int, columns: int, like: Array) -> Array:
-    return np.eye(rows, columns).astype(like.dtype)
+    return in_precision_of(like, np.eye(rows, columns, dtype=_narrow_dtype(like)))
 
 
 def norm(a: Array) -> Array:
     """The Frobenius norm, without overflow."""
-    largest = np.abs(a).max()
-    return largest * np.sqrt(np.sum(np.abs(a / largest) ** 2)) if largest > 0 else largest
+    sizes = np.abs(a)
+    largest = sizes.max()
+    return largest * np.sqrt(np.sum(np.square(sizes / largest))) if largest > 0 else largest
 
 
 def cholesky(a: Array) -> Array:
@@ -54,10 +65,12 @@ def cholesky(a: Array) -> Array:
         return a * np.nan if failed else lower
     lower = np.tril(a)
     for k in range(len(a)):
-        column = lower[k:, k] - np.sum(lower[k:, :k] * lower[k, :k], 1, initial=0)
-        if not column[0] > 0:
+        column = lower[k:, k] - np.sum(lower[k:, :k] * conjugate(lower[k, :k]), 1, initial=0)
+        pivot = real_part(column)[0]
+        if not pivot > 0:
             return a * np.nan
-        lower[k:, k] = column / np.sqrt(column[0])
+        column[0] = pivot
+        lower[k:, k] = column / np.sqrt(pivot)
     return lower
 
 
@@ -81,7 +94,9 @@ def lu(a: Array) -> tuple[Array, Array]:
         return scipy.linalg.get_lapack_funcs("getrf", [a])(a)[:2]
     a, pivots = a.copy(), np.arange(min(a.shape))
     for k in range(len(pivots)):
-        sizes = np.abs(a[k:, k])
+        # LAPACK takes the sum of the parts' magnitudes for the size of a complex pivot.
+        column = a[k:, k]
+        sizes = abs(column.real) + abs(column.imag) if np.iscomplexobj(a) else abs(column)
         pivots[k] = pivot = k + int(np.argmax(sizes == sizes.max()))
         a[[k, pivot]] = a[[pivot, k]]
         if a[k, k] != 0:
@@ -113,7 +128,7 @@ def solve_tridiagonal(bands: Array, b: Array) -> Array:
         rows[k + 1, :2], rows[k + 1, 2] = rows[k + 1, 1:3].copy(), 0
     if (rows[:, 0] == 0).any():
         return b * np.nan
-    x = np.zeros((n + 2, b.shape[1])).astype(rows.dtype)
+    x = in_precision_of(b, np.zeros((n + 2, b.shape[1]), _narrow_dtype(b)))
     for k in reversed(range(n)):
         x[k] = (rows[k, 3:] - rows[k, 1] * x[k + 1] - rows[k, 2] * x[k + 2]) / rows[k, 0]
     return x[:n]
@@ -121,7 +136,7 @@ def solve_tridiagonal(bands: Array, b: Array) -> Array:
 
 def _reflect(a: Array, tail: Array, tau: Array) -> None:
     """Multiplies `a` in place by I - tau v v^H, where v is a 1 and then `tail`."""
-    v = np.concatenate([np.ones(1).astype(tail.dtype), tail])[:, None]
+    v = np.concatenate([in_precision_of(tail, np.ones(1)), tail])[:, None]
     a -= v * (tau * np.sum(conjugate(v) * a, 0))
 
 
@@ -129,12 +144,12 @@ def _eliminate(a: Array) -> Array:
     """Reflects `a` in place so that its first column has one element, and keeps the reflector's
     tail below that. Returns the reflector's tau."""
     head = a[0, 0]
-    if not (a[1:, 0] != 0).any():
+    if not (a[1:, 0] != 0).any() and head == real_part(head):
         return head * 0
-    length = norm(a[:, 0]) * (1 if head < 0 else -1)
+    length = norm(a[:, 0]) * (1 if real_part(head) < 0 else -1)
     a[1:, 0] /= head - length
-    a[0, 0], tau = length, (length - head) / length
-    _reflect(a[:, 1:], a[1:, 0], tau)
+    a[0, 0], tau = length, (head - length) / -length
+    _reflect(a[:, 1:], a[1:, 0], conjugate(tau))
     return tau
 
 
@@ -142,8 +157,10 @@ def householder(a: Array) -> tuple[Array, Array]:
     """R with the reflectors below it, and their taus."""
     if not is_wide(a):
         return scipy.linalg.get_lapack_funcs("geqrf", [a])(a)[:2]
-    a = a.copy()
-    return a, np.array([_eliminate(a[k:, k:]) for k in range(min(a.shape))], a.dtype)
+    a, taus = a.copy(), np.diagonal(a).copy()
+    for k in range(len(taus)):
+        taus[k] = _eliminate(a[k:, k:])
+    return a, taus
 
 
 def householder_product(packed: Array, taus: Array, columns: int) -> Array:
@@ -170,7 +187,7 @@ def hessenberg(a: Array) -> tuple[Array, Array]:
     a, taus = a.copy(), a[0, 1:].copy()
     for k in range(len(taus)):
         taus[k] = _eliminate(a[k + 1 :, k:])
-        _reflect(a[:, k + 1 :].T, a[k + 2 :, k], taus[k])
+        _reflect(a[:, k + 1 :].T, conjugate(a[k + 2 :, k]), taus[k])
     return a, taus
 
 
@@ -180,8 +197,8 @@ def eigh(a: Array) -> tuple[Array, Array]:
         return np.linalg.eigh(a)
     # The shift makes it positive definite, so that its singular vectors are its eigenvectors.
     shift = 2 * norm(a)
-    columns, vectors = _orthogonal_columns(a + shift * identity(len(a), len(a), a))
-    return np.sqrt(np.sum(columns * columns, 0))[::-1] - shift, vectors[:, ::-1]
+    columns, vectors = _orthogonal_columns(a + identity(len(a), len(a), a) * shift)
+    return np.sqrt(_squared_lengths(columns))[::-1] - shift, vectors[:, ::-1]
 
 
 def svd(a: Array, *, full: bool) -> tuple[Array, Array, Array]:
@@ -192,8 +209,23 @@ def svd(a: Array, *, full: bool) -> tuple[Array, Array, Array]:
         u, values, vh = svd(a.T, full=full)
         return vh.T, values, u.T
     columns, v = _orthogonal_columns(a)
+    lengths = np.sqrt(_squared_lengths(columns))
+    if lengths[-1] > _SHORT_COLUMN * lengths[0] and not (full and len(a) > len(lengths)):
+        return columns / lengths, lengths, adjoint(v)
     u, r = qr(columns, full=full)
-    return u, np.abs(np.diagonal(r)), (v * np.where(np.diagonal(r) < 0, -1.0, 1.0)).T
+    values = real_part(np.diagonal(r))
+    return u, np.abs(values), adjoint(v * np.where(values < 0, -1.0, 1.0))
+
+
+def _squared_lengths(columns: Array) -> Array:
+    parts = (columns.real, columns.imag) if np.iscomplexobj(columns) else (columns,)
+    return np.sum(np.square(np.concatenate(parts)), 0)
+
+
+def phases(x: Array) -> Array:
+    """x / |x|, or 1 where that has no value."""
+    sizes = np.abs(x)
+    return np.where(sizes > 0, x / np.where(sizes > 0, sizes, 1), 1)
 
 
 def _orthogonal_columns(a: Array) -> tuple[Array, Array]:
@@ -205,16 +237,16 @@ def _orthogonal_columns(a: Array) -> tuple[Array, Array]:
     eye, scale = identity(count, count, a), norm(a)
     if scale == 0:
         return a, eye
-    v = np.linalg.svd((a / scale).astype(float), full_matrices=False)[2].T.astype(a.dtype)
-    # V (V^T V)^(-1/2) is orthogonal, and three terms of that root's series are enough.
-    defect = eye - matmul(v.T, v)
-    v = v + matmul(v, defect / 2 + 0.375 * matmul(defect, defect))
+    v = in_precision_of(a, adjoint(np.linalg.svd(narrowed(a / scale), full_matrices=False)[2]))
+    # V (V^H V)^(-1/2) is orthogonal, and three terms of that root's series are enough.
+    defect = eye - matmul(adjoint(v), v)
+    v = v + matmul(v, defect / 2 + 0.375 * narrowed(defect) @ narrowed(defect))
     both = np.concatenate([matmul(a / scale, v), v])
-    tolerance = _JACOBI_TOLERANCE * float(np.finfo(a.dtype).eps)
+    tolerance = _JACOBI_TOLERANCE * float(np.finfo(real_part(a).dtype).eps)
     for sweep in range(_MOST_SWEEPS):
-        gram = matmul(both[:rows].T, both[:rows])
-        squares = np.diagonal(gram)
-        lengths, overlaps = np.sqrt(squares.astype(float)), np.triu(gram.astype(float), 1)
+        gram = matmul(adjoint(both[:rows]), both[:rows])
+        squares = real_part(np.diagonal(gram))
+        lengths, overlaps = np.sqrt(squares.astype(float)), np.triu(narrowed(gram), 1)
         is_skew = abs(overlaps) > tolerance * (np.maximum.outer(lengths, lengths) + tolerance)
         if not is_skew.any():
             break
@@ -222,13 +254,11 @@ def _orthogonal_columns(a: Array) -> tuple[Array, Array]:
         is_small = abs(overlaps) < _SMALL_ANGLE * abs(gaps)
         if sweep == 0 or is_small[is_skew].all():
             angles = np.where(is_small, overlaps / np.where(is_small, gaps, 1), 0)
-            angles = angles - angles.T
-            both = both + matmul(
-                both, angles.astype(a.dtype) + (angles @ angles / 2).astype(a.dtype)
-            )
+            angles = angles - adjoint(angles)
+            both = both + matmul(both, in_precision_of(a, angles) + angles @ angles / 2)
         else:
             _rotate_pairs(both, rows, is_skew)
-    order = np.argsort(-np.sum(both[:rows] * both[:rows], 0), kind="stable")
+    order = np.argsort(-_squared_lengths(both[:rows]), kind="stable")
     return both[:rows, order] * scale, both[rows:, order]
 
 
@@ -240,13 +270,83 @@ def _rotate_pairs(both: Array, rows: int, is_skew: Array) -> None:
     for number in np.unique(rounds):
         i, j = first[rounds == number], second[rounds == number]
         x, y = both[:, i], both[:, j]
-        overlap = np.sum(x[:rows] * y[:rows], 0)
-        half_gap = np.sum((y[:rows] - x[:rows]) * (y[:rows] + x[:rows]), 0) / 2
+        overlap = np.sum(conjugate(x[:rows]) * y[:rows], 0)
+        if np.iscomplexobj(overlap):
+            y, overlap = y * conjugate(phases(overlap)), np.abs(overlap)
+        half_gap = real_part(np.sum(conjugate(y[:rows] - x[:rows]) * (y[:rows] + x[:rows]), 0)) / 2
         root = np.sqrt(half_gap * half_gap + overlap * overlap)
         divisor = half_gap + np.where(half_gap < 0, -root, root)
         tangent = overlap / np.where(divisor == 0, root + 1, divisor)
         cosine = 1 / np.sqrt(1 + tangent * tangent)
         both[:, i], both[:, j] = cosine * (x - tangent * y), cosine * (y + tangent * x)
+
+
+def schur(a: Array) -> tuple[Array, Array]:
+    """The Schur form T, with 2 x 2 blocks if it is real, and the vectors Z, for which A Z = Z T.
+
+    In a wide dtype, Newton's method refines LAPACK's vectors. Where that does not converge, as at most
+    repeated eigenvalues, both are all NaN.
+    """
+    if not is_wide(a):
+        return scipy.linalg.schur(a)
+    # A power of two brings it into float64's range, and changes no digit.
+    eye, scale = identity(len(a), len(a), a), np.exp2(np.ceil(np.log2(norm(a) or 1)))
+    a = a / scale
+    start, z = scipy.linalg.schur(narrowed(a))
+    is_kept, z = ~np.tri(len(a), k=-1, dtype=bool) | (start != 0), in_precision_of(a, z)
+    tolerance = _SCHUR_TOLERANCE * float(np.finfo(real_part(a).dtype).eps)
+    for _ in range(_NEWTON_STEPS):
+        t = matmul(adjoint(z), matmul(a, z))
+        defect, upper = narrowed(eye - matmul(adjoint(z), z)), np.where(is_kept, narrowed(t), 0)
+        below = np.where(is_kept, 0, narrowed(t) + (defect @ upper + upper @ defect) / 2)
+        error = max(abs(defect).max(), abs(below).max())
+        if error <= tolerance:
+            return np.where(is_kept, t, 0) * scale, z
+        angles = _schur_correction(upper, below)
+        if not abs(angles).max() < _LARGEST_STEP:
+            break
+        z = z + narrowed(z) @ (defect / 2 + angles - adjoint(angles))
+    return a * np.nan, a * np.nan
+
+
+def _schur_correction(t: Array, below: Array) -> Array:
+    """The X below the blocks of T for which X T - T X equals `below` there."""
+    x, k = np.zeros_like(t), len(t) // 2
+    k += bool(k and t[k, k - 1] != 0)
+    if 0 < k < len(t):
+        solve_sylvester = scipy.linalg.get_lapack_funcs("trsyl", [t])
+        corner, scale, _ = solve_sylvester(t[k:, k:], t[:k, :k], -below[k:, :k], isgn=-1)
+        x[k:, :k] = corner = corner / scale
+        x[:k, :k] = _schur_correction(t[:k, :k], below[:k, :k] + t[:k, k:] @ corner)
+        x[k:, k:] = _schur_correction(t[k:, k:], below[k:, k:] - corner @ t[:k, k:])
+    return x
+
+
+def eig(a: Array, *, left: bool, right: bool) -> list[Array]:
+    """The complex eigenvalues, and then the eigenvectors of each side that is asked for."""
+    if not is_wide(a):
+        values, *sides = scipy.linalg.eig(a, left=True)
+        return [values, *(x.astype(complex) for x in compress(sides, (left, right)))]
+    t, z = schur(a if np.iscomplexobj(a) else from_parts(a, a * 0))
+    values = np.diagonal(t).copy()
+    if not np.iscomplexobj(a):
+        # A real eigenvalue must be exactly so, since programs ask whether it is.
+        values.imag[abs(values.imag) < _REAL_SHARE * norm(a)] = 0
+    lefts = [_eigenvectors(adjoint(t)[::-1, ::-1], z[:, ::-1])[:, ::-1]] if left else []
+    return [values, *lefts, *([_eigenvectors(t, z)] if right else [])]
+
+
+def _eigenvectors(t: Array, z: Array) -> Array:
+    """Those of Z T Z^H for an upper triangular T, of unit length."""
+    x, values = identity(len(t), len(t), t), np.diagonal(t)
+    # As in LAPACK, equal eigenvalues are taken to be a rounding apart.
+    least = np.finfo(t.real.dtype).eps * (norm(t) or 1)
+    for k in reversed(range(len(t) - 1)):
+        gaps = values[k + 1 :] - values[k]
+        sums = np.sum(t[k, k + 1 :, None] * x[k + 1 :, k + 1 :], 0)
+        x[k, k + 1 :] = sums / np.where(gaps == 0, least, gaps)
+    vectors = matmul(z, x)
+    return vectors / np.sqrt(_squared_lengths(vectors))
 
 
 def expm(a: Array) -> Array:

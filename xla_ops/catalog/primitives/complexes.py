@@ -15,8 +15,9 @@ from jax import lax
 
 from xla_ops.catalog.primitives import linalg
 from xla_ops.numbers import fourier
+from xla_ops.numbers.complex_quad import from_parts
 from xla_ops.numbers.formats import Array
-from xla_ops.numbers.fourier import joined, paired
+from xla_ops.numbers.fourier import paired
 from xla_ops.numbers.functions import complex_arrays
 from xla_ops.program.primitives import Disturb, Primitive, Rounding
 from xla_ops.program.program import Equation, Variable
@@ -129,13 +130,15 @@ def _noisy_fft(equation: Equation, disturb: Disturb, x: Array) -> list[Array]:
     return [disturb(result, largest * np.sqrt(stages * (usual**2 + shares**2) + 1))]
 
 
-def _in_complex128(record: Primitive) -> Primitive:
-    """The record for pairs, from one that takes NumPy's complex arrays."""
+def _for_pairs(record: Primitive) -> Primitive:
+    """The record for pairs, from one that takes complex arrays."""
 
     def on_pairs(function: Callable[..., Any], equation: Equation, *operands: Array) -> list[Array]:
         whole = equation.params[WHOLE]
         given = zip(operands, whole.operands, strict=True)
-        values = function(whole, *(joined(x) if is_complex(v) else x for x, v in given))
+        values = function(
+            whole, *(from_parts(x[..., 0], x[..., 1]) if is_complex(v) else x for x, v in given)
+        )
         results = zip(values if isinstance(values, list) else [values], whole.results, strict=True)
         return [paired(x) if is_complex(variable) else x for x, variable in results]
 
@@ -146,16 +149,12 @@ def _in_complex128(record: Primitive) -> Primitive:
 
         return on_pairs(noisy, equation, *operands)
 
-    def supports(equation: Equation) -> bool:
-        whole = equation.params[WHOLE]
-        return record.supports(whole) and all(x.dtype != np.complex128 for x in whole.variables)
-
     return replace(
         record,
         name=name_on_pairs(record.name),
         evaluate=record.evaluate and partial(on_pairs, record.evaluate),
         terms=lambda equation: record.terms(equation.params[WHOLE]),
-        supports=supports,
+        supports=lambda equation: record.supports(equation.params[WHOLE]),
         with_noise=with_noise if record.with_noise else None,
     )
 
@@ -175,5 +174,5 @@ RECORDS = (
         )
         for name in complex_arrays.NAMES
     ),
-    *map(_in_complex128, linalg.RECORDS),
+    *map(_for_pairs, linalg.RECORDS),
 )

@@ -14,9 +14,16 @@ import scipy.linalg
 
 from xla_ops.catalog.primitives import linalg_signs
 from xla_ops.numbers import formats, matrices
+from xla_ops.numbers.complex_quad import (
+    conjugate,
+    from_parts,
+    in_precision_of,
+    matmul,
+    narrowed,
+    real_part,
+)
 from xla_ops.numbers.formats import Array
 from xla_ops.numbers.matrices import adjoint
-from xla_ops.numbers.quad import matmul
 from xla_ops.program.primitives import Disturb, Primitive, Rounding
 from xla_ops.program.program import Equation, Program
 
@@ -50,9 +57,22 @@ def _backward_error(a: Array) -> Array:
     return np.abs(a).max() + matrices.norm(a) / math.sqrt(min(a.shape))
 
 
+def _backward_error_of_sweeps(a: Array) -> Array:
+    """The residual of LAPACK's Schur form is 2 to 4.5 times that error, from 3 to 128 rows."""
+    return 3 * _backward_error(a)
+
+
+def _backward_error_after_balancing(a: Array) -> Array:
+    """LAPACK finds the eigenvectors of D^-1 A D, whose errors can be larger once they are scaled back."""
+    scaled = narrowed(a / (np.abs(a).max() or 1))
+    scales = scipy.linalg.matrix_balance(scaled, permute=False, separate=True)[1][0]
+    ratios = scales[:, None] / scales
+    return np.maximum(_backward_error_of_sweeps(a), ratios * _backward_error(a / ratios))
+
+
 def _disturbed(disturb: Disturb, x: Array, size: Array | float) -> Array:
     if np.iscomplexobj(x):
-        return disturb(x.real, size) + 1j * disturb(x.imag, size)
+        return from_parts(disturb(x.real, size), disturb(x.imag, size))
     return disturb(x, size)
 
 
@@ -61,18 +81,17 @@ def _whole(_: Equation, a: Array) -> Array:
 
 
 def _triangle(equation: Equation, a: Array) -> Array:
-    lower = equation.params.get("lower", True)
-    part = np.tril(a) if lower else np.triu(a)
-    if equation.params.get("unit_diagonal"):
-        np.fill_diagonal(part, 1)
-    return part
+    part = np.tril(a) if equation.params["lower"] else np.triu(a)
+    return np.where(_is_diagonal(a), 1, part) if equation.params["unit_diagonal"] else part
 
 
 def _hermitian(equation: Equation, a: Array) -> Array:
     off = np.tril(a, -1) if equation.params.get("lower", True) else np.triu(a, 1)
-    full = off + adjoint(off)
-    np.fill_diagonal(full, np.diagonal(a).real if np.iscomplexobj(a) else np.diagonal(a))
-    return full
+    return np.where(_is_diagonal(a), real_part(a), off + adjoint(off))
+
+
+def _is_diagonal(a: Array) -> Array:
+    return np.eye(len(a), dtype=bool)
 
 
 @dataclass(frozen=True)
@@ -117,10 +136,10 @@ class _Routine:
             return self.compute(equation, a, *rest)
         exact, a = a, self.reads(equation, _disturbed(disturb, a, self.backward_error(a)))
         if matrices.is_wide(a) and _is_coarse(a, exact):
-            a, rest = a.astype(float), [x.astype(float) for x in rest]
+            a, rest = narrowed(a), [*map(narrowed, rest)]
         results = [*self.compute(equation, a, *rest)]
         for number, (result, size) in enumerate(zip(results, self.errors, strict=False)):
-            held = result.astype(exact.dtype) if matrices.is_wide(exact) else result
+            held = in_precision_of(exact, result)
             results[number] = _disturbed(disturb, held, size(held))
         return results
 
@@ -140,9 +159,8 @@ def _result_types(equation: Equation) -> list[Any]:
 def _allocated(aval: Any, operand: Array) -> Array:
     if not formats.is_inexact(aval.dtype):
         return np.zeros(aval.shape, aval.dtype)
-    if aval.dtype.kind == "c":
-        return np.zeros(aval.shape, complex)
-    return np.zeros(aval.shape).astype(float if np.iscomplexobj(operand) else operand.dtype)
+    zeros = np.zeros(aval.shape, complex if aval.dtype.kind == "c" else float)
+    return in_precision_of(operand, zeros)
 
 
 def _without_a_matrix(equation: Equation, a: Array) -> list[Array | float]:
@@ -160,7 +178,7 @@ def _without_a_matrix(equation: Equation, a: Array) -> list[Array | float]:
 
 def _triangular_solve(equation: Equation, a: Array, b: Array) -> list[Array]:
     params = equation.params
-    a, lower = matrices.conjugate(a) if params["conjugate_a"] else a, params["lower"]
+    a, lower = conjugate(a) if params["conjugate_a"] else a, params["lower"]
     # X A = B is the transpose of A^T X^T = B^T.
     if params["transpose_a"] == params["left_side"]:
         a, lower = a.T, not lower
@@ -197,7 +215,7 @@ def _tridiagonal(equation: Equation, a: Array) -> list[Array]:
     lower = equation.params["lower"]
     packed, taus = matrices.hessenberg(a if lower else a[::-1, ::-1])
     bands = [np.diagonal(packed, k) for k in (0, -1)]
-    results = [packed, *(x.real if np.iscomplexobj(x) else x for x in bands), taus]
+    results = [packed, *map(real_part, bands), taus]
     return results if lower else [*map(np.flip, results)]
 
 
@@ -217,7 +235,7 @@ def _qr(equation: Equation, a: Array) -> Sequence[Array]:
     full = equation.params["full_matrices"]
     if not equation.params["pivoting"]:
         return matrices.qr(a, full=full)
-    order = scipy.linalg.qr(matrices.narrowed(a), mode="r", pivoting=True)[1]
+    order = scipy.linalg.qr(narrowed(a), mode="r", pivoting=True)[1]
     return [*matrices.qr(a[:, order], full=full), order]
 
 
@@ -237,32 +255,26 @@ def _eigh(equation: Equation, a: Array) -> list[Array]:
 
 
 def _svd(equation: Equation, a: Array) -> list[Array]:
-    has_vectors = equation.params["compute_uv"]
-    u, values, vh = matrices.svd(a, full=has_vectors and equation.params["full_matrices"])
-    return [values, u, vh] if has_vectors else [values]
-
-
-def _takes_all_values(equation: Equation) -> bool:
-    assert equation.source
-    whole = 0, min(equation.source.invars[0].aval.shape[-2:])  # type: ignore[attr-defined]
-    return equation.params["subset_by_index"] in (None, whole)
+    has_vectors, subset = equation.params["compute_uv"], _subset(equation)
+    is_full = has_vectors and equation.params["full_matrices"]
+    u, values, vh = matrices.svd(a, full=is_full)
+    if not has_vectors:
+        return [values[subset]]
+    return [values, u, vh] if is_full else [values[subset], u[:, subset], vh[subset]]
 
 
 def _eig(equation: Equation, a: Array) -> list[Array]:
-    values, left, right = scipy.linalg.eig(a, left=True)
-    sides = {"compute_left_eigenvectors": left, "compute_right_eigenvectors": right}
-    wanted = [values, *(x for flag, x in sides.items() if equation.params[flag])]
-    return [x.astype(complex) for x in wanted]
+    left, right = (equation.params[f"compute_{side}_eigenvectors"] for side in ("left", "right"))
+    return matrices.eig(a, left=left, right=right)
 
 
 def _schur(equation: Equation, a: Array) -> Sequence[Array]:
-    return scipy.linalg.schur(a)[: len(_result_types(equation))]
+    return matrices.schur(a)[: len(equation.results)]
 
 
-def _is_plain_schur(equation: Equation) -> bool:
-    """There is no Schur form in quad here, and no sorted one."""
-    is_wide = _result_types(equation)[0].dtype == np.float64
-    return not (is_wide or equation.params["sort_eig_vals"])
+def _is_unsorted(equation: Equation) -> bool:
+    """No backend of JAX's sorts a Schur form."""
+    return not equation.params["sort_eig_vals"]
 
 
 def _cholesky_update(_: Equation, r: Array, w: Array) -> list[Array]:
@@ -295,17 +307,12 @@ def _record(
     **facts: Any,
 ) -> Primitive:
     routine = _Routine(compute, errors, **facts)
-
-    def is_supported(equation: Equation) -> bool:
-        dtypes = [aval.dtype for aval in _result_types(equation)]
-        return np.dtype(np.complex128) not in dtypes and supports(equation)
-
     return Primitive(
         name,
         Rounding.NORMWISE,
         routine.evaluate,
         _order,
-        supports=is_supported,
+        supports=supports,
         with_noise=routine.with_noise,
     )
 
@@ -337,9 +344,15 @@ RECORDS = (
         backward_error=_relative,
     ),
     _record("eigh", _eigh, _of_one, _of_largest, reads=_hermitian),
-    _record("svd", _svd, _of_largest, _of_one, _of_one, supports=_takes_all_values),
-    _record("eig", _eig, _after_sweeps, _after_sweeps, _after_sweeps),
-    _record("schur", _schur, _after_sweeps, _after_sweeps, supports=_is_plain_schur),
+    _record("svd", _svd, _of_largest, _of_one, _of_one),
+    _record("eig", _eig, *[_after_sweeps] * 3, backward_error=_backward_error_after_balancing),
+    _record(
+        "schur",
+        _schur,
+        *[_after_sweeps] * 2,
+        backward_error=_backward_error_of_sweeps,
+        supports=_is_unsorted,
+    ),
     _record("hessenberg", lambda _, a: matrices.hessenberg(a), _relative, _relative),
     _record(
         "tridiagonal", _tridiagonal, *[_relative] * 4, reads=_hermitian, keeps_other_triangle=True

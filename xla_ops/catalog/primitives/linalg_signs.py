@@ -12,6 +12,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from xla_ops.numbers import matrices
+from xla_ops.numbers.complex_quad import conjugate, narrowed
 from xla_ops.numbers.formats import Array
 from xla_ops.program.program import Equation
 
@@ -26,16 +27,15 @@ def align(equation: Equation, operand: Array, results: list[Array], *, is_exact:
     positions = range(len(results))[PRIMITIVES[equation.name]]
     if not ((positions or equation.name == "eig") and operand.size):
         return
-    model = _model(equation, np.nan_to_num(matrices.narrowed(operand)), is_exact)
+    model = _model(equation, np.nan_to_num(narrowed(operand)), is_exact)
     if equation.name == "eig":
         _reorder(results, model[0])
     for position in positions:
-        overlaps = np.sum(matrices.narrowed(results[position]).conj() * model[position], -2)
-        signs = np.where(abs(overlaps) > 0, np.sign(overlaps), 1)
+        signs = matrices.phases(np.sum(conjugate(results[position]) * model[position], -2))
         results[position] *= signs[..., None, :]
         if equation.name == "svd":
             count = results[0].shape[-1]
-            results[2][..., :count, :] *= signs[..., :count, None].conj()
+            results[2][..., :count, :] *= conjugate(signs[..., :count, None])
 
 
 def _model(equation: Equation, operand: Array, is_exact: bool) -> list[Array]:
@@ -50,7 +50,7 @@ def _model(equation: Equation, operand: Array, is_exact: bool) -> list[Array]:
 def _reorder(results: list[Array], model: Array) -> None:
     """Complex eigenvalues have no order of their own."""
     for index in np.ndindex(model.shape[:-1]):
-        distances = abs(model[index][:, None] - results[0][index])
+        distances = abs(model[index][:, None] - narrowed(results[0][index]))
         if np.isfinite(distances).all():
             order = linear_sum_assignment(distances)[1]
             for result in results:

@@ -20,11 +20,12 @@ from xla_ops.domains.reals import record_of
 from xla_ops.engine.metrics.array_scores import LIMIT, Scores
 from xla_ops.engine.metrics.output import Output
 from xla_ops.engine.metrics.ties import (
-    is_gradient_at_ties,
+    has_ties,
     roundoff_of,
     spectra,
     spectral_equations,
 )
+from xla_ops.engine.metrics.vector_signs import is_right_with_other_signs
 from xla_ops.engine.references.evaluation import Evaluation
 from xla_ops.numbers.formats import Array
 from xla_ops.program.program import Equation
@@ -41,9 +42,11 @@ def unless_ill_posed(output: Output, scores: Scores) -> Scores:
     """The scores, or none if they are a failure that the problem excuses."""
     if not scores.cause:
         return scores
-    is_excused = _only_formula_cuts_rank(output) or (
-        _comes_of_broken_ties(output) if scores.has_gap else _is_ill_posed(output)
-    )
+    if scores.has_gap:
+        is_excused = _only_formula_cuts_rank(output) or _comes_of_broken_ties(output)
+    else:
+        tests = _only_formula_cuts_rank, _is_ill_posed, is_right_with_other_signs
+        is_excused = any(test(output) for test in tests)
     if is_excused:
         return output.unjudged()
     return replace(scores, cause=partial(_cause, output, scores.cause))
@@ -60,7 +63,11 @@ def _cause(output: Output, usual: Callable[[], FailureCause]) -> FailureCause:
 
 def _comes_of_broken_ties(output: Output) -> bool:
     """The true derivative is taken next to repeated eigenvalues, which leaves a small gap."""
-    return is_gradient_at_ties(output) and not (output.against_formula().score > LIMIT).any()
+    return (
+        output.is_gradient
+        and has_ties(output)
+        and not (output.against_formula().score > LIMIT).any()
+    )
 
 
 def _only_formula_cuts_rank(output: Output) -> bool:

@@ -22,15 +22,15 @@ from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array
 from xla_ops.program.program import Equation
 
-# The position of the values among the results of each.
-_SPECTRAL = {"eigh": 1, "svd": 0}
+# Among the results of each primitive.
+POSITION_OF_VALUES = {"eigh": 1, "svd": 0}
 # Rounding a matrix splits a repeated value by up to so many roundings of the largest.
 _SPLIT = 8
-_SAMPLES = 4
+_SAMPLES = 8
 
 
 def spectral_equations(formula: ArrayFormula) -> list[Equation]:
-    return [each for each in formula.as_traced.all_equations() if each.name in _SPECTRAL]
+    return [each for each in formula.as_traced.all_equations() if each.name in POSITION_OF_VALUES]
 
 
 def roundoff_of(equation: Equation) -> float:
@@ -43,7 +43,7 @@ def spectra(output: Output) -> list[tuple[Array, float]]:
 
     def observer(equation: Equation, _: list[Array], results: list[Array]) -> list[Array]:
         name = name_of_primitive(equation)
-        if name in _SPECTRAL and (values := results[_SPECTRAL[name]]).size:
+        if name in POSITION_OF_VALUES and (values := results[POSITION_OF_VALUES[name]]).size:
             found.append((values.astype(float), roundoff_of(equation)))
         return results
 
@@ -52,8 +52,8 @@ def spectra(output: Output) -> list[tuple[Array, float]]:
     return found
 
 
-def is_gradient_at_ties(output: Output) -> bool:
-    return output.is_gradient and any(
+def has_ties(output: Output) -> bool:
+    return any(
         np.any(abs(np.diff(values)) <= _SPLIT * roundoff * abs(values).max(-1, keepdims=True))
         for values, roundoff in spectra(output)
     )
@@ -61,20 +61,23 @@ def is_gradient_at_ties(output: Output) -> bool:
 
 def with_ties_judged(output: Output, scores: Scores) -> Scores:
     """The scores of an output that has not failed so far, or else its failure at ties."""
-    if output.call.has_nan or output.call.operands.exponent or not is_gradient_at_ties(output):
+    call = output.call
+    if not output.is_gradient or call.has_nan or call.operands.exponent or not has_ties(output):
         return scores
     output.allow_for_kinks()
     judged = output.judged & np.isfinite(output.wide) & ~scores.undecided
-    samples = [_moved_apart(output, seed) for seed in range(_SAMPLES)]
-    change = np.max([abs(x - output.true).astype(float)[judged] for x in samples], initial=0)
     # A rule that switches to the limit at some distance from the tie keeps half of the digits.
     roundoff = max(map(roundoff_of, spectral_equations(output.scorer.formula)))
-    unit = change + roundoff**0.5 * output.magnitude.largest
-    score = (distance(output.got, output.want) / unit).astype(float)
-    failing = judged & (score > LIMIT)
-    if not (unit > 0 and failing.any()):
-        return scores
-    own = output.call.own
+    least, change = roundoff**0.5 * output.magnitude.largest, 0.0
+    for seed in range(_SAMPLES):
+        moves = abs(_moved_apart(output, seed) - output.true).astype(float)
+        change = np.max(moves, initial=change, where=judged)
+        unit = least + change
+        score = (distance(output.got, output.want) / unit).astype(float)
+        failing = judged & (score > LIMIT)
+        if not (unit > 0 and failing.any()):
+            return scores
+    own = call.own
     has_gap = own is not None and holds_for_most(
         abs(own.values[output.number] - output.want) > LIMIT * unit, failing
     )
@@ -88,7 +91,10 @@ def with_ties_judged(output: Output, scores: Scores) -> Scores:
 
 def _moved_apart(output: Output, seed: int) -> Array:
     """The true gradient when each matrix is off in half of its digits, and all else is rounded."""
-    errors, arithmetic = RandomErrors(seed), output.scorer.arithmetic(output.got.dtype, True)
+    errors, arithmetic = (
+        RandomErrors(seed),
+        output.scorer.arithmetic(output.got.dtype, True),
+    )
 
     def observer(equation: Equation, operands: list[Array], results: list[Array]) -> list[Array]:
         if name_of_primitive(equation) in linalg.NAMES:

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from xla_ops.catalog.primitives import linalg
+from xla_ops.catalog.primitives.complexes import name_of_primitive
 from xla_ops.catalog.recognition import read_formula
 from xla_ops.domains.arithmetic import Arithmetic, mark_recurrences, mark_what_feeds_a_dot
 from xla_ops.domains.complex_parts import in_parts
@@ -172,7 +173,7 @@ class ArrayFormula:
             is_sum = record.rounding is Rounding.SUM
             self.longest_sum = max(self.longest_sum, times, terms if is_sum else 1)
             self.is_elementwise &= terms == 1 and equation.name not in _ORDERING
-            if record.rounding is Rounding.FUNCTION or equation.name == "expm":
+            if record.rounding is Rounding.FUNCTION or name_of_primitive(equation) == "expm":
                 self.functions.add(equation.name)
             if equation.result.is_float:
                 self._float_equations.append(equation)
@@ -182,7 +183,7 @@ class ArrayFormula:
         self.gives_indices = not names.isdisjoint(("argmax", "argmin", "sort", "top_k"))
         self.has_complex = program is not self.as_traced
         self.has_fft = "fft" in names
-        self.has_linalg = not names.isdisjoint(linalg.NAMES)
+        self.has_linalg = bool(linalg.equations_in(self.as_traced))
         self.orders_values = not names.isdisjoint(_ORDERING)
         self.quantises = any(map(is_quantisation, self._float_equations))
         self.has_jumps = self.quantises or any(map(_may_jump, program.all_equations()))
