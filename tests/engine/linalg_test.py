@@ -265,7 +265,9 @@ class JobsTest(parameterized.TestCase):
             return compare(partial(root, tangent_solve=tangent_solve), a, inputs="given", grad=True)
 
         self.assert_passes(run(lambda g, y: y / g(jnp.ones(shape))))
-        self.assert_passes(run(lambda g, y: cg(g, y)[0]))
+        self.assert_passes(
+            run(partial(lax.custom_linear_solve, solve=lambda g, y: cg(g, y)[0], symmetric=True))
+        )
         for slope in (0, 1.0001, 2):
             self.assertEqual(run(lambda g, y, k=slope: k * y / g(jnp.ones(shape))).verdict, "wrong")
 
@@ -363,7 +365,8 @@ class WhatIsUniqueTest(parameterized.TestCase):
             return w[::-1], 1j * v[:, vectors]
 
         def verdict(fn, like):
-            return judged(fn, (4, 4), like=like, dtype=dtype).verdict
+            a = np.random.default_rng(0).normal(size=(5, 5)).astype(dtype)
+            return compare(fn, a, like=like, inputs="given").verdict
 
         eigvals, eig = jnp.linalg.eigvals, lambda a: tuple(jnp.linalg.eig(a))
         self.assertEqual(verdict(lambda a: jnp.sort(eigvals(a.T)), eigvals), "pass")

@@ -59,9 +59,10 @@ def _factors_solved_with(program: Program, passed: _Sources) -> set[Variable]:
 
 def _keeps_gram(equation: Equation, floats: list[Variable], grams: _Sources) -> bool:
     """Whether it only masks, scales, moves or symmetrises Gram matrices, if it takes any."""
-    if equation.name == "select_n":
+    name = name_of_primitive(equation)
+    if name == "select_n":
         return True
-    if equation.name in _SCALINGS:
+    if name in _SCALINGS:
         return all(x in grams for x in floats if x.size == equation.result.size)
-    is_linear = is_move(equation) or equation.name in ("add", "sub")
+    is_linear = is_move(equation) or name in ("add", "sub")
     return is_linear and all(x in grams for x in floats)

@@ -106,6 +106,10 @@ def _moved_apart(output: Output, seed: int) -> Array:
             return results
         roundoffs = arithmetic.of_equation(equation), arithmetic.deliberate(equation)[0]
         size = GAIN * max(*roundoffs, arithmetic.cut(equation))
+        if equation.name == "add":
+            # Adding zero is exact. JAX's rule for `eigh` does it to the values before it subtracts them.
+            is_exact = (operands[0] == 0) | (operands[1] == 0)
+            return [np.where(is_exact, results[0], errors.relative(results[0], size))]
         return [errors.relative(x, size) for x in results]
 
     return output.formula.observed(("moved apart", seed), observer)[output.index]
