@@ -11,7 +11,6 @@ import numpy as np
 
 from xla_ops.catalog.primitives import linalg
 from xla_ops.catalog.primitives.complexes import name_of_primitive
-from xla_ops.domains.noise import GAIN
 from xla_ops.domains.random_errors import RandomErrors
 from xla_ops.domains.reals import record_of, rounding_of
 from xla_ops.engine.metrics.array_scores import LIMIT, Scores
@@ -105,7 +104,7 @@ def _moved_apart(output: Output, seed: int) -> Array:
         if rounding_of(equation).is_exact or not equation.result.is_float:
             return results
         roundoffs = arithmetic.of_equation(equation), arithmetic.deliberate(equation)[0]
-        size = GAIN * max(*roundoffs, arithmetic.cut(equation))
+        size = max(*roundoffs, arithmetic.cut(equation))
         if equation.name == "add":
             # Adding zero is exact. JAX's rule for `eigh` does it to the values before it subtracts them.
             is_exact = (operands[0] == 0) | (operands[1] == 0)
