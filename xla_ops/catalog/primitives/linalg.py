@@ -32,6 +32,8 @@ _Size = Callable[[Array], Array | float]
 # The roundings of each element of a factor. LAPACK's are within the limit with room to spare at 2.
 _ROUNDINGS = 2
 _FLOAT64_ROUNDOFF = 2.0**-53
+# Which result holds the eigenvalues or the singular values.
+POSITION_OF_VALUES = {"eigh": 1, "svd": 0}
 
 
 def _relative(x: Array) -> Array:
@@ -55,6 +57,13 @@ def _after_sweeps(x: Array) -> Array:
 def _backward_error(a: Array) -> Array:
     """The largest element, for a graded matrix, plus the root mean square of the singular values."""
     return np.abs(a).max() + matrices.norm(a) / math.sqrt(min(a.shape))
+
+
+def _backward_error_of_eigh(a: Array) -> Array:
+    """Where one eigenvalue dominates, the first reflection gathers it in a few elements. LAPACK's
+    residual in those is 2 to 11 roundings of that eigenvalue, from 8 to 128 rows."""
+    largest = np.abs(a).max()
+    return np.maximum(_backward_error(a), largest * np.linalg.norm(narrowed(a / (largest or 1)), 2))
 
 
 def _backward_error_of_sweeps(a: Array) -> Array:
@@ -343,7 +352,14 @@ RECORDS = (
         reads=lambda _, a: np.tril(a, -1),
         backward_error=_relative,
     ),
-    _record("eigh", _eigh, _of_one, _of_largest, reads=_hermitian),
+    _record(
+        "eigh",
+        _eigh,
+        _of_one,
+        _of_largest,
+        reads=_hermitian,
+        backward_error=_backward_error_of_eigh,
+    ),
     _record("svd", _svd, _of_largest, _of_one, _of_one),
     _record("eig", _eig, *[_after_sweeps] * 3, backward_error=_backward_error_after_balancing),
     _record(

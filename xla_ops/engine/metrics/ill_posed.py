@@ -19,12 +19,7 @@ from xla_ops.domains.random_errors import RandomErrors
 from xla_ops.domains.reals import record_of
 from xla_ops.engine.metrics.array_scores import LIMIT, Scores
 from xla_ops.engine.metrics.output import Output
-from xla_ops.engine.metrics.ties import (
-    has_ties,
-    roundoff_of,
-    spectra,
-    spectral_equations,
-)
+from xla_ops.engine.metrics.ties import has_ties, roundoff_of, spectra, spectral_equations
 from xla_ops.engine.metrics.vector_signs import is_right_with_other_signs
 from xla_ops.engine.references.evaluation import Evaluation
 from xla_ops.numbers.formats import Array

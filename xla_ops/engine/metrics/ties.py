@@ -11,6 +11,7 @@ import numpy as np
 
 from xla_ops.catalog.primitives import linalg
 from xla_ops.catalog.primitives.complexes import name_of_primitive
+from xla_ops.catalog.primitives.linalg import POSITION_OF_VALUES
 from xla_ops.domains.random_errors import RandomErrors
 from xla_ops.domains.reals import record_of, rounding_of
 from xla_ops.engine.metrics.array_scores import LIMIT, Scores
@@ -21,8 +22,6 @@ from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array
 from xla_ops.program.program import Equation
 
-# Among the results of each primitive.
-POSITION_OF_VALUES = {"eigh": 1, "svd": 0}
 # Rounding a matrix splits a repeated value by up to so many roundings of the largest.
 _SPLIT = 8
 _SAMPLES = 8
@@ -90,10 +89,7 @@ def with_ties_judged(output: Output, scores: Scores) -> Scores:
 
 def _moved_apart(output: Output, seed: int) -> Array:
     """The true gradient when each matrix is off in half of its digits, and all else is rounded."""
-    errors, arithmetic = (
-        RandomErrors(seed),
-        output.scorer.arithmetic(output.got.dtype, True),
-    )
+    errors, arithmetic = RandomErrors(seed), output.scorer.arithmetic(output.got.dtype, True)
 
     def observer(equation: Equation, operands: list[Array], results: list[Array]) -> list[Array]:
         if name_of_primitive(equation) in linalg.NAMES:

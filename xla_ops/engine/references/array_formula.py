@@ -200,7 +200,8 @@ class ArrayFormula:
         """The weights, which stay in their own dtype until an equation computes with them."""
         mark_what_feeds_a_dot(program)
         mark_recurrences(program)
-        mark_gram_matrices(program)
+        if self.has_linalg:
+            mark_gram_matrices(program)
         if self.is_heavy:
             mark_sources_of_dots(program)
 
