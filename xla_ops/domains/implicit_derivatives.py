@@ -14,14 +14,17 @@ from jax.flatten_util import ravel_pytree
 from jax.scipy.sparse.linalg import cg
 
 from xla_ops.program import jaxprs
+from xla_ops.program.expansions import with_longer_loops
 from xla_ops.program.implicit_equations import Arrays, ImplicitEquation
 
 _Linear = Callable[[jax.Array], jax.Array]
 # After a wrong guess, a system of up to this size is written out as a matrix. A larger one gets so
 # many steps of conjugate gradients.
 _MOST_UNKNOWNS = _MOST_STEPS = 256
-# A solver with a `while` loop stops at a tolerance, which is meant. JAX's default is 1e-5.
+# A solver with a `while` loop may stop at a tolerance of up to this size. JAX's default is 1e-5.
 _LOOSEST_TOLERANCE = 1e-4
+# It has done so if this many more steps leave at most this share of its residual. A wrong solver's stays.
+_FURTHER_STEPS, _SHARE_LEFT = 16, 0.75
 
 
 def with_implicit_derivative(
@@ -57,11 +60,13 @@ def _checked_solve(
 ) -> jax.Array:
     """The x for which `operator(x)` is `b`."""
     x, eps = guess(b), float(jnp.finfo(b.dtype).eps)
-    residual = b - operator(x)
-    is_iterative = any(e.primitive.name == "while" for e in jaxprs.walk(jaxprs.trace(guess, b)[0]))
 
-    def refined() -> jax.Array:
-        return x if is_iterative else x + guess(residual)
+    def share_missed(x: jax.Array) -> jax.Array:
+        return abs(b - operator(x)).max(initial=0) / abs(b).max(initial=jnp.finfo(b.dtype).tiny)
+
+    def corrected() -> jax.Array:
+        # One refinement squares the residual.
+        return lax.cond(share_missed(x) <= eps**0.5, lambda: x + guess(b - operator(x)), afresh)
 
     def afresh() -> jax.Array:
         if b.size <= _MOST_UNKNOWNS:
@@ -69,11 +74,13 @@ def _checked_solve(
             return jnp.linalg.solve(matrix, b)
         return cg(lambda v: transpose(operator(v)), transpose(b), tol=eps, maxiter=_MOST_STEPS)[0]
 
-    # One refinement squares the residual.
-    tolerance = _LOOSEST_TOLERANCE if is_iterative else eps**0.5
-    return lax.cond(
-        abs(residual).max(initial=0) <= tolerance * abs(b).max(initial=0), refined, afresh
-    )
+    closed = jaxprs.trace(guess, b)[0]
+    if not any(eqn.primitive.name == "while" for eqn in jaxprs.walk(closed)):
+        return corrected()
+    longer = with_longer_loops(jaxprs.opened(closed), _FURTHER_STEPS)
+    (further,) = jaxprs.evaluate(longer, closed.consts, [b])
+    converges = share_missed(further) <= _SHARE_LEFT * share_missed(x)
+    return lax.cond(converges & (share_missed(x) <= _LOOSEST_TOLERANCE), lambda: x, corrected)
 
 
 def _as_real_vector(arrays: Arrays) -> tuple[jax.Array, Callable[[jax.Array], Arrays]]:

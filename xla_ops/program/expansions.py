@@ -38,9 +38,32 @@ def _expansion(eqn: core.JaxprEqn) -> Callable[..., Arrays] | None:
 def _rule(eqn: core.JaxprEqn, _: Origin) -> list[core.JaxprEqn] | None:
     if (expansion := _expansion(eqn)) is None:
         return None
-    function = partial(expansion, eqn.params, [getattr(x.aval, "shape", ()) for x in eqn.outvars])
+    shapes = [getattr(x.aval, "shape", ()) for x in eqn.outvars]
+    return _as_call(eqn, partial(expansion, eqn.params, shapes))
+
+
+def _as_call(eqn: core.JaxprEqn, function: Callable[..., Arrays]) -> list[core.JaxprEqn]:
     params = {"call_jaxpr": jaxprs.trace(function, *(x.aval for x in eqn.invars))[0]}
     return [eqn.replace(primitive=core.primitives.closed_call_p, params=params)]
+
+
+def with_longer_loops(jaxpr: Jaxpr, steps: int) -> Jaxpr:
+    """Each outermost `while` loop takes so many more steps. Values that those make NaN stay as they were."""
+
+    def longer(eqn: core.JaxprEqn, *args: jax.Array) -> Arrays:
+        body, first = eqn.params["body_jaxpr"], eqn.params["cond_nconsts"]
+        constants = args[first : first + eqn.params["body_nconsts"]]
+
+        def step(_: int, carry: Arrays) -> Arrays:
+            moved = jaxprs.evaluate(jaxprs.opened(body), body.consts, [*constants, *carry])
+            return [jnp.where(new == new, new, old) for new, old in zip(moved, carry, strict=True)]
+
+        return lax.fori_loop(0, steps, step, [*eqn.primitive.bind(*args, **eqn.params)])
+
+    def rule(eqn: core.JaxprEqn, _: Origin) -> list[core.JaxprEqn] | None:
+        return _as_call(eqn, partial(longer, eqn)) if eqn.primitive.name == "while" else None
+
+    return rewriter.rewrite(jaxpr, rule)
 
 
 def _combined(params: Any, totals: Arrays, terms: Arrays) -> list[jax.Array]:

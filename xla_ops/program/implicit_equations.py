@@ -4,7 +4,7 @@ That of a root is held only by its derivative rule, in one way up to jax 0.10 an
 """
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,22 +28,48 @@ class ImplicitEquation:
 
 
 def equation_of_root(equation: Equation) -> ImplicitEquation:
-    rule = _closure(_closure(equation.params["jvp_jaxpr_fun"].f)["fn"])["jvp"]
+    return _of_rule(equation.params, len(equation.operands))
+
+
+def _of_rule(params: Mapping[str, Any], arity: int) -> ImplicitEquation:
+    """From the parameters of a `custom_jvp_call`, whose first operands its rule does not get."""
+    traced, first = params["jvp_jaxpr_fun"], params["num_consts"]
+    rule = _closure(_closure(traced.f)["fn"])["jvp"]
+    closure = _closure(rule.f)
     transforms = {transform.__name__: arguments for transform, arguments in rule.transforms}
-    if "batch_custom_jvp_subtrace" in transforms:
-        advice = "Solve for the whole batch in one call"
-        raise equation.unsupported(advice, " under `vmap` or `shard_map` for a gradient")
-    first = equation.params["num_consts"]
-    if bind := _closure(rule.f).get("bind"):
-        return _of_primitive(bind.keywords["_prim"], first)
-    lengths, parts = (static.val for static in transforms["_prepend_static_args"][0])
-    of_solver = first + lengths.f + lengths.solve
+    if "bind" in closure:
+        inner = _of_primitive(closure["bind"].keywords["_prim"])
+    elif "jvp_jaxpr_fun" in closure:
+        # The call was traced, and then bound again.
+        inner = _of_rule(closure, arity - first)
+    else:
+        inner = _of_jaxprs(*(static.val for static in transforms["_prepend_static_args"][0]))
+    for (transform, arguments), store in zip(rule.transforms[::-1], rule.stores[::-1], strict=True):
+        if transform.__name__ == "batch_custom_jvp_subtrace":
+            # Tracing the rule stores the batch axes of the results.
+            traced.call_wrapped(*(False for _ in range(arity - first)))
+            _, axis, in_axes = arguments
+            inner = _batched(inner, axis.name, [*in_axes], [*store.val][: inner.count])
+    return ImplicitEquation(
+        inner.count,
+        lambda operands, x: inner.residual(operands[first:], x),
+        lambda operands, x, b: inner.solve_linearised(operands[first:], x, b),
+    )
+
+
+def _batched(one: ImplicitEquation, name: Any, in_axes: Any, axes: Any) -> ImplicitEquation:
+    residual = jax.vmap(one.residual, (in_axes, axes), axes, name)
+    solve = jax.vmap(one.solve_linearised, (in_axes, axes, axes), axes, name)
+    return ImplicitEquation(one.count, residual, solve)
+
+
+def _of_jaxprs(lengths: Any, parts: Any) -> ImplicitEquation:
+    """The operands are the constants of the function, of the solver and of the tangent solver."""
+    of_tangent = slice(lengths.f + lengths.solve, sum(lengths))
     return ImplicitEquation(
         len(parts.f.out_avals),
-        lambda operands, x: _called(parts.f, *operands[first:][: lengths.f], *x),
-        lambda operands, x, b: _called(
-            parts.l_and_s, *operands[of_solver:][: lengths.l_and_s], *x, *b
-        ),
+        lambda operands, x: _called(parts.f, *operands[: lengths.f], *x),
+        lambda operands, x, b: _called(parts.l_and_s, *operands[of_tangent], *x, *b),
     )
 
 
@@ -64,12 +90,12 @@ def equation_of_linear_solve(equation: Equation) -> ImplicitEquation:
     )
 
 
-def _of_primitive(root: Any, first: int) -> ImplicitEquation:
+def _of_primitive(root: Any) -> ImplicitEquation:
     """Its arguments are the solver's constants, the guess, and the constants of the two other parts."""
     tree = jax.tree.structure(root.in_avals[1])
 
     def called(part: Callable[..., Any], position: int, operands: Arrays, *trees: Arrays) -> Arrays:
-        constants = jax.tree.unflatten(root.in_tree, operands[first:])[position]
+        constants = jax.tree.unflatten(root.in_tree, operands)[position]
         return jax.tree.leaves(part(constants, *(jax.tree.unflatten(tree, x) for x in trees)))
 
     return ImplicitEquation(
@@ -84,4 +110,4 @@ def _closure(function: Callable[..., Any]) -> Any:
 
 
 def _called(closed: jaxprs.Jaxpr, *args: jax.Array) -> Arrays:
-    return jaxprs.evaluate(jaxprs.opened(closed), closed.consts, args)
+    return [*jaxprs.evaluate(jaxprs.opened(closed), closed.consts, args)]
