@@ -58,6 +58,11 @@ def normal_equations(a, b):
     return jnp.linalg.solve(a.T @ a, a.T @ b)
 
 
+def gram_by_rows(a):
+    zeros = jnp.zeros((a.shape[1], a.shape[1]))
+    return lax.scan(lambda total, row: (total + jnp.outer(row, row), None), zeros, a)[0]
+
+
 def covariance(x):
     return jnp.exp(-((x[:, None] - x) ** 2) / 2) + jnp.eye(len(x)) / 8
 
@@ -80,8 +85,8 @@ def exponential(a):
     return linalg.expm(a)
 
 
-def ridge(a, b):
-    return jnp.linalg.solve(a.T @ a + 1e-2 * jnp.eye(a.shape[1], dtype=a.dtype), a.T @ b)
+def ridge(a, b, size=1e-2):
+    return jnp.linalg.solve(a.T @ a + size * jnp.eye(a.shape[1], dtype=a.dtype), a.T @ b)
 
 
 def matrix_root(at_ties):
@@ -101,6 +106,22 @@ def matrix_root(at_ties):
         return root(*primals), v @ (slopes * (v.T @ tangents[0] @ v)) @ v.T
 
     return root
+
+
+def square_root(a, tangent_solve):
+    def newton(f, x):
+        return lax.while_loop(lambda x: abs(f(x)).max() > 1e-6, lambda x: (x + a / x) / 2, x)
+
+    return lax.custom_root(lambda x: x * x - a, a, newton, tangent_solve)
+
+
+def by_division(g, y, factor=1):
+    return factor * y / g(jnp.ones_like(y))
+
+
+def verdict_on_gradient(fn, shape):
+    a = np.random.default_rng(0).uniform(1, 2, shape).astype(np.float32)
+    return compare(fn, a, inputs="given", grad=True).verdict
 
 
 class JobsTest(parameterized.TestCase):
@@ -128,6 +149,15 @@ class JobsTest(parameterized.TestCase):
     @parameterized.parameters(
         ("float32", normal_equations),
         ("float64", normal_equations),
+        ("float32", partial(ridge, size=1e-12)),
+        ("float32", lambda a, b: jnp.linalg.solve((a[:, :, None] * a[:, None]).sum(0), b @ a)),
+        ("float32", lambda a, b: jnp.linalg.solve(gram_by_rows(a), b @ a)),
+        (
+            "float32",
+            lambda a, b: jnp.linalg.solve((a.T @ a).at[jnp.diag_indices(4)].add(1e-9), b @ a),
+        ),
+        ("float32", lambda a, b: jnp.linalg.pinv(a.T @ a) @ (a.T @ b)),
+        ("float32", lambda a, _: jnp.sqrt(abs(jnp.linalg.eigvalsh(a.T @ a)))),
         ("float32", lambda a, b: linalg.cho_solve(linalg.cho_factor(a.T @ a), a.T @ b)),
         ("complex64", lambda a, b: jnp.linalg.inv(a.conj().T @ a / 7) @ (a.conj().T @ b)),
     )
@@ -136,6 +166,7 @@ class JobsTest(parameterized.TestCase):
 
     def test_sound_least_squares_pass_whatever_the_formula(self):
         self.assert_passes(judged(ridge, (7, 4), (7,)))
+        self.assert_passes(judged(lambda a: jnp.linalg.eigvalsh(a.T @ a)[-1] ** 0.5, (7, 4)))
         self.assert_passes(judged(by_qr, (7, 4), (7,), like=normal_equations))
         a = np.random.default_rng(0).normal(size=(7, 4)).astype(np.float32)
         self.assert_passes(compare(normal_equations, a, a.sum(1), inputs="given"))
@@ -145,6 +176,38 @@ class JobsTest(parameterized.TestCase):
         run = partial(judged, domain=DEFINITE, dtype=dtype, grad=True)
         self.assert_passes(run(matrix_root(at_ties=1), (3, 3)))
         self.assertEqual(run(matrix_root(at_ties=0), (3, 3)).verdict, "wrong")
+
+    def test_the_error_of_eigh_may_gather_in_a_few_elements(self):
+        self.assert_passes(judged(matrix_root(at_ties=1), (32, 32), domain=DEFINITE))
+
+    def test_the_gradient_of_pinv_loses_digits_in_a_term_that_is_zero(self):
+        tall = jax.custom_jvp(lambda a: jnp.linalg.pinv(a))
+
+        @tall.defjvp
+        def rule(primals, tangents):
+            (a,), (change,), p = primals, tangents, tall(*primals)
+            s = p @ p.T @ change.T
+            return p, s - s @ a @ p - p @ change @ p
+
+        self.assert_passes(judged(tall, (6, 4), grad=True))
+        self.assertEqual(judged(jnp.linalg.pinv, (6, 4), grad=True).verdict, "unstable")
+
+    def test_a_factor_that_is_always_nan_is_undecided(self):
+        found = judged(lambda a: jnp.linalg.cholesky(-a), (3, 3), domain=DEFINITE)
+        self.assertEqual(found.verdict, "undecided")
+
+    def test_a_narrow_factorisation_is_not_laid_to_the_device(self):
+        def narrow(a):
+            return jnp.linalg.eigvals(a.astype("float32")).astype("complex128")
+
+        found = judged(narrow, (4, 4), like=jnp.linalg.eigvals, dtype="float64")
+        self.assertEqual(found.cause, "equations")
+
+    def test_an_unstable_sort_of_complex_keys_may_reorder_ties(self):
+        def order(z):
+            return lax.sort((jnp.round(z.real) + 0j, z.imag), is_stable=False)[1]
+
+        self.assert_passes(judged(order, (64,), dtype="complex64"))
 
     def test_gaussian_process(self):
         run = partial(judged, like=likelihood)
@@ -252,24 +315,24 @@ class JobsTest(parameterized.TestCase):
 
     @parameterized.parameters(((),), ((300,),))
     def test_a_root_has_its_implicit_derivative(self, shape):
-        def root(a, tangent_solve):
-            def newton(f, x):
-                return lax.while_loop(
-                    lambda x: abs(f(x)).max() > 1e-6, lambda x: (x + a / x) / 2, x
-                )
+        def verdict(tangent_solve):
+            return verdict_on_gradient(partial(square_root, tangent_solve=tangent_solve), shape)
 
-            return lax.custom_root(lambda x: x * x - a, a, newton, tangent_solve)
+        def by_cg(factor):
+            solve = lambda g, y: factor * cg(g, y)[0]  # noqa: E731
+            return partial(lax.custom_linear_solve, solve=solve, symmetric=True)
 
-        def run(tangent_solve):
-            a = np.random.default_rng(0).uniform(1, 2, shape).astype(np.float32)
-            return compare(partial(root, tangent_solve=tangent_solve), a, inputs="given", grad=True)
+        self.assertEqual(verdict(by_division), "pass")
+        self.assertEqual(verdict(by_cg(1)), "pass")
+        self.assertEqual(verdict(by_cg(1.00005)), "wrong")
+        for factor in (0, 1.0001, 2):
+            self.assertEqual(verdict(partial(by_division, factor=factor)), "wrong")
 
-        self.assert_passes(run(lambda g, y: y / g(jnp.ones(shape))))
-        self.assert_passes(
-            run(partial(lax.custom_linear_solve, solve=lambda g, y: cg(g, y)[0], symmetric=True))
-        )
-        for slope in (0, 1.0001, 2):
-            self.assertEqual(run(lambda g, y, k=slope: k * y / g(jnp.ones(shape))).verdict, "wrong")
+    @parameterized.parameters((1, "pass"), (1.001, "wrong"))
+    def test_a_root_under_vmap(self, factor, verdict):
+        root = partial(square_root, tangent_solve=partial(by_division, factor=factor))
+        batched = jax.vmap(jax.jit(jax.vmap(root)), 1)
+        self.assertEqual(verdict_on_gradient(batched, (3, 3)), verdict)
 
 
 class DomainsTest(parameterized.TestCase):

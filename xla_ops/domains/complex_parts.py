@@ -257,7 +257,8 @@ def _scatter_mul(equation: Equation, z: Any, indices: Any, w: Any) -> Any:
 def _sort(equation: Equation, *arrays: Any) -> list[Any]:
     groups = [[x.real, x.imag] if jnp.iscomplexobj(x) else [x] for x in arrays]
     keys = sum(map(len, groups[: equation.params["num_keys"]]))
-    flat = iter(lax.sort(jax.tree.leaves(groups), equation.params["dimension"], num_keys=keys))
+    axis, is_stable = equation.params["dimension"], equation.params["is_stable"]
+    flat = iter(lax.sort(jax.tree.leaves(groups), axis, is_stable, keys))
     return [lax.complex(next(flat), next(flat)) if len(g) == 2 else next(flat) for g in groups]
 
 

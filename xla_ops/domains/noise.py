@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from xla_ops.domains.arithmetic import (
+    FLOAT64_ROUNDOFF,
     SUM_BLOCK,
     Arithmetic,
     feeds_a_dot,
@@ -40,6 +41,8 @@ _FEW_TERMS = 9
 # n additions move a sum by at most n/2 roundings of the root of its terms' squares. If each term is off
 # by this many times n roundings, the additions change the noise by under 1%, and are left out.
 _DROWNS = 4
+# The noise of a product of so many terms is several times the error of computing it in float64.
+_MANY_TERMS = 32
 _SOURCES = "sources of the operands"
 
 
@@ -137,7 +140,8 @@ class Noisy(Domain[Array]):
 
     def _normwise(self, equation: Equation, operands: list[Array]) -> list[Array]:
         """No method is more accurate than in norm, so this noise is put in even if not `rounds_all`."""
-        with_noise, roundoff = record_of(equation).with_noise, self.arithmetic.of_equation(equation)
+        with_noise, arithmetic = record_of(equation).with_noise, self.arithmetic
+        roundoff = max(arithmetic.of_equation(equation), arithmetic.deliberate(equation)[0])
         assert with_noise
 
         def disturb(x: Array, size: Array | float) -> Array:
@@ -202,11 +206,14 @@ class Noisy(Domain[Array]):
         # Beside an operand's own errors, those of a sixteenth their size change the noise by under 1%.
         if 16 * cut >= brought:
             operands = [self.errors.relative(x, GAIN * cut) for x in operands]
-        (result,) = self.exact.apply(equation, operands)
-        spread: Array | float = underflow
         record = record_of(equation)
         terms = record.terms(equation)
         of_terms, accumulator = max(cut, brought), arithmetic.accumulator_of(equation)
+        is_coarse = self.rounds_all and accumulator >= FLOAT64_ROUNDOFF and terms >= _MANY_TERMS
+        if record.matrix_product and is_coarse:
+            operands = _in_float64_if_safe(operands)
+        (result,) = self.exact.apply(equation, operands)
+        spread: Array | float = underflow
         is_drowned = record.matrix_product and _DROWNS * terms * accumulator < of_terms
         if self.rounds_all and not is_drowned:
             is_short = terms <= _FEW_TERMS and arithmetic.rounds_sums
@@ -221,7 +228,7 @@ class Noisy(Domain[Array]):
             magnitudes = [
                 _magnitudes(x) if quad.is_real(x) or x.dtype.kind in signed else x for x in operands
             ]
-            if record.matrix_product and result.dtype == quad.QUAD:
+            if record.matrix_product:
                 magnitudes = _in_float64_if_safe(magnitudes)
             (total,) = self.exact.apply(equation, magnitudes)
             spread = np.asarray(spread + at_random * np.abs(total) + in_step * np.abs(result))
@@ -270,11 +277,12 @@ def _magnitudes(x: Array) -> Array:
     return x if x.size > POOL and x.min() >= 0 else np.abs(x)
 
 
-def _in_float64_if_safe(magnitudes: list[Array]) -> list[Array]:
-    """The size of an error needs few digits, and a product in quad is slow."""
-    narrow = [x.astype(float) if x.dtype == quad.QUAD else x for x in magnitudes]
+def _in_float64_if_safe(operands: list[Array]) -> list[Array]:
+    """Noise needs few digits, and a product in quad is slow."""
+    narrow = [x.astype(float) if x.dtype == quad.QUAD else x for x in operands]
     is_safe = all(
-        (y < 1e140).all() and not (x[y < 1e-140] != 0).any()
-        for x, y in zip(magnitudes, narrow, strict=True)
+        (abs(y) < 1e140).all() and not (x[abs(y) < 1e-140] != 0).any()
+        for x, y in zip(operands, narrow, strict=True)
+        if x is not y
     )
-    return narrow if is_safe else magnitudes
+    return narrow if is_safe else operands

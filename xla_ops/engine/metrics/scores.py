@@ -60,9 +60,16 @@ def scores_of(output: Output) -> Scores:
         cause = None
     elif cause is None:
         cause = partial(cause_of_special, output, score > LIMIT)
-    # That a made-up NaN comes out again says nothing of a function that never has a value.
-    evidence = None if call.has_made_up_nan and not output.judged.any() else scores.evidence
+    evidence = None if _has_no_value(output, scores.evidence) else scores.evidence
     return replace(scores, score=score, cause=cause, spreads_nan=spreads_nan, evidence=evidence)
+
+
+def _has_no_value(output: Output, evidence: Evidence | None) -> bool:
+    """A made-up NaN that comes out again says nothing, nor do the zeros beside a failed Cholesky factor."""
+    if output.call.has_made_up_nan and not output.judged.any():
+        return True
+    is_zero = evidence is not None and not evidence.nonzero
+    return is_zero and output.formula.formula.has_linalg and bool(np.isnan(output.true).any())
 
 
 def _finite_scores(output: Output) -> Scores:
