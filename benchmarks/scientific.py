@@ -226,6 +226,8 @@ def main() -> None:
             ("QR", 20, jnp.linalg.qr, (64, 64), "complex128"),
             ("SVD", 20, jnp.linalg.svd, (64, 64), "float64"),
             ("SVD", 20, jnp.linalg.svd, (64, 64), "complex128"),
+            ("eigh", 20, jnp.linalg.eigh, (64, 64), "complex128"),
+            ("eig", 20, jnp.linalg.eig, (64, 64), "float64"),
         ):
             verdict, seconds = timed(function, [shape], dtype)
             print(

@@ -406,7 +406,7 @@ class QuadTest(parameterized.TestCase):
         self.assert_near(matmul(adjoint(left), a), adjoint(left) * w[:, None])
 
     def test_the_sliced_product_is_as_accurate_as_the_plain_one(self):
-        a, b = np.random.default_rng(0).normal(size=(2, 20, 20)).astype(QUAD) / 3
+        a, b = np.random.default_rng(0).normal(size=(2, 40, 40)).astype(QUAD) / 3
         self.assert_near(matrix_slices.product(a, b), np.sum(a[:, :, None] * b, 1))
         a[:, 0], b[0] = a[:, 0] * 1e30, b[0] * 1e-30
         self.assertIsNone(matrix_slices.product(a, b))

@@ -159,14 +159,9 @@ class _Rewriter:
             params={**equation.params, WHOLE: equation},
             bodies=[*map(_rewritten, equation.bodies)],
         )
-        if has_record and on_pairs.name not in PRIMITIVES:
+        record = PRIMITIVES.get(on_pairs.name)
+        if has_record and not (record and record.supports(on_pairs)):
             raise equation.unsupported(_ADVICE, " of complex numbers")
-        if has_record and not PRIMITIVES[on_pairs.name].supports(on_pairs):
-            is_wide = any(x.dtype == np.complex128 for x in equation.variables)
-            advice = "Test it in float32 or complex64" if is_wide else _ADVICE
-            raise equation.unsupported(
-                advice, " in complex128" if is_wide else " of complex numbers"
-            )
         self.equations.append(on_pairs)
 
     def _as_result(self, part: Equation) -> Variable:

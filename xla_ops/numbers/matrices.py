@@ -25,6 +25,8 @@ from xla_ops.numbers.formats import Array
 _JACOBI_TOLERANCE, _MOST_SWEEPS = 32, 30
 # The same for a Schur form, with the steps that it may take and the largest angle of one that converges.
 _SCHUR_TOLERANCE, _NEWTON_STEPS, _LARGEST_STEP = 1024, 8, 0.01
+# The square of such a step is below quad's rounding, and so is its error in float64.
+_LAST_STEP = 2.0**-64
 # The fourth power of such an angle is below quad's rounding, so such rotations can be made all at once.
 _SMALL_ANGLE = 2e-9
 # Beside the norm of a real matrix, an imaginary part this small is an error of the complex Schur form.
@@ -39,16 +41,14 @@ def is_wide(a: Array) -> bool:
     return a.dtype not in (np.float64, np.complex128)
 
 
-def _narrow_dtype(a: Array) -> type:
-    return complex if np.iscomplexobj(a) else float
-
-
 def adjoint(a: Array) -> Array:
     return conjugate(a).T
 
 
 def identity(rows: int, columns: int, like: Array) -> Array:
-    return in_precision_of(like, np.eye(rows, columns, dtype=_narrow_dtype(like)))
+    return in_precision_of(
+        like, np.eye(rows, columns, dtype=complex if np.iscomplexobj(like) else float)
+    )
 
 
 def norm(a: Array) -> Array:
@@ -128,7 +128,7 @@ def solve_tridiagonal(bands: Array, b: Array) -> Array:
         rows[k + 1, :2], rows[k + 1, 2] = rows[k + 1, 1:3].copy(), 0
     if (rows[:, 0] == 0).any():
         return b * np.nan
-    x = in_precision_of(b, np.zeros((n + 2, b.shape[1]), _narrow_dtype(b)))
+    x = identity(n + 2, b.shape[1], b) * 0
     for k in reversed(range(n)):
         x[k] = (rows[k, 3:] - rows[k, 1] * x[k + 1] - rows[k, 2] * x[k + 2]) / rows[k, 0]
     return x[:n]
@@ -255,6 +255,9 @@ def _orthogonal_columns(a: Array) -> tuple[Array, Array]:
         if sweep == 0 or is_small[is_skew].all():
             angles = np.where(is_small, overlaps / np.where(is_small, gaps, 1), 0)
             angles = angles - adjoint(angles)
+            if is_small[is_skew].all() and abs(angles).max() < _LAST_STEP:
+                both = both + narrowed(both) @ angles
+                break
             both = both + matmul(both, in_precision_of(a, angles) + angles @ angles / 2)
         else:
             _rotate_pairs(both, rows, is_skew)
@@ -305,7 +308,10 @@ def schur(a: Array) -> tuple[Array, Array]:
         angles = _schur_correction(upper, below)
         if not abs(angles).max() < _LARGEST_STEP:
             break
-        z = z + narrowed(z) @ (defect / 2 + angles - adjoint(angles))
+        step = defect / 2 + angles - adjoint(angles)
+        z = z + narrowed(z) @ step
+        if abs(step).max() < _LAST_STEP:
+            return np.where(is_kept, t + (adjoint(step) @ upper + upper @ step), 0) * scale, z
     return a * np.nan, a * np.nan
 
 

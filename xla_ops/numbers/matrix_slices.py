@@ -13,11 +13,11 @@ from xla_ops.numbers.formats import Array, DType
 
 # The slices reach so many bits below the largest element of a row. That keeps all of quad's 113 bits of
 # a sum whose terms are up to `_SPARE_BITS` smaller than the largest could be.
-_BITS, _SPARE_BITS = 160, 40
+_BITS, _SPARE_BITS = 140, 20
 # Within this power of two and its reciprocal, no slice or product leaves float64's range.
 _RANGE = 300
 # With a shorter side, cutting takes longer than the product.
-_SHORTEST = 16
+_SHORTEST = 40
 # The slices of a matrix of up to so many elements are kept for the next products.
 _MOST_KEPT = 1 << 14
 
