@@ -92,6 +92,10 @@ def equation_of_linear_solve(equation: Equation) -> ImplicitEquation:
 
 def _of_primitive(root: Any) -> ImplicitEquation:
     """Its arguments are the solver's constants, the guess, and the constants of the two other parts."""
+    if type(root).__name__ == "VmapOf":
+        one, in_axes = _of_primitive(root.prim), root.in_tree.flatten_up_to(root.in_dims)
+        axes = root.out_tree.flatten_up_to(root.out_dim)
+        return _batched(one, root.axis_data.name, in_axes, axes[: one.count])
     tree = jax.tree.structure(root.in_avals[1])
 
     def called(part: Callable[..., Any], position: int, operands: Arrays, *trees: Arrays) -> Arrays:

@@ -91,12 +91,18 @@ def body(eqn: core.JaxprEqn) -> Jaxpr | None:
         return None
     if eqn.primitive.name == _HIJAX:
         expand: Callable[..., Any] = functools.partial(eqn.primitive.to_lojax, **eqn.params)
-        if type(eqn.params.get("_prim")).__name__ == "CustomRoot":
+        if _is_custom_root(eqn.params.get("_prim")):
             expand = _as_custom_root(expand, functools.partial(eqn.primitive.bind, **eqn.params))
         with eqn.ctx.manager:
             return trace(expand, *(operand.aval for operand in eqn.invars))[0]
     (jaxpr,) = filter(_is_jaxpr, eqn.params.values())
     return as_closed(jaxpr)
+
+
+def _is_custom_root(primitive: Any) -> bool:
+    """In jax 0.11, `vmap` wraps it in another hijax primitive."""
+    name = type(primitive).__name__
+    return _is_custom_root(primitive.prim) if name == "VmapOf" else name == "CustomRoot"
 
 
 def _as_custom_root(expand: Callable[..., Any], bind: Callable[..., Any]) -> Callable[..., Any]:
