@@ -47,7 +47,7 @@ class Interpreter:
 
         def run(*arrays: Array) -> list[Array]:
             with context, ir.Location.unknown():
-                attributes = [*map(_attribute, arrays, arguments)]
+                attributes = [*map(attribute, arrays, arguments)]
                 parts = iter([np.array(part) for part in stablehlo.eval_module(parsed, attributes)])
             return [_read_result(parts, dtype) for dtype in results]
 
@@ -104,7 +104,7 @@ def _dtype(name: str) -> DType:
     return formats.dtype_named(_SCALARS.get(name, spelt))
 
 
-def _attribute(array: Array, tensor_type: ir.Type) -> ir.Attribute:
+def attribute(array: Array, tensor_type: ir.Type) -> ir.Attribute:
     dense: Any = ir.DenseElementsAttr
     if array.dtype.kind == "b":
         return dense.get(np.array(array, order="C"))

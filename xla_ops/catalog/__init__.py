@@ -16,6 +16,7 @@ from xla_ops.catalog import (
     division,
     entropies,
     exponential,
+    forms,
     hypergeometric,
     library,
     named_functions,
@@ -35,7 +36,7 @@ from xla_ops.program.primitives import PRIMITIVES, Primitive
 
 _FAMILIES = (
     *(arithmetic, division, predicates, bitwise, exponential, trigonometric, special),
-    *(complex_functions, conversion, arrays, reductions),
+    *(complex_functions, conversion, arrays, reductions, forms),
     *(numpy_functions, activations, entropies, named_functions, parametric, hypergeometric),
 )
 ALL: dict[str, Op] = {}

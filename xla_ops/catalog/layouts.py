@@ -1,9 +1,15 @@
 """The shapes and axes at which reductions are checked. A backend picks its kernel by them."""
 
+import ast
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
+
+from xla_ops.errors import UsageError
 
 Shape = tuple[int, ...]
 
@@ -24,6 +30,38 @@ class Layout:
     def quantities(self) -> dict[str, int]:
         """The quantities that the region of a known deviation can name."""
         return {"length": self.length, "axis": self.axis, "size": math.prod(self.shapes[0])}
+
+    @property
+    def attributes(self) -> tuple[str, ...]:
+        """Its options, as an entry of a config names them. Numbers are left out, as they vary."""
+        return tuple(f"{k}={v}" if isinstance(v, str) else k for k, v in self.options.items())
+
+    def has(self, attributes: Sequence[str]) -> bool:
+        """Whether it has each of these, which are "name", "name=value", "name<0" or "not name"."""
+
+        def holds(attribute: str) -> bool:
+            if attribute.startswith("not "):
+                return not holds(attribute.removeprefix("not "))
+            name, relation, value = re.split("([=<]|$)", attribute.replace(" ", ""), maxsplit=1)
+            if name not in self.options or not relation:
+                return name in self.options
+            if relation == "<":
+                return bool(np.min(self.options[name], initial=0) < 0)
+            return str(self.options[name]).replace(" ", "") == value
+
+        return all(map(holds, attributes))
+
+    @classmethod
+    def parse(cls, text: str) -> "Layout":
+        """The layout of a structural op's form, from its text."""
+        option = r"\s+(\w+)=(\([-\d, ]*\)|-?\w+)"
+        if not (match := re.fullmatch(rf"\s*\[((?:\d+,\s*)*\d*)\]((?:{option})*)\s*", text)):
+            raise UsageError('give a form as a failure names it, such as "[5,7] low=(0, -1)"')
+        options = {
+            name: value if value[0].islower() else ast.literal_eval(value)
+            for name, value in re.findall(option, match[2])
+        }
+        return cls((tuple(map(int, re.findall(r"\d+", match[1]))),), options, axis=0, length=0)
 
     def __str__(self) -> str:
         shapes = (f"[{','.join(map(str, shape))}]" for shape in self.shapes)

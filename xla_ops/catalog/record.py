@@ -1,7 +1,8 @@
 """The record of an op, and helpers for writing one.
 
 An `Op` holds an op's meaning, and takes its other fields from three small records. Conversions,
-functions of JAX's library, reductions and `matmul` are subclasses, each beside its records.
+functions of JAX's library, reductions, structural ops and `matmul` are subclasses, each beside its
+records.
 """
 
 import inspect
@@ -83,6 +84,9 @@ class _OtherKinds:
     """What a plain op answers when it is asked for a field of one of the subclasses of `Op`."""
 
     unit: ClassVar[Unit] = "ulp"
+    has_forms: ClassVar[bool] = False
+    contexts: tuple[str, ...] = ()
+    is_collective: bool = False
     target: DType | None = None
     rounded_product: Callable[..., Array] | None = None
     formula: Formula | None = None
@@ -140,7 +144,7 @@ class Op(Calculus, Trials, FormulaRole, _OtherKinds):
 
     @property
     def elementwise(self) -> bool:
-        return self.rounded_product is None and self.formula is None
+        return self.unit == "ulp"
 
     @property
     def dtypes(self) -> tuple[DType, ...]:

@@ -21,12 +21,12 @@ from xla_ops.conformance.lowerings import ArraySymptom
 from xla_ops.conformance.symptoms import Symptom
 from xla_ops.engine.experiment import Experiment
 from xla_ops.engine.metrics.allowance import Allowance
-from xla_ops.engine.metrics.forward_bound import MatmulResults
 from xla_ops.engine.metrics.judge import Judgement, Results
 from xla_ops.engine.metrics.metric import NEGLIGIBLE, Focus, Section
 from xla_ops.engine.metrics.noise import Scored
 from xla_ops.engine.metrics.regions import InputRegion, quantities
 from xla_ops.engine.metrics.tally import Tally, Zone
+from xla_ops.engine.metrics.zones import ArrayResults
 from xla_ops.errors import UsageTypeError, unknown
 from xla_ops.numbers.formats import Array
 from xla_ops.records.error_grid import FaultKind
@@ -48,6 +48,8 @@ class Exemption:
     cause: str
     symptom: Symptom | ArraySymptom | None = None
     """A closer description of the fault. If there is one, it replaces `max_ulp`."""
+    attributes: Sequence[str] = ()
+    """For a structural op, what a form must have for this to apply. See `Layout.has`."""
     witness: WitnessInput = ()
     """An input that should show the deviation in the case that this exemption was made for."""
 
@@ -65,7 +67,9 @@ class Budget:
     def focus(self, *extra: Section) -> Focus:
         """Asks the metric for a section for each exemption, followed by the `extra` ones."""
         sections = [
-            Section(e.region, partial(self._showing_symptom, e) if e.symptom else None)
+            Section(
+                e.region, partial(self._showing_symptom, e) if e.symptom or e.attributes else None
+            )
             for e in self.exemptions
         ]
         bounds = [self.max_ulp, *(e.max_ulp for e in self.exemptions if e.max_ulp)]
@@ -143,10 +147,14 @@ class Budget:
         return {"ulp": error > self.max_ulp} | self._forbidden(judged.faults)
 
     def _showing_symptom(
-        self, exemption: Exemption, results: Results | Scored | MatmulResults, inside: Array
+        self, exemption: Exemption, results: Results | Scored | ArrayResults, inside: Array
     ) -> Array:
         """Narrows `inside`, the mask of an exemption's region, to results with its symptom."""
         symptom = exemption.symptom
+        if isinstance(results, ArrayResults):
+            inside = inside & results.layout.has(exemption.attributes)
+        if symptom is None:
+            return inside
         if not isinstance(results, Results):
             assert isinstance(symptom, ArraySymptom)
             return inside & symptom.shown_by(results)

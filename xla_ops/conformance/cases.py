@@ -2,8 +2,8 @@
 
 A `Case` is plain data: an op, a dtype and a context, such as `jit`, a gradient or a matmul mode.
 `select` turns a user's ops, dtypes and depth into cases, and a worker calls `experiment_of` to run
-one. Elementwise ops, matrix products and reductions each have their own cases and experiment;
-`_KINDS` chooses by the unit in which the op's error is measured.
+one. Elementwise ops, matrix products, reductions and structural ops each have their own cases and
+experiment, which `_kind` chooses.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -15,7 +15,7 @@ import numpy as np
 
 from xla_ops import catalog, precision
 from xla_ops.catalog.record import Op
-from xla_ops.conformance import reductions, rounded
+from xla_ops.conformance import forms, reductions, rounded
 from xla_ops.conformance.config import ROUNDED
 from xla_ops.conformance.selectors import GRADIENTS
 from xla_ops.engine.experiment import Experiment
@@ -24,7 +24,7 @@ from xla_ops.engine.measure import prepare
 from xla_ops.engine.metrics.forward_bound import ForwardBound
 from xla_ops.engine.references.derivative import Derivative
 from xla_ops.engine.targets import accuracy
-from xla_ops.engine.targets.devices import Device, jax_lacks, max_inputs
+from xla_ops.engine.targets.devices import Device, device_count, jax_lacks, max_inputs
 from xla_ops.engine.targets.elementwise import CONTEXTS
 from xla_ops.engine.targets.foreign import Foreign
 from xla_ops.engine.targets.target import ArrayFunction
@@ -61,6 +61,8 @@ class Case:
     """The matmul mode, or what is asked of an elementwise op with `accuracy=`."""
     rounded: str | None = None
     """Which of `rounded.FORMS` runs in the place of the op."""
+    left_out: tuple[tuple[str, ...], ...] = ()
+    """The attributes of each kind of form that is not to be tried."""
 
     @property
     def variant(self) -> str:
@@ -88,6 +90,8 @@ def is_central(op: Op, dtype: DType) -> bool:
 
 def is_quick(op: Op, dtype: DType) -> bool:
     """Whether a quick check tries this op in this dtype, when no dtype is asked for."""
+    if op.has_forms:
+        return forms.is_quick(op, dtype)
     if is_central(op, dtype):
         return True
     if op.target is None:
@@ -105,6 +109,8 @@ def absence(case: Case, device: Device | None = None) -> str | None:
     for dtype in formats.RARE & {case.dtype, op.result(case.dtype)}:
         if jax_lacks(dtype, device):
             return f"the installed jax has no {dtype}"
+    if op.is_collective and device_count(device) < 2:
+        return "a collective needs several devices"
     if case.context == "eager" and isinstance(device, Foreign):
         return f"{device.name} takes whole programs, so it has no eager context"
     return accuracy.absence(op.name) if case.mode in accuracy.MODES else None
@@ -204,19 +210,46 @@ def _reduction(case: Case, fn: Function, device: Device, seed: int) -> Experimen
     return reductions.experiment(op, fn, case.dtype, full=full, device=device, seed=seed)
 
 
-# For the unit that an op is measured in: its cases in one dtype, and the experiment of each.
-_KINDS = {
-    "ulp": (_elementwise_cases, _elementwise),
-    "forward_bound": (_product_cases, _product),
-    "noise": (_reduction_cases, _reduction),
-}
+def _structural_cases(op: Op, case: Case) -> Iterator[Case]:
+    has_contexts = case.dtype == forms.usual_dtype(op) or (
+        case.depth == "full" and case.dtype == BFLOAT16
+    )
+    return (
+        replace(case, context=context) for context in op.contexts[: None if has_contexts else 1]
+    )
+
+
+def forms_of(case: Case, build: Function, device: Device, seed: int) -> forms.Forms:
+    return forms.Forms(
+        op=catalog.ALL[case.op],
+        build=build,
+        dtype=case.dtype,
+        context=case.context,
+        is_full=case.depth == "full",
+        device=device,
+        seed=seed,
+        left_out=case.left_out,
+    )
+
+
+def _structural(case: Case, build: Function, device: Device, seed: int) -> Experiment:
+    return forms_of(case, build, device, seed).experiment()
+
+
+def _kind(op: Op) -> tuple[Callable[[Op, Case], Iterator[Case]], Callable[..., Experiment]]:
+    """What lists an op's cases in one dtype, and what builds the experiment of each."""
+    if op.elementwise:
+        return _elementwise_cases, _elementwise
+    if op.has_forms:
+        return _structural_cases, _structural
+    return (_reduction_cases, _reduction) if op.formula else (_product_cases, _product)
 
 
 def experiment_of(case: Case, fn: Function, device: Device, seed: int) -> Experiment:
     """The experiment of a case, with `fn` running in the place of the op."""
     op = catalog.ALL[case.op]
     if not case.rounded:
-        _, build_experiment = _KINDS[op.unit]
+        _, build_experiment = _kind(op)
         return build_experiment(case, fn, device, seed)
     fn = rounded.function(op, case.rounded)
     if op.elementwise:
@@ -248,7 +281,7 @@ def select(ops: object, dtypes: object, depth: str, of_rounded: bool = False) ->
     every_dtype = dtypes is not None or depth == "full"
     cases: list[Case] = []
     for op in chosen:
-        cases_of = _rounded_cases if of_rounded else _KINDS[op.unit][0]
+        cases_of = _rounded_cases if of_rounded else _kind(op)[0]
         for dtype in op.dtypes:
             if dtype in wanted and (every_dtype or is_quick(op, dtype)):
                 cases += cases_of(op, Case(op.name, dtype, depth))

@@ -109,7 +109,13 @@ class Config:
         if context.startswith(ROUNDED):
             return None
         entries = [entry for entry in self.unsupported if entry.covers(op, dtype, context)]
-        return min(entries, key=lambda entry: entry.run, default=None)
+        whole = (entry for entry in entries if not entry.attributes)
+        return min(whole, key=lambda entry: entry.run, default=None)
+
+    def left_out(self, op: Op, dtype: DType, context: str) -> tuple[tuple[str, ...], ...]:
+        """The attributes of each kind of form of a structural op that is listed as unsupported."""
+        entries = (entry for entry in self.unsupported if entry.covers(op, dtype, context))
+        return tuple(entry.attributes for entry in entries if entry.attributes)
 
     def caveat(self, system: str) -> str:
         """A warning if some deviations were measured on other systems only, and else ""."""

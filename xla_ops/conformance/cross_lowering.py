@@ -6,6 +6,7 @@ lowers every program for the chosen platforms and returns zeros. Nothing is comp
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any
 
 import jax
@@ -70,9 +71,12 @@ def _lower(device: _LoweringDevice, case: Case) -> None:
     experiment = experiment_of(case, op.implementation or op.function, device, 0)
     target = experiment.target
     with target.scope():
-        call = target.caller(experiment.inputs.length)
         if isinstance(target, Elementwise):
-            call([np.array([1, 2]).astype(dtype) for dtype in target.dtypes])
-        else:
-            for operands in experiment.inputs.chunks():
+            target.caller(experiment.inputs.length)(
+                [np.array([1, 2]).astype(d) for d in target.dtypes]
+            )
+            return
+        for each in chain([experiment], experiment.at_other_shapes() if op.has_forms else ()):
+            call = each.target.caller(each.inputs.length)
+            for operands in each.inputs.chunks():
                 call(operands)

@@ -15,6 +15,7 @@ import msgspec
 import numpy as np
 
 from xla_ops import catalog
+from xla_ops.catalog.layouts import Layout
 from xla_ops.catalog.record import Op
 from xla_ops.conformance import models
 from xla_ops.conformance.budget import Exemption, WitnessInput, fault_kinds
@@ -22,6 +23,7 @@ from xla_ops.conformance.lowerings import LOWERINGS, ArraySymptom
 from xla_ops.conformance.selectors import (
     VALUE_CONTEXTS,
     Scope,
+    attributes_of,
     context_named,
     dtypes_named,
     matches,
@@ -49,6 +51,7 @@ class DeviationTable(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     ops: list[str]
     dtypes: list[str]
     contexts: list[str] | None = None
+    attributes: list[str] = []
     device_kinds: list[str] = []
     backends: list[str] = []
     systems: list[str] = []
@@ -133,8 +136,7 @@ def parse_deviation(
     table: DeviationTable, shared_models: Mapping[str, str], path: Path, key: str
 ) -> Deviation:
     with errors_prefixed(path, f"{key}.ops"):
-        listed = (op for name in table.ops for op in _excused_ops(name))
-        ops = [op if op.formula or op.rounded_product else catalog.find(op.name) for op in listed]
+        ops = [op for name in table.ops for op in _excused_ops(name)]
         if not ops:
             raise UsageError("name at least one op")
         if len({op.elementwise for op in ops}) > 1:
@@ -165,6 +167,8 @@ def parse_deviation(
         contexts = VALUE_CONTEXTS
         if table.contexts is not None:
             contexts = tuple(map(context_named, table.contexts))
+    with errors_prefixed(path, f"{key}.attributes"):
+        attributes = attributes_of(ops, table.attributes)
     scope = parse_scope(table, path, key)
     with errors_prefixed(path, f"{key}.faults"):
         faults = fault_kinds(table.faults)
@@ -192,7 +196,12 @@ def parse_deviation(
         ops=tuple(op.name for op in ops),
         exemptions={
             dtype: Exemption(
-                region=region, max_ulp=max_ulp, faults=faults, cause=cause, symptom=symptoms[dtype]
+                region=region,
+                max_ulp=max_ulp,
+                faults=faults,
+                cause=cause,
+                symptom=symptoms[dtype],
+                attributes=attributes,
             )
             for dtype, region in regions.items()
         },
@@ -209,6 +218,8 @@ def _witness(texts: Sequence[str], op: Op, dtype: DType) -> WitnessInput:
         return tuple(map(notation.parse, texts, op.operands(dtype)))
     if op.rounded_product:
         raise UsageError(f"{op.name} has no layouts to name, so its entries take no witness")
+    if op.has_forms:
+        return (Layout.parse(" ".join(texts)),)
     layouts = tuple(layout for layout in op.layouts if [str(layout)] == texts)
     if not layouts:
         raise UsageError(f'give one layout as a failure names it, such as "{op.layouts[0]}"')

@@ -107,7 +107,9 @@ def config(report: Report, extends: str) -> str:
             f"reason = {json.dumps(notation.printable(reason), ensure_ascii=False)}",
         ]
     for result in results:
-        if result.verdict == "fail" and not (result.drafts or unsupported.is_refused(result)):
+        if unsupported.is_refused(result):
+            continue
+        if result.verdict == "fail" and not result.drafts:
             lines.append(
                 f"\n# {result.id} fails. It can have no deviations; set bounds.{result.op} instead."
             )

@@ -14,8 +14,8 @@ import numpy as np
 from jax import lax
 
 from xla_ops.catalog.layouts import Layout
-from xla_ops.engine.metrics.forward_bound import MatmulResults
 from xla_ops.engine.metrics.noise import Scored
+from xla_ops.engine.metrics.zones import ArrayResults
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array
 from xla_ops.numbers.products import as_matrices
@@ -23,8 +23,10 @@ from xla_ops.numbers.products import as_matrices
 
 class Lowering(NamedTuple):
     ops: tuple[str, ...]
-    matches: Callable[..., Array]
+    matches: Callable[..., Array] | None = None
     """Takes a layout, the results and the operands, and marks the results that it reproduces."""
+    misreads: Callable[[Array], Array] | None = None
+    """Or, if the lowering is right but for how it reads its operands: what it makes of one."""
 
 
 def _same(a: Array, b: Array) -> Array:
@@ -83,7 +85,12 @@ def _loses_nan(identity: float, layout: Layout, got: Array, x: Array) -> Array:
     return np.asarray(np.isnan(x).any(layout.axis) & (among | (got == identity)))
 
 
+def _as_signed(x: Array) -> Array:
+    return x.view(f"i{x.itemsize}") if x.dtype.kind == "u" and not x.ndim else x
+
+
 LOWERINGS = {
+    "start_as_signed": Lowering(("dynamic_slice", "dynamic_update_slice"), misreads=_as_signed),
     "in_order": Lowering(("sum", "cumsum", "segment_sum"), _in_order),
     "matmul_in_order": Lowering(("matmul",), _matmul_in_order),
     "conv_in_order": Lowering(("conv",), _conv_in_order),
@@ -101,12 +108,15 @@ class ArraySymptom:
     lowerings: Sequence[str] = ()
 
     @np.errstate(all="ignore")
-    def shown_by(self, scored: Scored | MatmulResults) -> Array:
+    def shown_by(self, scored: Scored | ArrayResults) -> Array:
         """A flat mask of the results that have the symptom."""
         outcome = scored.outcome
         got, shown = outcome.got.reshape(outcome.shape), np.zeros(outcome.got.size, bool)
         for value in self.values:
             shown |= _same(outcome.got, np.asarray(value))
-        for name in self.lowerings:
-            shown |= LOWERINGS[name].matches(scored.layout, got, *outcome.operands).ravel()
+        for _, matches, misreads in map(LOWERINGS.__getitem__, self.lowerings):
+            if matches:
+                shown |= matches(scored.layout, got, *outcome.operands).ravel()
+            elif misreads and isinstance(scored, ArrayResults) and scored.misread:
+                shown |= _same(got, scored.misread(misreads)).ravel()
         return shown

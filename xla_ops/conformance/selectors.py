@@ -4,6 +4,7 @@ Known deviations and unsupported cases share these keys. They name dtypes and co
 `Scope` narrows them to some versions of jax and some kinds of machine.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatch
@@ -12,10 +13,11 @@ from typing import Protocol
 
 from packaging.specifiers import SpecifierSet
 
+from xla_ops.catalog.record import Op
 from xla_ops.engine.metrics.regions import OPERANDS
 from xla_ops.engine.targets import accuracy, processor
 from xla_ops.engine.targets.elementwise import CONTEXTS
-from xla_ops.errors import unknown
+from xla_ops.errors import UsageError, unknown
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import DType
 from xla_ops.precision._setting import MODES
@@ -23,7 +25,7 @@ from xla_ops.records.storage import errors_prefixed
 
 # The contexts that judge the derivative in one operand, and those that judge the op's own value.
 GRADIENTS = tuple(f"grad_{name}" for name in OPERANDS)
-VALUE_CONTEXTS = (*CONTEXTS, *accuracy.MODES, *MODES)
+VALUE_CONTEXTS = (*CONTEXTS, "fused", *accuracy.MODES, *MODES)
 
 _DTYPE_GROUPS = {
     "default": formats.DTYPES,
@@ -68,6 +70,19 @@ def matches(name: str, patterns: Sequence[str]) -> bool:
 def dtypes_named(name: str) -> tuple[DType, ...]:
     """The dtypes of a group such as "narrow", or else the one dtype of that name."""
     return _DTYPE_GROUPS.get(name.strip().lower()) or (formats.dtype_named(name),)
+
+
+def attributes_of(ops: Sequence[Op], attributes: Sequence[str]) -> tuple[str, ...]:
+    """The attributes that narrow an entry to some forms of these ops. See `Layout.has`."""
+    if attributes and not (ops and all(op.has_forms for op in ops)):
+        raise UsageError("only an entry for structural ops, such as pad, has attributes")
+    cleaned = tuple(" ".join(attribute.split()) for attribute in attributes)
+    for attribute in cleaned:
+        if not re.fullmatch(r"(not )?[a-z_]+( ?=.+| ?< ?0)?", attribute):
+            raise UsageError(
+                f'write "name", "name=value", "name<0" or "not name", and not {attribute!r}'
+            )
+    return cleaned
 
 
 def context_named(name: str) -> str:

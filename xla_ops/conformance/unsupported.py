@@ -14,7 +14,13 @@ import msgspec
 
 from xla_ops import catalog
 from xla_ops.catalog.record import Op
-from xla_ops.conformance.selectors import Scope, context_named, dtypes_named, parse_scope
+from xla_ops.conformance.selectors import (
+    Scope,
+    attributes_of,
+    context_named,
+    dtypes_named,
+    parse_scope,
+)
 from xla_ops.errors import UsageError
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import DType
@@ -26,6 +32,7 @@ class UnsupportedTable(msgspec.Struct, forbid_unknown_fields=True, kw_only=True)
     ops: list[str] | None = None
     dtypes: list[str] | None = None
     contexts: list[str] | None = None
+    attributes: list[str] = []
     device_kinds: list[str] = []
     backends: list[str] = []
     systems: list[str] = []
@@ -42,6 +49,8 @@ class Unsupported:
     ops: frozenset[str]
     dtypes: frozenset[DType]
     contexts: frozenset[str]
+    attributes: tuple[str, ...]
+    """If there are any, it lists only such forms of a structural op. Those are never tried."""
     scope: Scope
     run: bool
     """False if the cases crash or hang the backend, so that they must not be tried."""
@@ -69,6 +78,8 @@ def parse(table: UnsupportedTable, path: Path, key: str) -> Unsupported:
         dtypes = [dtype for name in table.dtypes or () for dtype in dtypes_named(name)]
     with errors_prefixed(path, f"{key}.contexts"):
         contexts = [context_named(name) for name in table.contexts or ()]
+    with errors_prefixed(path, f"{key}.attributes"):
+        attributes = attributes_of(ops, table.attributes)
     scope = parse_scope(table, path, key)
     with errors_prefixed(path, f"{key}.reason"):
         if not table.reason.strip():
@@ -77,6 +88,7 @@ def parse(table: UnsupportedTable, path: Path, key: str) -> Unsupported:
         ops=frozenset(op.name for op in ops),
         dtypes=frozenset(dtypes),
         contexts=frozenset(contexts),
+        attributes=attributes,
         scope=scope,
         run=table.run,
         reason=" ".join(table.reason.split()),
@@ -94,7 +106,11 @@ def draft(results: Sequence[Result]) -> Iterator[tuple[dict[str, list[str]], str
     A dtype in which every case was refused gets one entry. The other cases are grouped by op,
     and ops that were refused in the same dtypes and contexts share an entry.
     """
-    remaining = [*filter(is_refused, results)]
+    remaining = [result for result in filter(is_refused, results) if not result.drafts]
+    for result in filter(is_refused, results):
+        if result.drafts:
+            case = {"ops": [result.op], "dtypes": [result.dtype], "contexts": [result.context]}
+            yield case | {"attributes": [*result.drafts]}, _reason([result])
     for dtype in formats.DTYPES:
         involved = [r for r in results if _involves(r, dtype) and r.verdict != "skipped"]
         # A run of a single op says nothing of the dtype in general.

@@ -6,7 +6,7 @@ refuses fails, unless the config lists it as unsupported.
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,10 +14,11 @@ from msgspec import structs
 
 from xla_ops import catalog
 from xla_ops.catalog.layouts import Layout
-from xla_ops.conformance import array_drafts, drafts, reproducers
+from xla_ops.conformance import array_drafts, drafts, reproducers, shrinking
 from xla_ops.conformance.budget import Budget
-from xla_ops.conformance.cases import Case, Function, absence, experiment_of, inputs_of
+from xla_ops.conformance.cases import Case, Function, absence, experiment_of, forms_of, inputs_of
 from xla_ops.conformance.config import Config
+from xla_ops.conformance.forms import Forms
 from xla_ops.conformance.unsupported import Unsupported
 from xla_ops.engine.experiment import Experiment
 from xla_ops.engine.targets import accuracy
@@ -43,6 +44,10 @@ class Job:
     """Whether a failing case is run once more, to draft its deviations."""
     backend: Any = XLA
 
+    @property
+    def is_collective(self) -> bool:
+        return catalog.ALL[self.case.op].is_collective
+
     def run(self) -> Result:
         start = time.perf_counter()
         result = self._judge()
@@ -65,15 +70,18 @@ class Job:
                 return self._refused(reason, unsupported)
             result = self._measure(device)
         except Refused as refused:
+            if op.has_forms and (result := self._refused_form(device, unsupported)):
+                return result
             if device.has_run.is_set():
                 # A skip would hide what the other programs gave.
                 return self.result("error", reason=f"only some of its programs ran. {refused}")
             return self._refused(str(refused), unsupported)
         except Exception as error:
+            if op.has_forms and (result := self._refused_form(device, unsupported)):
+                return result
             # XLA has no error of its own for a refusal, so the op is compiled once more, alone.
             if op.elementwise and not case.rounded:
-                function = self.implementation or op.function
-                function = accuracy.in_mode(op.name, case.mode) if case.mode else function
+                function = accuracy.in_mode(op.name, case.mode) if case.mode else self._function()
                 if reason := refusal(device, function, op.operands(case.dtype)):
                     return self._refused(reason, unsupported)
             return self.result("error", reason=f"{type(error).__name__}: {error}")
@@ -81,6 +89,26 @@ class Job:
             return result
         note = f"It now compiles, though the config lists it as unsupported: {unsupported.reason}"
         return structs.replace(result, stale=(*result.stale, note))
+
+    def _refused_form(self, device: Any, unsupported: Unsupported | None) -> Result | None:
+        """The result of a structural op's case, if the device does not take one of its forms."""
+        if not (found := shrinking.refusal(self._forms(device))):
+            return None
+        reason, attributes = found
+        # An entry for the whole case would hide what its other forms give.
+        refused = self._refused(reason, None if attributes else unsupported)
+        return structs.replace(refused, drafts=attributes if self.drafting else ())
+
+    def _forms(self, device: Any) -> Forms:
+        return forms_of(self._case(), self._function(), device, self.seed)
+
+    def _case(self) -> Case:
+        case = self.case
+        left_out = self.config.left_out(catalog.ALL[case.op], case.dtype, case.variant)
+        return replace(case, left_out=left_out)
+
+    def _function(self) -> Function:
+        return self.implementation or catalog.ALL[self.case.op].function
 
     def _refused(self, reason: str, unsupported: Unsupported | None) -> Result:
         if unsupported:
@@ -95,20 +123,25 @@ class Job:
     def _measure(self, device: Any) -> Result:
         case, op = self.case, catalog.ALL[self.case.op]
         budget = self.config.budget(op, case.dtype, case.variant)
-        experiment = experiment_of(case, self.implementation or op.function, device, self.seed)
+        experiment = experiment_of(self._case(), self._function(), device, self.seed)
         measurement, findings = budget.hold(replace(experiment, digests=True))
         if measurement.undecided:
             reason = f"the right result is undecided at {measurement.undecided:,} inputs"
             return self.result("error", measurement, reason=reason)
         verdict = verdict_of(findings)
-        drafting = self.drafting and verdict == "fail" and not op.rounded_product
-        describe = drafts.describe if op.elementwise else array_drafts.describe
+        drafted: Sequence[str] = ()
+        if verdict == "fail" and op.has_forms:
+            if shrunk := [*shrinking.failures(self._forms(device), budget)]:
+                findings = [*(f for f, _ in shrunk), *(f for f in findings if f.cause)]
+                drafted = [keys for _, keys in shrunk]
+        elif verdict == "fail" and self.drafting and not op.rounded_product:
+            drafted = (drafts if op.elementwise else array_drafts).describe(experiment, budget)
         return self.result(
             verdict,
             measurement,
             findings=reproducers.attached(findings, experiment, budget, self._writer(experiment)),
             stale=tuple(_stale_deviations(experiment, budget)),
-            drafts=describe(experiment, budget) if drafting else (),
+            drafts=tuple(drafted) if self.drafting else (),
         )
 
     def result(

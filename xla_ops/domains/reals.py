@@ -126,16 +126,7 @@ def _quantised(equation: Equation, x: Array) -> Array:
     x = x.astype(np.float64)
     if equation.name == "convert_element_type":
         return formats.widen(formats.FORMATS[equation.result.dtype].round(x))
-    # `reduce_precision` has an infinity, and no subnormals.
-    bits, emax = (
-        equation.params["mantissa_bits"] + 1,
-        2 ** (equation.params["exponent_bits"] - 1) - 1,
-    )
-    significand, exponent = np.frexp(x)
-    x = np.ldexp(np.rint(significand * 2**bits), exponent - bits)
-    return np.where(
-        abs(x) >= 2.0 ** (emax + 1), x * np.inf, np.where(abs(x) < 2.0 ** (1 - emax), x * 0, x)
-    )
+    return formats.reduced(x, equation.params["exponent_bits"], equation.params["mantissa_bits"])
 
 
 _QUANTISATION = Primitive("quantisation", Rounding.CAST, _quantised)
@@ -157,7 +148,7 @@ def _find_record(equation: Equation) -> Primitive:
         return _ON_DEVICE
     if record and record.evaluate and record.supports(equation):
         return record
-    if name.startswith((*_RANDOM_BITS, *_BIT_COUNTS)) and not any(map(is_float, dtypes)):
+    if name.startswith(_RANDOM_BITS) and not any(map(is_float, dtypes)):
         return _ON_DEVICE
     raise equation.unsupported(_ADVICE.get(name, _USUAL_ADVICE))
 

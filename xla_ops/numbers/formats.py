@@ -292,6 +292,16 @@ def rounded(values: npt.ArrayLike, dtype: DType) -> Array:
 
 
 @np.errstate(all="ignore")
+def reduced(x: Array, exponent_bits: int, mantissa_bits: int) -> Array:
+    """What `reduce_precision` makes of float64 values. Its format has infinities, and no subnormals."""
+    kept, emax = mantissa_bits + 1, 2 ** (exponent_bits - 1) - 1
+    significand, exponent = np.frexp(x)
+    x = np.ldexp(np.rint(significand * 2**kept), exponent - kept)
+    x = np.where(abs(x) < 2.0 ** (1 - emax), x * 0, x)
+    return np.where(abs(x) >= 2.0 ** (emax + 1), x * np.inf, x)
+
+
+@np.errstate(all="ignore")
 def is_signalling(values: Array) -> Array:
     if not (fmt := FORMATS.get(values.dtype)) or not fmt.has_inf:
         return np.zeros(values.shape, bool)

@@ -405,3 +405,5 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     cause: str | None = None
     """The cause that a known deviation gives. A finding without one is a failure."""
     command: str | None = None
+    module: str | None = None
+    """For a structural op: a StableHLO module that shows the failure, with inputs and results."""

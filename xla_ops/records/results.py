@@ -34,7 +34,8 @@ class Result(Measurement, frozen=True, kw_only=True, tag_field="kind", tag="chec
     stale: tuple[str, ...] = ()
     """A note for each entry of the config that describes a failure which no longer occurs."""
     drafts: tuple[str, ...] = ()
-    """With `--suggest-config`: the region, the size and the witness of each failure, as TOML."""
+    """With `--suggest-config`: the region, the size and the witness of each failure, as TOML. If
+    only some forms of a structural op are refused, their attributes."""
     seconds: Distance | None = None
 
     def __str__(self) -> str:

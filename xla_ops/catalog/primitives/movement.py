@@ -1,7 +1,7 @@
 """Records of the primitives that only move values about.
 
-For a pad or a scatter, JAX is asked to move an array of the values' indices, and NumPy then moves the
-values. So no value passes through XLA. An unstable sort asks it in the same way for the order of ties.
+Their indexing is written in NumPy, from the StableHLO specification. Only the order of ties in an
+unstable sort, which that leaves open, is taken from the device.
 """
 
 from collections.abc import Callable, Sequence
@@ -76,19 +76,29 @@ def _remembered(equation: Equation, indices: Sequence[Array], work: Callable[[],
 
 
 def _pad(equation: Equation, x: Array, padding: Array) -> Array:
-    def places() -> Any:
-        return lax.pad(np.arange(x.size).reshape(x.shape), -1, equation.params["padding_config"])
+    dtype = np.result_type(x, padding)
+    result, sources, targets = np.broadcast_to(padding, equation.result.shape).astype(dtype), [], []
+    for axis, (low, _, interior) in enumerate(equation.params["padding_config"]):
+        places = low + np.arange(x.shape[axis]) * (interior + 1)
+        kept = np.flatnonzero((places >= 0) & (places < result.shape[axis]))
+        if not kept.size:
+            return result
+        sources.append(slice(kept[0], kept[-1] + 1))
+        targets.append(slice(places[kept[0]], places[kept[-1]] + 1, interior + 1))
+    result[*targets, ...] = x[*sources, ...]
+    return result
 
-    return np.append(x, padding)[_remembered(equation, [], places)]
 
-
-def _gather(equation: Equation, x: Array, indices: Array) -> Array:
-    """StableHLO's gather, whose starts are clamped, with JAX's mode that fills such slices instead."""
-    dims, sizes = equation.params["dimension_numbers"], equation.params["slice_sizes"]
-    shape, fill = equation.result.shape, equation.params["fill_value"]
-    if not equation.result.size:
-        return np.zeros(shape, x.dtype)
-    batch = indices.shape[:-1]
+def gathered(
+    x: Array,
+    indices: Array,
+    dims: lax.GatherDimensionNumbers,
+    sizes: Sequence[int],
+    fill: Any = None,
+) -> Array:
+    """StableHLO's gather, whose starts are clamped. With a `fill`, such a slice is that instead."""
+    batch, dropped = indices.shape[:-1], (*dims.collapsed_slice_dims, *dims.operand_batching_dims)
+    shape = [*batch, *(size for axis, size in enumerate(sizes) if axis not in dropped)]
     starts, is_inside = [np.zeros(batch, np.int64)] * x.ndim, np.ones(batch, bool)
     for column, axis in enumerate(dims.start_index_map):
         wanted, last = indices[..., column], x.shape[axis] - sizes[axis]
@@ -99,12 +109,21 @@ def _gather(equation: Equation, x: Array, indices: Array) -> Array:
         dims.operand_batching_dims, dims.start_indices_batching_dims, strict=True
     ):
         starts[axis] = places[of_indices]
-    # This view has an axis for each coordinate of a start, and then the axes of the slice there.
-    slices = np.array(quad.sliding_windows(x, sizes)[*starts], copy=None if batch else True)
-    if equation.params["mode"] == lax.GatherScatterMode.FILL_OR_DROP:
-        slices[~is_inside] = 0 if fill is None else fill
-    slices = slices.reshape([*batch, *(shape[axis] for axis in dims.offset_dims)])
-    return np.moveaxis(slices, range(len(batch), slices.ndim), dims.offset_dims)
+    if 0 in shape:
+        slices = np.zeros(shape, x.dtype)
+    else:
+        # This view has an axis for each coordinate of a start, and then the axes of the slice there.
+        slices = np.array(quad.sliding_windows(x, sizes)[*starts], copy=None if batch else True)
+    if fill is not None:
+        slices[~is_inside] = fill
+    return np.moveaxis(slices.reshape(shape), range(len(batch), len(shape)), dims.offset_dims)
+
+
+def _gather(equation: Equation, x: Array, indices: Array) -> Array:
+    p, fill = equation.params, None
+    if p["mode"] == lax.GatherScatterMode.FILL_OR_DROP:
+        fill = 0 if p["fill_value"] is None else p["fill_value"]
+    return gathered(x, indices, p["dimension_numbers"], p["slice_sizes"], fill)
 
 
 def _split(equation: Equation, x: Array) -> list[Array]:
@@ -119,10 +138,9 @@ def scatter_places(equation: Equation, x: Array, indices: Array, updates: Array)
         lengths = (updates.shape[axis] for axis in dims.update_window_dims)
         single = (*dims.inserted_window_dims, *dims.operand_batching_dims)
         sizes = [1 if axis in single else next(lengths) for axis in range(x.ndim)]
-        mode = "clip" if mode == lax.GatherScatterMode.CLIP else "fill"
+        fill = None if mode == lax.GatherScatterMode.CLIP else -1
         numbered = np.arange(x.size).reshape(x.shape)
-        same = lax.GatherDimensionNumbers(*dims)
-        return lax.gather(numbered, indices, same, sizes, mode=mode, fill_value=-1)
+        return gathered(numbered, indices, lax.GatherDimensionNumbers(*dims), sizes, fill)
 
     return _remembered(equation, [indices], places)
 

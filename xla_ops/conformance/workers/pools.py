@@ -11,15 +11,18 @@ import os
 import pickle
 import queue
 import signal
+import tempfile
 import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import loky
 import psutil
 
+from xla_ops.conformance import trail
 from xla_ops.conformance.verdicts import Job
 from xla_ops.conformance.workers import machine, pinning
 from xla_ops.errors import UsageError
@@ -81,7 +84,9 @@ class Worker:
     """
 
     def __init__(self, environment: Mapping[str, str]):
-        self._environment = dict(environment)
+        self._folder = tempfile.TemporaryDirectory(prefix="xla_ops-")
+        self._trail = Path(self._folder.name, "trail")
+        self._environment = {**environment, trail.VARIABLE: str(self._trail)}
         self._executor: Any = None
         self._lock = threading.Lock()
         self._closed = False
@@ -113,10 +118,12 @@ class Worker:
             raise Lost(f"the worker crashed: {codes or error}") from None
 
     def run(self, job: Job, timeout: float) -> Result:
+        self._trail.write_text("")
         try:
             result = self.call(job.run, timeout=timeout)
         except Lost as lost:
-            return job.result("error", reason=str(lost))
+            where = "" if self._closed else self._trail.read_text()
+            return job.result("error", reason=f"{lost}, for {where}" if where else str(lost))
         if result.verdict == "error" and not result.count:
             # After some errors a device fails every later call of the process.
             self._stop()
@@ -131,6 +138,7 @@ class Worker:
     def close(self) -> None:
         self._closed = True
         self._stop()
+        self._folder.cleanup()
 
 
 class Processes:
@@ -139,6 +147,8 @@ class Processes:
     def __init__(self, limit: int | None):
         self._limit = limit
         self._workers: list[Worker] = []
+        self._for_all_devices: dict[str, str] | None = None
+        """The environment of a worker that runs the collectives, if the others see one device each."""
 
     def describe(self, platform: str | None, backend: object) -> Machine:
         self._workers.append(Worker(pinning.inherited_settings(platform)))
@@ -157,10 +167,19 @@ class Processes:
         if described.platform != "cpu":
             # The first worker has seen, and may hold, all of the accelerators.
             self._workers.pop().close()
+            self._for_all_devices = pinning.inherited_settings(platform) if devices > 1 else None
         self._workers += [Worker(environment) for environment in settings[len(self._workers) :]]
         return described
 
     def run(self, jobs: Sequence[Job], timeout: float) -> Iterator[Result]:
+        collectives = [job for job in jobs if job.is_collective and self._for_all_devices]
+        yield from self._run([job for job in jobs if job not in collectives], timeout)
+        if collectives and self._for_all_devices:
+            self.close()
+            self._workers = [Worker(self._for_all_devices)]
+            yield from self._run(collectives, timeout)
+
+    def _run(self, jobs: Sequence[Job], timeout: float) -> Iterator[Result]:
         idle: queue.LifoQueue[Worker] = queue.LifoQueue()
         for worker in reversed(self._workers):
             idle.put(worker)

@@ -5,7 +5,6 @@ the operand bits which a precision mode may drop, the rounding of each addition,
 rounding. `check` uses it for the matmul cases, where an error over 1 is over the bound.
 """
 
-import sys
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -13,7 +12,8 @@ import numpy as np
 
 from xla_ops.catalog.layouts import Layout
 from xla_ops.engine.metrics.metric import Focus
-from xla_ops.engine.metrics.tally import NO_DISTANCE, Tally, Zone
+from xla_ops.engine.metrics.tally import NO_DISTANCE, Tally
+from xla_ops.engine.metrics.zones import ArrayResults, tally_by_zone
 from xla_ops.engine.targets.outcome import Outcome
 from xla_ops.numbers import formats, products
 from xla_ops.numbers.formats import Array
@@ -62,25 +62,6 @@ def forward_bound(a: Array, b: Array, mode: str, platform: str) -> Array:
 
 
 @dataclass(frozen=True)
-class MatmulResults:
-    """The results of one matrix product, in the form that `Section.picks` receives."""
-
-    outcome: Outcome
-
-    @property
-    def layout(self) -> Layout:
-        a, b = self.outcome.operands
-        return Layout((a.shape, b.shape), {}, axis=a.ndim - 1, length=a.shape[-1])
-
-    @property
-    def quantities(self) -> dict[str, Array]:
-        """The values that a region's conditions can refer to, with an entry per result."""
-        want = formats.split(np.matmul(*map(formats.widen, self.outcome.operands)).ravel())
-        facts = self.layout.quantities.items()
-        return {"want": want} | {name: np.full(want.shape, value) for name, value in facts}
-
-
-@dataclass(frozen=True)
 class ForwardBound:
     platform: str
     mode: str
@@ -95,35 +76,19 @@ class ForwardBound:
             raise ValueError(f"the product of {a.dtype} shapes {(left, right)} is {given}")
         got = outcome.got.reshape(*a.shape[:-1], -1)
 
-        def witness(scores: Array, error: float | None = None) -> Witness:
-            index = tuple(map(int, np.unravel_index(scores.argmax(), got.shape)))
+        def witness(flat_index: int, error: float | None) -> Witness:
+            index = tuple(map(int, np.unravel_index(flat_index, got.shape)))
             want: Any = products.rounded(a[index[:-1]], b[index[:-2]][:, index[-1]])[()]
             place = f"element {list(index)} of {left} @ {right}"
             return Witness(inputs=(), got=got[index], want=want, ulp=error, place=place)
 
-        wide = formats.widen(got)
-        nan = np.isnan(wide)
-        masks: dict[FaultKind, Array] = {"nan": nan, "inf": np.isinf(wide) & ~nan}
+        wide = formats.widen(outcome.got)
+        faults: dict[FaultKind, Array] = {
+            "nan": np.isnan(wide),
+            "inf": np.isinf(wide) & ~np.isnan(wide),
+        }
         errors = products.distance(a, b, got) / forward_bound(a, b, self.mode, self.platform)
-        errors = np.where(np.isfinite(wide), errors, NO_DISTANCE)
-        product = MatmulResults(outcome)
-        keys = np.zeros(got.shape, np.int64)
-        for index, section in enumerate(focus.sections):
-            inside = section.region.contains(product.quantities)
-            if section.picks and inside.any():
-                inside = section.picks(product, inside)
-            keys |= inside.reshape(got.shape).astype(np.int64) << index
-
-        def zone(inside: Array) -> Zone:
-            zone_errors = np.where(inside, errors, NO_DISTANCE)
-            error = min(float(zone_errors.max()), sys.float_info.max)
-            faults = {kind: mask & inside for kind, mask in masks.items()}
-            return Zone(
-                error,
-                witness(zone_errors, error),
-                counts={kind: int(mask.sum()) for kind, mask in faults.items()},
-                firsts={kind: witness(mask) for kind, mask in faults.items() if mask.any()},
-            )
-
-        zones = {key: zone(keys == key) for key in np.unique(keys).tolist()}
-        return Tally(count=got.size, zones=zones)
+        errors = np.where(np.isfinite(wide), errors.ravel(), NO_DISTANCE)
+        layout = Layout((left, right), {}, axis=len(left) - 1, length=left[-1])
+        results = ArrayResults(outcome, layout, lambda: formats.widen(a) @ formats.widen(b))
+        return tally_by_zone(results, errors, faults, witness, focus)

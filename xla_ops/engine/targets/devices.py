@@ -68,6 +68,11 @@ def backend_of(device: Device) -> str:
     return device.name if isinstance(device, Foreign) else XLA
 
 
+def device_count(device: Device | None) -> int:
+    """How many devices like this one the process has."""
+    return jax.local_device_count(device.client) if isinstance(device, jax.Device) else 1
+
+
 def max_inputs(device: Device) -> int | None:
     """How many inputs a slow backend takes, in a sample or in one call."""
     return device.max_inputs if isinstance(device, Foreign) else None

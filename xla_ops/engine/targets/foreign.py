@@ -19,13 +19,12 @@ from xla_ops.backends import Backend
 from xla_ops.backends.interpreter import Interpreter
 from xla_ops.backends.iree import Iree
 from xla_ops.engine import loading
+from xla_ops.engine.targets import modules
 from xla_ops.errors import UsageError, UsageTypeError, unknown
 from xla_ops.numbers.formats import Array
 
 XLA = "xla"
 _BUILT_IN = {"stablehlo": Interpreter, "iree": Iree}
-# JAX has no rules of its own for this name, so it writes no custom call into a platform's library.
-_PORTABLE = ("portable",)
 # These errors mean that a backend's own code or its machine is broken, whatever the program.
 _BROKEN_BACKEND_ERRORS = (
     NameError,
@@ -88,17 +87,17 @@ class Foreign:
         traced = jitted.trace(*arrays)
         wanted, tree = jax.tree.flatten(traced.out_info)
         try:
-            module = _module(jitted, traced, arrays)
+            module = modules.portable(jitted, traced, arrays)
         except (NotImplementedError, ValueError) as error:
             raise Refused(
-                f"JAX cannot write it as portable StableHLO: {_first_line(error)}"
+                f"JAX cannot write it as portable StableHLO: {first_line(error)}"
             ) from error
         try:
             run = self.backend.compile(module)
         except _BROKEN_BACKEND_ERRORS as error:
             raise Faulted(f"{self.name} is broken: {type(error).__name__}: {error}") from error
         except Exception as error:
-            raise Refused(f"{self.name} cannot compile it: {_first_line(error)}") from error
+            raise Refused(f"{self.name} cannot compile it: {first_line(error)}") from error
 
         def call(arrays: Sequence[Array]) -> object:
             try:
@@ -117,15 +116,7 @@ class Foreign:
         return call
 
 
-def _module(jitted: Any, traced: jax.stages.Traced, arrays: Sequence[Array]) -> str:
-    text = traced.lower(lowering_platforms=_PORTABLE).as_text()
-    if "{jax.const = true}" not in text:
-        return text
-    # Newer JAX makes hidden arguments of large constants, but an export holds them.
-    return jax.export.export(jitted, platforms=_PORTABLE)(*arrays).mlir_module()
-
-
-def _first_line(error: Exception) -> str:
+def first_line(error: Exception) -> str:
     text = repr(error) if isinstance(error, KeyError) else str(error).strip()
     return (text or type(error).__name__).splitlines()[0][:200]
 

@@ -106,7 +106,7 @@ class ScalarFormula:
         if not last or last.name not in catalog.ALL or self.traced.operands(last) != parameters:
             return None
         op, call = catalog.ALL[last.name], Call.of(last)
-        dtype = op.dtype_among(self._dtypes)
+        dtype = op.dtype_among(self._dtypes) if op.elementwise else None
         if dtype is None or op.target == dtype or (op.definition and self._real and not op.real):
             return None
         # Of JAX's primitives, those on floats have a graph that is as good.

@@ -1,0 +1,240 @@
+"""Chooses the forms at which a structural op is checked, and builds their experiments.
+
+Most miscompiles need one or two unusual attributes, and a size at which the compiler picks another
+kernel. Further unusual attributes often hide them again. So each option of each attribute is tried
+alone, on a small and on a large array. Some random mixtures follow, also with axes of length 0 and 1.
+"""
+
+import itertools
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Literal
+
+import jax
+import numpy as np
+
+from xla_ops.catalog.forms.form import Attribute, Builder, Choices, Form, Unfit
+from xla_ops.catalog.forms.neighbours import with_neighbours
+from xla_ops.catalog.layouts import Layout, Shape
+from xla_ops.catalog.record import Op
+from xla_ops.conformance import trail
+from xla_ops.conformance.reductions import fewer
+from xla_ops.engine.experiment import Experiment
+from xla_ops.engine.inputs.choices import Inputs, Operands
+from xla_ops.engine.metrics.specified import Specified, true_results
+from xla_ops.engine.targets.devices import Device, array_device, jit_on, max_inputs
+from xla_ops.engine.targets.target import ArrayFunction
+from xla_ops.errors import UsageError, unknown
+from xla_ops.numbers.formats import Array, DType
+
+_Size = Literal["small", "large", "degenerate"]
+# Which option each attribute takes, if not its default.
+_Numbered = Mapping[str, int]
+_USUAL_DTYPES = tuple(map(np.dtype, ("float32", "int32", "uint32")))
+_OTHER_QUICK_DTYPES = tuple(map(np.dtype, ("bfloat16", "complex64", "int8")))
+# XLA's CPU backend hands over to a library at 4,096 elements. These also have an axis that is longer
+# than an int8 or a uint8 can count, and lengths that fill vectors and tiles as well as odd ones.
+_LARGE = (
+    *((4096,), (4099,)),
+    *((32, 256), (259, 33)),
+    *((4, 32, 64), (3, 131, 17)),
+    *((2, 16, 16, 16), (3, 17, 9, 13)),
+)
+# How often another shape is drawn for attributes that the first does not fit.
+_ATTEMPTS = 12
+
+
+def usual_dtype(op: Op) -> DType:
+    """The dtype in which even a quick check tries every attribute of an op."""
+    return next(dtype for dtype in _USUAL_DTYPES if dtype in op.dtypes)
+
+
+def is_quick(op: Op, dtype: DType) -> bool:
+    return dtype == usual_dtype(op) or dtype in _OTHER_QUICK_DTYPES
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A form, with the choices that gave it."""
+
+    numbered: _Numbered
+    function: Callable[..., Any]
+    """It holds the operands that the case makes constants, and takes the others."""
+    arguments: Sequence[Array]
+    metric: Specified
+
+    @property
+    def layout(self) -> Layout:
+        return self.metric.layout
+
+
+@dataclass(frozen=True)
+class _OneCall(Inputs):
+    trial: Trial
+    count = 0
+
+    def chunks(self) -> Iterator[Operands]:
+        trail.leave(str(self.trial.layout))
+        yield self.trial.arguments
+
+
+class _OnAllDevices(ArrayFunction):
+    def compiled(self) -> Any:
+        # An operand that is placed on one device could not go into a `shard_map`.
+        return jit_on(self.device, self.function)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Forms:
+    """The forms of one case."""
+
+    op: Op
+    build: Builder
+    dtype: DType
+    context: str
+    is_full: bool
+    device: Device
+    seed: int
+    left_out: Sequence[Sequence[str]] = ()
+    """The attributes of each kind of form that the config lists as unsupported."""
+    asked: dict[str, Attribute] = field(default_factory=dict)
+    """The op's attributes, once a form has been built."""
+
+    def experiment(self) -> Experiment:
+        trials = self.trials()
+        if (first := next(trials, None)) is None:
+            raise UsageError("the config lists each form as unsupported. Leave out `attributes`")
+        notes = [fewer(self.device)]
+        if self.left_out:
+            kinds = ", nor with ".join(" and ".join(kind) for kind in self.left_out)
+            notes.append(f"the config says that it is not supported with {kinds}")
+        return replace(
+            self.experiment_of(first),
+            at_other_shapes=lambda: map(
+                self.experiment_of, itertools.islice(self.trials(), 1, None)
+            ),
+            at_witness=lambda layout: self.experiment_of(self.named(layout)),
+            note="; ".join(filter(None, notes)) or None,
+        )
+
+    def experiment_of(self, trial: Trial) -> Experiment:
+        target = (_OnAllDevices if self.op.is_collective else ArrayFunction)(
+            function=trial.function,
+            name=self.op.name,
+            dtypes=[self.dtype],
+            result_dtype=self.dtype,
+            device=self.device,
+            context=self.context,
+        )
+        return Experiment(target=target, inputs=_OneCall(trial), metric=trial.metric)
+
+    def trials(self) -> Iterator[Trial]:
+        """The same on every machine, for a seed."""
+        rng = np.random.default_rng([self.seed, zlib.crc32(f"{self.dtype}{self.context}".encode())])
+        self._drawn("small", {}, rng)
+        seen = set()
+        for size, numbered in [*self._plans(rng)]:
+            if size == "large" and max_inputs(self.device):
+                continue
+            if (trial := self._drawn(size, numbered, rng)) and str(trial.layout) not in seen:
+                seen.add(str(trial.layout))
+                if not self.is_left_out(trial):
+                    yield trial
+
+    def is_left_out(self, trial: Trial) -> bool:
+        return any(map(trial.layout.has, self.left_out))
+
+    def at(self, shape: Shape, numbered: _Numbered) -> Trial | None:
+        """The trial at this shape, unless the op does not take these choices."""
+        try:
+            return self._trial(Choices(self.dtype, self.seed, lambda _: shape, numbered=numbered))
+        except Unfit:
+            return None
+
+    def named(self, layout: Layout) -> Trial:
+        choices = Choices(self.dtype, self.seed, lambda _: layout.shapes[0], given=layout.options)
+        try:
+            trial = self._trial(choices)
+        except Unfit:
+            raise UsageError(f"{self.op.name} has no form {layout}") from None
+        for name in layout.options.keys() - self.asked:
+            raise unknown(f"attribute of {self.op.name}", name, self.asked)
+        return trial
+
+    def _plans(self, rng: np.random.Generator) -> Iterator[tuple[_Size, _Numbered]]:
+        options = [(name, n) for name, each in self.asked.items() for n in range(1, each.options)]
+        singles: list[_Numbered] = [{}, *({name: number} for name, number in options)]
+        pairs = [
+            dict(pair) for pair in itertools.combinations(options, 2) if pair[0][0] != pair[1][0]
+        ]
+        crossed = [pair for pair in pairs if all(self.asked[name].crossed for name in pair)]
+
+        def mixture(share: float = 0.4) -> dict[str, int]:
+            varied = (name for name in self.asked if rng.random() < share)
+            return {name: int(rng.integers(1, self.asked[name].options)) for name in varied}
+
+        sizes: Sequence[_Size] = ("small", "large")
+        is_usual = self.dtype == usual_dtype(self.op)
+        if self.context == "fused":
+            neighbours = [each for each in singles if each.keys() & {"before", "after"}]
+            if self.is_full and is_usual:
+                yield from (
+                    ("large", a | b) for a in map(dict, neighbours) for b in map(dict, singles)
+                )
+            yield from ((size, mixture(0.2) | dict(each)) for each in neighbours for size in sizes)
+            return
+        if self.is_full or (is_usual and self.context == "jit"):
+            yield from itertools.product(sizes, singles)
+        if is_usual and self.context != "constant":
+            yield from (("large", pair) for pair in (pairs if self.is_full else crossed))
+        if self.context != "jit" or not is_usual:
+            yield "large", {}
+        count = 16 if self.is_full else 3 if is_usual else 1
+        for size in ("small", "degenerate", "large" if is_usual else "small"):
+            yield from ((size, mixture()) for _ in range(count))  # type: ignore[misc]
+
+    def _drawn(self, size: _Size, numbered: _Numbered, rng: np.random.Generator) -> Trial | None:
+        """A trial at a random shape, and if one can be found, at one where no choice is the default."""
+        found = None
+        for _ in range(_ATTEMPTS):
+            try:
+                draw = partial(_shape, size, rng)
+                found = self._trial(Choices(self.dtype, self.seed, draw, numbered=numbered))
+            except Unfit:
+                continue
+            if len(numbered) > 2 or found.layout.options.keys() >= numbered.keys():
+                break
+        return found
+
+    def _trial(self, choices: Choices) -> Trial:
+        is_fused = self.context == "fused"
+        with jax.default_device(array_device(self.device)):
+            form: Form = with_neighbours(self.build, choices) if is_fused else self.build(choices)
+        self.asked.update(choices.asked)
+        arrays = [*map(np.asarray, (*form.operands, *form.settings))]
+        passed = {"constant": 0, "literal": len(form.operands)}.get(self.context, len(arrays))
+        meaning = form.want or partial(true_results, form.function)
+
+        def function(*arguments: jax.Array) -> Any:
+            return form.function(*arguments, *map(jax.numpy.asarray, arrays[passed:]))
+
+        return Trial(
+            choices.numbered,
+            function,
+            arrays[:passed],
+            Specified(choices.layout(form), meaning, arrays),
+        )
+
+
+def _shape(size: _Size, rng: np.random.Generator, ranks: range) -> Shape:
+    if size == "degenerate":
+        lengths = rng.choice([0, 1, 1, 1, 2, 3], rng.choice(ranks))
+        return tuple(lengths.tolist())
+    # Few attributes mean anything with fewer than two axes.
+    rank = rng.choice([rank for rank in ranks if rank >= 2] or [ranks[-1]])
+    if size == "large":
+        return [shape for shape in _LARGE if len(shape) == rank][rng.integers(2)]
+    # Lengths that differ, so that no mix-up of axes goes unseen.
+    return tuple(rng.choice(np.arange(3, 9), rank, replace=False).tolist())
