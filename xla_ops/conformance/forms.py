@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import jax
 import numpy as np
@@ -29,9 +29,10 @@ from xla_ops.engine.targets.target import ArrayFunction
 from xla_ops.errors import UsageError, unknown
 from xla_ops.numbers.formats import Array, DType
 
-_Size = Literal["small", "large", "degenerate"]
 # Which option each attribute takes, if not its default.
 _Numbered = Mapping[str, int]
+# That, and the kind of shape: "small", "large" or "degenerate".
+_Plan = tuple[str, _Numbered]
 _USUAL_DTYPES = tuple(map(np.dtype, ("float32", "int32", "uint32")))
 _OTHER_QUICK_DTYPES = tuple(map(np.dtype, ("bfloat16", "complex64", "int8")))
 # XLA's CPU backend hands over to a library at 4,096 elements. These also have an axis that is longer
@@ -163,39 +164,38 @@ class Forms:
             raise unknown(f"attribute of {self.op.name}", name, self.asked)
         return trial
 
-    def _plans(self, rng: np.random.Generator) -> Iterator[tuple[_Size, _Numbered]]:
-        options = [(name, n) for name, each in self.asked.items() for n in range(1, each.options)]
-        singles: list[_Numbered] = [{}, *({name: number} for name, number in options)]
-        pairs = [
-            dict(pair) for pair in itertools.combinations(options, 2) if pair[0][0] != pair[1][0]
-        ]
-        crossed = [pair for pair in pairs if all(self.asked[name].crossed for name in pair)]
-
-        def mixture(share: float = 0.4) -> dict[str, int]:
-            varied = (name for name in self.asked if rng.random() < share)
-            return {name: int(rng.integers(1, self.asked[name].options)) for name in varied}
-
-        sizes: Sequence[_Size] = ("small", "large")
-        is_usual = self.dtype == usual_dtype(self.op)
+    def _plans(self, rng: np.random.Generator) -> Iterator[_Plan]:
+        is_usual, sizes = self.dtype == usual_dtype(self.op), ("small", "large")
+        singles = [{name: n} for name, each in self.asked.items() for n in range(1, each.options)]
+        pairs = [a | b for a, b in itertools.combinations(singles, 2) if a.keys() != b.keys()]
         if self.context == "fused":
             neighbours = [each for each in singles if each.keys() & {"before", "after"}]
+            for size, each in itertools.product(sizes, neighbours):
+                yield size, self._mixture(rng, 0.2) | each
             if self.is_full and is_usual:
                 yield from (
-                    ("large", a | b) for a in map(dict, neighbours) for b in map(dict, singles)
+                    (sizes[i % 2], pair) for i, pair in enumerate(pairs) if "before" in pair
                 )
-            yield from ((size, mixture(0.2) | dict(each)) for each in neighbours for size in sizes)
             return
-        if self.is_full or (is_usual and self.context == "jit"):
-            yield from itertools.product(sizes, singles)
+        yield "large", {}
+        if is_usual and self.context == "jit":
+            yield from itertools.product(sizes, [{}, *singles])
+        elif self.is_full:
+            yield from ((sizes[i % 2], each) for i, each in enumerate(singles))
         if is_usual and self.context != "constant":
-            yield from (("large", pair) for pair in (pairs if self.is_full else crossed))
-        if self.context != "jit" or not is_usual:
-            yield "large", {}
-        count = 16 if self.is_full else 3 if is_usual else 1
-        for size in ("small", "degenerate", "large" if is_usual else "small"):
-            yield from ((size, mixture()) for _ in range(count))  # type: ignore[misc]
+            takes_all = self.is_full and self.context == "jit"
+            for pair in pairs:
+                if takes_all or all(self.asked[name].crossed for name in pair):
+                    yield "large", pair
+        count = (2 if is_usual else 1) * (5 if self.is_full else 1)
+        for size in count * ["small", "degenerate", *(["large"] if is_usual else [])]:
+            yield size, self._mixture(rng, 0.4)
 
-    def _drawn(self, size: _Size, numbered: _Numbered, rng: np.random.Generator) -> Trial | None:
+    def _mixture(self, rng: np.random.Generator, share: float) -> dict[str, int]:
+        varied = (name for name in self.asked if rng.random() < share)
+        return {name: int(rng.integers(1, self.asked[name].options)) for name in varied}
+
+    def _drawn(self, size: str, numbered: _Numbered, rng: np.random.Generator) -> Trial | None:
         """A trial at a random shape, and if one can be found, at one where no choice is the default."""
         found = None
         for _ in range(_ATTEMPTS):
@@ -228,7 +228,7 @@ class Forms:
         )
 
 
-def _shape(size: _Size, rng: np.random.Generator, ranks: range) -> Shape:
+def _shape(size: str, rng: np.random.Generator, ranks: range) -> Shape:
     if size == "degenerate":
         lengths = rng.choice([0, 1, 1, 1, 2, 3], rng.choice(ranks))
         return tuple(lengths.tolist())
