@@ -54,7 +54,7 @@ class Layout:
     @classmethod
     def parse(cls, text: str) -> "Layout":
         """The layout of a structural op's form, from its text."""
-        option = r"\s+(\w+)=(\([-\d, ]*\)|-?\w+)"
+        option = r"\s+(\w+)=(\([-\d, ()]*\)|-?\w+)"
         if not (match := re.fullmatch(rf"\s*\[((?:\d+,\s*)*\d*)\]((?:{option})*)\s*", text)):
             raise UsageError('give a form as a failure names it, such as "[5,7] low=(0, -1)"')
         options = {

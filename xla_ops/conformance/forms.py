@@ -31,7 +31,7 @@ from xla_ops.numbers.formats import Array, DType
 
 # Which option each attribute takes, if not its default.
 _Numbered = Mapping[str, int]
-# That, and the kind of shape: "small", "large" or "degenerate".
+# That, and the kind of shape: "small", "large", "batch of one" or "degenerate".
 _Plan = tuple[str, _Numbered]
 _USUAL_DTYPES = tuple(map(np.dtype, ("float32", "int32", "uint32")))
 _OTHER_QUICK_DTYPES = tuple(map(np.dtype, ("bfloat16", "complex64", "int8")))
@@ -170,11 +170,14 @@ class Forms:
         pairs = [a | b for a, b in itertools.combinations(singles, 2) if a.keys() != b.keys()]
         if self.context == "fused":
             neighbours = [each for each in singles if each.keys() & {"before", "after"}]
-            for size, each in itertools.product(sizes, neighbours):
-                yield size, self._mixture(rng, 0.2) | each
+            for each in neighbours:
+                yield "batch of one", each
+                yield "large", self._mixture(rng, 0.2) | each
             if self.is_full and is_usual:
                 yield from (
-                    (sizes[i % 2], pair) for i, pair in enumerate(pairs) if "before" in pair
+                    (sizes[i % 2], pair)
+                    for i, pair in enumerate(pairs)
+                    if pair.keys() & {"before", "after"}
                 )
             return
         yield "large", {}
@@ -233,8 +236,10 @@ def _shape(size: str, rng: np.random.Generator, ranks: range) -> Shape:
         lengths = rng.choice([0, 1, 1, 1, 2, 3], rng.choice(ranks))
         return tuple(lengths.tolist())
     # Few attributes mean anything with fewer than two axes.
-    rank = rng.choice([rank for rank in ranks if rank >= 2] or [ranks[-1]])
+    fewest = 3 if size == "batch of one" else 2
+    rank = rng.choice([rank for rank in ranks if rank >= fewest] or [ranks[-1]])
     if size == "large":
         return [shape for shape in _LARGE if len(shape) == rank][rng.integers(2)]
     # Lengths that differ, so that no mix-up of axes goes unseen.
-    return tuple(rng.choice(np.arange(3, 9), rank, replace=False).tolist())
+    lengths = rng.choice(np.arange(4, 10), rank, replace=False).tolist()
+    return (1, *lengths[1:]) if size == "batch of one" else tuple(lengths)

@@ -7,6 +7,7 @@ deviation.
 
 import json
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import jax
 from msgspec import structs
@@ -21,7 +22,7 @@ from xla_ops.records.measurements import Finding
 # Each step of the search is a compilation.
 _MAX_STEPS = 80
 _MAX_FAILURES = 4
-_REFUSALS = (Refused, Faulted, jax.errors.JaxRuntimeError)
+REFUSALS = (Refused, Faulted, jax.errors.JaxRuntimeError)
 
 
 def failures(forms: Forms, budget: Budget) -> Iterator[tuple[Finding, str]]:
@@ -34,7 +35,7 @@ def failures(forms: Forms, budget: Budget) -> Iterator[tuple[Finding, str]]:
     def fails(trial: Trial) -> bool:
         try:
             return bool(findings(trial))
-        except _REFUSALS:
+        except REFUSALS:
             return False
 
     def is_explained(trial: Trial) -> bool:
@@ -53,15 +54,22 @@ def failures(forms: Forms, budget: Budget) -> Iterator[tuple[Finding, str]]:
             yield structs.replace(shown[0], module=_module(forms, small)), _deviation(small, shown)
 
 
-def refusal(forms: Forms) -> tuple[str, tuple[str, ...]] | None:
-    """Why the device takes no small form, and the attributes of that form. None if it takes all."""
+class Refusal(NamedTuple):
+    reason: str
+    attributes: tuple[str, ...]
+    """Of a small form that is refused."""
+    is_of_all: bool
+
+
+def refusal(forms: Forms) -> Refusal | None:
+    """None if the device takes every form."""
 
     def error(trial: Trial) -> Exception | None:
         try:
             target = forms.experiment_of(trial).target
             with target.scope():
                 target.caller(0)(trial.arguments)
-        except _REFUSALS as error:
+        except REFUSALS as error:
             return error
         return None
 
@@ -70,7 +78,9 @@ def refusal(forms: Forms) -> tuple[str, tuple[str, ...]] | None:
     small = _shrunk(forms, first, lambda trial: bool(error(trial)))
     if (raised := error(small)) is None:
         return None
-    return f"for {small.layout}: {first_line(raised)}", small.layout.attributes
+    attributes = small.layout.attributes
+    is_of_all = not attributes and all(map(error, forms.trials()))
+    return Refusal(f"for {small.layout}: {first_line(raised)}", attributes, is_of_all)
 
 
 def _shrunk(forms: Forms, trial: Trial, fails: Callable[[Trial], bool]) -> Trial:

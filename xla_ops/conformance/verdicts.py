@@ -69,35 +69,32 @@ class Job:
             ):
                 return self._refused(reason, unsupported)
             result = self._measure(device)
-        except Refused as refused:
-            if op.has_forms and (result := self._refused_form(device, unsupported)):
-                return result
-            if device.has_run.is_set():
-                # A skip would hide what the other programs gave.
-                return self.result("error", reason=f"only some of its programs ran. {refused}")
-            return self._refused(str(refused), unsupported)
         except Exception as error:
-            if op.has_forms and (result := self._refused_form(device, unsupported)):
-                return result
-            # XLA has no error of its own for a refusal, so the op is compiled once more, alone.
-            if op.elementwise and not case.rounded:
-                function = accuracy.in_mode(op.name, case.mode) if case.mode else self._function()
-                if reason := refusal(device, function, op.operands(case.dtype)):
-                    return self._refused(reason, unsupported)
-            return self.result("error", reason=f"{type(error).__name__}: {error}")
+            return self._after(error, device, unsupported)
         if not unsupported:
             return result
         note = f"It now compiles, though the config lists it as unsupported: {unsupported.reason}"
         return structs.replace(result, stale=(*result.stale, note))
 
-    def _refused_form(self, device: Any, unsupported: Unsupported | None) -> Result | None:
-        """The result of a structural op's case, if the device does not take one of its forms."""
-        if not (found := shrinking.refusal(self._forms(device))):
-            return None
-        reason, attributes = found
-        # An entry for the whole case would hide what its other forms give.
-        refused = self._refused(reason, None if attributes else unsupported)
-        return structs.replace(refused, drafts=attributes if self.drafting else ())
+    def _after(self, error: Exception, device: Any, unsupported: Unsupported | None) -> Result:
+        """Tells a case that the device refuses from one that went wrong in another way."""
+        case, op = self.case, catalog.ALL[self.case.op]
+        is_the_devices = isinstance(error, shrinking.REFUSALS)
+        if op.has_forms and is_the_devices and (found := shrinking.refusal(self._forms(device))):
+            # An entry for the whole case would hide what its other forms give.
+            refused = self._refused(found.reason, unsupported if found.is_of_all else None)
+            return structs.replace(refused, drafts=found.attributes if self.drafting else ())
+        if isinstance(error, Refused):
+            if device.has_run.is_set():
+                # A skip would hide what the other programs gave.
+                return self.result("error", reason=f"only some of its programs ran. {error}")
+            return self._refused(str(error), unsupported)
+        # XLA has no error of its own for a refusal, so the op is compiled once more, alone.
+        if op.elementwise and not case.rounded:
+            function = accuracy.in_mode(op.name, case.mode) if case.mode else self._function()
+            if reason := refusal(device, function, op.operands(case.dtype)):
+                return self._refused(reason, unsupported)
+        return self.result("error", reason=f"{type(error).__name__}: {error}")
 
     def _forms(self, device: Any) -> Forms:
         return forms_of(self._case(), self._function(), device, self.seed)

@@ -1,6 +1,5 @@
 """The forms of branches and loops, and of the ops that only pass values on."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -10,6 +9,8 @@ import numpy as np
 from jax import lax
 
 from xla_ops.catalog.forms.form import NUMBERS, WITH_SETTINGS, Choices, Form, Structural
+
+_Carry = tuple[jax.Array, jax.Array, jax.Array]
 
 
 def case(c: Choices) -> Form:
@@ -38,7 +39,7 @@ def while_(c: Choices) -> Form:
     limit, body = c.one_of("limit", 5, 0, 1, 24), c.one_of("body", "add", "swap", "write", "nested")
     c.require(body != "write" or shape[0])
 
-    def advance(carry: Sequence[jax.Array]) -> tuple[jax.Array, ...]:
+    def advance(carry: _Carry) -> _Carry:
         count, x, y = carry
         if body == "write":
             # In place, this must not overwrite the row that is still to be read.

@@ -62,6 +62,8 @@ class Choices:
     """The values of some attributes."""
     numbered: Mapping[str, int] = field(default_factory=dict)
     """For others, which of their options to take."""
+    has_neighbours: bool = False
+    """Whether other ops will be put around the form. See `neighbours`."""
 
     def __post_init__(self) -> None:
         self.rng = np.random.default_rng(self.seed)
@@ -94,12 +96,14 @@ class Choices:
     def axis(self, name: str, rank: int) -> int:
         return self.one_of(name, rank - 1, 0, rank // 2)
 
-    def per_axis(self, name: str, rank: int, default: int, *others: int) -> Shape:
+    def per_axis(
+        self, name: str, rank: int, default: _Option, *others: _Option, crossed: bool = False
+    ) -> tuple[_Option, ...]:
         """A value for each axis: each of `others` on the last, one on the first, or some on all."""
         rest = (default,) * (rank - 1)
-        on_last = [(*rest, other)[:rank] for other in others]
-        on_first, on_all = (others[0], *rest)[:rank], (others[::-1] * rank)[:rank]
-        return self.one_of(name, (default,) * rank, *on_last, on_first, on_all)
+        on_last = [(*rest, other) for other in others]
+        on_first, on_all = (others[0], *rest), (others[::-1] * rank)[:rank]
+        return self.one_of(name, (default,) * rank, *on_last, on_first, on_all, crossed=crossed)
 
     def order(self, name: str, rank: int) -> Shape:
         """An order of the axes. A rotation is not its own inverse, as the reversal is."""

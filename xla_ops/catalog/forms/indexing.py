@@ -37,7 +37,7 @@ def _starts(c: Choices, shape: Shape, sizes: Shape) -> list[Array]:
 
 
 def _sizes(c: Choices, name: str, shape: Shape) -> Shape:
-    halves, ones = tuple(n // 2 for n in shape), tuple(min(n, 1) for n in shape)
+    halves, ones = tuple((n + 1) // 2 for n in shape), tuple(min(n, 1) for n in shape)
     return c.one_of(name, halves, ones, (*ones[:1], *shape[1:]), shape, (0, *shape[1:]))
 
 
@@ -55,9 +55,11 @@ def dynamic_slice(c: Choices) -> Form:
 def dynamic_update_slice(c: Choices) -> Form:
     """Overwrites a slice whose starts are operands. They are clamped so that it fits."""
     shape = c.shape()
-    sizes = _sizes(c, "update", shape)
+    sizes, overlaps = _sizes(c, "update", shape), c.flag("update_from_operand")
 
     def function(x: jax.Array, update: jax.Array, *starts: jax.Array) -> jax.Array:
+        # Done in place, this would overwrite what is still to be read.
+        update = lax.slice(x, [0] * x.ndim, sizes) if overlaps else update
         return lax.dynamic_update_slice(x, update, starts, allow_negative_indices=False)
 
     return Form(function, [c.values(shape), c.values(sizes)], _starts(c, shape, sizes))
@@ -75,7 +77,7 @@ class _Slices:
 
 def _slices(c: Choices, shape: Shape) -> _Slices:
     axes = tuple(range(len(shape)))
-    indexed = c.one_of("start_index_map", axes[:1], axes[-1:], axes[:2], axes[::-1])
+    indexed = c.one_of("start_index_map", axes[:1], axes[-1:], axes[:2], axes[::-1], ())
     batching = tuple(axis for axis in axes if axis not in indexed)[:1] if c.flag("batching") else ()
     width = c.one_of("width", 0, 1, 2)  # Of a slice on an indexed axis. With 0 that is collapsed.
     short_by = c.one_of("short_by", 0, 1)
@@ -106,6 +108,9 @@ def _indices(
 ) -> Array:
     """A start for each slice. `axes` has the length of each indexed axis, and of a slice on it."""
     (low, high), count = formats.integer_range(dtype), math.prod(batch)
+    if not axes:
+        c.require(kind == "repeated")
+        return np.zeros((*batch, 0), dtype)
     lengths, sizes = np.transpose(axes)
     lasts = np.minimum(lengths - sizes, high)
     starts = c.rng.integers(0, lasts, (count, len(axes)), endpoint=True)
@@ -202,9 +207,9 @@ def top_k(c: Choices) -> Form:
 
 
 OPS = (
-    Structural(dynamic_slice, contexts=WITH_SETTINGS),
-    Structural(dynamic_update_slice, contexts=WITH_SETTINGS),
-    Structural(gather, contexts=WITH_SETTINGS),
+    Structural(dynamic_slice, contexts=(*WITH_SETTINGS, "fused")),
+    Structural(dynamic_update_slice, contexts=(*WITH_SETTINGS, "fused")),
+    Structural(gather, contexts=(*WITH_SETTINGS, "fused")),
     Structural(scatter, takes=NUMBERS, contexts=WITH_SETTINGS),
     Structural(sort, takes=(*FLOATS, *INTEGERS)),
     Structural(top_k, takes=(*FLOATS, *INTEGERS)),

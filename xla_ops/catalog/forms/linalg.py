@@ -37,7 +37,7 @@ def _matrices(c: Choices, may_be_oblong: bool = False) -> Array:
     more_rows = c.one_of("more_rows", 0, 3, -1) if may_be_oblong else 0
     c.require(order and order + more_rows)
     shape = (*c.one_of("batch", (), (3,), (2, 1)), order + more_rows, order)
-    return _normal(c, shape) / (3 * math.sqrt(order + 3)) + 2 * np.eye(*shape[-2:])
+    return _normal(c, shape) / (3 * math.sqrt(order + 3)) + 2 * np.eye(order + more_rows, order)
 
 
 def _hermitian(a: Array) -> Array:

@@ -53,9 +53,8 @@ def slice_(c: Choices) -> Form:
     """Takes every so many elements from a start to a limit."""
     shape = c.shape()
     starts = np.minimum(c.per_axis("start", len(shape), 0, 1, 2), shape)
-    limits = np.maximum(
-        np.subtract(shape, c.per_axis("short_by", len(shape), 1, 0, 2, 9999)), starts
-    )
+    limits = np.maximum(np.subtract(shape, c.per_axis("short_by", len(shape), 1, 0, 2)), starts)
+    limits = starts if c.flag("empty") else limits
     strides = c.per_axis("strides", len(shape), 1, 2, 3)
     return Form(
         lambda x: lax.slice(x, starts.tolist(), limits.tolist(), strides), [c.values(shape)]

@@ -4,9 +4,8 @@ Each op before takes an array from which it makes one of the operand's shape, wi
 kind. So the form stays valid, and its sums stay exact.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import jax
@@ -15,65 +14,82 @@ import numpy as np
 from jax import lax
 
 from xla_ops.catalog.forms.form import Builder, Choices, Form
+from xla_ops.catalog.layouts import Shape
 from xla_ops.numbers.formats import BFLOAT16, FLOAT32, Array
 
-# The source of an operand, and the function that makes the operand of it.
-_Made = tuple[Array, Callable[[jax.Array], jax.Array]]
+# The arrays from which an operand is made, and the function that makes it.
+_Made = tuple[Sequence[Array], Callable[..., jax.Array]]
 
 
-def _on_axis(x: Array, axis: int, value: Any, elsewhere: Any) -> list[Any]:
-    return [value if each == axis else elsewhere for each in range(x.ndim)]
+def _on(axes: Shape, x: Array, value: Any, elsewhere: Any) -> list[Any]:
+    return [value if axis in axes else elsewhere for axis in range(x.ndim)]
 
 
-def _longer(x: Array, axis: int, before: int, after: int) -> Array:
-    return np.pad(x, _on_axis(x, axis, (before, after), (0, 0)), constant_values=1)
+def _padded(x: Array, axes: Shape, value: Any, low: int, high: int, interior: int = 0) -> _Made:
+    """Interior padding goes on the axes of length 1 if there are any: a no-op, to be simplified away."""
+    config, source, of_units = [], x, interior
+    interior = 0 if 1 in x.shape else interior
+    for axis, wanted in enumerate(x.shape):
+        if axis in axes and wanted > 2:
+            length = (wanted - low - high + interior) // (interior + 1)
+            config.append((low, wanted - low - length - (length - 1) * interior, interior))
+            source = source.take(np.arange(length), axis, mode="wrap")
+        else:
+            config.append((0, 0, of_units if wanted == 1 else 0))
+    return [source], lambda y: lax.pad(y, np.array(value, x.dtype), config)
 
 
-def _padded(x: Array, axis: int, value: Any, low: int, high: int, interior: int = 0) -> _Made:
-    length = (x.shape[axis] - low - high + interior) // (interior + 1)
-    high = x.shape[axis] - low - length - max(length - 1, 0) * interior
-    source = x.take(np.arange(length), axis, mode="wrap")
-    config = _on_axis(x, axis, (low, high, interior), (0, 0, 0))
-    return source, lambda source: lax.pad(source, np.array(value, x.dtype), config)
+def _sliced(x: Array, axes: Shape, start: int, stride: int) -> _Made:
+    widths = [
+        (start, length * (stride - 1) + 1) if axis in axes else (0, 0)
+        for axis, length in enumerate(x.shape)
+    ]
+    return [np.pad(x, widths, "wrap")], lambda y: y[
+        *_on(axes, x, slice(start, -1, stride), slice(None))
+    ]
 
 
-def _sliced(x: Array, axis: int, start: int, stride: int) -> _Made:
-    source = _longer(x.repeat(stride, axis), axis, start, 1)
-    return source, lambda y: lax.slice_in_dim(y, start, source.shape[axis] - 1, stride, axis)
+def _dynamically_sliced(x: Array, axes: Shape) -> _Made:
+    """Its starts are out of range, so that they must be clamped before any others are added."""
+    source = np.pad(x, _on(axes, x, (2, 0), (0, 0)), "wrap")
+    return [source, np.array(3, np.int32)], lambda y, start: lax.dynamic_slice(
+        y, [start] * x.ndim, x.shape, allow_negative_indices=False
+    )
 
 
-def _before(x: Array, axis: int, neutral: Any) -> dict[str, Callable[[], _Made]]:
-    length, rotated = x.shape[axis], (*range(1, x.ndim), 0)
-    is_float32 = x.dtype == FLOAT32
+def _before(x: Array, axes: Shape, neutral: Any) -> dict[str, Callable[[], _Made]]:
+    def cast(y: jax.Array) -> jax.Array:
+        return y.astype(x.dtype)
+
     return {
-        "slice": lambda: _sliced(x, axis, 1, 1),
-        "strided_slice": lambda: _sliced(x, axis, 0, 2),
-        "crop": lambda: _padded(x, axis, neutral, -1, -2),
-        "crop_and_pad": lambda: _padded(x, axis, neutral, -1, 1),
-        "pad": lambda: _padded(x, axis, neutral, 1, 1),
-        "pad_with_one": lambda: _padded(x, axis, 1, 1, 0),
-        "interior_pad": lambda: _padded(x, axis, neutral, 0, 0, 1),
-        "dynamic_slice": lambda: (
-            _longer(x, axis, 2, 0),
-            lambda y: lax.dynamic_slice_in_dim(y, 5, length, axis),
-        ),
-        "transpose": lambda: (np.moveaxis(x, -1, 0), partial(lax.transpose, permutation=rotated)),
-        "reverse": lambda: (x, lambda y: lax.rev(y, [axis])),
-        "reshape": lambda: (x.reshape(x.shape[::-1]), lambda y: y.reshape(x.shape)),
-        "broadcast": lambda: (x.take([0], axis), lambda y: jnp.broadcast_to(y, x.shape)),
-        "concatenate": lambda: (x, lambda y: jnp.roll(y, 1, axis)),
+        "nothing": lambda: ([x], lambda y: y),
+        "slice": lambda: _sliced(x, axes, 1, 1),
+        "strided_slice": lambda: _sliced(x, axes, 0, 2),
+        "dynamic_slice": lambda: _dynamically_sliced(x, axes),
+        "pad": lambda: _padded(x, axes, neutral, 1, 1),
+        "pad_with_one": lambda: _padded(x, axes, 1, 1, 0),
+        "interior_pad": lambda: _padded(x, axes, neutral, 0, 0, 1),
+        "crop": lambda: _padded(x, axes, neutral, -1, -2),
+        "crop_and_pad": lambda: _padded(x, axes, neutral, -1, 1),
+        "crop_and_interior_pad": lambda: _padded(x, axes, neutral, -1, -1, 1),
+        "transpose": lambda: ([np.moveaxis(x, -1, 0)], lambda y: jnp.moveaxis(y, 0, -1)),
+        "reverse": lambda: ([x], lambda y: lax.rev(y, axes)),
+        "reshape": lambda: ([x.reshape(x.shape[::-1])], lambda y: y.reshape(x.shape)),
+        "broadcast": lambda: ([x.take([0], axes[0])], lambda y: jnp.broadcast_to(y, x.shape)),
+        "concatenate": lambda: ([x], lambda y: jnp.roll(y, 1, axes[0])),
         "cast": lambda: (
-            x.astype(BFLOAT16 if is_float32 else x.real.dtype),
-            lambda y: y.astype(x.dtype),
+            [x.astype(BFLOAT16).astype(FLOAT32 if x.dtype == BFLOAT16 else BFLOAT16)],
+            cast,
         ),
-        "cast_of_int8": lambda: (x.real.astype(np.int8), lambda y: y.astype(x.dtype)),
-        "negate": lambda: (x, lax.neg),
+        "cast_of_int8": lambda: ([np.where(np.isfinite(x), x, 0).astype(np.int8)], cast),
+        "negate": lambda: ([x], lax.neg),
     }
 
 
 _AFTER: dict[str, Callable[[jax.Array], jax.Array]] = {
     "nothing": lambda y: y,
-    "slice": lambda y: y[(slice(1, None),) * y.ndim],
+    "slice": lambda y: y[..., 1:] if y.ndim else y,
+    "reshape": lambda y: y[None],
     "transpose": jnp.transpose,
     "reverse": jnp.flip,
     "add": lambda y: y + 1,
@@ -81,20 +97,25 @@ _AFTER: dict[str, Callable[[jax.Array], jax.Array]] = {
 
 
 def with_neighbours(build: Builder, c: Choices) -> Form:
+    c.has_neighbours = True
     form = build(c)
     arrays = [*form.operands, *form.settings]
-    number = c.one_of("fused_operand", 0, len(arrays) - 1)
+    # Indices are left alone, since the op may have been promised something about them.
+    number = c.one_of(
+        "fused_operand", 0, max(i for i, x in enumerate(arrays) if x.dtype == c.dtype)
+    )
     x = arrays[number]
     c.require(x.ndim and x.size)
-    axis = c.one_of("fused_axis", max(x.ndim - 2, 0), x.ndim - 1, 0)
-    makers = _before(x, axis, form.neutral)
-    before = c.one_of("before", "nothing", *makers)
+    # By default the spatial axes, between the batch and the channels.
+    axes = c.one_of("fused_axes", tuple(range(1, x.ndim - 1)) or (0,), (x.ndim - 1,), (0,))
+    makers = _before(x, axes, form.neutral)
+    sources, make = makers[c.one_of("before", *makers)]()
     after = _AFTER[c.one_of("after", *_AFTER)]
-    c.require(x.shape[axis] > 1 or "pad" not in before)
-    arrays[number], make = makers.get(before, lambda: (x, lambda y: y))()
+    others = arrays[:number] + arrays[number + 1 :]
 
-    def function(*operands: jax.Array) -> Any:
-        made = [make(y) if index == number else y for index, y in enumerate(operands)]
-        return jax.tree.map(after, form.function(*made))
+    def function(*arguments: jax.Array) -> Any:
+        operands = [*arguments[len(sources) :]]
+        operands.insert(number, make(*arguments[: len(sources)]))
+        return jax.tree.map(after, form.function(*operands))
 
-    return replace(form, function=function, operands=arrays, settings=())
+    return replace(form, function=function, operands=[*sources, *others], settings=())

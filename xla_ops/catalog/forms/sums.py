@@ -5,6 +5,7 @@ Their operands are small integers, so that every order of summation gives the sa
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -15,6 +16,8 @@ from xla_ops.catalog.forms.form import NUMBERS, WITH_SETTINGS, Choices, Form, St
 from xla_ops.catalog.layouts import Shape
 from xla_ops.catalog.primitives.windows import extreme
 from xla_ops.numbers.formats import COMPLEXES, FLOATS, INTEGERS, Array
+
+Padding = tuple[tuple[int, int], ...]
 
 
 def _reduced(c: Choices, shape: Shape, terms: int, reduce: Callable[..., Any]) -> Form:
@@ -40,38 +43,50 @@ def reduce(c: Choices) -> Form:
     axes = tuple(range(len(shape)))
     chosen = c.one_of("dimensions", axes[-1:], axes[:1], axes, axes[::2], axes[1:2], ())
     terms = max(math.prod(shape[axis] for axis in chosen), 1)
-    return _reduced(c, shape, terms, lambda *args: lax.reduce(*args, chosen))
+    return _reduced(c, shape, terms, partial(lax.reduce, dimensions=chosen))
 
 
-def _window(c: Choices, rank: int) -> tuple[Shape, Shape, list[tuple[int, int]]]:
+def _padding(c: Choices, shape: Sequence[int]) -> Padding:
+    """After a neighbour there is padding by default, for a compiler to fold that one's into."""
+    usual, other = ((1, 1), (0, 0)) if c.has_neighbours else ((0, 0), (1, 1))
+    padding = c.per_axis(
+        "padding", len(shape), usual, other, (0, 2), (-1, 0), (1, -2), (-2, 1), crossed=True
+    )
+    c.require(all(length + sum(pads) >= 0 for length, pads in zip(shape, padding, strict=True)))
+    return padding
+
+
+def _window(c: Choices, shape: Shape) -> tuple[Shape, Shape, Padding]:
     """A window's lengths, strides and padding. The default pools all axes but the channels."""
-    ones = (1,) * (rank - 1)
+    rank, ones = len(shape), (1,) * (len(shape) - 1)
     pooling = (*(2,) * (rank - 1), 1) if rank > 1 else (2,)
     lengths = c.one_of("window", pooling, (*ones, 3), (3, *ones), (2,) * rank, (*ones, 33))
+    if c.one_of("single_element", False, True, crossed=True):
+        lengths = (1,) * rank
     strides = c.one_of("strides", lengths, (1,) * rank, (2,) * rank, (3, *ones))
-    low, high = c.per_axis("low", rank, 0, 1, -1), c.per_axis("high", rank, 0, 2, -1)
-    return lengths, strides, [*zip(low, high, strict=True)]
+    return lengths, strides, _padding(c, shape)
 
 
 def reduce_window(c: Choices) -> Form:
     """Combines the elements of each window, as pooling does."""
     shape = c.shape()
-    window = _window(c, len(shape))
-    c.require(all(n + sum(pads) >= 0 for n, pads in zip(shape, window[2], strict=True)))
+    window = _window(c, shape)
     base = c.per_axis("base_dilation", len(shape), 1, 2, 3)
     gaps = c.per_axis("window_dilation", len(shape), 1, 2)
     terms = math.prod(window[0])
-    return _reduced(c, shape, terms, lambda *args: lax.reduce_window(*args, *window, base, gaps))
+    return _reduced(
+        c, shape, terms, lambda x, start, f: lax.reduce_window(x, start, f, *window, base, gaps)
+    )
 
 
 def select_and_scatter(c: Choices) -> Form:
     """Adds a value at the largest or smallest element of each window: the gradient of pooling."""
     shape = c.shape()
-    lengths, strides, padding = _window(c, len(shape))
-    c.require(
-        min(shape)
-        and all(min(pads) >= 0 and max(pads) < n for pads, n in zip(padding, lengths, strict=True))
-    )
+    lengths, strides, padding = _window(c, shape)
+    # JAX lowers no negative padding here.
+    c.require(min(shape) and np.min(padding) >= 0)
+    # A window of padding alone would have nothing to select.
+    lengths = tuple(max(n, max(pads) + 1) for n, pads in zip(lengths, padding, strict=True))
     pooled = lax.reduce_window_shape_tuple(shape, lengths, strides, padding)
     options = {"window_dimensions": lengths, "window_strides": strides, "padding": tuple(padding)}
     # Of equal elements the first is selected, since the comparison holds for them.
@@ -108,7 +123,8 @@ def dot_general(c: Choices) -> Form:
     columns = c.one_of("columns", (5,), (), (1,), (2, 3), (67,))
     if c.flag("outer_product"):
         free, summed = [*free, length], ()
-    terms, operands, axes = max(math.prod(summed), 1), [], []
+    terms, axes = max(math.prod(summed), 1), []
+    operands: list[Array] = []
     for side, rest in (("lhs_order", free), ("rhs_order", columns)):
         shape = (*batch, *summed, *rest) if operands else (*batch, *rest, *summed)
         places, first = c.order(side, len(shape)), len(batch) + (0 if operands else len(rest))
@@ -129,13 +145,9 @@ def conv_general_dilated(c: Choices) -> Form:
     rank = len(space)
     window = c.per_axis("window", rank, 2, 3, 1)
     strides = c.per_axis("strides", rank, 1, 2)
-    padding = [
-        *zip(c.per_axis("low", rank, 0, 1, -1), c.per_axis("high", rank, 0, 2, -1), strict=True)
-    ]
+    padding = _padding(c, space)
     dilations = c.per_axis("lhs_dilation", rank, 1, 2), c.per_axis("rhs_dilation", rank, 1, 2)
-    c.require(
-        min(space) and all(n + sum(pads) >= 0 for n, pads in zip(space, padding, strict=True))
-    )
+    c.require(min(space))
     grouping = c.one_of("groups", "none", "features", "depthwise", "batch")
     by_feature = {"features": 2, "depthwise": max(channels, 1)}.get(grouping, 1)
     by_batch = 2 if grouping == "batch" else 1

@@ -77,7 +77,9 @@ def _remembered(equation: Equation, indices: Sequence[Array], work: Callable[[],
 
 def _pad(equation: Equation, x: Array, padding: Array) -> Array:
     dtype = np.result_type(x, padding)
-    result, sources, targets = np.broadcast_to(padding, equation.result.shape).astype(dtype), [], []
+    result = np.broadcast_to(padding, equation.result.shape).astype(dtype)
+    sources: list[Any] = []
+    targets: list[Any] = []
     for axis, (low, _, interior) in enumerate(equation.params["padding_config"]):
         places = low + np.arange(x.shape[axis]) * (interior + 1)
         kept = np.flatnonzero((places >= 0) & (places < result.shape[axis]))
@@ -85,7 +87,7 @@ def _pad(equation: Equation, x: Array, padding: Array) -> Array:
             return result
         sources.append(slice(kept[0], kept[-1] + 1))
         targets.append(slice(places[kept[0]], places[kept[-1]] + 1, interior + 1))
-    result[*targets, ...] = x[*sources, ...]
+    result[*targets] = x[*sources]
     return result
 
 
