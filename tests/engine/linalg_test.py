@@ -150,6 +150,8 @@ class JobsTest(parameterized.TestCase):
         ("float32", normal_equations),
         ("float64", normal_equations),
         ("float32", partial(ridge, size=1e-12)),
+        ("float32", lambda a, b: jnp.linalg.solve(jnp.abs(a).T @ jnp.abs(a), b @ jnp.abs(a))),
+        ("float32", lambda a, b: jnp.linalg.inv(jnp.vander(b, 4).T @ jnp.vander(b, 4))),
         ("float32", lambda a, b: jnp.linalg.solve((a[:, :, None] * a[:, None]).sum(0), b @ a)),
         ("float32", lambda a, b: jnp.linalg.solve(gram_by_rows(a), b @ a)),
         (

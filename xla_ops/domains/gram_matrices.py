@@ -8,14 +8,16 @@ those need the digits of the small ones.
 
 import math
 
+import numpy as np
+
 from xla_ops.catalog.primitives.complexes import name_of_primitive
 from xla_ops.catalog.primitives.linalg import POSITION_OF_VALUES
 from xla_ops.numbers import formats
 from xla_ops.program.primitives import is_move
 from xla_ops.program.program import Constant, Equation, Program, Variable
 
-# Keys of an equation's cache: whether it factorises or solves with a Gram matrix, and which of its
-# operands such a matrix is made of.
+# Keys of an equation's cache: whether it factorises or solves with a Gram matrix, and the factor of
+# such a matrix that each of its operands is.
 IS_OF_GRAM, GRAM_FACTORS = "is of a Gram matrix", "factors of a Gram matrix"
 _SOLVES = ("lu", "cholesky", "qr", "triangular_solve")
 _SCALINGS = ("mul", "div", "neg", "convert_element_type")
@@ -26,12 +28,35 @@ _Sources = dict[Variable, frozenset[Variable]]
 
 
 def mark_gram_matrices(program: Program) -> None:
-    factors = _factors_solved_with(program, {})
-    for equation in program.all_equations() if factors else ():
-        equation.cache[GRAM_FACTORS] = factors.intersection(equation.operands)
+    equations = program.all_equations()
+    if not any(name_of_primitive(each) in (*_SOLVES, *POSITION_OF_VALUES) for each in equations):
+        return
+    firsts = _computed_before(equations)
+    factors = _factors_solved_with(program, {}, firsts)
+    for equation in equations if factors else ():
+        named = {x: firsts.get(x, x) for x in equation.operands}
+        equation.cache[GRAM_FACTORS] = {x: first for x, first in named.items() if first in factors}
 
 
-def _factors_solved_with(program: Program, grams: _Sources) -> set[Variable]:
+def _computed_before(equations: list[Equation]) -> dict[Variable, Variable]:
+    """For each value, the first that is computed in the same way, as in `f(x).T @ f(x)`."""
+    firsts: dict[Variable, Variable] = {}
+    seen: dict[object, Equation] = {}
+
+    def identity(x: Variable) -> object:
+        if isinstance(x, Constant) and isinstance(x.array, np.ndarray):
+            return x.dtype, x.shape, x.array.tobytes()
+        return firsts.get(x, x)
+
+    for equation in equations:
+        key = equation.name, str(equation.params), *map(identity, equation.operands)
+        firsts.update(zip(equation.results, seen.setdefault(key, equation).results, strict=True))
+    return firsts
+
+
+def _factors_solved_with(
+    program: Program, grams: _Sources, firsts: dict[Variable, Variable]
+) -> set[Variable]:
     """Marks the solves with Gram matrices, and returns the arrays that those are products of.
 
     It adds to `grams` those arrays for each Gram matrix or its factorisation. A negligible term counts as
@@ -48,11 +73,11 @@ def _factors_solved_with(program: Program, grams: _Sources) -> set[Variable]:
                 # Whatever comes before them, a body's parameters are the last operands.
                 pairs = zip(body.parameters[::-1], equation.operands[::-1], strict=False)
                 inside = {parameter: grams[x] for parameter, x in pairs if x in grams}
-                found |= _factors_solved_with(body, inside)
+                found |= _factors_solved_with(body, inside, firsts)
                 pairs = zip(equation.results, body.results, strict=False)
                 grams |= {result: inside[x] for result, x in pairs if inside.get(x)}
             continue
-        sources = [originals.get(x, frozenset([x])) for x in floats]
+        sources = [originals.get(x, frozenset([firsts.get(x, x)])) for x in floats]
         factors = _factors_of_product(equation, sources)
         if name in _SOLVES or _needs_small_values(equation, program):
             factors = grams.get(floats[0], factors)

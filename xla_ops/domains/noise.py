@@ -153,8 +153,8 @@ class Noisy(Domain[Array]):
         """Moves the factors of Gram matrices in norm, in the same way wherever each is used."""
         moved = []
         for x, variable in zip(operands, equation.operands, strict=True):
-            if variable in equation.cache[GRAM_FACTORS]:
-                if (key := (variable, x.shape)) not in self._drifts:
+            if factor := equation.cache[GRAM_FACTORS].get(variable):
+                if (key := (factor, x.shape)) not in self._drifts:
                     size = GAIN * self.arithmetic.of_dtype(variable.dtype)
                     self._drifts[key] = self.errors.absolute(np.zeros(x.shape), size)
                 x = np.asarray(x + self._drifts[key] * np.abs(x).max(initial=0))
