@@ -9,6 +9,7 @@ from absl.testing import absltest, parameterized
 from msgspec import structs
 from playwright.sync_api import sync_playwright
 
+from tests.conformance.forms_test import report_of_a_wrong_iota
 from tests.helpers import ROOT, check, run_cli, scratch, stored, thorough
 from tests.reporting.drift_test import ROWS, explained
 from xla_ops import testing
@@ -66,6 +67,23 @@ class PageTest(parameterized.TestCase):
 
     def assert_fits(self, width):
         self.assertLessEqual(self.page.evaluate("document.documentElement.scrollWidth"), width)
+
+    @parameterized.parameters(*WIDTHS)
+    @thorough
+    def test_the_coverage_and_a_module(self, width):
+        report = report_of_a_wrong_iota()
+        module = report.results[0].findings[0].module
+        self.show(report, width=width)
+        self.page.get_by_text("StableHLO's 121 ops: 1 failed").click()
+        self.assertEqual(self.page.locator(".coverage dd").first.inner_text(), "iota")
+        self.open_all()
+        self.page.locator(".module summary").click()
+        self.assertEqual(self.page.locator(".module pre").text_content(), module)
+        with self.page.expect_download() as download:
+            self.page.get_by_text("Download").click()
+        self.assertEqual(download.value.suggested_filename, "iota-float32-jit.mlir")
+        self.assertEqual(download.value.path().read_text(), module)
+        self.assert_fits(width)
 
     def test_the_headline_and_the_glossary(self):
         shard = Shard(index=1, count=4, selection="")

@@ -59,7 +59,8 @@ def elementwise() -> list[Op]:
     return [op for op in ALL.values() if op.elementwise]
 
 
-def _key(name: str) -> str:
+def key(name: str) -> str:
+    """What all the spellings of a name have in common."""
     return name.strip().lower().replace("_", "").replace("-", "")
 
 
@@ -87,7 +88,7 @@ def members(spec: Any) -> list[Op]:
     records = [
         op
         for op in ALL.values()
-        if _key(spec) in map(_key, (op.name, op.path or op.listed_as or op.family, *op.aliases))
+        if key(spec) in map(key, (op.name, op.path or op.listed_as or op.family, *op.aliases))
     ]
     if not records:
         raise unknown(
@@ -98,8 +99,8 @@ def members(spec: Any) -> list[Op]:
 
 def namesakes(spec: object) -> list[Op]:
     """The ops whose function has this name although they are listed under another, as `max` is."""
-    key = _key(spec) if isinstance(spec, str) else None
-    return [op for op in ALL.values() if op.listed_as and not op.path and _key(op.family) == key]
+    wanted = key(spec) if isinstance(spec, str) else None
+    return [op for op in ALL.values() if op.listed_as and not op.path and key(op.family) == wanted]
 
 
 def lookup(spec: object) -> Op | None:
@@ -111,8 +112,13 @@ def lookup(spec: object) -> Op | None:
         )
     if records and not records[0].elementwise:
         name = records[0].name
+        kind = (
+            "a structural op, with no single function"
+            if records[0].has_forms
+            else "not elementwise"
+        )
         raise UsageError(
-            f"{name} is not elementwise; it is measured by `xla-ops check --op {name}`. "
+            f"{name} is {kind}; it is measured by `xla-ops check --op {name}`. "
             "Compare a function of arrays with its formula using `xla_ops.compare`"
         )
     return records[0] if records else None

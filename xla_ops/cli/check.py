@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from xla_ops.cli import outputs
-from xla_ops.cli.options import BACKEND, CONFIG, PLATFORM, VERBOSE, option
+from xla_ops.cli.options import BACKEND, CONFIG, MODULES, PLATFORM, VERBOSE, option
 from xla_ops.conformance import config, cross_lowering, drafts
 from xla_ops.conformance.cases import DEPTHS, select
 from xla_ops.conformance.workers.journal import Journal
@@ -33,13 +33,13 @@ _PASSED_ON = (
 )
 _ONLY_IN_A_RUN = (
     *("report", "junit", "html", "suggest-config", "resume", "shard", "scheduler"),
-    *("platform", "backend", "config", "strict"),
+    *("platform", "backend", "config", "strict", "modules"),
 )
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = partial(option, parser)
-    add("--op NAME", "an op to check; may be repeated (default: all)", action="append")
+    add("--op NAME", "an op, ours or StableHLO's; may be repeated (default: all)", action="append")
     add("--dtype D", "a dtype to check; may be repeated (default: all)", action="append")
     add(
         "--depth quick|full",
@@ -63,6 +63,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed N", "of the samples (default: 0)", type=int, default=0)
     add(*VERBOSE)
     outputs.add_arguments(parser, runs=True)
+    add(*MODULES, type=Path)
     add("--suggest-config FILE", "draft deviations from the failures, in a new file", type=Path)
     add("--resume", "keep the finished cases of an interrupted run with the same outputs")
     add(

@@ -8,14 +8,16 @@ import argparse
 import inspect
 import textwrap
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from xla_ops import catalog
 from xla_ops.catalog.record import Op
 from xla_ops.conformance import config
+from xla_ops.conformance.cases import ops_named
 from xla_ops.errors import UsageError
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import DType
+from xla_ops.records import coverage
 from xla_ops.reporting.text import WIDTH
 
 _GROUPS = {
@@ -39,11 +41,26 @@ that `compare` works out. They are checked in float16, bfloat16, float32 and int
 [layouts](configs.md#array-ops), and the sign of a zero is not judged. The names `max` and
 `min` mean `maximum` and `minimum`; `check` adds `reduce_max` and `reduce_min` to them.
 
+The ops from `transpose` to `partition_id` are [structural](configs.md#structural-ops). They are not in
+`xla_ops.ops`, and only `check` takes them. Their bounds are multiples of the noise too. Those from
+`all_reduce` on are collectives, which need several devices.
+
 The rows from `jnp.power` on are not in `xla_ops.ops`. Each is JAX's own function, tested as you
 call it, with its default parameters. An order `n` or an exponent is an int32.
 
 | Op | Meaning | Dtypes | Bound | Also named |
 |---|---|---|---|---|"""
+_OF_STABLEHLO = f"""
+## StableHLO
+
+Checks reach {len(coverage.CHECKED_BY)} of the {len(coverage.OPS)} ops of the StableHLO dialect.
+JAX writes `exp2`, `fma` and `log2` only from version 0.12.2 on. For XLA, it calls a library in place of
+`cholesky` on a CPU or a GPU, and of `triangular_solve` on a CPU. A report then lists those as unreachable.
+
+Each is checked by the op of the same name, except for these:
+
+| StableHLO | Checked by |
+|---|---|"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,12 +70,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     standard = config.load("standard")
-    named = [op for name in args.names for op in catalog.members(name) or [catalog.find(name)]]
+    named = [op for name in args.names for op in _members(name)]
     if args.markdown:
         print(_PREFACE)
         for op in named or catalog.ALL.values():
             meaning = _meaning(op).replace("|", r"\|").replace("*", r"\*")
             print(f"| {' | '.join([f'`{op.name}`', meaning, *_facts(op, standard).values()])} |")
+        if not named:
+            _print_stablehlo()
         return 0
     for op in named:
         print(op.name)
@@ -70,6 +89,28 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
+def _members(name: str) -> list[Op]:
+    """An op of ours by its name, or else those that check an op of StableHLO."""
+    try:
+        return catalog.members(name) or [catalog.find(name)]
+    except UsageError:
+        return ops_named(name)
+
+
+def _print_stablehlo() -> None:
+    print(_OF_STABLEHLO)
+    for name, ops in sorted(coverage.CHECKED_BY.items()):
+        if ops != [name]:
+            print(f"| `{name}` | {_in_code(ops)} |")
+    print("\nNo check reaches these:\n\n| StableHLO | Why not |\n|---|---|")
+    for reason in dict.fromkeys(coverage.UNREACHED.values()):
+        print(f"| {_in_code(n for n, r in coverage.UNREACHED.items() if r == reason)} | {reason} |")
+
+
+def _in_code(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
 def _print_table(standard: config.Config) -> None:
     print(_ROW.format("op", "takes", "bound") + "meaning")
     rows = {
@@ -79,7 +120,9 @@ def _print_table(standard: config.Config) -> None:
     for name, op in rows.items():
         kinds = {_kind_letter(dtype) for dtype in op.dtypes}
         usual = [formats.FLOAT32] if formats.FLOAT32 in op.dtypes else op.dtypes[:1]
-        bound = _bounds(op, standard, usual) + ("" if op.unit == "ulp" else "x")
+        bound = _bounds(op, standard, usual)
+        if op.unit != "ulp" and bound != "exact":
+            bound += "x"
         start = _ROW.format(
             name, " ".join(sorted(kinds, key="fcib".index)), bound if op.target is None else ""
         )

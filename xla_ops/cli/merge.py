@@ -8,7 +8,7 @@ import argparse
 from pathlib import Path
 
 from xla_ops.cli import outputs
-from xla_ops.cli.options import VERBOSE, option
+from xla_ops.cli.options import MODULES, VERBOSE, option
 from xla_ops.records import storage
 from xla_ops.reporting import terminal
 from xla_ops.reporting.merge import merge
@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("sources", type=Path, nargs="+", metavar="REPORT")
     option(parser, *VERBOSE)
     outputs.add_arguments(parser)
+    option(parser, *MODULES, type=Path)
 
 
 def run(args: argparse.Namespace) -> int:

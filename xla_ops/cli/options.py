@@ -17,6 +17,7 @@ BACKEND = "--backend B", "xla (the default), stablehlo, iree, module:object or f
 EXPLAIN = "--explain", "name the line that loses the accuracy at the worst input"
 VERBOSE = "--verbose", "list each case, and not only a summary and the failures"
 PLOT = "--plot FILE.png", "draw where the error lies"
+MODULES = "--modules DIR", "write each failure of a structural op as a StableHLO module"
 CONFIG = "--config FILE", "a TOML file or a built-in config (default: the platform's)"
 
 

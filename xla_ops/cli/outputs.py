@@ -1,12 +1,15 @@
-"""The `--report`, `--junit` and `--html` options that the subcommands share.
+"""The `--report`, `--junit`, `--html` and `--modules` options that the subcommands share.
 
 A subcommand claims its outputs before it starts, so that a wrong path costs no run and two runs
 never write one file. It writes them at its end.
 """
 
 import argparse
+import itertools
 import os
 import re
+import sys
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
@@ -14,10 +17,11 @@ from pathlib import Path
 from xla_ops.conformance.workers import machine
 from xla_ops.engine import recording
 from xla_ops.errors import UsageError
+from xla_ops.numbers.notation import printable
 from xla_ops.records import shell, storage
 from xla_ops.records.file_kinds import FileKind
 from xla_ops.records.reports import Report
-from xla_ops.reporting import html, junit
+from xla_ops.reporting import html, junit, text
 
 
 def _is_our_junit(data: bytes) -> bool:
@@ -80,6 +84,11 @@ def claimed(
         for name in ("plot", "suggest_config"):
             if path := getattr(args, name, None):
                 take(Path(path))
+        if folder := getattr(args, "modules", None):
+            take(folder)
+            with storage.errors_prefixed(f"cannot write in the folder {folder}"):
+                folder.mkdir(parents=True, exist_ok=True)
+                tempfile.TemporaryFile(dir=folder).close()
         yield paths
 
 
@@ -90,6 +99,27 @@ def write(args: argparse.Namespace, report: Report) -> None:
         storage.write(args.junit, junit.render(report), JUNIT)
     if args.html:
         storage.write(args.html, html.render(report), PAGE)
+    if folder := getattr(args, "modules", None):
+        written = [
+            _write_new(folder, text.module_name(result), finding.module.encode())
+            for result in report.measurements
+            for finding in result.findings
+            if finding.module
+        ]
+        lines = [f"wrote {path}" for path in written] or ["no failure has a module to write"]
+        print(printable("\n".join(lines)), file=sys.stderr)
+
+
+def _write_new(folder: Path, stem: str, module: bytes) -> Path:
+    """Takes the first name that is free or holds this very module, since people edit modules."""
+    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    path = next(
+        path
+        for path in (folder / f"{name}.mlir" for name in names)
+        if not os.path.lexists(path) or (path.is_file() and path.read_bytes() == module)
+    )
+    storage.write(path, module, FileKind("this module", module.__eq__))
+    return path
 
 
 def command(args: argparse.Namespace) -> str:

@@ -7,7 +7,7 @@ import argparse
 from pathlib import Path
 
 from xla_ops.cli import outputs
-from xla_ops.cli.options import VERBOSE, option
+from xla_ops.cli.options import MODULES, VERBOSE, option
 from xla_ops.records import storage
 from xla_ops.reporting import terminal
 
@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", type=Path, metavar="REPORT")
     option(parser, *VERBOSE)
     outputs.add_arguments(parser)
+    option(parser, *MODULES, type=Path)
 
 
 def run(args: argparse.Namespace) -> int:

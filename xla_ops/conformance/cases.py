@@ -32,6 +32,7 @@ from xla_ops.errors import UsageError, unknown
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import BFLOAT16, FLOAT32, FLOAT64, DType
 from xla_ops.precision._setting import MODES
+from xla_ops.records import coverage
 from xla_ops.rounded._floats import DTYPES as ROUNDED_DTYPES
 
 DEPTHS = ("quick", "full")
@@ -264,15 +265,39 @@ def _rounded_cases(op: Op, case: Case) -> Iterator[Case]:
             yield from (replace(case, rounded=ROUNDED, context=context) for context in CONTEXTS[1:])
 
 
+def _own_ops(spec: object) -> list[Op]:
+    return [*(catalog.members(spec) or [catalog.find(spec)]), *catalog.namesakes(spec)]
+
+
+def ops_named(spec: object) -> list[Op]:
+    """The ops that a name of ours means, and those that check StableHLO's op of that name."""
+    word = catalog.key(spec) if isinstance(spec, str) else ""
+    name = {catalog.key(op): op for op in coverage.OPS}.get(word.removeprefix("stablehlo."), "")
+    checking = [op for each in coverage.CHECKED_BY.get(name, ()) for op in catalog.members(each)]
+    try:
+        own = _own_ops(spec)
+    except UsageError:
+        if name in coverage.UNREACHED:
+            raise UsageError(
+                f"no check reaches stablehlo.{name}. {coverage.UNREACHED[name]}"
+            ) from None
+        if not name and word.startswith("stablehlo."):
+            raise unknown("op", spec, (f"stablehlo.{op}" for op in coverage.OPS)) from None
+        if not name:
+            raise
+        own = []
+    return [*{op.name: op for op in (*own, *checking)}.values()]
+
+
 def select(ops: object, dtypes: object, depth: str, of_rounded: bool = False) -> list[Case]:
     """The cases for some ops and dtypes, or for all where that is None."""
     if depth not in DEPTHS:
         raise unknown("depth", depth, DEPTHS)
-    chosen = [
-        op
-        for spec in (catalog.ALL if ops is None else _as_iterable(ops))
-        for op in [*(catalog.members(spec) or [catalog.find(spec)]), *catalog.namesakes(spec)]
-    ]
+    if ops is None:
+        chosen = [*catalog.ALL.values()]
+    else:
+        named_by = _own_ops if of_rounded else ops_named
+        chosen = [op for spec in _as_iterable(ops) for op in named_by(spec)]
     if of_rounded:
         rounded.require(
             chosen if ops is not None else [], [] if dtypes is None else _as_iterable(dtypes)

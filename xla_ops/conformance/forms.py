@@ -53,7 +53,9 @@ def usual_dtype(op: Op) -> DType:
 
 
 def is_quick(op: Op, dtype: DType) -> bool:
-    return dtype == usual_dtype(op) or dtype in _OTHER_QUICK_DTYPES
+    # Integers have kernels of their own, so an op that takes no int8 is tried in int32.
+    stands_in = dtype == np.int32 and np.dtype(np.int8) not in op.dtypes
+    return dtype == usual_dtype(op) or dtype in _OTHER_QUICK_DTYPES or stands_in
 
 
 @dataclass(frozen=True)

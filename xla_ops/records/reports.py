@@ -9,6 +9,7 @@ from datetime import datetime
 
 import msgspec
 
+from xla_ops.records import coverage
 from xla_ops.records.results import AnyResult, Result
 
 FORMAT_VERSION = 3
@@ -41,6 +42,11 @@ class Machine(msgspec.Struct, frozen=True, kw_only=True):
     """The host's operating system and architecture."""
     isa: str = ""
     """The widest vector instructions that XLA may use on the host."""
+
+    @property
+    def unreached(self) -> dict[str, str]:
+        """The reason for each op of StableHLO that no check reaches here."""
+        return coverage.unreached(self.backend, self.platform, self.jax)
 
 
 class Environment(Machine, frozen=True, kw_only=True):
@@ -97,6 +103,11 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     def measurements(self) -> tuple[Result, ...]:
         """The results that are not comparisons. In the report of a check, that is all of them."""
         return tuple(result for result in self.results if isinstance(result, Result))
+
+    @property
+    def coverage(self) -> dict[str, coverage.Status]:
+        """How each op of the StableHLO dialect fared. It is empty unless the catalogue was checked."""
+        return coverage.statuses(self.results, self.environment.unreached)
 
     @property
     def ok(self) -> bool:

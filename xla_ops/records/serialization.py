@@ -31,7 +31,11 @@ _Record = TypeVar("_Record")
 
 
 def to_json(record: msgspec.Struct, indent: int = 1) -> bytes:
-    data = msgspec.json.encode(record, enc_hook=_encode_scalar)
+    fields: object = record
+    if isinstance(record, Report) and (coverage := record.coverage):
+        # This is for other programs. We derive it from the results again, so it cannot go stale.
+        fields = msgspec.structs.asdict(record) | {"coverage": coverage}
+    data = msgspec.json.encode(fields, enc_hook=_encode_scalar)
     return (msgspec.json.format(data, indent=indent) if indent else data) + b"\n"
 
 

@@ -77,6 +77,8 @@ def _page(
         {
             "title": title,
             "line": printable(text.setting(report) + (f"\n{text.totals(report)}" if title else "")),
+            "coverage": text.ops_by_status(report),
+            "coverage_totals": text.coverage_totals(report),
             "environment": {
                 k: v for k, v in structs.asdict(report.environment).items() if v not in ("", None)
             },
@@ -119,9 +121,8 @@ def _side(result: AnyResult) -> _Json:
         "error": text.error(result),
         "bound": text.bound(result),
         "summary": printable(str(result)),
-        "notes": [
-            (printable(note), command and printable(command)) for note, command in _notes(result)
-        ],
+        "notes": [[part and printable(part) for part in note] for note in _notes(result)],
+        "file": f"{text.module_name(result)}.mlir",
         "faults": [],
         "scores": [],
         "drift": [],
@@ -135,11 +136,12 @@ def _side(result: AnyResult) -> _Json:
     return side | {"size": size, "limit": limit, "faults": [*result.faults], "plot": _plot(result)}
 
 
-def _notes(result: AnyResult) -> Iterator[tuple[str, str | None]]:
-    """Yields the paragraphs below a case's summary, each with a command to copy or None."""
+def _notes(result: AnyResult) -> Iterator[tuple[str | None, ...]]:
+    """Yields the paragraphs below a case's summary, and any command or module that each has."""
     if isinstance(result, Result):
         for finding in result.findings:
-            yield text.describe(structs.replace(finding, command=None)), finding.command
+            bare = structs.replace(finding, command=None, module=None)
+            yield text.describe(bare), finding.command, finding.module
         if isinstance(result, MeasurementResult) and result.failure and not result.findings:
             yield result.failure, None
         yield from ((note, None) for note in result.stale)

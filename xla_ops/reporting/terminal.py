@@ -45,6 +45,7 @@ class View:
     def __init__(self, cases: int, *, verbose: bool) -> None:
         self._console = _Console(soft_wrap=True, highlight=False)
         self._cases, self._has_rows = cases, verbose or cases <= _MAX_ROWS
+        self._verbose = verbose
         self._test: str | None = None
 
     def _print(self, *pieces: str | tuple[str, str]) -> None:
@@ -115,6 +116,8 @@ class View:
                 )
         if self._has_rows:
             self._notes(report)
+            if self._verbose:
+                self._coverage(report)
         else:
             self._summary(report)
         self._print((text.totals(report), "bold green" if report.ok else "bold red"))
@@ -143,7 +146,19 @@ class View:
                         user_test(r) or (r.dtype if kind == "skipped" else r.op) for r in group
                     )
                 )
+        self._coverage(report)
         self._print("\n--verbose lists each case.")
+
+    def _coverage(self, report: Report) -> None:
+        if not (groups := text.ops_by_status(report)):
+            return
+        self._print((f"{'StableHLO':<11}", "bold"), text.coverage_totals(report))
+        for status, ops in groups.items():
+            if self._verbose:
+                self._print((f"  {status}", "bold"))
+                self._print(_name_list(ops, None))
+            elif status in ("failed", "unsupported"):
+                self._print(_name_list(ops, 1, f"{status}: "))
 
     def _notes(self, report: Report) -> None:
         for result in report.measurements:
@@ -172,14 +187,14 @@ class View:
             )
 
 
-def _name_list(names: Iterable[str]) -> str:
-    """Lists names in at most three lines, the most frequent first."""
+def _name_list(names: Iterable[str], max_lines: int | None = 3, title: str = "") -> str:
+    """Lists names in a few lines, the most frequent first."""
     ranked, indent = ", ".join(name for name, _ in Counter(names).most_common()), " " * 11
     return textwrap.fill(
-        one_line(ranked),
+        one_line(title + ranked),
         text.WIDTH,
         initial_indent=indent,
         subsequent_indent=indent,
-        max_lines=3,
+        max_lines=max_lines,
         placeholder=" and more",
     )

@@ -13,6 +13,7 @@ from datetime import UTC
 from typing import get_args
 
 from xla_ops.numbers import notation
+from xla_ops.records import coverage as stablehlo
 from xla_ops.records import measurements
 from xla_ops.records.measurements import UNITS, Finding, Measurement
 from xla_ops.records.reports import Report
@@ -152,6 +153,8 @@ def describe(finding: Finding, title: str | None = None) -> str:
         )
     if finding.command:
         lines.append(f"  {finding.command}")
+    if finding.module:
+        lines.append("  --modules DIR writes it as a StableHLO module, with inputs and results")
     return "\n".join(lines)
 
 
@@ -178,6 +181,25 @@ def totals(report: Report) -> str:
         scope.append(f"only shard {report.shard.index}/{report.shard.count}")
     remark = f" ({', '.join(scope)})" if scope else ""
     return f"{'OK' if report.ok else 'FAILED'}: {', '.join(parts)}{remark}"
+
+
+def ops_by_status(report: Report) -> dict[stablehlo.Status, dict[str, str]]:
+    """Groups the ops of StableHLO, each with what checks it, or with the reason that nothing does."""
+    groups: dict[stablehlo.Status, dict[str, str]] = {s: {} for s in get_args(stablehlo.Status)}
+    reasons = report.environment.unreached
+    for op, status in report.coverage.items():
+        groups[status][op] = reasons.get(op) or f"by {', '.join(stablehlo.CHECKED_BY[op])}"
+    return {status: ops for status, ops in groups.items() if ops}
+
+
+def coverage_totals(report: Report) -> str:
+    counts = ", ".join(f"{len(ops)} {status}" for status, ops in ops_by_status(report).items())
+    return f"{len(stablehlo.OPS)} ops: {counts}"
+
+
+def module_name(result: AnyResult) -> str:
+    """The stem of the file for a finding's module. A stored case's names may be any text."""
+    return re.sub(r"[^A-Za-z0-9_]", "-", f"{result.op}-{result.dtype}-{result.context}")[:200]
 
 
 def broken_properties(measurement: Measurement) -> list[str]:

@@ -64,6 +64,24 @@ def optimization_barrier(c: Choices) -> Form:
     return Form(lambda *operands: lax.optimization_barrier(operands), operands)
 
 
+def after_all(c: Choices) -> Form:
+    """Joins tokens, which order effects and have no value. An op that takes one must still work."""
+    count, x = c.one_of("tokens", 2, 1, 3), c.small_integers(c.shape(0, 1))
+
+    def advance(carry: tuple[Any, jax.Array, Any]) -> tuple[Any, jax.Array, Any]:
+        steps, x, token = carry
+        return steps + 1, x + x, lax.after_all(token, lax.create_token())
+
+    def function(x: jax.Array) -> Any:
+        # A token that nothing uses is dropped. A loop keeps it, but older JAX cannot lower that.
+        token = lax.after_all(*(lax.create_token() for _ in range(count)))
+        if jax.__version_info__ < (0, 12, 2):
+            return lax.composite(lambda x, _token: x + x, "xla_ops.twice")(x, token)
+        return lax.while_loop(lambda carry: carry[0] < 1, advance, (np.int32(0), x, token))[1]
+
+    return Form(function, [x], want=lambda x: [x + x])
+
+
 def composite(c: Choices) -> Form:
     """A named op, which means its decomposition to a compiler that does not know the name."""
     shape, offset = c.shape(0), c.one_of("offset", 1, 5)
@@ -80,5 +98,8 @@ OPS = (
     Structural(case, aliases=("cond", "switch"), takes=NUMBERS, contexts=WITH_SETTINGS),
     Structural(while_, aliases=("while_loop",), takes=NUMBERS, contexts=WITH_SETTINGS),
     Structural(optimization_barrier, contexts=("jit",)),
+    Structural(
+        after_all, aliases=("create_token",), takes=(np.dtype(np.int32),), contexts=("jit",)
+    ),
     Structural(composite, takes=NUMBERS, contexts=("jit",)),
 )

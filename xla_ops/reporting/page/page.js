@@ -155,13 +155,23 @@ function* sideOf(side) {
     make("dd", {}, make("meter", {max: side.limit * 1.25, low: side.limit / 2, high: side.limit, optimum: 0, value: score, ariaLabel: family})),
     make("dd", {className: score > side.limit ? "fail" : ""}, score > 1e300 ? "inf" : `${short(score)}x`),
   ]));
-  for (const [note, command] of side.notes) {
+  for (const [note, command, module] of side.notes) {
     if (note) yield make("pre", {}, note);
-    if (!command) continue;
-    const text = make("pre", {}, command);
-    yield make("div", {className: "command"}, text, copyButton("Copy", command, text));
+    if (command) {
+      const text = make("pre", {}, command);
+      yield make("div", {className: "command"}, text, copyButton("Copy", command, text));
+    }
+    if (module) yield moduleOf(module, side.file);
   }
   if (side.drift.length) yield driftOf(side.drift);
+}
+
+function moduleOf(module, file) {
+  const text = make("pre", {}, module), href = `data:text/plain;charset=utf-8,${encodeURIComponent(module)}`;
+  return make("details", {className: "module"},
+    make("summary", {}, "A StableHLO module that shows it, with inputs and results"),
+    make("p", {}, copyButton("Copy module", module, text), " ", make("a", {className: "plain", href, download: file}, "Download")),
+    text);
 }
 
 function driftOf(rows) {
