@@ -277,7 +277,8 @@ class ReferenceTest(parameterized.TestCase):
     def test_it_agrees_with_the_interpreter(self, name):
         (case, *_) = cases_of(name, "f32" if "float32" in catalog.ALL[name].dtypes else "i32")
         forms = forms_of(case, catalog.ALL[name].function, find_backend("stablehlo"), seed=0)
-        # The interpreter aborts on some empty arrays.
+        # The interpreter aborts on some empty arrays, and has no order for NaN.
+        forms = dataclasses.replace(forms, left_out=[["keys=special"]] if name == "sort" else [])
         trials = [t for t in forms.trials() if all(x.size for x in (*t.arguments, *t.metric.want))]
         self.assertNotEmpty(trials)
         for trial in trials:

@@ -68,18 +68,19 @@ def after_all(c: Choices) -> Form:
     """Joins tokens, which order effects and have no value. An op that takes one must still work."""
     count, x = c.one_of("tokens", 2, 1, 3), c.small_integers(c.shape(0, 1))
 
-    def advance(carry: tuple[Any, jax.Array, Any]) -> tuple[Any, jax.Array, Any]:
-        steps, x, token = carry
-        return steps + 1, x + x, lax.after_all(token, lax.create_token())
+    def loop(x: jax.Array, token: Any) -> jax.Array:
+        def advance(carry: tuple[Any, jax.Array]) -> tuple[Any, jax.Array]:
+            lax.after_all(token)
+            return carry[0] + 1, carry[1] + x
+
+        return lax.while_loop(lambda carry: carry[0] < 3, advance, (np.int32(0), x))[1]
 
     def function(x: jax.Array) -> Any:
-        # A token that nothing uses is dropped. A loop keeps it, but older JAX cannot lower that.
+        # JAX drops a token that no result depends on, but keeps all that is in a composite.
         token = lax.after_all(*(lax.create_token() for _ in range(count)))
-        if jax.__version_info__ < (0, 12, 2):
-            return lax.composite(lambda x, _token: x + x, "xla_ops.twice")(x, token)
-        return lax.while_loop(lambda carry: carry[0] < 1, advance, (np.int32(0), x, token))[1]
+        return lax.composite(loop, "xla_ops.loop")(x, token)
 
-    return Form(function, [x], want=lambda x: [x + x])
+    return Form(function, [x], want=lambda x: [4 * x])
 
 
 def composite(c: Choices) -> Form:
