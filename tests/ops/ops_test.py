@@ -18,7 +18,7 @@ class EveryOpTest(parameterized.TestCase):
     @thorough
     def test_every_op_has_a_record_and_a_meaning_in_words(self):
         self.assertCountEqual(
-            ops.__all__, {op.family for op in catalog.ALL.values() if not op.path}
+            ops.__all__, {op.family for op in catalog.ALL.values() if not (op.path or op.has_forms)}
         )
         for name in ops.__all__:
             self.assertNotEmpty(getattr(ops, name).__doc__)

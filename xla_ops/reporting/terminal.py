@@ -156,9 +156,9 @@ class View:
         for status, ops in groups.items():
             if self._verbose:
                 self._print((f"  {status}", "bold"))
-                self._print(_name_list(ops, None))
+                self._print(_name_list(ops.keys(), None))
             elif status in ("failed", "unsupported"):
-                self._print(_name_list(ops, 1, f"{status}: "))
+                self._print(_name_list(ops.keys(), 1, f"{status}: "))
 
     def _notes(self, report: Report) -> None:
         for result in report.measurements:
