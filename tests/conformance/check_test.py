@@ -56,7 +56,9 @@ class CatalogueTest(parameterized.TestCase):
     def test_conforms(self, name):
         status, out, _ = run_cli("check", "--op", name)
         self.assertNotIn("ERROR", out)
-        if (target := catalog.ALL[name].target) is not None and lacks(target):
+        op = catalog.ALL[name]
+        is_alone = op.is_collective and jax.local_device_count() == 1
+        if is_alone or (op.target is not None and lacks(op.target)):
             self.assertRegex(out, r"FAILED: (\d+) cases?, \1 skipped")
             return
         # The models in cpu.toml are those of x86-64's arithmetic and C library.

@@ -41,7 +41,7 @@ class Recording(Foreign):
 def ops_in_a_quick_check(name):
     """Of the cases in the first of some common dtypes that the op takes."""
     op = catalog.ALL["convert_to_int32" if name == "convert" else name]
-    cases = select(op.function, None, "quick")
+    cases = [case for case in select(op.name, None, "quick") if case.op == op.name]
     dtypes = {str(case.dtype) for case in cases}
     first = next(d for d in ("float32", "int32", "uint32", "bool", "complex64") if d in dtypes)
     wanted = {first, "uint32"} if name == "right_shift" else {first}
