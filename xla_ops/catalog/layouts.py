@@ -37,17 +37,21 @@ class Layout:
         return tuple(f"{k}={v}" if isinstance(v, str) else k for k, v in self.options.items())
 
     def has(self, attributes: Sequence[str]) -> bool:
-        """Whether it has each of these, which are "name", "name=value", "name<0" or "not name"."""
+        """Whether it has each of these, which are "name", "name=value", "name<0" or "not name".
+
+        The `size` of its shape counts as an attribute, so "size=0" holds if an axis is empty.
+        """
+        options = {**self.options, "size": math.prod(self.shapes[0])}
 
         def holds(attribute: str) -> bool:
             if attribute.startswith("not "):
                 return not holds(attribute.removeprefix("not "))
             name, relation, value = re.split("([=<]|$)", attribute.replace(" ", ""), maxsplit=1)
-            if name not in self.options or not relation:
-                return name in self.options
+            if name not in options or not relation:
+                return name in options
             if relation == "<":
-                return bool(np.min(self.options[name], initial=0) < 0)
-            return str(self.options[name]).replace(" ", "") == value
+                return bool(np.min(options[name], initial=0) < 0)
+            return str(options[name]).replace(" ", "") == value
 
         return all(map(holds, attributes))
 

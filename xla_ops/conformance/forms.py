@@ -7,7 +7,7 @@ alone, on a small and on a large array. Some random mixtures follow, also with a
 
 import itertools
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -25,7 +25,9 @@ from xla_ops.engine.experiment import Experiment
 from xla_ops.engine.inputs.choices import Inputs, Operands
 from xla_ops.engine.metrics.specified import Specified, true_results
 from xla_ops.engine.targets.devices import Device, array_device, jit_on, max_inputs
-from xla_ops.engine.targets.target import ArrayFunction
+from xla_ops.engine.targets.foreign import Refused
+from xla_ops.engine.targets.outcome import Outcome
+from xla_ops.engine.targets.target import ArrayFunction, Caller
 from xla_ops.errors import UsageError, unknown
 from xla_ops.numbers.formats import Array, DType
 
@@ -35,6 +37,8 @@ _Numbered = Mapping[str, int]
 _Plan = tuple[str, _Numbered]
 _USUAL_DTYPES = tuple(map(np.dtype, ("float32", "int32", "uint32")))
 _OTHER_QUICK_DTYPES = tuple(map(np.dtype, ("bfloat16", "complex64", "int8")))
+# A compiler whose integers have no sign may compare unsigned ones as signed.
+_COMPARING_OPS = ("sort", "top_k", "clamp")
 # XLA's CPU backend hands over to a library at 4,096 elements. These also have an axis that is longer
 # than an int8 or a uint8 can count, and lengths that fill vectors and tiles as well as odd ones.
 _LARGE = (
@@ -53,6 +57,8 @@ def usual_dtype(op: Op) -> DType:
 
 
 def is_quick(op: Op, dtype: DType) -> bool:
+    if dtype == np.uint8 and op.name in _COMPARING_OPS:
+        return True
     # Integers have kernels of their own, so an op that takes no int8 is tried in int32.
     stands_in = dtype == np.int32 and np.dtype(np.int8) not in op.dtypes
     return dtype == usual_dtype(op) or dtype in _OTHER_QUICK_DTYPES or stands_in
@@ -83,10 +89,30 @@ class _OneCall(Inputs):
         yield self.trial.arguments
 
 
-class _OnAllDevices(ArrayFunction):
+@dataclass(frozen=True, kw_only=True)
+class _OneForm(ArrayFunction):
+    """Runs a form. If `refusals` is a list, a refused form gives no results and its error goes there."""
+
+    is_collective: bool
+    refusals: list[Exception] | None
+
     def compiled(self) -> Any:
         # An operand that is placed on one device could not go into a `shard_map`.
-        return jit_on(self.device, self.function)
+        return jit_on(self.device, self.function) if self.is_collective else super().compiled()
+
+    def caller(self, length: int) -> Caller:
+        call = super().caller(length)
+
+        def attempt(operands: Sequence[Array]) -> Iterable[Outcome]:
+            try:
+                return call(operands)
+            except (Refused, jax.errors.JaxRuntimeError) as error:
+                if self.refusals is None:
+                    raise
+                self.refusals.append(error)
+                return []
+
+        return attempt
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,6 +128,8 @@ class Forms:
     seed: int
     left_out: Sequence[Sequence[str]] = ()
     """The attributes of each kind of form that the config lists as unsupported."""
+    refusals: list[Exception] | None = None
+    """If the device may refuse some forms, where their errors are collected."""
     asked: dict[str, Attribute] = field(default_factory=dict)
     """The op's attributes, once a form has been built."""
 
@@ -123,13 +151,15 @@ class Forms:
         )
 
     def experiment_of(self, trial: Trial) -> Experiment:
-        target = (_OnAllDevices if self.op.is_collective else ArrayFunction)(
+        target = _OneForm(
             function=trial.function,
             name=self.op.name,
             dtypes=[self.dtype],
             result_dtype=self.dtype,
             device=self.device,
             context=self.context,
+            is_collective=self.op.is_collective,
+            refusals=self.refusals,
         )
         return Experiment(target=target, inputs=_OneCall(trial), metric=trial.metric)
 
@@ -139,9 +169,9 @@ class Forms:
         self._drawn("small", {}, rng)
         seen = set()
         for size, numbered in [*self._plans(rng)]:
-            if size == "large" and max_inputs(self.device):
-                continue
-            if (trial := self._drawn(size, numbered, rng)) and str(trial.layout) not in seen:
+            is_too_slow = size == "large" and max_inputs(self.device)
+            trial = self._drawn("small" if is_too_slow else size, numbered, rng)
+            if trial and str(trial.layout) not in seen:
                 seen.add(str(trial.layout))
                 if not self.is_left_out(trial):
                     yield trial

@@ -85,12 +85,14 @@ def _loses_nan(identity: float, layout: Layout, got: Array, x: Array) -> Array:
     return np.asarray(np.isnan(x).any(layout.axis) & (among | (got == identity)))
 
 
-def _as_signed(x: Array) -> Array:
-    return x.view(f"i{x.itemsize}") if x.dtype.kind == "u" and not x.ndim else x
+def _start_as(kind: str, x: Array) -> Array:
+    return x.view(f"{kind}{x.itemsize}") if x.dtype.kind in "iu" and not x.ndim else x
 
 
+_DYNAMIC_SLICES = ("dynamic_slice", "dynamic_update_slice")
 LOWERINGS = {
-    "start_as_signed": Lowering(("dynamic_slice", "dynamic_update_slice"), misreads=_as_signed),
+    "start_as_signed": Lowering(_DYNAMIC_SLICES, misreads=partial(_start_as, "i")),
+    "start_as_unsigned": Lowering(_DYNAMIC_SLICES, misreads=partial(_start_as, "u")),
     "in_order": Lowering(("sum", "cumsum", "segment_sum"), _in_order),
     "matmul_in_order": Lowering(("matmul",), _matmul_in_order),
     "conv_in_order": Lowering(("conv",), _conv_in_order),

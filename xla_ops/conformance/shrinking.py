@@ -58,7 +58,6 @@ class Refusal(NamedTuple):
     reason: str
     attributes: tuple[str, ...]
     """Of a small form that is refused."""
-    is_of_all: bool
 
 
 def refusal(forms: Forms) -> Refusal | None:
@@ -78,9 +77,7 @@ def refusal(forms: Forms) -> Refusal | None:
     small = _shrunk(forms, first, lambda trial: bool(error(trial)))
     if (raised := error(small)) is None:
         return None
-    attributes = small.layout.attributes
-    is_of_all = not attributes and all(map(error, forms.trials()))
-    return Refusal(f"for {small.layout}: {first_line(raised)}", attributes, is_of_all)
+    return Refusal(f"for {small.layout}: {first_line(raised)}", small.layout.attributes)
 
 
 def _shrunk(forms: Forms, trial: Trial, fails: Callable[[Trial], bool]) -> Trial:

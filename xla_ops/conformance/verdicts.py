@@ -20,10 +20,10 @@ from xla_ops.conformance.cases import Case, Function, absence, experiment_of, fo
 from xla_ops.conformance.config import Config
 from xla_ops.conformance.forms import Forms
 from xla_ops.conformance.unsupported import Unsupported
-from xla_ops.engine.experiment import Experiment
+from xla_ops.engine.experiment import Experiment, NothingJudged
 from xla_ops.engine.targets import accuracy
 from xla_ops.engine.targets.devices import find_device, refusal, why_unsupported
-from xla_ops.engine.targets.foreign import XLA, Refused, name_of
+from xla_ops.engine.targets.foreign import XLA, Refused, first_line, name_of
 from xla_ops.numbers import notation
 from xla_ops.records import shell
 from xla_ops.records.measurements import Measurement
@@ -68,21 +68,34 @@ class Job:
                 device, op.result(case.dtype)
             ):
                 return self._refused(reason, unsupported)
+            if unsupported and op.has_forms:
+                return self._measure_listed_forms(device, unsupported)
             result = self._measure(device)
         except Exception as error:
             return self._after(error, device, unsupported)
-        if not unsupported:
-            return result
-        note = f"It now compiles, though the config lists it as unsupported: {unsupported.reason}"
-        return structs.replace(result, stale=(*result.stale, note))
+        return _now_compiles(result, unsupported) if unsupported else result
+
+    def _measure_listed_forms(self, device: Any, unsupported: Unsupported) -> Result:
+        """Judges the forms that the device takes, since a skip would hide what they give."""
+        refusals: list[Exception] = []
+        forms = replace(self._forms(device), refusals=refusals)
+        try:
+            result = self._measure(device, forms.experiment())
+        except NothingJudged:
+            if not refusals:
+                raise
+            return self._refused(first_line(refusals[0]), unsupported)
+        if not refusals:
+            return _now_compiles(result, unsupported)
+        note = f"{len(refusals)} of its forms are unsupported: {unsupported.reason}"
+        return structs.replace(result, note="; ".join(filter(None, [result.note, note])))
 
     def _after(self, error: Exception, device: Any, unsupported: Unsupported | None) -> Result:
         """Tells a case that the device refuses from one that went wrong in another way."""
         case, op = self.case, catalog.ALL[self.case.op]
         is_the_devices = isinstance(error, shrinking.REFUSALS)
         if op.has_forms and is_the_devices and (found := shrinking.refusal(self._forms(device))):
-            # An entry for the whole case would hide what its other forms give.
-            refused = self._refused(found.reason, unsupported if found.is_of_all else None)
+            refused = self._refused(found.reason, None)
             return structs.replace(refused, drafts=found.attributes if self.drafting else ())
         if isinstance(error, Refused):
             if device.has_run.is_set():
@@ -117,10 +130,10 @@ class Job:
         )
         return self.result("fail", reason=f"{reason}\n{advice}")
 
-    def _measure(self, device: Any) -> Result:
+    def _measure(self, device: Any, experiment: Experiment | None = None) -> Result:
         case, op = self.case, catalog.ALL[self.case.op]
         budget = self.config.budget(op, case.dtype, case.variant)
-        experiment = experiment_of(self._case(), self._function(), device, self.seed)
+        experiment = experiment or experiment_of(self._case(), self._function(), device, self.seed)
         measurement, findings = budget.hold(replace(experiment, digests=True))
         if measurement.undecided:
             reason = f"the right result is undecided at {measurement.undecided:,} inputs"
@@ -177,6 +190,11 @@ class Job:
             str(self.seed),
         ]
         return reproducers.as_command(experiment, words, inputs)
+
+
+def _now_compiles(result: Result, unsupported: Unsupported) -> Result:
+    note = f"It now compiles, though the config lists it as unsupported: {unsupported.reason}"
+    return structs.replace(result, stale=(*result.stale, note))
 
 
 def _stale_deviations(experiment: Experiment, budget: Budget) -> Iterator[str]:

@@ -34,6 +34,10 @@ from xla_ops.records.measurements import FixedInputs, Measurement
 _SAMPLED = "correctly rounded results enter max abs, max rel and a margin only through a sample"
 
 
+class NothingJudged(UsageError):
+    """No result was held against a right one."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Experiment:
     """What runs, on what, and how its distance from the reference is told."""
@@ -142,7 +146,7 @@ class Experiment:
 
     def summary(self, tally: Tally) -> Measurement:
         if tally.undecided == tally.seen:
-            raise UsageError(
+            raise NothingJudged(
                 f"nothing was judged: the right result is undecided at all {tally.undecided:,} inputs"
             )
         result = self.target.result_dtype
