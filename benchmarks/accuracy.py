@@ -132,7 +132,7 @@ def floating_point_results(report: Report) -> Results:
         result
         for result in report.measurements
         for op in [catalog.ALL[result.op]]
-        if not op.path and is_central(op, formats.dtype_named(result.dtype))
+        if not (op.path or op.has_forms) and is_central(op, formats.dtype_named(result.dtype))
     ]
     if unjudged := [r.id for r in central if r.verdict in ("error", "skipped")]:
         raise UsageError(f"these cases were not judged: {', '.join(unjudged)}")

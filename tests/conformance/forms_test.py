@@ -231,7 +231,22 @@ class RefusalTest(parameterized.TestCase):
     def test_an_entry_for_the_whole_case_does_not_hide_its_other_forms(self):
         path = config_with(self, '[[unsupported]]\nops = ["iota"]\nreason = "planted"')
         (result,) = check("iota", "f32", config=path, backend=WithoutFirstAxis).results
-        self.assertNotEqual(result.verdict, "skipped")
+        self.assertEqual((result.verdict, result.stale), ("pass", ()))
+        self.assertIn("of its forms are unsupported: planted", result.note)
+
+    def test_a_wrong_form_fails_beside_refused_ones(self):
+        class AlsoWrong(WithoutFirstAxis):
+            def compile(self, module):
+                run = super().compile(module)
+                return lambda: [x + 1 for x in run()]
+
+        path = config_with(self, '[[unsupported]]\nops = ["iota"]\nreason = "planted"')
+        (result,) = check("iota", "f32", config=path, backend=AlsoWrong()).results
+        self.assertEqual((result.verdict, result.findings[0].kind), ("fail", "wrong"))
+
+    def test_an_empty_axis_can_be_named(self):
+        self.assertTrue(Layout.parse("[3,0]").has(["size=0"]))
+        self.assertFalse(Layout.parse("[3,1]").has(["size=0"]))
 
     @parameterized.parameters(
         ("exp", "low", "only an entry for structural ops"),

@@ -18,7 +18,7 @@ from xla_ops.conformance import array_drafts, drafts, reproducers, shrinking
 from xla_ops.conformance.budget import Budget
 from xla_ops.conformance.cases import Case, Function, absence, experiment_of, forms_of, inputs_of
 from xla_ops.conformance.config import Config
-from xla_ops.conformance.forms import Forms
+from xla_ops.conformance.forms import Forms, usual_dtype
 from xla_ops.conformance.unsupported import Unsupported
 from xla_ops.engine.experiment import Experiment, NothingJudged
 from xla_ops.engine.targets import accuracy
@@ -86,7 +86,9 @@ class Job:
                 raise
             return self._refused(first_line(refusals[0]), unsupported)
         if not refusals:
-            return _now_compiles(result, unsupported)
+            # The other cases of an op try too few forms to show that all of them compile.
+            is_usual = forms.dtype == usual_dtype(forms.op) and forms.context == "jit"
+            return _now_compiles(result, unsupported) if is_usual else result
         note = f"{len(refusals)} of its forms are unsupported: {unsupported.reason}"
         return structs.replace(result, note="; ".join(filter(None, [result.note, note])))
 
