@@ -54,13 +54,18 @@ def main() -> None:
     parser.add_argument("--kernels", required=True, help="a package of them, such as tests.kernels")
     parser.add_argument("sets", nargs="*", default=["common", "layers"])
     parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--unit", help="emulate this device, and leave out kernels with no product")
+    parser.add_argument("--sound", action="store_true", help="leave out the faulty kernels")
     args = parser.parse_args()
     kernels = importlib.import_module(args.kernels)
     for name in args.sets:
         members = kernels.of(importlib.import_module(f"{args.kernels}.{name}"))
+        members = [kernel for kernel in members if kernel.sound or not args.sound]
+        if args.unit:
+            members = [kernel.on_unit(args.unit) for kernel in members if kernel.has_a_product()]
         runs = [(kernel, seed) for kernel in members for seed in range(args.seeds)]
         total = Counter(kernel.sound for kernel, _ in runs)
-        for judge, passes in JUDGES.items():
+        for judge, passes in [*JUDGES.items()][: 1 if args.unit else None]:
             wrong = [kernel for kernel, seed in runs if passes(kernel, seed) != kernel.sound]
             count = Counter(kernel.sound for kernel in wrong)
             print(

@@ -3,6 +3,9 @@
 import linecache
 from typing import Any, NamedTuple
 
+import jax
+import numpy as np
+
 import xla_ops
 
 
@@ -15,6 +18,18 @@ class Kernel(NamedTuple):
     def compare(self, seed=0):
         like, args, *_, options = self.family
         return xla_ops.compare(self.function, *args, like=like, seed=seed, **options)
+
+    def on_unit(self, device):
+        return self._replace(function=xla_ops.precision.emulate(self.function, device))
+
+    def has_a_product(self):
+        """Whether a matrix unit could change it."""
+        args = (jax.tree.map(_as_array, arg) for arg in self.family.args)
+        return bool(xla_ops.precision.audit(self.function, *args))
+
+
+def _as_array(leaf):
+    return np.zeros(leaf.shape, leaf.dtype) if isinstance(leaf, jax.ShapeDtypeStruct) else leaf
 
 
 def of(module):

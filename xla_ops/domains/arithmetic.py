@@ -50,6 +50,8 @@ class Arithmetic:
     and sums in their own dtype and in any order."""
     cut: Callable[[Equation], float] = lambda _: 0.0
     """What a sum or a matrix product may drop from each of its operands."""
+    in_unit: Callable[[Equation, int], tuple[float, float]] = lambda *_: (0.0, 0.0)
+    """What a product of so many terms loses in a matrix unit, in the form of `summation`."""
 
     def of_dtype(self, dtype: DType) -> float:
         """The rounding of a value of `dtype`, as far as that is not below `storage`."""

@@ -24,6 +24,7 @@ from xla_ops.catalog.recognition import read_formula
 from xla_ops.domains.device import OnDevice
 from xla_ops.domains.implicit_derivatives import with_implicit_derivative
 from xla_ops.errors import UsageError
+from xla_ops.precision._on_unit import as_plain
 from xla_ops.precision._rounding import round_p
 from xla_ops.program import jaxprs
 from xla_ops.program.implicit_equations import (
@@ -52,6 +53,8 @@ class Differentiable(OnDevice):
     def _applied(self, equation: Equation, operands: list[Any]) -> list[Any]:
         if equation.name == round_p.name:
             return operands
+        if equation.source and "route" in equation.params:
+            return [as_plain(equation.source, *operands)]
         if equation.name == "acosh" and equation.result.dtype.kind == "c":
             # In jax 0.10.2 its own derivative has the wrong sign in the left half-plane.
             (z,) = operands

@@ -214,15 +214,23 @@ class Noisy(Domain[Array]):
             operands = _in_float64_if_safe(operands)
         (result,) = self.exact.apply(equation, operands)
         spread: Array | float = underflow
-        is_drowned = record.matrix_product and _DROWNS * terms * accumulator < of_terms
-        if self.rounds_all and not is_drowned:
+        at_random, in_step = (
+            arithmetic.in_unit(equation, terms) if record.matrix_product else (0, 0)
+        )
+        is_drowned = (
+            record.matrix_product and _DROWNS * max(terms * accumulator, in_step) < of_terms
+        )
+        if self.rounds_all:
             is_short = terms <= _FEW_TERMS and arithmetic.rounds_sums
             in_own_dtype = (arithmetic.is_literal or is_short) and not record.matrix_product
             # A narrow sum is noisy enough to hide anything, so it gets only twice its usual error,
             # where all else gets eight times.
             if in_own_dtype:
                 accumulator = max(roundoff / 4, accumulator)
-            at_random, in_step = arithmetic.summation(terms, accumulator)
+            at_random, in_step = map(
+                max, (at_random, in_step), arithmetic.summation(terms, accumulator)
+            )
+        if (at_random or in_step) and not is_drowned:
             # The integers of a scatter are indices, and those of a dot are terms.
             signed = "" if equation.name.startswith("scatter") else "i"
             magnitudes = [

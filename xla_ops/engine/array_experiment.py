@@ -28,6 +28,7 @@ from xla_ops.engine.targets.devices import find_device, flushes, x64_for
 from xla_ops.engine.targets.foreign import Refused
 from xla_ops.engine.targets.outcome import Outcome
 from xla_ops.engine.targets.target import ArrayFunction, Caller
+from xla_ops.engine.unit_use import UnitUse
 from xla_ops.errors import UsageError, UsageTypeError
 from xla_ops.numbers.formats import Array, DType
 
@@ -114,7 +115,7 @@ class Setup:
             inside=self.inside,
             accumulator=self.accumulator,
             has_formula=not is_own_formula,
-            platform=self.device.platform,
+            unit_use=UnitUse.of(programs.own_jaxpr, self.device),
         )
         cut = cache(partial(granted.cut, asks_for_less(programs.own_jaxpr)))
         plan = memory.plan(formula, gradient, own_equations, slots, hard=self.hard)
@@ -125,6 +126,7 @@ class Setup:
             gradient=gradient,
             own=own_equations,
             unreadable=programs.unreadable,
+            unit_use=granted.unit_use,
             is_own_formula=is_own_formula,
             is_of_op=self.is_of_op,
             own_arithmetic=granted.of_function(takes, results),

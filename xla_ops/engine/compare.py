@@ -142,7 +142,7 @@ def _compare(
         _mean=scores.total / tally.count,
         _map=worst.scores.score,
     )
-    notes = _notes(scores, scorer.unreadable)
+    notes = (*_notes(scores, scorer.unreadable), *scorer.unit_use.notes(worst.verdict == "pass"))
     if worst.verdict == "pass":
         comparison = _with_evidence(replace(comparison, notes=notes), scores, names)
         return _with_range(comparison, experiment.inputs.scale_range)

@@ -7,6 +7,7 @@ from typing import Any
 
 from xla_ops.domains.arithmetic import FLOAT32_ROUNDOFF, FLOAT64_ROUNDOFF, Arithmetic, is_dot
 from xla_ops.engine.metrics.forward_bound import operand_bits
+from xla_ops.engine.unit_use import UnitUse
 from xla_ops.errors import UsageError
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import DType, FloatFormat
@@ -26,7 +27,7 @@ class Granted:
     accumulator: DType | None
     has_formula: bool
     """Whether the formula is another function than the one under test."""
-    platform: str
+    unit_use: UnitUse
 
     def of_function(self, arguments: Sequence[DType], results: Sequence[DType]) -> Arithmetic:
         """What the function's own equations ask of the device."""
@@ -45,6 +46,7 @@ class Granted:
             allows_casts=True,
             is_literal=True,
             cut=cache(lambda equation: max(self.cut(True, equation), _operand_cast(equation))),
+            in_unit=cache(self.unit_use.literal),
         )
 
     def of_formula(
@@ -83,6 +85,7 @@ class Granted:
             underflow=underflow,
             allows_casts=self.has_formula,
             cut=cut,
+            in_unit=cache(self.unit_use.granted),
         )
 
     def cut(self, asks_for_less: bool, equation: Equation) -> float:
@@ -99,10 +102,15 @@ class Granted:
                         bits,
                         (2 * kept if asked.endswith("X3") else kept)
                         if kept
-                        else operand_bits(self.platform, asked),
+                        else self._operand_bits(asked),
                     )
         # Some hardware truncates.
         return 2.0 ** (1 - bits) if bits < 24 else 0.0
+
+    def _operand_bits(self, mode: str) -> int:
+        unit = self.unit_use.unit
+        cuts_float32 = unit and (unit.platform == "tpu" or "float32" in unit.adders)
+        return operand_bits(unit.platform, mode) if unit and cuts_float32 else 24
 
 
 def _operand_cast(equation: Equation) -> float:

@@ -2,6 +2,7 @@
 
 from xla_ops.precision._audit import audit
 from xla_ops.precision._emulate import emulate
+from xla_ops.precision._mma import mma
 from xla_ops.precision._setting import (
     current,
     enable_tensor_float_32_execution,
@@ -15,6 +16,7 @@ __all__ = [
     "current",
     "emulate",
     "enable_tensor_float_32_execution",
+    "mma",
     "scope",
     "set_default",
     "tensor_float_32_execution_enabled",

@@ -1,70 +1,73 @@
-"""Runs a function as hardware that rounds the operands of its matrix products would.
+"""Runs a function as a device's matrix unit would, or as hardware that only rounds its operands.
 
-The function's jaxpr is rewritten to pass each such operand through `round_p`, in both passes.
+The function's jaxpr is rewritten, in both passes, by one of the two rules in `_emulation_rules`.
 """
 
-import functools
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from functools import partial, wraps
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
-from jax.extend import core
 
 from xla_ops.errors import UsageError
-from xla_ops.precision._products import find
-from xla_ops.precision._request import Request
-from xla_ops.precision._rounding import ROUNDINGS, SIGNIFICAND_BITS, round_p
-from xla_ops.precision._setting import MODES
+from xla_ops.precision._emulation_rules import OperandRounding, Rule, ThroughUnit
+from xla_ops.precision._rounding import ROUNDINGS, SIGNIFICAND_BITS
 from xla_ops.precision._tracing import of_arrays
-from xla_ops.precision._unseen import Unseen, accepted_names, unseen_message
+from xla_ops.precision._units import BY_NAME, NAMES
+from xla_ops.precision._unseen import accepted_names, unseen_message
 from xla_ops.program import jaxprs, rewriter
-from xla_ops.program.origins import Origin
 
-# The products whose operands are rounded. Any other that may lose bits is reported as unreached.
-_ROUNDED_PRODUCTS = ("dot_general", "conv_general_dilated")
+_NewRule = Callable[[], Rule]
 
 
 def emulate(
     fn: Callable[..., Any],
     format: str = "tensorfloat32",
-    rounding: str = "nearest_even",
+    rounding: str | None = None,
     *,
     accept: Iterable[str] | str = (),
 ) -> Callable[..., Any]:
-    """`fn` with the float32 operands of its dots and convolutions rounded, on any backend.
+    """`fn` with its matrix products computed as a device would, on any backend.
 
-    A product that asks for "highest" is left alone. Gradients are emulated too, but a forward-mode
-    derivative taken outside raises. A call raises `ValueError` if it holds a product that cannot be
-    reached, as in a Pallas kernel, or code that may hide one.
+    Gradients are emulated too, but a forward-mode derivative taken outside raises. A call raises
+    `ValueError` if it holds a product that cannot be reached, or code that may hide one.
 
     Args:
       fn: Any function that can be jitted. Arguments that are not arrays are static.
-      format: "tensorfloat32" or "bfloat16".
-      rounding: "nearest_even", "nearest_away" or "toward_zero".
+      format: A device that `mma` takes, such as "H100": each product goes through the unit that its
+        dtypes and precision would get there, with k in order. Or "tensorfloat32" or "bfloat16": the
+        float32 operands of a product are rounded to that, unless it asks for "highest".
+      rounding: Of float32 operands: "nearest_even", "nearest_away" or "toward_zero". The default is
+        the first, and for a GPU's TF32 the second, but in a Pallas kernel the third.
       accept: Names of primitives, custom-call targets or kernels that may run as they are.
     """
-    for what, name, known in (
-        ("format", format, SIGNIFICAND_BITS),
-        ("rounding", rounding, ROUNDINGS),
-    ):
-        if str(name).lower() not in known:
-            raise UsageError(f"unknown {what} {name!r}; choose from {', '.join(known)}")
-    params = {"bits": SIGNIFICAND_BITS[format.lower()], "rounding": rounding.lower()}
+    name, rounding = str(format).strip().lower(), rounding and str(rounding).strip().lower()
+    if rounding is not None and rounding not in ROUNDINGS:
+        raise UsageError(f"unknown rounding {rounding!r}; choose from {', '.join(ROUNDINGS)}")
+    if name in SIGNIFICAND_BITS:
+        new_rule: _NewRule = partial(
+            OperandRounding, SIGNIFICAND_BITS[name], rounding or "nearest_even"
+        )
+    elif name in BY_NAME:
+        new_rule = partial(ThroughUnit, BY_NAME[name], rounding)
+    else:
+        raise UsageError(
+            f"unknown format {format!r}; choose from {', '.join([*SIGNIFICAND_BITS, *NAMES])}"
+        )
     accepted = accepted_names(accept)
 
-    @functools.wraps(fn, updated=())
+    @wraps(fn, updated=())
     def emulated(*args: object, **kwargs: object) -> Any:
-        return _call(params, accepted, fn, *args, **kwargs)
+        return _call(new_rule, accepted, fn, *args, **kwargs)
 
     return emulated
 
 
 def _call(
-    params: dict[str, object],
+    new_rule: _NewRule,
     accepted: frozenset[str],
     fn: Callable[..., Any],
     /,
@@ -80,10 +83,10 @@ def _call(
     def original(values: list[jax.Array]) -> list[jax.Array]:
         return jaxprs.evaluate(closed.jaxpr, values[:count], values[count:])
 
-    expanded, rounding = jaxprs.trace(original, inputs)[0], _OperandRounding(params)
-    rewritten = rewriter.rewrite(expanded.jaxpr, rounding.replacement)
-    headline = "emulate cannot round the operands of products in these"
-    if message := unseen_message(headline, rounding.unreached, accepted):
+    expanded, rule = jaxprs.trace(original, inputs)[0], new_rule()
+    rewritten = rewriter.rewrite(expanded.jaxpr, rule.replacement)
+    headline = "emulate cannot reach the products in these"
+    if message := unseen_message(headline, rule.unreached, accepted):
         raise UsageError(message)
 
     # Differentiating the rewritten jaxpr would leave cotangents and custom rules unrounded. So the
@@ -98,11 +101,11 @@ def _call(
             )
 
         varying = [primal.value if primal.perturbed else None for primal in primals]
-        return _call(params, accepted, linearize, varying, [primal.value for primal in primals])
+        return _call(new_rule, accepted, linearize, varying, [primal.value for primal in primals])
 
     def backward(pull_back: object, cotangents: list[object]) -> Any:
         return _call(
-            params,
+            new_rule,
             accepted,
             lambda f, values: f(values),
             pull_back,
@@ -119,47 +122,3 @@ def _instantiated(cotangent: object) -> object:
         return cotangent
     library = np if cotangent.dtype == jax.dtypes.float0 else jnp
     return library.zeros(cotangent.shape, cotangent.dtype)
-
-
-@dataclass
-class _OperandRounding:
-    """The rule that rounds the operands of each product, and notes those that it cannot reach."""
-
-    params: dict[str, object]
-    unreached: list[Unseen] = field(default_factory=list)
-
-    def replacement(self, eqn: core.JaxprEqn, origin: Origin) -> list[core.JaxprEqn] | None:
-        name = eqn.primitive.name
-        if names := jaxprs.kernel_names(eqn):
-            # Our primitive has no lowering in a kernel.
-            inside = (e for jaxpr in jaxprs.inner(eqn) for e in jaxprs.walk(jaxpr))
-            for finding in (finding for e in inside for finding in find(e)):
-                what = f"the Pallas kernel {names[0]} ({name})"
-                if isinstance(finding, str):
-                    self.unreached.append(Unseen(f"{finding} in {what}", (*names, finding), origin))
-                elif finding.reduced_operands:
-                    self.unreached.append(Unseen(what, names, origin))
-            return [eqn]
-        if name == "custom_vmap_call":
-            self.unreached.append(Unseen("the rule of a custom_vmap", (name,), origin))
-        for finding in find(eqn):
-            if isinstance(finding, str):
-                self.unreached.append(Unseen(finding, (finding, name), origin))
-            elif name in _ROUNDED_PRODUCTS:
-                return self._product(eqn, finding, origin)
-            elif finding.reduced_operands:
-                self.unreached.append(Unseen(name, (name,), origin))
-        return None
-
-    def _product(self, eqn: core.JaxprEqn, request: Request, origin: Origin) -> list[core.JaxprEqn]:
-        rounded, names = [], (eqn.primitive.name,)
-        for index in request.reduced_operands:
-            asked = request.precisions[index]
-            if asked not in MODES:
-                what = f"a {request.kind} that asks for {asked}"
-                self.unreached.append(Unseen(what, names, origin))
-            elif request.dtypes[index] == "complex64":
-                self.unreached.append(Unseen(f"a complex {request.kind}", names, origin))
-            else:
-                rounded.append(index)
-        return rewriter.with_operands_through(eqn, rounded, round_p, self.params)

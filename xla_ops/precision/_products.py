@@ -17,7 +17,7 @@ from xla_ops.program.primitives import PRIMITIVES
 
 def find(eqn: core.JaxprEqn) -> Iterator[Request | str]:
     """An equation's products, and a name for each opaque part. Inner jaxprs are left out."""
-    name = eqn.primitive.name
+    name = eqn.primitive.name.removeprefix(jaxprs.ON_UNIT)
     if name in PRIMITIVES:
         if kind := PRIMITIVES[name].matrix_product:
             yield _request(eqn, kind)

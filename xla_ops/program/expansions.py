@@ -43,8 +43,7 @@ def _rule(eqn: core.JaxprEqn, _: Origin) -> list[core.JaxprEqn] | None:
 
 
 def _as_call(eqn: core.JaxprEqn, function: Callable[..., Arrays]) -> list[core.JaxprEqn]:
-    params = {"call_jaxpr": jaxprs.trace(function, *(x.aval for x in eqn.invars))[0]}
-    return [eqn.replace(primitive=core.primitives.closed_call_p, params=params)]
+    return [rewriter.as_call(eqn, function)]
 
 
 def with_longer_loops(jaxpr: Jaxpr, steps: int) -> Jaxpr:

@@ -18,6 +18,8 @@ from jax.extend.core import primitives
 _ClosedJaxpr: Any = vars(core)["ClosedJaxpr"]
 # The primitives of `xla_ops.rounded` are named with this, and then after what they compute.
 ROUNDED = "xla_ops_rounded_"
+# Likewise the products that `precision.emulate` sends through a matrix unit.
+ON_UNIT = "xla_ops_on_unit_"
 # A closed or an open jaxpr. The two are separate classes only in older versions.
 Jaxpr: TypeAlias = Any
 _HIJAX = "call_hi_primitive"
@@ -76,8 +78,8 @@ def _expanded(jaxpr: Jaxpr) -> Jaxpr:
 
 
 def meaning(eqn: core.JaxprEqn) -> str:
-    """The name of an equation's primitive. One of `rounded` goes by its counterpart in `lax`."""
-    return eqn.primitive.name.removeprefix(ROUNDED)
+    """The name of an equation's primitive. One of ours goes by its counterpart in `lax`."""
+    return eqn.primitive.name.removeprefix(ROUNDED).removeprefix(ON_UNIT)
 
 
 def evaluate(jaxpr: Jaxpr, consts: Sequence[Any], args: Sequence[Any]) -> list[Any]:

@@ -4,8 +4,9 @@ It works on the jaxpr and not on a `Program`, because the result must keep what 
 out: the boundaries of `jit` and `remat`, shardings and effects.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 from jax.extend import core
 
@@ -28,6 +29,13 @@ def rewrite(jaxpr: Jaxpr, rule: Rule, outer: Origin | None = None) -> Jaxpr:
             replacement = [jaxprs.map_inner(eqn, partial(rewrite, rule=rule, outer=origin))]
         eqns += replacement
     return jaxpr.replace(eqns=eqns)
+
+
+def as_call(eqn: core.JaxprEqn, function: Callable[..., Sequence[Any]]) -> core.JaxprEqn:
+    """An equation that gives the same results by calling a JAX function of the same operands."""
+    with eqn.ctx.manager:
+        closed, _ = jaxprs.trace(function, *(x.aval for x in eqn.invars))
+    return eqn.replace(primitive=core.primitives.closed_call_p, params={"call_jaxpr": closed})
 
 
 def with_operands_through(

@@ -38,6 +38,13 @@ class MatmulProbe(msgspec.Struct, frozen=True, kw_only=True):
     """How the rest are dropped: one of `emulate`'s roundings, "other", or None if all are kept."""
 
 
+class UnitProbe(msgspec.Struct, frozen=True, kw_only=True):
+    """Which models of matrix units give the bits of a product, and gave those of the earlier ones."""
+
+    dtype: str
+    matching: tuple[str, ...]
+
+
 class AccuracyProbe(msgspec.Struct, frozen=True, kw_only=True):
     """What a value of `accuracy=` does to an op in float32, on a sample of ordinary inputs."""
 
@@ -59,3 +66,9 @@ class Probe(msgspec.Struct, frozen=True, kw_only=True):
     formats: dict[str, FormatProbe]
     matmul: tuple[MatmulProbe, ...]
     accuracy: tuple[AccuracyProbe, ...] = ()
+    units: tuple[UnitProbe, ...] = ()
+
+    @property
+    def matrix_unit(self) -> tuple[str, ...]:
+        """The devices whose matrix unit gave every bit of every product. Empty if none did."""
+        return self.units[-1].matching if self.units else ()

@@ -1,7 +1,7 @@
-"""Lays out a `Probe` as three tables of text, for `xla-ops probe`.
+"""Lays out a `Probe` as text, for `xla-ops probe`.
 
 The tables show how the device treats subnormals and a * b + c, what each matmul mode keeps of its
-operands, and what each value of `accuracy=` changes.
+operands, which matrix unit it has, and what each value of `accuracy=` changes.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -39,7 +39,16 @@ def describe(probe: Probe) -> str:
     if all(matmul.bits == 24 for matmul in probe.matmul if matmul.mode == "tensorfloat32"):
         lines.append("\ntensorfloat32 is ignored on this device: it gives full float32.")
         lines.append("To foresee a GPU's results here, use xla_ops.precision.emulate.")
-    return "\n".join([*lines, *_accuracies(probe.accuracy)])
+    return "\n".join([*lines, *_units(probe), *_accuracies(probe.accuracy)])
+
+
+def _units(probe: Probe) -> Iterator[str]:
+    if probe.matrix_unit:
+        yield f"\nIts products match the matrix unit of the {' or '.join(probe.matrix_unit)}, bit for bit."
+    elif probe.units:
+        yield "\nIts products match no matrix unit that precision.mma models, bit for bit."
+        for each in probe.units[:-1]:
+            yield f"In {each.dtype} they match that of the {' or '.join(each.matching)}."
 
 
 def _accuracies(probes: Sequence[AccuracyProbe]) -> Iterator[str]:

@@ -20,6 +20,7 @@ from xla_ops.engine.inputs.families import GIVEN, Drawn
 from xla_ops.engine.memory import Plan
 from xla_ops.engine.references.array_formula import ArrayFormula
 from xla_ops.engine.references.evaluation import Evaluation, Trunk
+from xla_ops.engine.unit_use import UnitUse
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array, DType
 from xla_ops.program.program import UnsupportedEquation
@@ -37,6 +38,7 @@ class Scorer:
     """The function's own equations, backward pass included. None if they cannot be read."""
     unreadable: str = ""
     """Why they cannot."""
+    unit_use: UnitUse
     is_own_formula: bool = False
     """Whether the formula is the function itself, so that their values have no gap."""
     is_of_op: bool = False

@@ -1,11 +1,11 @@
 """The public function `probe`, which finds out how a device does its arithmetic.
 
 It runs small programs whose results reveal one behaviour each: whether subnormals are flushed,
-whether a * b + c is fused, how many operand bits a matrix product keeps, and what `accuracy=`
-changes. It passes and fails nothing.
+whether a * b + c is fused, how many operand bits a matrix product keeps, which matrix unit adds its
+terms, and what `accuracy=` changes. It passes and fails nothing.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import jax
 import numpy as np
@@ -23,7 +23,10 @@ from xla_ops.engine.targets.devices import (
 )
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array, FloatFormat
+from xla_ops.precision._request import Request
+from xla_ops.precision._routes import route_of
 from xla_ops.precision._setting import MODES
+from xla_ops.precision._units import UNITS
 from xla_ops.records.probes import (
     AccuracyProbe,
     Extent,
@@ -31,6 +34,7 @@ from xla_ops.records.probes import (
     MatmulProbe,
     Probe,
     Subnormals,
+    UnitProbe,
 )
 
 # Large enough to be shared out to a CPU's thread pool, whose threads have flags of their own.
@@ -52,6 +56,7 @@ def probe(device: jax.Device | str | None = None) -> Probe:
             if not fmt.rare
         },
         matmul=tuple(probe_matmul(mode, size, device) for mode in MODES for size in _MATMUL_SIZES),
+        units=tuple(probe_units(device)),
         accuracy=tuple(
             probe_accuracy(op, mode, device) for op in accuracy.OPS for mode in accuracy.MODES
         ),
@@ -116,6 +121,43 @@ def probe_matmul(
     worst = np.array([side for side, count in zip(sides, kept, strict=True) if count == bits])
     matching = (name for name, integers in roundings.items() if (integers * unit == worst).all())
     return MatmulProbe(mode=mode, size=size, bits=bits, rounding=next(matching, "other"))
+
+
+def _in_float32(a: jax.Array, b: jax.Array) -> jax.Array:
+    return lax.dot(a, b, precision="default", preferred_element_type=np.float32)
+
+
+def probe_units(
+    device: jax.Device, matmul: Callable[..., jax.Array] = _in_float32
+) -> Iterator[UnitProbe]:
+    """Holds a few products against each unit's model, until none is left.
+
+    The terms' exponents vary, so the size of a block and the bits that it keeps both show. k is too
+    short for a library to split it. Float32 operands fit TF32, so that their rounding plays no part.
+    """
+    rng, units = np.random.default_rng(0), UNITS
+    for name in ("float16", "bfloat16", "float32", "float8_e4m3fn"):
+        dtype = formats.dtype_named(name)
+        if not units or why_unsupported(device, dtype):
+            return
+        values = np.ldexp(rng.normal(size=(2, 128, 128)), rng.integers(-4, 5, (2, 128, 128)))
+        values = values.astype(np.float16).astype(dtype)
+        a, b = jax.device_put([values[0, :, :64], values[1, :64]], device)
+        got = np.asarray(jit_on(device, matmul)(a, b))
+        request = Request(
+            kind="dot",
+            dtypes=(name, name),
+            shapes=(),
+            precisions=("default",) * 2,
+            result="float32",
+        )
+        routes = {unit: route_of(unit, request) for unit in units}
+        units = tuple(
+            unit
+            for unit, route in routes.items()
+            if not route or formats.identical(np.asarray(route.matmul(a, b)), got).all()
+        )
+        yield UnitProbe(dtype=name, matching=tuple(name for unit in units for name in unit.names))
 
 
 @np.errstate(all="ignore")
