@@ -8,7 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+import xla_ops
 from benchmarks import plain_units
+from benchmarks.porting.cases import GPT2
 from xla_ops import precision
 from xla_ops.numbers import formats
 from xla_ops.precision._units import UNITS
@@ -102,9 +104,17 @@ def errors() -> None:
         print(f"| {device or 'this backend'} | {' | '.join(cells)} |", flush=True)
 
 
+def model() -> None:
+    """How far distilgpt2 in float32 drifts on an H100. It downloads the weights."""
+    weights, tokens = GPT2.arguments(small=False, dtype="float32")
+    port, start = GPT2.planted(None, "loop").function, time.perf_counter()
+    print(xla_ops.explain(precision.emulate(port, "H100"), weights, tokens[:32], like=port))
+    print(f"{len(tokens[:32])} tokens, in {time.perf_counter() - start:.0f} s")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", choices=["speed", "errors"])
+    parser.add_argument("parts", nargs="*", choices=["speed", "errors", "model"])
     parser.add_argument(
         "--rows", metavar="FILE.npz", help="measured products: see docs/precision.md"
     )
@@ -112,7 +122,7 @@ def main() -> None:
     if args.rows:
         rows(args.rows)
     for part in args.parts or ([] if args.rows else ["speed", "errors"]):
-        {"speed": speed, "errors": errors}[part]()
+        {"speed": speed, "errors": errors, "model": model}[part]()
 
 
 if __name__ == "__main__":

@@ -170,7 +170,7 @@ def cosine(x, y):
 
 def cosine_of_units(x, y):
     x, y = (v * lax.rsqrt((v * v).sum(-1, keepdims=True) + 1e-8) for v in (x, y))
-    return jnp.einsum("ij,ij->i", x, y)
+    return jnp.einsum("ij,ij->i", x, y, precision="highest")
 
 
 def distances(x, y):
@@ -178,7 +178,8 @@ def distances(x, y):
 
 
 def distances_by_row(x, y):
-    return lax.map(lambda row: jnp.einsum("ij,ij->i", y - row, y - row), x)
+    # The formula has no matrix product, so it lets no device cut an operand to TF32.
+    return lax.map(lambda row: jnp.einsum("ij,ij->i", y - row, y - row, precision="highest"), x)
 
 
 def distances_by_gram(x, y):

@@ -240,6 +240,10 @@ class Noisy(Domain[Array]):
                 magnitudes = _in_float64_if_safe(magnitudes)
             (total,) = self.exact.apply(equation, magnitudes)
             spread = np.asarray(spread + at_random * np.abs(total) + in_step * np.abs(result))
+        # Equal operands are cut alike, and a cut toward zero shrinks every term. With two operands and
+        # a limit of eight, a quarter of the cut allows the worst of that.
+        if alike := arithmetic.cut(equation) / 4:
+            spread = np.asarray(spread + alike * np.abs(result))
         if arithmetic.rounds_sums:
             result = self._rounded(result, operands, roundoff)
         if not np.any(spread != 0):

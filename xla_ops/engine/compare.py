@@ -142,7 +142,10 @@ def _compare(
         _mean=scores.total / tally.count,
         _map=worst.scores.score,
     )
-    notes = (*_notes(scores, scorer.unreadable), *scorer.unit_use.notes(worst.verdict == "pass"))
+    notes = (
+        *_notes(scores, scorer.unreadable),
+        *scorer.unit_use.notes(None if worst.verdict == "pass" else worst.cause),
+    )
     if worst.verdict == "pass":
         comparison = _with_evidence(replace(comparison, notes=notes), scores, names)
         return _with_range(comparison, experiment.inputs.scale_range)

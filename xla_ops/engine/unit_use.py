@@ -20,6 +20,7 @@ from xla_ops.precision._units import Unit, unit_of
 from xla_ops.program import jaxprs, origins
 from xla_ops.program.jaxprs import Jaxpr
 from xla_ops.program.program import Equation
+from xla_ops.records.comparisons import FailureCause
 
 # Multiples of the sum of the terms' magnitudes and of the sum itself, as from `Arithmetic.summation`.
 Loss = tuple[float, float]
@@ -59,16 +60,20 @@ class UnitUse:
             return _loss(route.adder.loss + in_float16, route, terms)
         return NO_LOSS
 
-    def notes(self, passes: bool) -> Iterator[str]:
-        if self.is_emulated and passes:
+    def notes(self, cause: FailureCause | None) -> Iterator[str]:
+        """For a comparison that fails for this cause, or with None passes."""
+        if cause is None and self.is_emulated:
             yield f"it is granted what the matrix unit of the {self.unit} must lose at this precision"
-        fast = (origin for route, origin in self.routes if route.is_narrow and not route.interval)
-        if not passes and (origin := next(fast, None)):
-            where = f" at {origin.line}" if origin.line else ""
-            yield (
-                f"the float8 product{where} uses fast accumulation, which keeps its whole sum in 13 bits "
-                f'on the {self.unit}. precision="highest" avoids that'
-            )
+        if cause in (None, "mathematics", "range"):
+            return
+        for route, origin in self.routes:
+            if route.is_narrow and not route.interval:
+                where = f" at {origin.line}" if origin.line else ""
+                yield (
+                    f"the float8 product{where} uses fast accumulation, which keeps its whole sum in "
+                    f'13 bits on the {self.unit}. precision="highest" avoids that'
+                )
+                return
 
 
 def _routes(eqn: core.JaxprEqn, real: Unit | None) -> Iterator[Route]:
