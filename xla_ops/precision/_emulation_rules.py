@@ -123,4 +123,4 @@ class ThroughUnit(Rule):
         if route and not _on_unit.can_run(eqn):
             self.unreached.append(Unseen(name, (name,), origin))
             return None
-        return route and [_on_unit.on_unit(eqn, route)]
+        return [_on_unit.on_unit(eqn, route)] if route else None

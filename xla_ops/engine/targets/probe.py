@@ -135,7 +135,7 @@ def probe_units(
     The terms' exponents vary, so the size of a block and the bits that it keeps both show. k is too
     short for a library to split it. Float32 operands fit TF32, so that their rounding plays no part.
     """
-    rng, units = np.random.default_rng(0), UNITS
+    rng, units = np.random.default_rng(0), [*UNITS]
     for name in ("float16", "bfloat16", "float32", "float8_e4m3fn"):
         dtype = formats.dtype_named(name)
         if not units or why_unsupported(device, dtype):
@@ -152,11 +152,11 @@ def probe_units(
             result="float32",
         )
         routes = {unit: route_of(unit, request) for unit in units}
-        units = tuple(
+        units = [
             unit
             for unit, route in routes.items()
             if not route or formats.identical(np.asarray(route.matmul(a, b)), got).all()
-        )
+        ]
         yield UnitProbe(dtype=name, matching=tuple(name for unit in units for name in unit.names))
 
 
