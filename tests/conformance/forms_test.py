@@ -299,6 +299,12 @@ class ReferenceTest(parameterized.TestCase):
         for trial in trials:
             self.assertEmpty(Budget(max_ulp=0).hold(forms.experiment_of(trial))[1])
 
+    def test_a_gather_may_have_batch_axes_and_no_indexed_one(self):
+        (case, *_) = cases_of("gather", "f32")
+        forms = forms_of(case, catalog.ALL["gather"].function, find_backend("stablehlo"), seed=0)
+        trial = forms.named(Layout.parse("[2] start_index_map=() batching=True"))
+        self.assertEmpty(Budget(max_ulp=0).hold(forms.experiment_of(trial))[1])
+
     def test_only_a_check_takes_a_structural_op(self):
         for call in (xla_ops.measure, lambda op: xla_ops.reference(op, np.ones(3))):
             with self.assertRaisesRegex(UsageError, "structural op.*xla-ops check --op pad"):

@@ -110,7 +110,7 @@ def gathered(
     for axis, of_indices in zip(
         dims.operand_batching_dims, dims.start_indices_batching_dims, strict=True
     ):
-        starts[axis] = places[of_indices]
+        starts[axis] = np.broadcast_to(places[of_indices], batch)
     if 0 in shape:
         slices = np.zeros(shape, x.dtype)
     else:
