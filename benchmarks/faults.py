@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import tomllib
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ from xla_ops.records.results import Result
 
 HEADING = "## Known faults, the worst first"
 SECTION = re.compile(rf"{HEADING}\n.*?(?=^## )", re.DOTALL | re.MULTILINE)
+MISCOMPILES = Path(__file__).parents[1] / "configs" / "cpu" / "structural.toml"
 TIERS = (
     "Wrong at ordinary operands",
     "Wrong only at extreme operands: below 2^-60 or above 2^60 in size, infinite or NaN",
@@ -57,6 +59,26 @@ def row(result: Result, finding: Finding, versions: Sequence[str], others: int) 
     return f"| {' | '.join(cells)} |"
 
 
+def miscompiles() -> list[str]:
+    """The lines of a table of the CPU's faults in structural ops, from their config."""
+    lines = [
+        "\n### Miscompiles of structural ops\n",
+        "From `configs/cpu/structural.toml`, which also lists the [forms](configs.md#structural-ops) that crash.\n",
+        "| Op | Context | At | jax | Cause |",
+        "|---|---|---|---|---|",
+    ]
+    for entry in tomllib.loads(MISCOMPILES.read_text("utf-8"))["deviation"]:
+        cells = [
+            ", ".join(f"`{op}`" for op in entry["ops"]),
+            ", ".join(entry["contexts"]),
+            f"`{entry['witness'][0]}`",
+            f"`{entry['jax']}`" if "jax" in entry else "all",
+            " ".join(entry["cause"].split()),
+        ]
+        lines.append(f"| {' | '.join(cells)} |")
+    return lines
+
+
 def section(reports: Sequence[Report]) -> str:
     found: dict[str, list[tuple[Result, Finding, str]]] = defaultdict(list)
     for report in reports:
@@ -88,7 +110,7 @@ def section(reports: Sequence[Report]) -> str:
             "|---|---|--:|---|---|---|---|---|",
             *(text for key, text in sorted(rows) if key[0] == number),
         ]
-    return "\n".join(lines) + "\n\n"
+    return "\n".join([*lines, *miscompiles()]) + "\n\n"
 
 
 def main() -> None:

@@ -61,6 +61,16 @@ HIDES_NAN = {
     *((op, "float8_e8m0fnu", "jit") for op in ("add", "maximum", "pow", "atan2")),
     *_BETA_SLOPES,
 }
+# The op and the attribute of each miscompile whose entry excuses any wrong result in its forms.
+BOUNDS_NOTHING = {
+    # The result holds stray memory.
+    ("reduce_window", "base_dilation"),
+    ("conv_general_dilated", "padding<0"),
+    # The result holds other elements of the operand, and no model says which.
+    ("dynamic_slice", "before=dynamic_slice"),
+    ("conv_general_dilated", "before=crop_and_interior_pad"),
+    ("reduce_window", "before=crop_and_interior_pad"),
+}
 
 
 def around(operands, distance):
@@ -130,6 +140,16 @@ def hidden_plants(known, name, dtype, context):
 
 
 class SmallFaultTest(parameterized.TestCase):
+    def test_the_miscompiles_that_nothing_bounds_are_listed(self):
+        unbounded = {
+            (op, *exemption.attributes)
+            for known in config.load("cpu").deviations
+            for op in known.ops
+            for exemption in known.exemptions.values()
+            if catalog.ALL[op].has_forms and not exemption.symptom
+        }
+        self.assertEqual(unbounded, BOUNDS_NOTHING)
+
     @parameterized.named_parameters(
         (f"_{index}_{known.ops[0]}_{known.contexts[0]}", known)
         for index, known in enumerate(HERE.deviations)
