@@ -4,7 +4,7 @@ VENV ?= .venv
 JAX ?= jax
 BIN := $(VENV)/bin
 
-.PHONY: check lower test test-all lint bench verdicts mutants coverage ports docs accuracy prove tables
+.PHONY: check lower test test-all lint bench verdicts mutants coverage ports units docs accuracy prove tables
 
 check: $(VENV)/.runtime
 	$(BIN)/xla-ops check $(ARGS)
@@ -55,6 +55,12 @@ mutants: $(VENV)/.runtime
 ports: $(VENV)/.runtime
 	$(BIN)/pip install --quiet "$(JAX)" --editable ".[ports]"
 	$(BIN)/python -m benchmarks.ports $(ARGS)
+
+# The speed of `precision.mma` and the error of each matrix unit, in about two minutes. If mmasim is
+# installed, it is timed too.
+units: $(VENV)/.runtime
+	$(BIN)/pip install --quiet "$(JAX)" --editable ".[ports]"
+	$(BIN)/python -m benchmarks.matrix_units $(ARGS)
 
 # How much of JAX `compare` takes, and scientific jobs: about half an hour on one core.
 coverage: $(VENV)/.runtime

@@ -23,10 +23,17 @@ from xla_ops.program import jaxprs, rewriter
 _NewRule = Callable[[], Rule]
 
 
+class _Usual(str):
+    """A default that the caller did not choose, so that a device's own takes its place."""
+
+
+_NEAREST_EVEN = _Usual("nearest_even")
+
+
 def emulate(
     fn: Callable[..., Any],
     format: str = "tensorfloat32",
-    rounding: str | None = None,
+    rounding: str = _NEAREST_EVEN,
     *,
     accept: Iterable[str] | str = (),
 ) -> Callable[..., Any]:
@@ -44,15 +51,14 @@ def emulate(
         the first, and for a GPU's TF32 the second, but in a Pallas kernel the third.
       accept: Names of primitives, custom-call targets or kernels that may run as they are.
     """
-    name, rounding = str(format).strip().lower(), rounding and str(rounding).strip().lower()
-    if rounding is not None and rounding not in ROUNDINGS:
+    is_chosen = not isinstance(rounding, _Usual)
+    name, rounding = (str(text).strip().lower() for text in (format, rounding))
+    if rounding not in ROUNDINGS:
         raise UsageError(f"unknown rounding {rounding!r}; choose from {', '.join(ROUNDINGS)}")
     if name in SIGNIFICAND_BITS:
-        new_rule: _NewRule = partial(
-            OperandRounding, SIGNIFICAND_BITS[name], rounding or "nearest_even"
-        )
+        new_rule: _NewRule = partial(OperandRounding, SIGNIFICAND_BITS[name], rounding)
     elif name in BY_NAME:
-        new_rule = partial(ThroughUnit, BY_NAME[name], rounding)
+        new_rule = partial(ThroughUnit, BY_NAME[name], rounding if is_chosen else None)
     else:
         raise UsageError(
             f"unknown format {format!r}; choose from {', '.join([*SIGNIFICAND_BITS, *NAMES])}"
