@@ -7,7 +7,7 @@ alone, on a small and on a large array. Some random mixtures follow, also with a
 
 import itertools
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -103,7 +103,7 @@ class _OneForm(ArrayFunction):
     def caller(self, length: int) -> Caller:
         call = super().caller(length)
 
-        def attempt(operands: Sequence[Array]) -> Iterable[Outcome]:
+        def attempt(operands: Sequence[Array]) -> list[Outcome]:
             try:
                 return call(operands)
             except (Refused, jax.errors.JaxRuntimeError) as error:
