@@ -271,12 +271,17 @@ class LayoutTest(parameterized.TestCase):
             (text, True)
             for text in ("low", "low<0", "k < 0", "mode=fill", "low=(0,-1)", "not high")
         ),
-        *((text, False) for text in ("high", "high<0", "padding<0", "mode=clip", "not low")),
+        *(
+            (text, False)
+            for text in ("high", "high<0", "padding<0", "mode<0", "mode=clip", "not low")
+        ),
     )
     def test_what_it_has(self, attribute, holds):
         self.assertEqual(Layout.parse(self.FORM).has(["empty", attribute]), holds)
 
-    @parameterized.parameters("", "5,7", "[5,-7]", "[5] low", "[5] low=(0,")
+    @parameterized.parameters(
+        "", "5,7", "[5,-7]", "[5] low", "[5] low=(0,", "[5] low=((1)", "[5] k=1x", "[5] k=Maybe"
+    )
     def test_other_text_is_refused(self, text):
         with self.assertRaisesRegex(UsageError, "give a form"):
             Layout.parse(text)

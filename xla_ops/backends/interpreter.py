@@ -23,7 +23,7 @@ _UNSUPPORTED_OPS = {
     f"stablehlo.{name}"
     for name in (
         *("custom_call", "cholesky", "triangular_solve", "fft", "rng", "rng_bit_generator"),
-        *("batch_norm_grad", "batch_norm_inference", "batch_norm_training"),
+        *("batch_norm_grad", "batch_norm_inference", "batch_norm_training", "create_token"),
     )
 }
 _SCALARS = {"i1": "bool", "f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}

@@ -7,8 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from xla_ops.errors import UsageError
 
 Shape = tuple[int, ...]
@@ -50,7 +48,7 @@ class Layout:
             if name not in options or not relation:
                 return name in options
             if relation == "<":
-                return bool(np.min(options[name], initial=0) < 0)
+                return "-" in str(options[name])
             return str(options[name]).replace(" ", "") == value
 
         return all(map(holds, attributes))
@@ -59,12 +57,16 @@ class Layout:
     def parse(cls, text: str) -> "Layout":
         """The layout of a structural op's form, from its text."""
         option = r"\s+(\w+)=(\([-\d, ()]*\)|-?\w+)"
+        advice = UsageError('give a form as a failure names it, such as "[5,7] low=(0, -1)"')
         if not (match := re.fullmatch(rf"\s*\[((?:\d+,\s*)*\d*)\]((?:{option})*)\s*", text)):
-            raise UsageError('give a form as a failure names it, such as "[5,7] low=(0, -1)"')
-        options = {
-            name: value if value[0].islower() else ast.literal_eval(value)
-            for name, value in re.findall(option, match[2])
-        }
+            raise advice
+        try:
+            options = {
+                name: value if value[0].islower() else ast.literal_eval(value)
+                for name, value in re.findall(option, match[2])
+            }
+        except (SyntaxError, ValueError, TypeError):
+            raise advice from None
         return cls((tuple(map(int, re.findall(r"\d+", match[1]))),), options, axis=0, length=0)
 
     def __str__(self) -> str:
