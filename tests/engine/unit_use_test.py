@@ -20,15 +20,22 @@ from xla_ops.engine.targets.devices import find_device
 from xla_ops.engine.unit_use import UnitUse
 from xla_ops.precision import emulate
 from xla_ops.precision._units import UNITS, unit_of
+from xla_ops.program.program import Equation, Variable
 
 EACH_UNIT = [(unit.names[0], unit) for unit in UNITS]
 # The unit that keeps the fewest bits, the same among those with TF32, and the one with passes.
 COARSEST = [each for each in EACH_UNIT if each[0] in ("V100", "A100", "TPU")]
 dot = partial(jnp.matmul, preferred_element_type=np.float32)
+exact_dot = partial(dot, precision="highest")
 
 
 def product(dtype, k):
     return jax.ShapeDtypeStruct((8, k), dtype), jax.ShapeDtypeStruct((k, 8), dtype)
+
+
+def drawn(dtype, k):
+    rng = np.random.default_rng(0)
+    return [rng.normal(size=x.shape).astype(dtype) for x in product(dtype, k)]
 
 
 def with_products(sound):
@@ -102,6 +109,32 @@ class UnitUseTest(parameterized.TestCase):
             compare(emulate(partial(dot, precision="highest"), device), *args, like=dot)
         )
 
+    @parameterized.parameters(128, 256)
+    def test_a_float8_product_excuses_no_other(self, k):
+        def both(mode):
+            return lambda a, b, c, d: (exact_dot(a, b), dot(c, d, precision=mode))
+
+        args = *drawn("float8_e4m3fn", 128), *drawn("float32", k)
+        for mode, verdict in ("highest", "pass"), ("tensorfloat32", "unstable"):
+            found = compare(emulate(both(mode), "Ada"), *args, like=both("highest"), inputs="given")
+            self.assertEqual(found.verdict, verdict, found)
+
+    def test_a_float8_product_is_granted_its_loss_where_the_formula_widens_it(self):
+        def function(a, b, c, d):
+            return exact_dot(a, b), exact_dot(c, d)
+
+        def formula(*args):
+            return function(*(x.astype(np.float32) for x in args))
+
+        args = *drawn("float8_e4m3fn", 128), *drawn("float32", 256)
+        self.assert_passes(compare(emulate(function, "Ada"), *args, like=formula, inputs="given"))
+
+    def test_a_convolution_under_vmap_is_granted_its_unit(self):
+        convolve = partial(jax.lax.conv, window_strides=(1,), padding="SAME")
+        args = np.random.default_rng(0).normal(size=(2, 2, 3, 3, 3)).astype(np.float32)
+        emulated = jax.vmap(emulate(convolve, "A100"))
+        self.assert_passes(compare(emulated, *args, like=jax.vmap(convolve), inputs="given"))
+
     def test_a_b200_needs_no_such_care(self):
         self.assert_passes(compare(emulate(dot, "B200"), *product("float8_e4m3fn", 4096), like=dot))
 
@@ -136,10 +169,12 @@ class UnitUseTest(parameterized.TestCase):
         )
         real = UnitUse.of(jax.make_jaxpr(dot)(*args), gpu)
         emulated = UnitUse.of(jax.make_jaxpr(emulate(dot, "H100"))(*args), find_device("cpu"))
-        self.assertEqual(real.granted(None, 4096), emulated.granted(None, 4096))
+        equation = Equation("dot_general", [Variable(x.shape, x.dtype) for x in args], [])
+        self.assertEqual(real.granted(equation, 4096), emulated.granted(equation, 4096))
         self.assertIn("fast accumulation", next(real.notes("equations")))
         self.assertEqual(
-            UnitUse.of(jax.make_jaxpr(dot)(*args), find_device("cpu")).granted(None, 4096), (0, 0)
+            UnitUse.of(jax.make_jaxpr(dot)(*args), find_device("cpu")).granted(equation, 4096),
+            (0, 0),
         )
 
 

@@ -77,6 +77,46 @@ class EmulateUnitsTest(parameterized.TestCase):
         function, args = partial(jnp.matmul, precision=mode), normal(dtype, (4, 9), (9, 5))
         self.assertNotIn("on_unit", str(jax.make_jaxpr(emulate(function, device))(*args)))
 
+    def test_integer_weights_are_cast_and_go_through_the_unit(self):
+        a, b = normal("bfloat16", (4, 200), (200, 5))
+        b = (b * 20).astype(np.int8)
+        want = on("TPU", a, b.astype(a.dtype)).astype(a.dtype)
+        self.assert_equal(emulate(jnp.matmul, "TPU")(a, b), want)
+        self.assertIn("on_unit", str(jax.make_jaxpr(emulate(jnp.matmul, "H100"))(a, b)))
+
+    @parameterized.parameters("MI200", "MI300")
+    def test_amds_units_sum_in_float32_whatever_the_preset(self, device):
+        a, b = normal("float16", (4, 9), (9, 5))
+        got = emulate(partial(jnp.matmul, precision="F16_F16_F16"), device)(a, b)
+        self.assert_equal(got, on(device, a, b).astype(np.float16))
+
+    def test_float8_beyond_the_range_of_float16(self):
+        a = np.full((1, 1), 2.0**20, jnp.float8_e8m0fnu)
+        self.assertEqual(emulate(dot, "MI200")(a, a), 2.0**40)
+
+    def test_the_rounding_of_operands_to_bfloat16_can_be_chosen(self):
+        a = np.full((1, 1), 1.007, np.float32)
+        self.assertEqual(emulate(dot, "TPU", "toward_zero")(a, a), 1)
+        self.assertEqual(emulate(dot, "TPU")(a, a), (1 + 2.0**-7) ** 2)
+
+    @parameterized.parameters("TPU", "H100")
+    def test_a_float8_preset_needs_float8(self, device):
+        with self.assertRaisesRegex(ValueError, "not modelled for float32"):
+            emulate(partial(dot, precision="ANY_F8_ANY_F8_F32"), device)(*[jnp.ones((2, 2))] * 2)
+
+    def test_a_ragged_dot_without_groups(self):
+        got = emulate(lax.ragged_dot, "A100")(
+            jnp.ones((2, 3)), jnp.ones((0, 3, 4)), jnp.zeros(0, int)
+        )
+        self.assert_equal(got, np.zeros((2, 4), np.float32))
+
+    def test_a_ragged_dot_under_vmap_is_still_a_product(self):
+        a, b = normal("float32", (4, 2, 3), (2, 3, 5))
+        emulated, sizes = emulate(lax.ragged_dot, "TPU"), jnp.array([1, 3])
+        mapped = jax.vmap(emulated, (1, None, None))
+        self.assert_equal(mapped(a, b, sizes)[1], emulated(a[:, 1], b, sizes))
+        self.assertLen(precision.audit(mapped, a, b, sizes), 1)
+
     def test_a_preset_that_the_device_lacks(self):
         with self.assertRaisesRegex(ValueError, r"units_test.py:\d+: .*V100 takes no bfloat16"):
             emulate(lambda a: dot(a, a, precision="BF16_BF16_F32"), "V100")(jnp.ones((2, 2)))

@@ -184,6 +184,10 @@ class MmaTest(parameterized.TestCase):
         infinite = np.float32([[np.inf]]), np.float32([[2]]), np.float32([[0]])
         self.assertEqual(mma(*infinite, device="TPU", passes=passes), np.inf)
 
+    def test_a_derivative_is_refused_and_not_zero(self):
+        with self.assertRaisesRegex(TypeError, "no derivative"):
+            jax.grad(lambda a: mma(a, a, a, device="TPU").sum())(jnp.ones((2, 2)))
+
     def test_memory_does_not_grow_with_k(self):
         def scratch(k):
             a, b = (jax.ShapeDtypeStruct(shape, jnp.bfloat16) for shape in ((64, k), (k, 64)))

@@ -6,7 +6,6 @@ its errors do not cancel where the terms have one sign, and it gains nothing fro
 
 import math
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from jax.extend import core
@@ -28,24 +27,46 @@ NO_LOSS = 0.0, 0.0
 
 
 @dataclass(frozen=True)
+class _Product:
+    route: Route | None
+    """None if it runs outside of the unit."""
+    sizes: list[int]
+    origin: origins.Origin
+
+    @property
+    def is_narrow(self) -> bool:
+        return self.route is not None and self.route.is_narrow
+
+
+@dataclass(frozen=True)
 class UnitUse:
     unit: Unit | None
     is_emulated: bool
-    routes: tuple[tuple[Route, origins.Origin], ...]
+    products: tuple[_Product, ...]
 
     @classmethod
     def of(cls, closed: Jaxpr, device: Device) -> "UnitUse":
         eqns, real = [*jaxprs.walk(closed)], unit_of(device.platform, device.device_kind)
         emulated = next((eqn.params["route"].unit for eqn in eqns if "route" in eqn.params), None)
         here = origins.here()
-        routes = (
-            (route, origins.origin(eqn, here)) for eqn in eqns for route in _routes(eqn, real)
+        products = (
+            _Product(route, _sizes(eqn), origins.origin(eqn, here))
+            for eqn in (eqns if emulated or real else ())
+            for route in _routes(eqn, real)
         )
-        return cls(emulated or real, bool(emulated), tuple(routes))
+        return cls(emulated or real, bool(emulated), tuple(products))
 
-    def granted(self, _: Equation, terms: int) -> Loss:
-        """For any product of the formula: what the function's coarsest route cannot avoid."""
-        routes = {route for route, _ in self.routes}
+    def granted(self, equation: Equation, terms: int) -> Loss:
+        """For a product of the formula: what its counterpart in the function cannot avoid.
+
+        That is one of the same sizes, or else any, since a kernel may work in tiles. A float8 unit
+        loses enough to hide a fault, so it counts only for float8 operands or with no other candidate.
+        """
+        sizes = _sizes(equation.source) if equation.source else None
+        candidates = [each for each in self.products if each.sizes == sizes] or self.products
+        is_float8 = all(x.dtype.name.startswith("float8") for x in equation.operands[:2])
+        others = [] if is_float8 else [each for each in candidates if not each.is_narrow]
+        routes = {each.route for each in others or candidates if each.route}
         careful = (
             replace(route, interval=FLOAT8_INTERVAL) if route.is_narrow else route
             for route in routes
@@ -55,7 +76,7 @@ class UnitUse:
     def literal(self, equation: Equation, terms: int) -> Loss:
         """For a product of the function itself: what its own route loses."""
         real = None if self.is_emulated else self.unit
-        for route in _routes(equation.source, real) if equation.source else ():
+        for route in filter(None, _routes(equation.source, real) if equation.source else ()):
             in_float16 = 2.0**-11 / route.adder.block if route.accumulator == "float16" else 0.0
             return _loss(route.adder.loss + in_float16, route, terms)
         return NO_LOSS
@@ -66,9 +87,9 @@ class UnitUse:
             yield f"it is granted what the matrix unit of the {self.unit} must lose at this precision"
         if cause in (None, "mathematics", "range"):
             return
-        for route, origin in self.routes:
-            if route.is_narrow and not route.interval:
-                where = f" at {origin.line}" if origin.line else ""
+        for each in self.products:
+            if each.route and each.is_narrow and not each.route.interval:
+                where = f" at {each.origin.line}" if each.origin.line else ""
                 yield (
                     f"the float8 product{where} uses fast accumulation, which keeps its whole sum in "
                     f'13 bits on the {self.unit}. precision="highest" avoids that'
@@ -76,15 +97,23 @@ class UnitUse:
                 return
 
 
-def _routes(eqn: core.JaxprEqn, real: Unit | None) -> Iterator[Route]:
+def _sizes(eqn: core.JaxprEqn) -> list[int]:
+    """Of a product's operands and result, in no order, so that a transposed product has the same."""
+    return sorted(getattr(x.aval, "size", 0) for x in (*eqn.invars[:2], *eqn.outvars))
+
+
+def _routes(eqn: core.JaxprEqn, real: Unit | None) -> Iterator[Route | None]:
+    """One for each product of the equation."""
     if "route" in eqn.params:
         yield eqn.params["route"]
-    elif real:
-        for request in find(eqn):
-            # An algorithm that is not modelled is granted nothing.
-            with suppress(UsageError):
-                if isinstance(request, Request) and (route := route_of(real, request)):
-                    yield route
+        return
+    for request in find(eqn):
+        if isinstance(request, Request):
+            try:
+                yield route_of(real, request) if real else None
+            except UsageError:
+                # An algorithm that is not modelled is granted nothing.
+                yield None
 
 
 def _loss(per_term: float, route: Route, terms: int) -> Loss:

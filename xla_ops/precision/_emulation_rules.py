@@ -88,6 +88,7 @@ class OperandRounding(Rule):
 class ThroughUnit(Rule):
     unit: Unit
     rounding: str | None
+    is_in_kernel: bool = False
 
     def _would_change(self, request: Request) -> bool:
         return True
@@ -95,8 +96,7 @@ class ThroughUnit(Rule):
     def _kernel(self, eqn: core.JaxprEqn, origin: Origin) -> _Replacement:
         if eqn.primitive.name != "pallas_call":
             return super()._kernel(eqn, origin)
-        # Triton passes float32 to the instruction, which cuts it.
-        inside = replace(self, rounding=self.rounding or "toward_zero")
+        inside = replace(self, is_in_kernel=True)
         eqn = jaxprs.map_inner(
             eqn, partial(rewriter.rewrite, rule=inside.replacement, outer=origin)
         )
@@ -116,11 +116,16 @@ class ThroughUnit(Rule):
                 )
             ]
         try:
-            route = route_of(self.unit, request, self.rounding or "nearest_away")
+            route = route_of(self.unit, request)
         except UsageError as error:
             self.unreached.append(Unseen(f"a {request.kind}, since {error}", (name,), origin))
             return None
-        if route and not _on_unit.can_run(eqn):
+        if not route:
+            return None
+        if not _on_unit.can_run(eqn):
             self.unreached.append(Unseen(name, (name,), origin))
             return None
-        return [_on_unit.on_unit(eqn, route)] if route else None
+        # Triton passes float32 to the instruction, which cuts it.
+        is_cut = self.is_in_kernel and route.dtypes[0] == "float32"
+        rounding = self.rounding or ("toward_zero" if is_cut else None)
+        return [_on_unit.on_unit(eqn, replace(route, rounding=rounding))]

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -35,8 +36,8 @@ def usual_promotion() -> Iterator[None]:
 def mma(a: ArrayLike, b: ArrayLike, c: ArrayLike, *, device: str, passes: int = 1) -> jax.Array:
     """`a @ b + c` with the bits of a device's matrix unit, which takes k in order.
 
-    It works under `jit` and `vmap`, and gives the same bits on every backend. It has no derivative:
-    for that, use `emulate`.
+    It works under `jit` and `vmap`, and gives the same bits on every backend. It has no derivative,
+    and `compare` does not read it as a product: for those, use `emulate`.
 
     Args:
       a: [..., m, k], in float16, bfloat16 or float8. Float32 is cut toward zero to TF32, and on a
@@ -60,9 +61,20 @@ def mma(a: ArrayLike, b: ArrayLike, c: ArrayLike, *, device: str, passes: int = 
     _require_accumulator(unit, adder, dtypes[0], dtypes[2])
     a, b, c = map(jnp.asarray, (a, b, c))
     c = _broadcast(a, b, c)
-    if is_split:
-        return in_passes(adder, formats.BFLOAT16, passes, "nearest_even", a, b, c)
-    return accumulate(adder, a, b, c)
+
+    @jax.custom_jvp
+    def product(a: jax.Array, b: jax.Array, c: jax.Array) -> jax.Array:
+        if is_split:
+            return in_passes(adder, formats.BFLOAT16, passes, "nearest_even", a, b, c)
+        return accumulate(adder, a, b, c)
+
+    product.defjvp(_refuse_derivative)
+    return product(a, b, c)
+
+
+def _refuse_derivative(*_: object) -> NoReturn:
+    """JAX would find that arithmetic on bit patterns has a derivative of zero."""
+    raise UsageTypeError("mma has no derivative. For gradients, use precision.emulate(fn, device)")
 
 
 def _require_accumulator(unit: Unit, adder: Adder, operand: str, accumulator: str) -> None:

@@ -136,8 +136,10 @@ def _primitive(name: str) -> core.Primitive:
     def compute(
         *operands: jax.Array, route: Route, plain: core.Primitive, **params: Any
     ) -> jax.Array:
-        dtype = result_type(*map(jax.typeof, operands), route=route, plain=plain, **params).dtype
-        return _AS_MATRICES[name](route, *operands, **params).astype(dtype)
+        result = result_type(*map(jax.typeof, operands), route=route, plain=plain, **params)
+        if not all(x.size for x in operands):
+            return jnp.zeros_like(result)
+        return _AS_MATRICES[name](route, *map(jnp.asarray, operands), **params).astype(result.dtype)
 
     def batched(
         operands: Sequence[Any],
@@ -147,11 +149,20 @@ def _primitive(name: str) -> core.Primitive:
         plain: core.Primitive,
         **params: Any,
     ) -> Any:
-        if name != "dot_general":
-            # JAX's own rule folds the batch into other axes, and has none for most ragged dots.
-            return jax.vmap(
-                functools.partial(compute, route=route, plain=plain, **params), (*axes,)
-            )(*operands), 0
+        """The result holds this primitive again, so that it is still read as a product."""
+        if name == "ragged_dot_general":
+            # JAX has no rule for most of these.
+            def of_item(index: jax.Array) -> jax.Array:
+                item = (
+                    x if axis is None else lax.dynamic_index_in_dim(x, index, axis, keepdims=False)
+                    for x, axis in zip(operands, axes, strict=True)
+                )
+                return primitive.bind(*item, route=route, plain=plain, **params)
+
+            (count,) = {
+                x.shape[axis] for x, axis in zip(operands, axes, strict=True) if axis is not None
+            }
+            return lax.map(of_item, jnp.arange(count)), 0
         closed, _ = jaxprs.trace(
             jax.vmap(functools.partial(plain.bind, **params), (*axes,)), *operands
         )
@@ -177,7 +188,7 @@ def dequantised(eqn: core.JaxprEqn) -> Callable[..., list[jax.Array]] | None:
 
     def scaled(x: jax.Array, scale: jax.Array) -> jax.Array:
         for axis, (length, count) in enumerate(zip(x.shape, scale.shape, strict=True)):
-            scale = scale.repeat(length // count, axis)
+            scale = scale.repeat(length // max(count, 1), axis)
         return x.astype(jnp.bfloat16) * scale.astype(jnp.bfloat16)
 
     def function(a: jax.Array, b: jax.Array, of_a: jax.Array, of_b: jax.Array) -> list[jax.Array]:

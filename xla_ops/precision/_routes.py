@@ -14,7 +14,7 @@ import numpy as np
 
 from xla_ops.errors import UsageError
 from xla_ops.numbers import formats
-from xla_ops.precision._adders import Adder
+from xla_ops.precision._adders import Adder, Truncating
 from xla_ops.precision._mma import accumulate, in_passes
 from xla_ops.precision._request import Request
 from xla_ops.precision._setting import MODES
@@ -33,8 +33,8 @@ class Route:
     unit: Unit
     dtypes: tuple[str, str]
     """Of the operands, as the unit gets them."""
-    rounding: str
-    """How float32 operands are narrowed."""
+    rounding: str | None = None
+    """How float32 operands are narrowed, if not as XLA does it."""
     passes: int = 1
     accumulator: str = "float32"
     interval: int | None = None
@@ -59,70 +59,54 @@ class Route:
             imag = self.matmul(a.real, b.imag) + self.matmul(a.imag, b.real)
             return jax.lax.complex(real.astype(np.float32), imag.astype(np.float32))
         zeros = jnp.zeros((*a.shape[:-1], b.shape[-1]), self.accumulator)
-        is_single = formats.FLOAT32 in (a.dtype, b.dtype) and self.dtypes[0] == "bfloat16"
-        if self.passes > 1 or is_single or self.dtypes[0] == "float32":
+        is_tf32 = self.dtypes[0] == "float32"
+        is_narrowed = formats.FLOAT32 in (a.dtype, b.dtype) and self.dtypes[0] == "bfloat16"
+        if self.passes > 1 or is_narrowed or is_tf32:
             dtype, a, b = np.dtype(self.dtypes[0]), a.astype(np.float32), b.astype(np.float32)
-            return in_passes(self.adder, dtype, self.passes, self.rounding, a, b, zeros)
+            rounding = self.rounding or ("nearest_away" if is_tf32 else "nearest_even")
+            return in_passes(self.adder, dtype, self.passes, rounding, a, b, zeros)
         return accumulate(
             self.adder, a.astype(self.dtypes[0]), b.astype(self.dtypes[1]), zeros, self.interval
         )
 
 
-def route_of(unit: Unit, request: Request, rounding: str = "nearest_away") -> Route | None:
+def route_of(unit: Unit, request: Request) -> Route | None:
     """None if the product runs outside of the matrix unit. It raises for an algorithm that is not modelled."""
-    left, right = (name.replace("complex64", "float32") for name in request.dtypes[:2])
-    asked, _ = sorted(request.precisions[:2], key=lambda name: name != "highest")
+    left, right, result = (
+        name.replace("complex64", "float32") for name in (*request.dtypes[:2], request.result)
+    )
+    asked = max(request.precisions[:2], key=lambda name: (name == "highest", name != "default"))
     if preset := _PRESET.fullmatch(asked):
-        dtype, accumulator = (
-            _PRESET_DTYPES[preset[1]],
-            "float16" if preset[2] == "F16" else "float32",
-        )
-        unit.adder(dtype, dtype)
-        rounding = rounding if dtype == "float32" else "nearest_even"
-        passes = int(preset[3] or 1)
+        dtype = _PRESET_DTYPES[preset[1]]
+        # AMD's units have no float16 accumulator.
+        in_float16 = isinstance(unit.adder(dtype, dtype), Truncating) and preset[2] == "F16"
         return Route(
             unit=unit,
             dtypes=(dtype, dtype),
-            rounding=rounding,
-            passes=passes,
-            accumulator=accumulator,
+            passes=int(preset[3] or 1),
+            accumulator="float16" if in_float16 else "float32",
         )
     if asked.startswith(("F32", "F64")):
         return None
-    if asked not in MODES and not asked.startswith("ANY_F8"):
-        raise UsageError(f"the algorithm {asked} is not modelled")
-    if not all(
-        name.startswith(("float", "bfloat")) and name != "float64" for name in (left, right)
-    ):
-        return None
-    if (
-        {left, right} <= unit.adders.keys()
-        and left.startswith("float8")
-        and right.startswith("float8")
-    ):
+    is_float8 = left.startswith("float8") and right.startswith("float8")
+    if asked not in MODES and not (asked.startswith("ANY_F8") and is_float8):
+        raise UsageError(f"the algorithm {asked} is not modelled for {left} and {right}")
+    if is_float8 and {left, right} <= unit.adders.keys():
         is_fast = request.fast_accumulation or asked == "default"
-        return Route(
-            unit=unit,
-            dtypes=(left, right),
-            rounding=rounding,
-            interval=None if is_fast else FLOAT8_INTERVAL,
-        )
-    dtype = _common_dtype(unit, left, right, request.result.replace("complex64", "float32"))
-    if unit.platform == "tpu":
-        passes = 1 if dtype == "bfloat16" else _TPU_PASSES[asked]
-        return Route(unit=unit, dtypes=("bfloat16",) * 2, rounding="nearest_even", passes=passes)
+        return Route(unit=unit, dtypes=(left, right), interval=None if is_fast else FLOAT8_INTERVAL)
+    dtype = _common_dtype(unit, left, right, result)
+    if unit.platform == "tpu" and dtype in ("float16", "float32"):
+        return Route(unit=unit, dtypes=("bfloat16", "bfloat16"), passes=_TPU_PASSES[asked])
     if dtype not in unit.adders or (dtype == "float32" and asked == "highest"):
         return None
-    return Route(
-        unit=unit,
-        dtypes=(dtype, dtype),
-        rounding=rounding if dtype == "float32" else "nearest_even",
-    )
+    return Route(unit=unit, dtypes=(dtype, dtype))
 
 
 def _common_dtype(unit: Unit, left: str, right: str, result: str) -> str:
-    wide = {name for name in (left, right) if np.dtype(name) in formats.FLOATS}
-    if not wide:
-        return "float16" if "float16" in unit.adders else "bfloat16"
-    # JAX casts operands of two dtypes to that of the result.
+    """The dtype in which two operands are multiplied, unless the unit takes both as float8."""
+    if all(name.startswith(("float4", "float6", "float8")) for name in (left, right)):
+        largest = max(float(jnp.finfo(name).max) for name in (left, right))
+        fits = "float16" in unit.adders and largest <= formats.FORMATS[formats.FLOAT16].max
+        return "float16" if fits else "bfloat16"
+    # JAX casts operands of two dtypes to that of the result, even if one is an integer.
     return left if left == right else result
