@@ -1,13 +1,8 @@
-"""Chooses the forms at which a structural op is checked, and builds their experiments.
-
-Most miscompiles need one or two unusual attributes, and a size at which the compiler picks another
-kernel. Further unusual attributes often hide them again. So each option of each attribute is tried
-alone, on a small and on a large array. Some random mixtures follow, also with axes of length 0 and 1.
-"""
+"""Builds the forms of one case of a structural op, and their experiments. `form_plans` chooses them."""
 
 import itertools
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -20,6 +15,7 @@ from xla_ops.catalog.forms.neighbours import with_neighbours
 from xla_ops.catalog.layouts import Layout, Shape
 from xla_ops.catalog.record import Op
 from xla_ops.conformance import trail
+from xla_ops.conformance.form_plans import Numbered, plans, random_shape
 from xla_ops.conformance.reductions import fewer
 from xla_ops.engine.experiment import Experiment
 from xla_ops.engine.inputs.choices import Inputs, Operands
@@ -31,22 +27,10 @@ from xla_ops.engine.targets.target import ArrayFunction, Caller
 from xla_ops.errors import UsageError, unknown
 from xla_ops.numbers.formats import Array, DType
 
-# Which option each attribute takes, if not its default.
-_Numbered = Mapping[str, int]
-# That, and the kind of shape: "small", "large", "batch of one" or "degenerate".
-_Plan = tuple[str, _Numbered]
 _USUAL_DTYPES = tuple(map(np.dtype, ("float32", "int32", "uint32")))
 _OTHER_QUICK_DTYPES = tuple(map(np.dtype, ("bfloat16", "complex64", "int8")))
 # A compiler whose integers have no sign may compare unsigned ones as signed.
 _COMPARING_OPS = ("sort", "top_k", "clamp")
-# XLA's CPU backend hands over to a library at 4,096 elements. These also have an axis that is longer
-# than an int8 or a uint8 can count, and lengths that fill vectors and tiles as well as odd ones.
-_LARGE = (
-    *((4096,), (4099,)),
-    *((32, 256), (259, 33)),
-    *((4, 32, 64), (3, 131, 17)),
-    *((2, 16, 16, 16), (3, 17, 9, 13)),
-)
 # How often another shape is drawn for attributes that the first does not fit.
 _ATTEMPTS = 12
 
@@ -68,7 +52,7 @@ def is_quick(op: Op, dtype: DType) -> bool:
 class Trial:
     """A form, with the choices that gave it."""
 
-    numbered: _Numbered
+    numbered: Numbered
     function: Callable[..., Any]
     """It holds the operands that the case makes constants, and takes the others."""
     arguments: Sequence[Array]
@@ -167,8 +151,8 @@ class Forms:
         """The same on every machine, for a seed."""
         rng = np.random.default_rng([self.seed, zlib.crc32(f"{self.dtype}{self.context}".encode())])
         self._drawn("small", {}, rng)
-        seen = set()
-        for size, numbered in [*self._plans(rng)]:
+        seen, is_usual = set(), self.dtype == usual_dtype(self.op)
+        for size, numbered in [*plans(self.asked, self.context, is_usual, self.is_full, rng)]:
             is_too_slow = size == "large" and max_inputs(self.device)
             trial = self._drawn("small" if is_too_slow else size, numbered, rng)
             if trial and str(trial.layout) not in seen:
@@ -179,7 +163,7 @@ class Forms:
     def is_left_out(self, trial: Trial) -> bool:
         return any(map(trial.layout.has, self.left_out))
 
-    def at(self, shape: Shape, numbered: _Numbered) -> Trial | None:
+    def at(self, shape: Shape, numbered: Numbered) -> Trial | None:
         """The trial at this shape, unless the op does not take these choices."""
         try:
             return self._trial(Choices(self.dtype, self.seed, lambda _: shape, numbered=numbered))
@@ -196,46 +180,12 @@ class Forms:
             raise unknown(f"attribute of {self.op.name}", name, self.asked)
         return trial
 
-    def _plans(self, rng: np.random.Generator) -> Iterator[_Plan]:
-        is_usual, sizes = self.dtype == usual_dtype(self.op), ("small", "large")
-        singles = [{name: n} for name, each in self.asked.items() for n in range(1, each.options)]
-        pairs = [a | b for a, b in itertools.combinations(singles, 2) if a.keys() != b.keys()]
-        if self.context == "fused":
-            neighbours = [each for each in singles if each.keys() & {"before", "after"}]
-            for each in neighbours:
-                yield "batch of one", each
-                yield "large", self._mixture(rng, 0.2) | each
-            if self.is_full and is_usual:
-                yield from (
-                    (sizes[i % 2], pair)
-                    for i, pair in enumerate(pairs)
-                    if pair.keys() & {"before", "after"}
-                )
-            return
-        yield "large", {}
-        if is_usual and self.context == "jit":
-            yield from itertools.product(sizes, [{}, *singles])
-        elif self.is_full:
-            yield from ((sizes[i % 2], each) for i, each in enumerate(singles))
-        if is_usual and self.context != "constant":
-            takes_all = self.is_full and self.context == "jit"
-            for pair in pairs:
-                if takes_all or all(self.asked[name].crossed for name in pair):
-                    yield "large", pair
-        count = (2 if is_usual else 1) * (5 if self.is_full else 1)
-        for size in count * ["small", "degenerate", *(["large"] if is_usual else [])]:
-            yield size, self._mixture(rng, 0.4)
-
-    def _mixture(self, rng: np.random.Generator, share: float) -> dict[str, int]:
-        varied = (name for name in self.asked if rng.random() < share)
-        return {name: int(rng.integers(1, self.asked[name].options)) for name in varied}
-
-    def _drawn(self, size: str, numbered: _Numbered, rng: np.random.Generator) -> Trial | None:
+    def _drawn(self, size: str, numbered: Numbered, rng: np.random.Generator) -> Trial | None:
         """A trial at a random shape, and if one can be found, at one where no choice is the default."""
         found = None
         for _ in range(_ATTEMPTS):
             try:
-                draw = partial(_shape, size, rng)
+                draw = partial(random_shape, size, rng)
                 found = self._trial(Choices(self.dtype, self.seed, draw, numbered=numbered))
             except Unfit:
                 continue
@@ -261,17 +211,3 @@ class Forms:
             arrays[:passed],
             Specified(choices.layout(form), meaning, arrays),
         )
-
-
-def _shape(size: str, rng: np.random.Generator, ranks: range) -> Shape:
-    if size == "degenerate":
-        lengths = rng.choice([0, 1, 1, 1, 2, 3], rng.choice(ranks))
-        return tuple(lengths.tolist())
-    # Few attributes mean anything with fewer than two axes.
-    fewest = 3 if size == "batch of one" else 2
-    rank = rng.choice([rank for rank in ranks if rank >= fewest] or [ranks[-1]])
-    if size == "large":
-        return [shape for shape in _LARGE if len(shape) == rank][rng.integers(2)]
-    # Lengths that differ, so that no mix-up of axes goes unseen.
-    lengths = rng.choice(np.arange(4, 10), rank, replace=False).tolist()
-    return (1, *lengths[1:]) if size == "batch of one" else tuple(lengths)

@@ -35,7 +35,8 @@ def failures(forms: Forms, budget: Budget) -> Iterator[tuple[Finding, str]]:
     def fails(trial: Trial) -> bool:
         try:
             return bool(findings(trial))
-        except REFUSALS:
+        except Exception:
+            # A step that fails in another way is no smaller case of this failure.
             return False
 
     def is_explained(trial: Trial) -> bool:
@@ -68,8 +69,8 @@ def refusal(forms: Forms) -> Refusal | None:
             target = forms.experiment_of(trial).target
             with target.scope():
                 target.caller(0)(trial.arguments)
-        except REFUSALS as error:
-            return error
+        except Exception as error:
+            return error if isinstance(error, REFUSALS) else None
         return None
 
     if (first := next(filter(error, forms.trials()), None)) is None:
