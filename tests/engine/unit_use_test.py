@@ -91,6 +91,13 @@ class UnitUseTest(parameterized.TestCase):
             compare(emulate(dot, "H100", rounding), a, a.T, like=dot, inputs="given")
         )
 
+    def test_operands_that_fit_the_unit_are_granted_no_cut(self):
+        def in_half(a, b):
+            return jnp.matmul(a, b, precision="F16_F16_F16").astype(np.float32)
+
+        found = compare(emulate(in_half, "A100"), *product("float16", 512), like=dot)
+        self.assertEqual(found.verdict, "unstable", found)
+
     def test_tf32_is_granted_only_where_the_formula_allows_it(self):
         emulated, args = emulate(dot, "H100"), product("float32", 64)
         found = compare(emulated, *args, like=dot)

@@ -17,8 +17,8 @@ from xla_ops.precision._setting import FULL
 from xla_ops.program import jaxprs
 from xla_ops.program.program import Equation
 
-# The bits that an algorithm keeps of an operand in one pass.
-_ALGORITHM_BITS = {"BF16": 8, "F16": 11, "TF32": 11, "ANY": 3}
+# The bits that an algorithm keeps of an operand in one pass. One for float8 takes them as they are.
+_ALGORITHM_BITS = {"BF16": 8, "F16": 11, "TF32": 11}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,6 +104,10 @@ class Granted:
                         if kept
                         else self._operand_bits(asked),
                     )
+        taken = [formats.FORMATS.get(x.dtype) for x in equation.operands[:2]]
+        if all(fmt and fmt.precision <= bits for fmt in taken):
+            # Such operands fit the unit as they are.
+            return 0.0
         # Some hardware truncates.
         return 2.0 ** (1 - bits) if bits < 24 else 0.0
 
