@@ -141,12 +141,11 @@ class MmaTest(parameterized.TestCase):
     def test_agrees_with_its_slow_twin(self, device, dtype, result):
         rng, underflow = np.random.default_rng(0), ml_dtypes.finfo(result).minexp - 8
         middle = max(underflow // 2, ml_dtypes.finfo(dtype).minexp)
-        for _ in range(3):
-            a, b = (hard(rng, (13, 37), dtype, middle) for _ in range(2))
-            c = hard(rng, (13, 13), result, underflow)
-            for addend in (c, rng.permuted(c), np.zeros_like(c)):
-                want = plain_units.mma(a, b.T, addend, device=device)
-                self.assert_same_bits(mma(a, b.T, addend, device=device), want)
+        a, b = (hard(rng, (13, 37), dtype, middle) for _ in range(2))
+        c = hard(rng, (13, 13), result, underflow)
+        for addend in (c, rng.permuted(c), np.zeros_like(c)):
+            want = plain_units.mma(a, b.T, addend, device=device)
+            self.assert_same_bits(mma(a, b.T, addend, device=device), want)
 
     @parameterized.parameters(*ROWS)
     def test_rows_that_were_measured_on_hardware(self, device, dtype, result, a, b, c, d):

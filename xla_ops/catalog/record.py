@@ -87,6 +87,7 @@ class _OtherKinds:
     has_forms: ClassVar[bool] = False
     contexts: tuple[str, ...] = ()
     is_collective: bool = False
+    compiles_slowly: bool = False
     target: DType | None = None
     rounded_product: Callable[..., Array] | None = None
     formula: Formula | None = None

@@ -97,7 +97,9 @@ def composite(c: Choices) -> Form:
 
 OPS = (
     Structural(case, aliases=("cond", "switch"), takes=NUMBERS, contexts=WITH_SETTINGS),
-    Structural(while_, aliases=("while_loop",), takes=NUMBERS, contexts=WITH_SETTINGS),
+    Structural(
+        while_, aliases=("while_loop",), takes=NUMBERS, compiles_slowly=True, contexts=WITH_SETTINGS
+    ),
     Structural(optimization_barrier, contexts=("jit",)),
     Structural(
         after_all, aliases=("create_token",), takes=(np.dtype(np.int32),), contexts=("jit",)

@@ -158,6 +158,8 @@ class Structural(Op):
     contexts: tuple[str, ...] = ("jit", "constant")
     """Also "literal" if its forms have settings, and "fused" if it takes any values as operands."""
     is_collective: bool = False
+    compiles_slowly: bool = False
+    """If so, a quick check tries its attributes on small arrays only."""
 
     @property
     def family(self) -> str:

@@ -138,6 +138,9 @@ def svd(c: Choices) -> Form:
 _DTYPES: tuple[formats.DType, ...] = (FLOAT32, FLOAT64, *COMPLEXES)
 OPS = (
     Structural(fft, takes=_DTYPES, contexts=("jit",)),
-    Structural(triangular_solve, takes=_DTYPES, contexts=WITH_SETTINGS[:2]),
-    *(Structural(op, takes=_DTYPES, contexts=("jit",)) for op in (cholesky, lu, qr, eigh, svd)),
+    Structural(triangular_solve, takes=_DTYPES, contexts=WITH_SETTINGS[:2], compiles_slowly=True),
+    *(
+        Structural(op, takes=_DTYPES, contexts=("jit",), compiles_slowly=True)
+        for op in (cholesky, lu, qr, eigh, svd)
+    ),
 )

@@ -178,7 +178,9 @@ _REAL = (*FLOATS, *INTEGERS)
 OPS = (
     Structural(reduce, takes=_REAL, contexts=("jit", "constant", "fused")),
     Structural(reduce_window, takes=_REAL, contexts=("jit", "constant", "fused")),
-    Structural(select_and_scatter, aliases=("select_and_scatter_add",), takes=FLOATS),
+    Structural(
+        select_and_scatter, aliases=("select_and_scatter_add",), takes=FLOATS, compiles_slowly=True
+    ),
     Structural(dot_general, takes=NUMBERS, contexts=(*WITH_SETTINGS, "fused")),
     Structural(
         conv_general_dilated,
