@@ -7,6 +7,11 @@ import jax
 import numpy as np
 
 
+def is_array(leaf: object) -> bool:
+    kinds = jax.Array | np.ndarray | np.generic | jax.ShapeDtypeStruct
+    return isinstance(leaf, kinds) and leaf.dtype != jax.dtypes.float0
+
+
 def of_arrays(
     fn: Callable[..., Any], args: Sequence[object], kwargs: Mapping[str, object]
 ) -> tuple[Callable[..., Any], list[Any]]:
@@ -16,12 +21,7 @@ def of_arrays(
     """
     structure: Any
     leaves, structure = jax.tree.flatten((args, kwargs))
-    arrays = {
-        index: leaf
-        for index, leaf in enumerate(leaves)
-        if isinstance(leaf, jax.Array | np.ndarray | np.generic | jax.ShapeDtypeStruct)
-        and leaf.dtype != jax.dtypes.float0
-    }
+    arrays = {index: leaf for index, leaf in enumerate(leaves) if is_array(leaf)}
 
     def flat(*traced: jax.Array) -> Any:
         replaced = dict(zip(arrays, traced, strict=True))

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from jax import lax
 from jax.extend import core
 
 from xla_ops.program import jaxprs, origins
@@ -52,3 +53,44 @@ def with_operands_through(
         )
         operands[index] = result
     return [*before, eqn.replace(invars=operands)]
+
+
+def with_bodies_through(
+    eqn: core.JaxprEqn, call: Callable[..., list[Any]], operands: Sequence[Any]
+) -> list[Any]:
+    """The results of a call, a loop or a branch, with each body run as `call(body, *args)`.
+
+    Unlike a rewritten body, `call` may close over traced values. Custom derivatives are dropped.
+    """
+    name, params = eqn.primitive.name, eqn.params
+    if name == "cond":
+        branches = [partial(call, branch) for branch in params["branches"]]
+        return list(lax.switch(operands[0], branches, *operands[1:]))
+    if name == "while":
+        first = params["cond_nconsts"]
+        second = first + params["body_nconsts"]
+
+        def test(carry: list[Any]) -> Any:
+            return call(params["cond_jaxpr"], *operands[:first], *carry)[0]
+
+        def advance(carry: list[Any]) -> list[Any]:
+            new = call(params["body_jaxpr"], *operands[first:second], *carry)
+            # Under `vmap` the test has a result for each lane, and a lane that is done stands still.
+            going = test(carry)
+            masks = (lax.broadcast_in_dim(going, x.shape, range(going.ndim)) for x in new)
+            return list(map(lax.select, masks, new, carry)) if going.ndim else new
+
+        return lax.while_loop(lambda carry: test(carry).any(), advance, list(operands[second:]))
+    if name == "scan":
+        constants, carried = jaxprs.scan_layout(params)
+
+        def step(carry: list[Any], slices: list[Any]) -> tuple[list[Any], list[Any]]:
+            results = call(params["jaxpr"], *operands[:constants], *carry, *slices)
+            return results[:carried], results[carried:]
+
+        rest = list(operands[constants:])
+        carry, stacked = lax.scan(
+            step, rest[:carried], rest[carried:], params["length"], params["reverse"]
+        )
+        return [*carry, *stacked]
+    return call(jaxprs.body(eqn), *operands)
