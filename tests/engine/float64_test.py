@@ -137,10 +137,10 @@ class ExplainTest(parameterized.TestCase):
         self.assertEmpty(xla_ops.explain(jax.nn.softmax, X, grad=True).causes)
 
     @parameterized.parameters(
-        (one_pass_variance, X + 1e6, "cancellation", "two passes"),
+        (one_pass_variance, X + 1e6, "cancellation", "jnp.var("),
         (lambda x: jnp.exp(x) - 1, np.float64(1e-12), "cancellation", "expm1"),
         (lambda x: jnp.sin(through("float32", x)), X, "narrow cast", "in float64"),
-        (softmax, X + 800, "overflow", "subtract the maximum"),
+        (softmax, X + 800, "overflow", "jax.nn.softmax("),
     )
     def test_it_names_the_loss(self, fn, x, kind, cure):
         cause = xla_ops.explain(fn, x).causes[0]

@@ -46,9 +46,9 @@ class KindsTest(parameterized.TestCase):
     @parameterized.parameters(
         ("cancellation", "log1p", lambda x: jnp.log(1 + x), X * 1e-6),
         ("cancellation", "expm1", naive_expm1, X * 1e-6),
-        ("cancellation", "two passes", jax.nn.standardize, X + 3000),
-        ("overflow", "maximum", lambda x: jnp.exp(x) / jnp.exp(x).sum(), X * 50),
-        ("overflow", "float32", lambda x: jnp.sqrt(x * x + 1), np.float16([300])),
+        ("cancellation", "jnp.var(", jax.nn.standardize, X + 3000),
+        ("overflow", "softmax(x", lambda x: jnp.exp(x) / jnp.exp(x).sum(), X * 50),
+        ("overflow", "hypot", lambda x: jnp.sqrt(x * x + 1), np.float16([300])),
         ("underflow", "log_softmax", lambda x: jnp.log(common.softmax(x)), X * 50),
         ("underflow", "float32", lambda x: x / (abs(x) + 1e-8), np.float16([0, 1])),
         ("narrow accumulator", "float32", partial(common.running_sum, dtype=jnp.bfloat16), abs(X)),
@@ -56,14 +56,15 @@ class KindsTest(parameterized.TestCase):
         ("cancellation", "log1p", lambda x: jnp.log(1 + x), F32([1e-9] + [1] * 20)),
         ("narrow cast", "float32", lambda x: jnp.sin(lax.reduce_precision(x, 8, 7)), X),
         ("reduced-precision product", "highest", precision.emulate(lambda x: x @ x.T), X),
-        ("NaN", "domain", jnp.log, F32([1, -1])),
-        ("infinity", "domain", lambda x: 1 / x, F32([1, 0])),
+        ("NaN", "", jnp.log, F32([1, -1])),
+        ("infinity", "", lambda x: 1 / x, F32([1, 0])),
     )
     @thorough(except_for=["0", "1", "10"])
     def test_kind_and_cure(self, kind, cure, fn, x):
         cause = explain(fn, x).causes[0]
         self.assertEqual(cause.kind, kind, cause)
         self.assertIn(cure, cause.cure)
+        self.assertEqual(bool(cause.cure), bool(cure), cause)
 
     def test_a_change_under_jit(self):
         def fn(x):
@@ -194,7 +195,7 @@ class ReportedTest(parameterized.TestCase):
     def test_the_gradient_of_a_guarded_root(self):
         cause = explain(jax.grad(lambda x: jnp.where(x > 0, jnp.sqrt(x), 0)), F32(-1)).causes[0]
         self.assertIn("sqrt(-1.0)", cause.step)
-        self.assertIn("second `where`", cause.cure)
+        self.assertIn("jnp.maximum(x, ", cause.cure)
 
     @parameterized.parameters(
         (jax.nn.standardize, [F32([8192, 8193])], "0.99998"),

@@ -28,7 +28,7 @@ from xla_ops.engine.recording import PendingCase
 from xla_ops.engine.references.derivative import derivative
 from xla_ops.engine.targets.elementwise import CONTEXTS
 from xla_ops.errors import UsageError
-from xla_ops.explaining.api import of_witness
+from xla_ops.explaining.api import of_faults
 from xla_ops.numbers import formats, notation
 from xla_ops.numbers.formats import DType
 from xla_ops.numbers.notation import printable
@@ -135,9 +135,9 @@ def _run(args: argparse.Namespace, entry: PendingCase) -> int:
     if problems:
         print(f"\nFAILED\n{problems}", file=sys.stderr if args.json else sys.stdout)
     non_finite = [f.witness for kind, f in measurement.faults.items() if kind in ("nan", "inf")]
-    witness = non_finite[0] if non_finite else measurement.worst_margin or measurement.worst
-    if args.explain and witness:
-        why = options.print_explanation(args, lambda: of_witness(experiment, witness))
+    witnesses = [*non_finite, *filter(None, [measurement.worst_margin or measurement.worst])]
+    if args.explain and witnesses:
+        why = options.print_explanation(args, lambda: of_faults(experiment, witnesses))
         entry.add(explanation=why)
     if plot:
         measurement.plot(plot)

@@ -1,6 +1,6 @@
 """`explain`, and the same for the witness of a failed test."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
@@ -10,12 +10,20 @@ import numpy as np
 
 from xla_ops.engine import arguments as parsing
 from xla_ops.engine import memory, recording, sharding, status, threads
-from xla_ops.engine.array_experiment import setup_of
+from xla_ops.engine.array_experiment import Setup, setup_of
 from xla_ops.engine.experiment import Experiment
 from xla_ops.engine.metrics.array_scores import LIMIT
 from xla_ops.engine.targets.foreign import Foreign
 from xla_ops.errors import UsageError
-from xla_ops.explaining import constants, differences, drift, judging, recordings, reproduction
+from xla_ops.explaining import (
+    constants,
+    cures,
+    differences,
+    drift,
+    judging,
+    recordings,
+    reproduction,
+)
 from xla_ops.explaining.causes import OTHER_MATHEMATICS, explained, replayed
 from xla_ops.explaining.discrepancy import Discrepancy, worst_of
 from xla_ops.explaining.judging import Judged
@@ -57,6 +65,7 @@ def explain(
         with _working(setup.name):
             judged = judging.judged(setup, arguments)
             explanation = _explanation(judged, _MAX_WORK, with_drift=True)
+            explanation = _with_cures(explanation, judged, arguments, brief=False)
             if loaded:
                 explanation = _with_recorded(explanation, judged, *loaded)
         entry.explained(
@@ -126,6 +135,15 @@ def _with_causes(
     )
 
 
+def _with_cures(
+    found: Explanation, judged: Judged, arguments: parsing.Arguments, brief: bool
+) -> Explanation:
+    context = "eager" if judged.only_eager else "jit"
+    return cures.with_cures(
+        found, judged.setup, arguments, judged.discrepancy, brief=brief, context=context
+    )
+
+
 def _with_recorded(
     found: Explanation, judged: Judged, recorded: list[Recorded], is_ordered: bool
 ) -> Explanation:
@@ -157,14 +175,30 @@ def of_comparison(
     setup = setup_of(fn, **{name: options[name] for name in names if name in options})
     _require_xla(setup.device)
     with _working(setup.name):
-        judged = judging.judged(setup, parsing.parse(args))
-        return _explanation(
-            judged, _BRIEF_WORK if brief else _MAX_WORK, with_drift=not brief or recording.is_open()
-        )
+        arguments, max_work = parsing.parse(args), _BRIEF_WORK if brief else _MAX_WORK
+        judged = judging.judged(setup, arguments)
+        found = _explanation(judged, max_work, with_drift=not brief or recording.is_open())
+        return _with_cures(found, judged, arguments, brief)
 
 
-def of_witness(experiment: Experiment, witness: Witness, brief: bool = False) -> Explanation:
-    """For one input of an elementwise function."""
+def of_faults(
+    experiment: Experiment, witnesses: Iterable[Witness], brief: bool = False
+) -> Explanation:
+    """For an elementwise function, at the first of these inputs that shows each kind of fault."""
+    by_kind: dict[tuple[bool, ...], Witness] = {}
+    for witness in witnesses:
+        by_kind.setdefault(_kind_of_fault(witness), witness)
+    first, *others = (_of_witness(experiment, each, brief) for each in by_kind.values())
+    return replace(first, other_faults=tuple(each for each in others if each.causes))
+
+
+def _kind_of_fault(witness: Witness) -> tuple[bool, ...]:
+    """Tells apart a NaN, an infinity, a fault such as a flushed result, and a large error."""
+    values = np.array([witness.got, witness.want]).astype(complex)
+    return bool(np.isnan(values).any()), bool(np.isinf(values).any()), witness.ulp is None
+
+
+def _of_witness(experiment: Experiment, witness: Witness, brief: bool) -> Explanation:
     target = experiment.target
     _require_xla(target.device)
     if not all(value.dtype in formats.FORMATS for value in (*witness.inputs, witness.got)):
@@ -180,7 +214,11 @@ def of_witness(experiment: Experiment, witness: Witness, brief: bool = False) ->
         failures=failures,
         summary=str(witness),
     )
-    return explained(discrepancy, *replayed(discrepancy, _BRIEF_WORK if brief else _MAX_WORK))
+    found = explained(discrepancy, *replayed(discrepancy, _BRIEF_WORK if brief else _MAX_WORK))
+    setup = Setup(fn=target.function, device=target.device)
+    arguments = parsing.parse(tuple(discrepancy.operands))
+    with _working(target.name):
+        return cures.with_cures(found, setup, arguments, discrepancy, brief=brief)
 
 
 def _require_xla(device: Any) -> None:

@@ -161,14 +161,12 @@ def _amplifier(replay: Replay, only: Equation | None, source: Equation) -> Event
     return best[0][1] if best else None
 
 
-def births(replay: Replay, discrepancy: Discrepancy) -> tuple[list[Blame], bool]:
+def births(replay: Replay, discrepancy: Discrepancy) -> list[Blame]:
     """The equations that make a NaN or an infinity even in exact arithmetic.
 
-    One is blamed only if a number in the place of its result mends the function's result. The second
-    value says whether such a result is later multiplied by zero, as in the gradient of a `where`.
+    One is blamed only if a number in the place of its result mends the function's result.
     """
     events: dict[Equation, Event] = {}
-    times_zero: list[Equation] = []
 
     def born(step: Step, args: list[Any], results: list[Any]) -> Array:
         equation = step.equation
@@ -191,11 +189,6 @@ def births(replay: Replay, discrepancy: Discrepancy) -> tuple[list[Blame], bool]
         equation = step.equation
         if equation not in events and (new := born(step, args, results)).any():
             events[equation] = Event.at(int(new.argmax()), step, args, results[0], results[0])
-        if (
-            equation.name in ("mul", "div")
-            and (np.isnan(results[0]) & ((args[0] == 0) | (args[1] == 0))).any()
-        ):
-            times_zero.append(equation)
         return results
 
     def mended(equations: Equations) -> float:
@@ -230,4 +223,4 @@ def births(replay: Replay, discrepancy: Discrepancy) -> tuple[list[Blame], bool]
             blames.append(
                 Blame(source=events[source], share=share, amplifier=next(passes_on, None))
             )
-    return blames, bool(times_zero)
+    return blames

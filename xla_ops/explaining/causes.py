@@ -95,10 +95,8 @@ def _causes(discrepancy: Discrepancy, replay: Replay, *, sees_all: bool) -> tupl
         return [], "Only the sign of a zero differs, which is not traced."
     exact = discrepancy.at_failures(replay.exact)
     if discrepancy.mean(~np.isfinite(exact) & ~np.isfinite(discrepancy.got)) > 0.5:
-        blames, times_zero = blame.births(replay, discrepancy)
-        if causes := _constant(discrepancy, replay) or [
-            diagnosis.of_birth(b, times_zero) for b in blames
-        ]:
+        blames = blame.births(replay, discrepancy)
+        if causes := _constant(discrepancy, replay) or [*map(diagnosis.of_birth, blames)]:
             return causes, ""
         if not np.isfinite(discrepancy.want).any():
             return [], "No step makes it: it comes in with the arguments or a constant."
@@ -128,7 +126,6 @@ def _causes(discrepancy: Discrepancy, replay: Replay, *, sees_all: bool) -> tupl
         ),
         kind="only under jit",
         share=1.0,
-        cure="lax.optimization_barrier on its operands may keep XLA from rewriting them",
     )
     return [cause], ""
 
@@ -158,5 +155,5 @@ def _constant(discrepancy: Discrepancy, replay: Replay) -> list[Cause]:
     error, kept, where = max(found, key=lambda item: item[0], default=(0, 0, {}))
     if not error:
         return []
-    cause = Cause(**where, kind="narrow cast", share=1.0, cure="compute this in float32")
+    cause = Cause(**where, kind="narrow cast", share=1.0)
     return [cause if error < 1 else replace(cause, kind="overflow" if kept else "underflow")]

@@ -1,4 +1,4 @@
-"""Puts a blamed equation into words: the kind of loss, its place in the source, and the usual cure."""
+"""Puts a blamed equation into words: the kind of loss, and its place in the source."""
 
 import itertools
 import linecache
@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from xla_ops import rounded
 from xla_ops.domains.reals import record_of, rounding_of
 from xla_ops.explaining.blame import Blame
 from xla_ops.explaining.replay import Event, Replay
@@ -17,15 +16,7 @@ from xla_ops.program import origins
 from xla_ops.program.primitives import Rounding
 from xla_ops.program.program import Equation
 from xla_ops.records.explanations import Cause, Kind, Place
-from xla_ops.rounded._floats import DTYPES as ROUNDED_DTYPES
 
-_SQUARES = ("square", "integer_pow", "mul")
-_WIDEN = "compute this in {}, and cast only the result"
-_SHIFT = "subtract the maximum first, or call softplus, sigmoid or logsumexp, which do"
-_EXPM = (
-    "JAX's expm scales too little, and gives NaN where it needs more than `max_squarings`. "
-    "Take expm(a / 2**k) for the least k that brings the 1-norm below 1, and square it k times"
-)
 # A primitive is inaccurate from this many half ULPs on.
 _INACCURATE = 5
 
@@ -95,41 +86,26 @@ def _text(event: Event, *, inherited: bool = False) -> str:
 def of_rounding(blame: Blame, replay: Replay, is_device_fault: bool) -> Cause:
     """`is_device_fault` says that no rounding of the function's equations is as large as the error."""
     if blame.source.equation.name == "expm":
-        kind: Kind = "NaN" if np.isnan(blame.source.got) else "inaccurate primitive"
-        return _cause(blame, kind, _EXPM)
-    kind, cure = _kind(blame, replay)
-    if is_device_fault and kind not in (
-        "overflow",
-        "underflow",
-        "inaccurate primitive",
-        "reduced-precision product",
-    ):
-        kind, cure = (
-            "inaccurate primitive",
-            "the compiler or the device gets this wrong: report it, and write it another way",
-        )
-    return _cause(blame, kind, cure)
+        return _cause(blame, "NaN" if np.isnan(blame.source.got) else "inaccurate primitive")
+    kind = _kind(blame, replay)
+    if is_device_fault and kind not in ("overflow", "underflow", "reduced-precision product"):
+        kind = "inaccurate primitive"
+    return _cause(blame, kind)
 
 
-def of_birth(blame: Blame, times_zero: bool) -> Cause:
+def of_birth(blame: Blame) -> Cause:
     event = blame.source
     if np.isinf(event.got) and event.equation.name in ("exp", "exp2", "cosh", "sinh", "expm1"):
-        return _cause(blame, "overflow", _SHIFT)
-    cure = (
-        "zero times this is NaN. Guard the operand too, with a second `where`: f(where(ok, x, 1))"
-        if times_zero
-        else "keep the operand inside the step's domain"
-    )
-    return _cause(blame, "NaN" if np.isnan(event.got) else "infinity", cure)
+        return _cause(blame, "overflow")
+    return _cause(blame, "NaN" if np.isnan(event.got) else "infinity")
 
 
-def _cause(blame: Blame, kind: Kind, cure: str) -> Cause:
+def _cause(blame: Blame, kind: Kind) -> Cause:
     later = blame.amplifier
     cause = Cause(
         **place(blame.source.equation, _text(blame.source), blame.source.iteration, blame.repeats),
         kind=kind,
         share=blame.share,
-        cure=cure,
         gain=blame.gain,
     )
     return replace(
@@ -140,72 +116,48 @@ def _cause(blame: Blame, kind: Kind, cure: str) -> Cause:
     )
 
 
-def _kind(blame: Blame, replay: Replay) -> tuple[Kind, str]:
+def _kind(blame: Blame, replay: Replay) -> Kind:
     event, equation = blame.source, blame.source.equation
     rounding, fmt = rounding_of(equation), formats.FORMATS.get(equation.result.dtype)
     if fmt is None or rounding.is_exact:
-        flushed = _has_subnormal(event)
-        return ("underflow", "scale it up first") if flushed else ("inaccurate primitive", "")
+        return "underflow" if _has_subnormal(event) else "inaccurate primitive"
     full = formats.FORMATS[formats.FLOAT64 if replay.is_wide else formats.FLOAT32]
-    narrow, is_exp = fmt.precision < full.precision, equation.name.startswith("exp")
-    widen, lacks_range = _WIDEN.format(full.dtype), fmt.emax < full.emax
+    narrow = fmt.precision < full.precision
     if not np.isfinite(event.got) and abs(event.exact) > fmt.max:
-        cure = (
-            widen if lacks_range else "scale by the largest magnitude first, or work in logarithms"
-        )
-        return "overflow", _SHIFT if is_exp else cure
+        return "overflow"
     lost = event.size > _INACCURATE * 2.0**-fmt.precision
     if lost and (0 < abs(event.exact) < fmt.tiny or _has_subnormal(event)):
-        cure = widen if lacks_range else "scale it up first, or work in logarithms"
-        return (
-            "underflow",
-            "subtract the maximum first, and keep the logarithm, as log_softmax does"
-            if is_exp
-            else cure,
-        )
+        return "underflow"
     operands = [operand.dtype for operand in equation.operands if operand.is_float]
     is_product = record_of(equation).matrix_product is not None
     cut = is_product and not narrow and not blame.amplifier and event.size > 2.0**-15
     if equation.name == round_p.name or (cut and operands == [formats.FLOAT32] * 2):
-        return "reduced-precision product", 'precision="highest"'
+        return "reduced-precision product"
     earlier = [rounding_of(other) for other in _before(equation, replay)[-1:]]
     carried = earlier if rounding is Rounding.CAST else [rounding]
     accumulates = rounding is Rounding.SUM or (
         replay.runs[equation] > 1 and Rounding.ADDITION in carried
     )
     if narrow and accumulates and not is_product:
-        return "narrow accumulator", f"accumulate in {full.dtype}"
+        return "narrow accumulator"
     if rounding is Rounding.CAST:
-        return (
-            "narrow cast",
-            f"keep this value in {full.dtype}"
-            if narrow or equation.name == "reduce_precision"
-            else "",
-        )
+        return "narrow cast"
     if rounding is Rounding.FUNCTION and lost:
-        return "inaccurate primitive", _accurate_form(equation)
+        return "inaccurate primitive"
     if (later := blame.amplifier) and (
         rounding_of(later.equation) in (Rounding.ADDITION, Rounding.SUM) or _is_log_of_one(later)
     ):
-        return "cancellation", _cancellation_cure(event, later, replay)
+        return "cancellation"
     if later and later.size == 2:
-        return "NaN" if np.isnan(
-            [later.got, later.exact]
-        ).any() else "infinity", "clip the operand to the step's domain"
+        return "NaN" if np.isnan([later.got, later.exact]).any() else "infinity"
     if accumulates and not later:
-        return "narrow accumulator", f"accumulate in {full.dtype}" if narrow else "sum in blocks"
+        return "narrow accumulator"
     # Near the top of a binade, that many half ULPs are too small a share of the value for `lost`.
     if rounding is Rounding.FUNCTION and abs(event.got - event.exact) > _INACCURATE / 2 * fmt.ulp(
         np.asarray(event.exact, float)
     ):
-        return "inaccurate primitive", _accurate_form(equation)
-    return ("narrow cast", widen) if narrow else ("rounding", "")
-
-
-def _accurate_form(equation: Equation) -> str:
-    if equation.name in rounded.__all__ and equation.result.dtype in ROUNDED_DTYPES:
-        return f"call xla_ops.rounded.{equation.name}, which is correctly rounded on every backend"
-    return "`xla-ops measure` shows where this backend's is accurate"
+        return "inaccurate primitive"
+    return "narrow cast" if narrow else "rounding"
 
 
 def _before(equation: Equation, replay: Replay) -> list[Equation]:
@@ -222,22 +174,3 @@ def _has_subnormal(event: Event) -> bool:
 
 def _is_log_of_one(event: Event) -> bool:
     return event.equation.name in ("log", "log2", "log10") and abs(event.operands[0] - 1) < 0.25
-
-
-def _cancellation_cure(source: Event, amplifier: Event, replay: Replay) -> str:
-    if _is_log_of_one(amplifier):
-        return "log1p(x) for log(1 + x)"
-    if any(abs(x) == 1 for x in amplifier.operands):
-        cures = {
-            "exp": "expm1(x) for exp(x) - 1",
-            "cos": "2 sin(x / 2)² for 1 - cos(x)",
-            "erf": "erfc(x) for 1 - erf(x)",
-            "tanh": "2 sigmoid(2x) for 1 + tanh(x), or 1 / cosh(x)² for 1 - tanh(x)²",
-            "logistic": "sigmoid(-x) for 1 - sigmoid(x)",
-        }
-        if source.equation.name in cures:
-            return cures[source.equation.name]
-    before = [equation.name for equation in _before(amplifier.equation, replay)[-8:]]
-    if before.count("reduce_sum") > 1 and sum(map(before.count, _SQUARES)) > 1:
-        return "two passes: subtract the mean before squaring"
-    return "rewrite it so that nearly equal values are not subtracted"

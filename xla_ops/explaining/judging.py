@@ -28,6 +28,7 @@ _EAGER_WORK = 1 << 27
 class Judged:
     """What `compare`'s judge makes of a function at the given values."""
 
+    setup: Setup
     scorer: Scorer
     outputs: Sequence[ScoredOutput]
     discrepancy: Discrepancy
@@ -117,7 +118,7 @@ def _with_and_without_jit(setup: Setup, arguments: Arguments) -> Judged:
             quantises=scorer.formula.quantises,
             has_own_formula=scorer.is_own_formula,
         )
-        return Judged(scorer, outputs, discrepancy, only_eager=context == "eager")
+        return Judged(setup, scorer, outputs, discrepancy, only_eager=context == "eager")
 
     jitted = judge("jit")
     if jitted.discrepancy.failures or scorer.formula.work > _EAGER_WORK:

@@ -15,6 +15,8 @@ from xla_ops.program import jaxprs, origins
 from xla_ops.program.jaxprs import Jaxpr
 from xla_ops.program.origins import Origin
 
+# An operand of an equation.
+Atom = core.Var | core.Literal
 # Gives the equations that replace one, or None to keep it and rewrite the jaxprs inside it.
 Rule = Callable[[core.JaxprEqn, Origin], list[core.JaxprEqn] | None]
 
@@ -94,3 +96,33 @@ def with_bodies_through(
         )
         return [*carry, *stacked]
     return call(jaxprs.body(eqn), *operands)
+
+
+def as_copy(eqn: core.JaxprEqn, operand: Atom, result: core.Var) -> core.JaxprEqn:
+    """An equation at the same place in the source, which only passes a value on."""
+    return eqn.replace(primitive=lax.copy_p, invars=[operand], outvars=[result], params={})
+
+
+def inline_jit(eqn: core.JaxprEqn, origin: Origin) -> list[core.JaxprEqn] | None:
+    """A rule that puts the equations of a `jit` in its place, so that later rules see across it."""
+    body = jaxprs.body(eqn) if eqn.primitive.name == "jit" and not eqn.effects else None
+    if body is None or body.consts:
+        return None
+    inner = rewrite(body.jaxpr, inline_jit, origin)
+    # JAX shares one jaxpr among all calls of a function, so each call needs variables of its own.
+    renamed: dict[core.Var, Atom] = dict(zip(inner.invars, eqn.invars, strict=True))
+
+    def atom(old: Atom) -> Atom:
+        return old if isinstance(old, core.Literal) else renamed[old]
+
+    eqns = []
+    for each in inner.eqns:
+        results = [core.Var(old.aval) for old in each.outvars]
+        renamed.update(zip(each.outvars, results, strict=True))
+        traceback = origins.origin(each, origin).traceback or each.source_info.traceback
+        source_info = each.source_info.replace(traceback=traceback)
+        eqns.append(
+            each.replace(invars=[*map(atom, each.invars)], outvars=results, source_info=source_info)
+        )
+    pairs = zip(inner.outvars, eqn.outvars, strict=True)
+    return [*eqns, *(as_copy(eqn, atom(old), result) for old, result in pairs)]

@@ -7,8 +7,9 @@ line of the reference that it parts from. The drift tells how rounding builds up
 
 import linecache
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from xla_ops.errors import UsageError
 from xla_ops.numbers import notation
@@ -72,6 +73,9 @@ class Cause(Place):
     amplifier: Place | None = None
     """The later equation that magnifies the error, which is often the one to change."""
     cure: str = ""
+    """A change that was made to the function, and cut its error. Empty if none did."""
+    cure_gain: float | None = None
+    """How many times smaller the error was on the device with that change."""
     gain: float | None = None
     """How many times smaller the error was in a replay with this line exact."""
     reference: Place | None = None
@@ -88,13 +92,19 @@ class Cause(Place):
         if self.difference:
             lines.append(f"  {'values':<13}{self.difference}")
         if self.gain and self.gain >= 2:
-            effect = "all but gone" if self.gain > 1e6 else f"{self.gain:,.0f} times smaller"
+            effect = _effect(self.gain)
             lines.append(
                 f"  {'replayed':<13}with the line where it arises exact, the error is {effect}"
             )
         if self.cure:
-            lines.append(f"  {'try':<13}{self.cure}")
+            lines.append(f"  {'cure':<13}{self.cure}")
+        if self.cure_gain:
+            lines.append(f"  {'tried':<13}with that, the error is {_effect(self.cure_gain)}")
         return notation.printable("\n".join(lines))
+
+
+def _effect(gain: float) -> str:
+    return "all but gone" if gain > 1e6 else f"{gain:,.0f} times smaller"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,24 +134,34 @@ class Explanation:
     drift: tuple[drifts.ScopeDrift, ...] = ()
     """A row for each scope, in order. It is empty if the function has no scopes."""
     recorded: RecordedValues | None = None
+    fixed: Callable[..., Any] | None = field(default=None, compare=False)
+    """The function with its cures applied, or None if it has none. It takes the same arguments."""
+    why_no_cure: str = ""
+    """A sentence, if there are causes and no cure."""
+    other_faults: tuple["Explanation", ...] = ()
+    """For a measurement, an explanation of each further kind of fault, at an input that shows it."""
 
     def __str__(self) -> str:
         name = notation.one_line(self.name)
         against = "the formula" if self.has_formula else "its own equations without rounding"
         size = [f"Against {against}, its relative error is {self.error:.2g}."] if self.error else []
         head = notation.printable("\n".join([f"{name}: {self.summary}", *size, *self.notes]))
-        parts = [head, *map(str, self.causes)]
+        parts = [head, *map(str, self.causes), *filter(None, [self.why_no_cure])]
         if self.drift:
             parts.append("\n".join(["Drift, from rounding alone:", *drifts.table(self.drift)]))
-        return "\n\n".join(parts)
+        return "\n\n".join([*parts, *map(str, self.other_faults)])
 
     __repr__ = __str__
 
     def in_brief(self) -> str:
         """Describes the top cause, or says why there is none."""
-        if self.causes:
-            return f"The top cause is {self.causes[0]}"
-        return notation.printable(" ".join(self.notes))
+        if not self.causes:
+            text = notation.printable(" ".join(self.notes))
+        else:
+            text = f"The top cause is {self.causes[0]}\n{self.why_no_cure}".strip()
+        for other in self.other_faults:
+            text += f"\n\nAnother fault, {other.summary}\n{other.in_brief()}"
+        return text.strip()
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
         """A matplotlib figure of the drift through the scopes, also saved to `path` if given."""

@@ -15,7 +15,7 @@ from xla_ops.engine.measure import Function, prepare
 from xla_ops.engine.metrics.allowance import Allowance
 from xla_ops.engine.mixing import checked_elementwise
 from xla_ops.engine.properties import properties_named, with_properties
-from xla_ops.explaining.api import of_witness, postscript
+from xla_ops.explaining.api import of_faults, postscript
 from xla_ops.records.measurements import Measurement
 from xla_ops.reporting import text
 
@@ -64,7 +64,8 @@ def assert_accurate(
         problems = text.problems(measurement, shown)
         entry.judged(shown, problems)
         if problems:
-            why = shown and postscript(lambda: of_witness(experiment, shown[0].witness, brief=True))
+            witnesses = [finding.witness for finding in shown]
+            why = shown and postscript(lambda: of_faults(experiment, witnesses, brief=True))
             entry.add(explanation=why.strip() if why else None)
             raise AssertionError(f"{problems}\n\n{measurement}{why or ''}")
     return measurement
