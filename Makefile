@@ -4,7 +4,7 @@ VENV ?= .venv
 JAX ?= jax
 BIN := $(VENV)/bin
 
-.PHONY: check lower test test-all lint bench verdicts mutants coverage ports units docs accuracy prove tables
+.PHONY: check lower test test-all lint bench verdicts mutants coverage ports units advice docs accuracy prove tables
 
 check: $(VENV)/.runtime
 	$(BIN)/xla-ops check $(ARGS)
@@ -61,6 +61,12 @@ ports: $(VENV)/.runtime
 units: $(VENV)/.runtime
 	$(BIN)/pip install --quiet "$(JAX)" --editable ".[ports]"
 	$(BIN)/python -m benchmarks.matrix_units $(ARGS)
+
+# How many unstable functions get a cure, and a precision plan for distilgpt2, which it downloads.
+advice: $(VENV)/.runtime
+	$(BIN)/pip install --quiet "$(JAX)" --editable ".[ports]"
+	$(BIN)/python -m benchmarks.cures
+	$(BIN)/python -m benchmarks.plans
 
 # How much of JAX `compare` takes, and scientific jobs: about half an hour on one core.
 coverage: $(VENV)/.runtime
