@@ -1,5 +1,6 @@
 """The cures that `explain` tries, and the function that it gives with them."""
 
+import warnings
 from functools import partial
 from unittest import mock
 
@@ -21,6 +22,12 @@ X = F32(np.random.default_rng(0).normal(size=(4, 16)))
 
 def naive_expm1(x):
     return jnp.exp(x) - 1
+
+
+def overwritten(x):
+    x = jnp.exp(x)
+    x -= 1
+    return x
 
 
 class TableTest(parameterized.TestCase):
@@ -62,6 +69,52 @@ class CuresTest(parameterized.TestCase):
         self.assertIn(words, found.causes[0].cure, found)
         self.assertGreater(found.causes[0].cure_gain, 100)
         self.assertEmpty(explain(found.fixed, x).causes)
+
+    @parameterized.parameters(
+        ("`2 * jnp.sin(x / 2) ** 2`", lambda x: 1 - jax.numpy.cos(x), X * 1e-3),
+        ("`lax.erfc(-x)`", lambda x: 1 + jax.scipy.special.erf(x), F32([-5])),
+        ("`lax.erfc(x)`", lambda x: 1 + lax.erf(-x), F32([5])),
+        (
+            "`jnp.expm1(x.astype('float32'))`",
+            lambda x: jnp.exp(x).astype(F32) - 1,
+            np.float16([1e-4]),
+        ),
+        ("with `x` as on line", overwritten, X * 1e-6),
+        ("(x - x.mean(-1, ", lambda x: (x * -x).mean(1) - x.mean(1) * (-x).mean(1), X + 1000),
+    )
+    @thorough(except_for=["0"])
+    def test_the_expression_is_valid_at_its_line(self, words, fn, x):
+        self.assertIn(words, explain(fn, x).causes[0].cure)
+
+    @parameterized.parameters(
+        (lambda x: 1 - x[:, None] * x[None, :], F32([0.99995]), X[0]),
+        (lambda x: jnp.exp(x) / jnp.exp(x).sum(-1), X[:1] + 100, X[:, :4]),
+    )
+    def test_an_identity_that_holds_only_for_one_row_is_not_used(self, fn, row, x):
+        found = explain(fn, row)
+        self.assertNotIn("write", found.causes[0].cure)
+        np.testing.assert_allclose(found.fixed(x), fn(x), atol=1e-5)
+
+    @parameterized.parameters((F32([100, 101]),), (F32([100, 0]),))
+    def test_a_clamp_that_gives_wrong_numbers_is_no_cure(self, x):
+        found = explain(lambda x: jnp.exp(x) / (2 + jnp.exp(x).sum()), x)
+        self.assertIn("float64", found.causes[0].cure)
+
+    def test_a_flushed_result_does_not_hide_a_cure(self):
+        found = explain(lambda x: 1 / (1 + jnp.exp(-x)), F32([-100]), grad=True)
+        slope = jax.grad(lambda x: found.fixed(x).sum())(F32([-100, 0]))
+        np.testing.assert_allclose(slope, [0, 0.25], atol=1e-30)
+
+    def test_the_gradient_of_a_product_stays_in_float64(self):
+        def spread(x):
+            return x @ x / x.size - x.mean() ** 2
+
+        x = X[0] + 1000
+        found = explain(spread, x)
+        self.assertIn("float64", found.causes[0].cure)
+        with warnings.catch_warnings(action="error"):
+            slope = jax.grad(lambda x: 1.1 * found.fixed(x))(x)
+        np.testing.assert_allclose(slope, 2.2 * (x - x.mean(dtype=float)) / x.size, rtol=1e-6)
 
     @thorough
     def test_fast_accumulation_on_a_matrix_unit(self):

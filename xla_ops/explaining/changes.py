@@ -166,24 +166,30 @@ class _Fit:
         origin = self.root.made_by[1]
         names = {name: wording.name_of(term) for name, term in self.holes.items()}
         known = {name: text or name for name, text in names.items()}
-        new = wording.filled(self.stable, known | {k: str(v) for k, v in self.reduction.items()})
+        dtype = _atom(self.root).aval.dtype
+        casts = {
+            name: f"({known[name]}).astype('{dtype}')"
+            for name, term in self.holes.items()
+            if term.name != "number" and _atom(term).aval.dtype != dtype
+        }
+        reduction = {name: str(value) for name, value in self.reduction.items()}
+        new = wording.filled(self.stable, known | casts | reduction)
+        # A name may mean something else on another line, so say where it was read.
+        read_at = {names[name]: _read_at(term) for name, term in self.holes.items()}
+        far = "".join(
+            f", with `{name}` as on line {at.number}"
+            for name, at in read_at.items()
+            if name and at and at != origin.line
+        )
         node = wording.expression_at(origin)
         inner = [term.made_by[1] for term in self.match.inside[1:] if term.made_by]
         is_library = isinstance(node, ast.Call) and node in map(wording.expression_at, inner)
         if node and all(names.values()) and not is_library:
-            # A name may mean something else on another line, so say where it was read.
-            read_at = {names[name]: _read_at(term) for name, term in self.holes.items()}
-            far = [
-                f"`{name}` as on line {at.number}"
-                for name, at in read_at.items()
-                if at and at != origin.line
-            ]
-            return ", with ".join(
-                [f"write `{new}` for `{ast.unparse(node)}` at {origin.line}", *far]
-            )
+            return f"write `{new}` for `{ast.unparse(node)}` at {origin.line}{far}"
         old = f"-({self.identity.unstable})" if self.is_negated else self.identity.unstable
         where = f"inside `{ast.unparse(node)}` " if node else ""
-        return f"write `{new}` for `{wording.filled(old, known)}` {where}at {_line(*self.root.made_by)}"
+        line = _line(*self.root.made_by)
+        return f"write `{new}` for `{wording.filled(old, known)}` {where}at {line}{far}"
 
     def replacement(self, eqn: core.JaxprEqn) -> core.JaxprEqn:
         numbers = {name: term.detail for name, term in self.holes.items() if term.name == "number"}

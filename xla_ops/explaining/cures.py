@@ -108,6 +108,9 @@ def _search(trials: "_Trials", causes: Sequence[Cause]) -> dict[Change, float]:
             or (after := trials.error(call)) * _LEAST_GAIN > error
         ):
             return
+        # A guard is other mathematics, so it must make the result right, and not merely finite.
+        if not change.is_exact and after > trials.good_error:
+            return
         if not trials.breaks_an_input(call, is_exact=all(each.is_exact for each in made)):
             gain = error / after if after else math.inf
             gains[change], error = gain * math.prod(map(gains.pop, replaced)), after
@@ -177,9 +180,13 @@ class _Trials:
         return np.where(np.isfinite(want), want, self._discrepancy.at_failures(masked))
 
     @cached_property
+    def _dtypes(self) -> set[formats.DType]:
+        avals = self._discrepancy.traced.out_avals
+        return {avals[each.output].dtype for each in self._discrepancy.failures}
+
+    @cached_property
     def good_error(self) -> float:
-        dtypes = [aval.dtype for aval in self._discrepancy.traced.out_avals]
-        fmts = [formats.FORMATS.get(dtypes[each.output]) for each in self._discrepancy.failures]
+        fmts = map(formats.FORMATS.get, self._dtypes)
         return _GOOD_ROUNDINGS * max((2.0**-fmt.precision for fmt in fmts if fmt), default=0)
 
     def _at_failures(self, call: Caller) -> Array:
@@ -195,6 +202,9 @@ class _Trials:
         """The mean relative error of the elements that failed. A wrong NaN or infinity counts as 2."""
         got = self._at_failures(call)
         capped, error = relative_error(got, self._want), abs(got - self._want) / self._scale
+        # XLA may flush a subnormal result to zero, and no change to the function helps that.
+        tiny = np.finfo(np.float64 if formats.FLOAT64 in self._dtypes else np.float32).tiny
+        capped = np.where((got == 0) & (abs(self._want) < tiny), 0, capped)
         is_measured = (capped > 0) & (capped < 2) & (self._scale > 0)
         return self._discrepancy.mean(np.where(is_measured, error.astype(float), capped))
 
@@ -203,7 +213,8 @@ class _Trials:
 
         So a family that passed must still pass, and one that fails for another reason may vary a little.
         An infinite true value is a pole, or an overflow in the reference. A function that `is_exact`
-        over the reals may give the other infinity there, or the finite value, but no NaN.
+        over the reals may give the other infinity there, or the finite value, but no NaN. Any other
+        function must not hide a NaN or an infinity behind a wrong number.
         """
         inputs, metric = self._experiment.inputs, self._experiment.metric
         assert isinstance(inputs, Families) and isinstance(metric, Noise)
@@ -225,6 +236,8 @@ class _Trials:
             if failing := np.sum(after > LIMIT):
                 before = np.concatenate([scores(old) for old, _ in pairs])
                 is_lost = np.isinf(after) & (before <= LIMIT)
+                if not is_exact:
+                    is_lost |= np.isinf(before) & np.isfinite(after) & (after > LIMIT)
                 if is_lost.any() or failing > 2 * np.sum(before > LIMIT):
                     return True
         return False

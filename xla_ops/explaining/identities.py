@@ -45,6 +45,10 @@ class Identity:
 
 _ROOT = "jnp.sqrt(a**2 + b)"
 _SQUARED_DISTANCE = "jnp.sum((a - b) ** 2, axis, keepdims=keepdims)"
+_COVARIANCE = (
+    "jnp.mean((a - a.mean(axis, keepdims=True)) * (b - b.mean(axis, keepdims=True)),"
+    " axis, keepdims=keepdims)"
+)
 
 # They are tried in this order, so a pattern comes before those that are a part of it. A sum also matches
 # with the opposite sign, and an operand may be negated: `log(1 + a)` covers `log(1 - x)`.
@@ -76,6 +80,7 @@ IDENTITIES = (
     Identity("1 - jnp.tanh(a) ** 2", "4 * jax.nn.sigmoid(2 * a) * jax.nn.sigmoid(-2 * a)"),
     # The difference before the square.
     Identity("(a**2).mean() - a.mean() ** 2", "jnp.var(a, axis, keepdims=keepdims)"),
+    Identity("(a * b).mean() - a.mean() * b.mean()", _COVARIANCE),
     Identity("(a**2).sum() + (b**2).sum() - 2 * (a * b).sum()", _SQUARED_DISTANCE),
     Identity("(a**2).sum() - 2 * (a * b).sum() + (b**2).sum()", _SQUARED_DISTANCE),
     Identity("a**2 - b**2", "(a - b) * (a + b)"),

@@ -12,7 +12,8 @@ from functools import lru_cache
 from xla_ops.program.origins import Origin
 from xla_ops.program.terms import Term
 
-_MODULES = ("jnp", "np", "jax", "lax", "nn")
+# Any other function of several arguments may pass them to its equations in another order.
+_IN_ORDER = ("add", "sub", "subtract", "mul", "multiply", "div", "divide", "pow", "power")
 
 
 @lru_cache(maxsize=8)
@@ -54,10 +55,9 @@ def name_of(term: Term) -> str | None:
     elif isinstance(node, ast.UnaryOp):
         operands = [node.operand]
     elif isinstance(node, ast.Call):
-        operands = node.args
-        owner = node.func.value if isinstance(node.func, ast.Attribute) else None
-        if owner and ast.unparse(owner).rpartition(".")[2] not in _MODULES:
-            operands = [owner]
+        called = ast.unparse(node.func).rpartition(".")[2]
+        if len(node.args) == 1 or called in _IN_ORDER:
+            operands = node.args
     return ast.unparse(operands[position]) if position < len(operands) else None
 
 
@@ -67,5 +67,11 @@ def filled(expression: str, names: Mapping[str, str]) -> str:
     class Filler(ast.NodeTransformer):
         def visit_Name(self, node: ast.Name) -> ast.expr:
             return ast.parse(names.get(node.id, node.id), mode="eval").body
+
+        def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+            match self.generic_visit(node):
+                case ast.UnaryOp(ast.USub(), ast.UnaryOp(ast.USub(), negated_twice)):
+                    return negated_twice
+            return node
 
     return ast.unparse(Filler().visit(ast.parse(expression, mode="eval")))

@@ -1,7 +1,8 @@
 """The values of a jaxpr as expression trees, in which a pattern can be looked for.
 
-The trees are in a normal form, so that one pattern covers the usual spellings. Broadcasts and casts are
-left out, a difference is a sum with a negated term, `x * x` is a square, and a sum over its count is a mean.
+The trees are in a normal form, so that one pattern covers the usual spellings. Casts and NumPy's own
+broadcasts are left out, a difference is a sum with a negated term, `x * x` is a square, and a sum over its
+count is a mean.
 """
 
 import math
@@ -15,7 +16,8 @@ from jax.extend import core
 from xla_ops.program.origins import Origin
 from xla_ops.program.rewriter import Atom
 
-_PASS_ON = ("broadcast_in_dim", "convert_element_type", "copy", "reshape")
+_PASS_ON = ("convert_element_type", "copy")
+_RESHAPE = ("broadcast_in_dim", "reshape")
 _COMMUTE = ("add", "mul")
 # Two trees are compared to this depth. Below it they must be the very same value.
 _DEPTH = 4
@@ -57,13 +59,31 @@ class Terms:
         if len(eqn.outvars) != 1 or not eqn.invars or eqn.effects:
             return None
         (result,), name = eqn.outvars, eqn.primitive.name
-        if name in _PASS_ON:
+        if name in _PASS_ON or (name in _RESHAPE and _is_aligned(self.of(eqn.invars[0]), eqn)):
             self._terms[result] = replace(self.of(eqn.invars[0]), atom=result)
             return None
         operands = [replace(self.of(x), used_by=(origin, i)) for i, x in enumerate(eqn.invars)]
         term = Term(name, tuple(operands), result, eqn.params.get("axes"), (eqn, origin))
         self._terms[result] = _normal(term, eqn.params)
         return self._terms[result]
+
+
+def _is_aligned(term: Term, eqn: core.JaxprEqn) -> bool:
+    """Whether a new shape is one that a pattern takes for granted: by `keepdims`, or with leading ones.
+
+    Any other, as in `x[:, None] * x[None, :]`, decides which elements meet.
+    """
+    avals: list[Any] = [eqn.invars[0].aval, eqn.outvars[0].aval]
+    old, new = (aval.shape for aval in avals)
+    if old in ((), new):
+        return True
+    added = term.detail if isinstance(term.detail, tuple) else range(len(new) - len(old))
+    kept = tuple(axis for axis in range(len(new)) if axis not in added)
+    return (
+        tuple(new[axis] for axis in kept) == old
+        and math.prod(new) == math.prod(old)
+        and tuple(eqn.params.get("broadcast_dimensions", kept)) == kept
+    )
 
 
 def _normal(term: Term, params: Mapping[str, Any]) -> Term:

@@ -38,7 +38,7 @@ class Widening:
         if not (_can_widen(eqn) and (follows or self._has_chosen(eqn, origin))):
             return [jaxprs.map_inner(eqn, lambda x: rewriter.rewrite(x, self._fresh(), origin))]
         before: list[core.JaxprEqn] = []
-        operands = [self._widened(x, before) for x in eqn.invars]
+        operands: list[Any] = [self._widened(x, before) for x in eqn.invars]
         after, results = self._twins(eqn.outvars)
         if eqn.primitive.name == "reduce_precision":
             return [*before, rewriter.as_copy(eqn, operands[0], results[0]), *after]
@@ -46,6 +46,11 @@ class Widening:
             name: self._dtype if isinstance(value, np.dtype) and self._is_narrow(value) else value
             for name, value in jaxprs.map_inner(eqn, partial(self._body, origin)).params.items()
         }
+        if "preferred_element_type" in params and all(
+            x.aval.dtype == self._dtype for x in operands
+        ):
+            # A backward pass runs outside `jax.enable_x64`, and would cut a named float64 to float32.
+            params["preferred_element_type"] = None
         return [*before, eqn.replace(invars=operands, outvars=results, params=params), *after]
 
     def _fresh(self) -> "Widening":
