@@ -10,6 +10,7 @@ import xla_ops
 from tests.helpers import check, replace_op, run_cli, stored, thorough
 from tests.reporting.recording_test import recorded
 from xla_ops import ops
+from xla_ops.records.results import MeasurementResult
 from xla_ops.reporting import diff
 
 NAN, INF = np.nan, np.inf
@@ -46,6 +47,20 @@ def as_first_stored(report):
     """Without the fields that the first reports of format 2 lack."""
     regions = tuple(structs.replace(each, reach=None) for each in report.results[0].regions)
     return edited(report, fixed_inputs=None, regions=regions)
+
+
+class CrashTest(absltest.TestCase):
+    def test_a_crash_is_paired_with_the_case_that_it_kept_from_running(self):
+        works = measured("neg", dtype="f16")
+        case = works.results[0]
+        error = MeasurementResult(
+            id="crash", test=case.test, op=case.op, dtype="", verdict="error", reason="it raised"
+        )
+        crash = structs.replace(works, results=(error,))
+        self.assertEqual([change.status for change in diff.compare(works, crash)], ["worse"])
+        self.assertEqual([change.status for change in diff.compare(crash, works)], ["better"])
+        elsewhere = diff.compare(works, edited(crash, test="another"))
+        self.assertEqual([change.status for change in elsewhere], ["worse", "gone"])
 
 
 class FaultsTest(parameterized.TestCase):

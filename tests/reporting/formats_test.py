@@ -11,7 +11,7 @@ from tests.helpers import ROOT, check, run_cli, scratch, stored, thorough
 from tests.reporting.recording_test import recorded
 from xla_ops.errors import UsageError
 from xla_ops.records import serialization, storage
-from xla_ops.records.results import INFINITE_SCORE
+from xla_ops.records.comparisons import INFINITE_SCORE
 
 DATA = ROOT / "tests/data"
 COMPARISONS = DATA / "report-v2-comparisons.json"

@@ -1,10 +1,13 @@
 """The HTML report, in headless Chromium."""
 
+import contextlib
+import functools
 import os
 import shutil
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from absl.testing import absltest, parameterized
 from msgspec import structs
 from playwright.sync_api import sync_playwright
@@ -13,11 +16,16 @@ from tests.conformance.forms_test import report_of_a_wrong_iota
 from tests.helpers import ROOT, check, run_cli, scratch, stored, thorough
 from tests.reporting.drift_test import ROWS, explained
 from xla_ops import testing
+from xla_ops.conformance import selectors
 from xla_ops.conformance.workers import machine
 from xla_ops.engine import recording
+from xla_ops.engine.inputs import recipes
+from xla_ops.errors import UsageError
 from xla_ops.records import storage
 from xla_ops.records.drift import ScopeDrift
+from xla_ops.records.error_grid import ErrorGrid
 from xla_ops.records.reports import Shard
+from xla_ops.reporting import glossary, text
 
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 MARKUP = "</pre></script><img src=x onerror='document.title=1'>"
@@ -32,6 +40,54 @@ def sample():
     ]
     environment = structs.replace(report.environment, xla_flags=MARKUP)
     return structs.replace(report, results=tuple(results), environment=environment)
+
+
+def negation(x, *, scale=1.0, nan_above=np.inf):
+    return jnp.where(x > nan_above, jnp.nan, -x * scale)
+
+
+def crashing(x):
+    raise ValueError("bad block size")
+
+
+def assert_negates(fn, **arguments):
+    testing.assert_accurate(fn, like="neg", dtype="f16", **arguments)
+
+
+@functools.cache
+def runs():
+    """Reports of four tests before and after a change. Only the first still passes after it."""
+    tests = {
+        "a_drifts": (functools.partial(negation, scale=1.002), {"max_ulp": 9, "domain": (1, 2)}),
+        "b_tolerance": (functools.partial(negation, scale=1.03), {"rtol": 1e-3, "domain": (1, 2)}),
+        "c_nan": (functools.partial(negation, nan_above=20), {"max_ulp": 0}),
+        "d_crash": (crashing, {"max_ulp": 0}),
+    }
+    reports = []
+    for is_new in (False, True):
+        results = []
+        for test, (changed, arguments) in tests.items():
+
+            def kernel(x, fn=changed if is_new else negation):
+                return fn(x)
+
+            origin = functools.partial(tuple, (test, f"pytest {test}"))
+            with (
+                recording.into(recording.Recording(origin)) as kept,
+                contextlib.suppress(AssertionError, UsageError),
+            ):
+                assert_negates(kernel, **arguments)
+            results += kept.results
+        reports.append(structs.replace(machine.report_of(kept), results=tuple(results)))
+    return reports
+
+
+class GlossaryTest(absltest.TestCase):
+    def test_it_has_each_context_and_each_kind_of_input(self):
+        contexts = [*selectors.VALUE_CONTEXTS, *selectors.GRADIENTS]
+        self.assertContainsSubset({name.split("_")[0] for name in contexts}, glossary.CONTEXTS)
+        families = [*recipes.TOGETHER, *recipes.ALSO_TOGETHER, *recipes.LARGE, *recipes.SPECIAL]
+        self.assertContainsSubset([*families, *recipes.ALSO_SPECIAL], glossary.FAMILIES)
 
 
 @absltest.skipUnless(CHROMIUM or os.environ.get("CI"), "needs chromium on PATH")
@@ -55,11 +111,12 @@ class PageTest(parameterized.TestCase):
 
     def show(self, *reports, width=1200):
         path, sources = scratch(self) / "page.html", [stored(self, report) for report in reports]
-        run_cli("diff" if reports[1:] else "show", *sources, "--html", path)
+        *_, errors = run_cli("diff" if reports[1:] else "show", *sources, "--html", path)
+        self.assertTrue(path.exists(), errors)
         self.visit(path.as_uri(), width)
 
     def column(self, index):
-        return self.page.locator(f"tr.case td:nth-child({index})").all_text_contents()
+        return self.page.locator(f"tr.case td:nth-child({index})").all_inner_texts()
 
     def open_all(self):
         for button in self.page.locator("tr.case button").all():
@@ -99,7 +156,7 @@ class PageTest(parameterized.TestCase):
         self.assertStartsWith(self.page.inner_text("h1"), "FAILED")
         self.assertEqual(self.column(7)[:2], ["error", "fail"])
         self.page.get_by_role("button", name="max error").click()
-        errors = [float(text.removesuffix("x") or 0) for text in self.column(5)]
+        errors = [float(cell.removesuffix("x") or 0) for cell in self.column(5)]
         self.assertEqual(errors, sorted(errors, reverse=True))
         self.page.select_option("#verdict", "known")
         self.assertEqual(set(self.column(7)), {"known"})
@@ -112,6 +169,7 @@ class PageTest(parameterized.TestCase):
             ("logi", 2),
             ("log f16", 1),
             ("(", 0),
+            ("log, float16:", 1),
             ("LOG float16", 1),
         ):
             self.page.fill("#filter", words)
@@ -130,7 +188,7 @@ class PageTest(parameterized.TestCase):
         )
         colours = self.page.locator("canvas").evaluate_all(
             """all => all.map(canvas => new Set(new Uint32Array(
-                canvas.getContext("2d").getImageData(130, 60, 500, 380).data.buffer)).size)"""
+                canvas.getContext("2d").getImageData(130, 60, canvas.width - 200, 380).data.buffer)).size)"""
         )
         self.assertGreater(min(colours), 2)
         self.assertIn(MARKUP, self.page.inner_text("tbody[data-verdict=error]"))
@@ -179,6 +237,90 @@ class PageTest(parameterized.TestCase):
         self.assertBetween(self.page.locator("td.details").bounding_box()["y"], 0, 800)
         self.assert_fits(width)
 
+    def painted_labels(self):
+        """For each plot, the text that it paints, with its left end and its width."""
+        return self.page.locator("canvas").evaluate_all(
+            """all => all.map(canvas => {
+                const pen = canvas.getContext("2d"), labels = {};
+                pen.fillText = (text, x) => labels[text] = [x, pen.measureText(text).width];
+                canvas.paint();
+                return labels;
+            })"""
+        )
+
+    def test_plots_on_a_phone_are_labelled_uncut_and_on_one_scale(self):
+        old = next(result for result in self.logs.results if result.op == "log")
+        profile = old.profile
+        errors, faults = profile.grids()
+        errors[-1] = 1e16
+        new = structs.replace(
+            old, max_ulp=1e16, profile=ErrorGrid.of(profile.axes, errors, faults), verdict="fail"
+        )
+        self.show(*(structs.replace(self.logs, results=(r,)) for r in (old, new)), width=390)
+        self.open_all()
+        width = self.page.locator("canvas").first.bounding_box()["width"]
+        plots = self.painted_labels()
+        self.assertLen(plots, 2)
+        for labels in plots:
+            title = "x (logarithmic, squeezed at both extremes)"
+            self.assertContainsSubset(["-100", "-1", "100", "1e16", title], labels)
+            for left, length in labels.values():
+                self.assertBetween(left, 0, width - length + 1)
+
+    def test_a_failed_test_reads_as_in_the_terminal_and_its_code_runs(self):
+        report = runs()[1]
+        self.show(report)
+        cells = self.page.locator("#grid a").evaluate_all("all => all.map(a => a.style.background)")
+        self.assertNotEqual(cells[1], cells[2])
+        tests = self.page.locator("tr.case .test").all_inner_texts()
+        self.assertEqual(tests, ["d_crash", "c_nan", "b_tolerance", "a_drifts"])
+        self.page.fill("#filter", "b_tolerance")
+        self.open_all()
+        headline = text.details(report.results[1], strict=False).splitlines()[0]
+        self.assertIn("times the allowance", headline)
+        self.assertIn(headline, self.page.inner_text("td.details"))
+        self.assertNotIn("against a bound", self.page.inner_text("td.details"))
+        self.assertIn("allowance", self.page.locator("td .words dt").all_text_contents())
+        shell, python = self.page.locator(".command pre").all_text_contents()
+        self.assertEqual(shell, "pytest b_tolerance")
+        exec(python, names := {})
+        with self.assertRaisesRegex(AssertionError, "times the allowance"):
+            assert_negates(functools.partial(negation, scale=1.03), rtol=1e-3, **names["again"])
+
+    def test_a_diff_on_a_phone_starts_with_the_newly_failing(self):
+        self.show(*runs(), width=390)
+        tests = self.page.locator("tr.case .test").all_inner_texts()
+        self.assertEqual(tests, ["c_nan", "d_crash", "b_tolerance", "a_drifts"])
+        self.assertRegex(self.page.inner_text("tr.case"), r"(?s)no fault → nan.*newly failing")
+        self.assertGreaterEqual(self.page.locator("#grid a").first.bounding_box()["height"], 44)
+        for status, count in (("newly failing", 3), ("worse", 4)):
+            self.page.select_option("#verdict", status)
+            self.assertLen(self.column(1), count)
+        self.page.fill("#filter", "fail")
+        self.assertLen(self.column(1), 3)
+
+    def test_the_focus_stays_in_sight_and_links_keep_the_order(self):
+        first = self.logs.results[0]
+        results = (structs.replace(first, id=f"c{i}", op=f"op{i}") for i in range(32))
+        self.show(structs.replace(self.logs, results=tuple(results)))
+        self.page.set_viewport_size({"width": 1200, "height": 400})
+        self.page.get_by_role("button", name="dtype").press("Enter")
+        self.assertEqual(self.page.evaluate("document.activeElement.textContent"), "dtype")
+        is_uncovered = """() => {
+            const {x, y} = document.activeElement.getBoundingClientRect();
+            return document.elementFromPoint(x + 4, y + 2) == document.activeElement;
+        }"""
+        for start, key in (("tr.case button", "Shift+Tab"), ("#grid a", "ArrowUp")):
+            self.page.locator(start).last.focus()
+            for _ in range(18):
+                self.page.keyboard.press(key)
+                self.assertTrue(self.page.evaluate(is_uncovered), key)
+        self.page.keyboard.press("Enter")
+        self.page.wait_for_selector("td.details")
+        self.assertIn("sort=dtype", self.page.url)
+        self.page.evaluate("location.hash = 'case=absent'")
+        self.assertEndsWith(self.page.get_by_role("alert").inner_text(), "does not have: absent")
+
     @thorough
     def test_many_cases_are_drawn_only_as_they_are_needed(self):
         first = self.logs.results[0]
@@ -205,7 +347,8 @@ class PageTest(parameterized.TestCase):
                     self.assertIs(fn, softmax)
             reports.append(machine.report_of(kept))
         self.show(*reports, width=width)
-        self.assertEqual(self.page.inner_text("h1"), "1 worse")
+        self.assertEqual(self.page.inner_text("h1"), "1 worse; 1 newly failing")
+        self.assertIn("no fault → nan", self.page.inner_text("tr.case"))
         self.open_all()
         old, new = self.page.locator("td.details .sides > div").all()
         self.assertIn("softmax: pass", old.inner_text())

@@ -18,7 +18,7 @@ from xla_ops.engine.metrics.allowance import Allowance
 from xla_ops.engine.targets.elementwise import SCALAR_CONTEXTS
 from xla_ops.numbers import formats, notation
 from xla_ops.records import shell
-from xla_ops.records.measurements import Finding, Witness
+from xla_ops.records.measurements import AGAIN_WITH, PASSES_ALONE, Finding, Witness
 
 # A writer takes the budget that a finding exceeds, and its witness if that fails when run alone.
 Writer = Callable[[Budget, Witness | None], str]
@@ -74,11 +74,11 @@ def as_arguments(experiment: Experiment) -> Writer:
 
     def write(_: Budget, witness: Witness | None) -> str:
         if witness is None:
-            return "alone it passes, so it depends on other places of the array, or on a NaN's bits"
+            return PASSES_ALONE
         count = witness.size if experiment.target.context == "vmap" else 1
         arrays = [f'np.full({count}, {_literal(v)}, "{v.dtype}"),' for v in witness.inputs]
         shape = None if experiment.target.shape else _shape(witness, 1)
-        return f"again with inputs=({' '.join(arrays)})" + (f", shape={shape[0]}" if shape else "")
+        return f"{AGAIN_WITH}inputs=({' '.join(arrays)})" + (f", shape={shape[0]}" if shape else "")
 
     return write
 

@@ -51,9 +51,23 @@ def _complex(real: str, imag: str) -> str:
     return f"{real}{'' if imag.startswith('-') else '+'}{imag}j"
 
 
-def ulps(error: float) -> str:
-    """An error in ULPs, in at most nine characters."""
-    return f"{error:.3f}" if error < 1e4 else f"{error:.3g}"
+def ulps(error: float, bound: float | None = None) -> str:
+    """An error in ULPs, in at most nine characters, that reads as on its own side of `bound`."""
+    return beside(f"{error:.3f}" if error < 1e4 else f"{error:.3g}", error, bound)
+
+
+def beside(usual: str, error: float, bound: float | None) -> str:
+    """Returns `usual`, the text of `error`, unless rounding has carried that across `bound`.
+
+    The error then gets more digits. If nine characters do not show that it is over, it reads ">0.5".
+    """
+    if bound is None:
+        return usual
+    longer = (f"{error:.{digits}g}" for digits in range(3, 9))
+    for text in (usual, *(text for text in longer if len(text) <= 9)):
+        if (float(text) > bound) == (error > bound):
+            return text
+    return f">{bound:g}" if error > bound else f"{bound:g}"
 
 
 def parse(text: str, dtype: DType, *, strict: bool = False) -> Any:

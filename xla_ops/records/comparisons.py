@@ -6,8 +6,8 @@ by the rounding noise, which is the error that sound arithmetic would make there
 comparison as a `ComparisonResult`, without the arrays.
 """
 
-import math
 import os
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Verdict = Literal["pass", "wrong", "unstable", "undecided"]
+# JSON has no infinity, so a stored comparison holds an infinite score as the largest float64.
+INFINITE_SCORE = sys.float_info.max
 
 FailureCause = Literal["mathematics", "device", "range", "equations", "unknown"]
 
@@ -96,12 +98,12 @@ class Comparison:
         lines, worst = [f"{self.name}{on}: {self.verdict}"], self.worst
         if self.verdict == "pass":
             lines[0] += (
-                f", score {_score_text(self.score)} of at most {self.limit:g}, over {self.count:,} elements"
+                f", score {score_text(self.score, self.limit)} of at most {self.limit:g}, over {self.count:,} elements"
             )
             lines += self._what_it_saw()
             width = max(map(len, self.scores))
             lines += [
-                f"  {family:<{width}}  {_score_text(score)}"
+                f"  {family:<{width}}  {score_text(score, self.limit)}"
                 for family, score in self.scores.items()
             ]
         elif worst and not self.count:
@@ -128,7 +130,7 @@ class Comparison:
                 f"  inputs  {worst.family}{others}",
                 f"  where   {self.where}",
                 f"  worst   {worst.output} at {list(worst.index)}: got {got}, want {want}{cut}",
-                f"  score   {_score_text(self.score)}, against a limit of {self.limit:g}",
+                f"  score   {score_text(self.score, self.limit)}, against a limit of {self.limit:g}",
                 f"  again   {self.again}",
             ]
         if self.undecided:
@@ -187,10 +189,11 @@ class Comparison:
         return plots.draw_scores(self._map, self.limit, title, path)
 
 
-def _score_text(score: float) -> str:
-    if math.isinf(score):
+def score_text(score: float, limit: float) -> str:
+    """Writes a score, in the one way that every view does."""
+    if score >= INFINITE_SCORE:
         return "infinite"
-    return f"{score:.2f}" if score < 1e4 else f"{score:.3g}"
+    return notation.beside(f"{score:.2f}" if score < 1e4 else f"{score:.3g}", score, limit)
 
 
 def describe_mask(failing: Array) -> str:

@@ -137,9 +137,9 @@ class Region(msgspec.Struct, frozen=True, kw_only=True):
         ends = zip(*(map(notation.decimal, end) for end in (self.lows, self.highs)), strict=True)
         box = " x ".join(f"[{low}]" if low == high else f"[{low}, {high}]" for low, high in ends)
         if self.margin is not None:
-            return f"{box}: {notation.ulps(self.margin)} times the allowance {self.witness}"
+            return f"{box}: {notation.ulps(self.margin, 1)} times the allowance {self.witness}"
         if self.kind == "ulp":
-            return f"{box}: {notation.ulps(self.witness.ulp or 0)} ULP {self.witness}"
+            return f"{box}: {notation.ulps(self.witness.ulp or 0, self.limit)} ULP {self.witness}"
         return f"{box}: {self.kind} {self.witness}"
 
 
@@ -305,13 +305,13 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True):
             peak, worst, unit = self.max_ulp, self.worst, "ULP"
         else:
             peak, worst, unit = self.margin, self.worst_margin, "of the allowance"
-        size = f"{'' if self.exhaustive else 'at least '}{notation.ulps(peak)} {unit}"
+        bound = self.bound if self.margin is None else 1
+        size = f"{'' if self.exhaustive else 'at least '}{notation.ulps(peak, bound)} {unit}"
         judged = coverage(self.count, self.exhaustive)
         title = f"{label(self.op, self.context)}, {self.dtype}: {size} over {judged} inputs"
         inputs = worst.inputs if worst else ()
-        if self.margin is None:
-            return plots.Plot(self.profile, peak, inputs, self.bound, counts).draw(title, path)
-        return plots.Plot(self.profile, peak, inputs, 1, counts, self.allowance).draw(title, path)
+        allowance = None if self.margin is None else self.allowance
+        return plots.Plot(self.profile, peak, inputs, bound, counts, allowance).draw(title, path)
 
     def __repr__(self) -> str:
         return str(self)
@@ -349,9 +349,9 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True):
 
     def _error_lines(self) -> Iterator[str]:
         caveat = "" if self.exhaustive else " (a lower bound: not every input was tried)"
-        error = f"{notation.ulps(self.max_ulp)} {UNITS[self.unit]}"
+        error = f"{notation.ulps(self.max_ulp, self.bound)} {UNITS[self.unit]}"
         if self.margin is not None:
-            share = notation.ulps(self.margin)
+            share = notation.ulps(self.margin, 1)
             yield f"  margin     uses {share} of the allowance, {self.allowance}{caveat}"
             yield f"  worst      {self.worst_margin}"
         elif self.worst:
@@ -393,6 +393,12 @@ def coverage(count: int, exhaustive: bool) -> str:
 def label(op: str, context: str) -> str:
     """Names an op, with its context unless that is the usual one."""
     return notation.one_line(op if context == "jit" else f"{op} {context}")
+
+
+# In a call from Python, a finding's `command` is no shell command. It is the first of these
+# followed by arguments for that call, or else the second.
+AGAIN_WITH = "again with "
+PASSES_ALONE = "alone it passes, so it depends on other places of the array, or on a NaN's bits"
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):

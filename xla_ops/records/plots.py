@@ -134,11 +134,7 @@ class Plot:
         draw(axes, errors, faults)
         for axis, drawn in zip(profile.axes, (axes.xaxis, axes.yaxis), strict=False):
             drawn.set_ticks(*ticks(axis))
-            drawn.set_label_text(
-                axis.name
-                if axis.exponents is None
-                else f"{axis.name} (logarithmic, squeezed at both extremes)"
-            )
+            drawn.set_label_text(axis_title(axis))
         axes.set_title(notation.printable(title), parse_math=False)
         if axes.get_legend_handles_labels()[0]:
             figure.legend(loc="outside lower center", ncols=4, frameon=False)
@@ -147,12 +143,7 @@ class Plot:
         return figure
 
     def _worst_position(self) -> list[float]:
-        parts = [
-            part
-            for value in self.worst
-            if formats.is_inexact(value.dtype)
-            for part in formats.split(np.array([value]))
-        ]
+        parts = coordinates(self.worst)
         return [axis.position(part)[0] for axis, part in zip(self.grid.axes, parts, strict=False)]
 
     def _fault_marks(self, faults: Array) -> list[tuple[Array, dict[str, Any]]]:
@@ -243,8 +234,20 @@ class Plot:
             )
 
 
-def ticks(axis: Axis) -> tuple[Array, list[str]]:
-    """Returns the positions and the labels of an axis's ticks. The HTML page uses them too."""
+def coordinates(inputs: tuple[np.generic, ...]) -> list[Array]:
+    """Returns an input's value on each axis of a grid: its floats, with a complex one as two."""
+    floats = (value for value in inputs if formats.is_inexact(value.dtype))
+    return [part for value in floats for part in formats.split(np.array([value]))]
+
+
+def axis_title(axis: Axis) -> str:
+    if axis.exponents is None:
+        return axis.name
+    return f"{axis.name} (logarithmic, squeezed at both extremes)"
+
+
+def ticks(axis: Axis, gap: float = _TICK_GAP) -> tuple[Array, list[str]]:
+    """Returns the positions and the labels of an axis's ticks, the most wanted first."""
     if axis.exponents is None:
         rough = max((axis.high - axis.low) / 7, 1e-300)
         decade = 10 ** np.floor(np.log10(rough))
@@ -260,7 +263,7 @@ def ticks(axis: Axis) -> tuple[Array, list[str]]:
     values = values[(axis.low <= values) & (values <= axis.high)]
     labels: dict[float, str] = {}
     for value, position in zip(values, axis.position(values), strict=True):
-        if all(abs(position - other) > _TICK_GAP for other in labels):
+        if all(abs(position - other) > gap for other in labels):
             labels[position] = f"{value + 0.0:.8g}".replace("e+", "e")
     return np.array(list(labels)), list(labels.values())
 

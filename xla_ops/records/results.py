@@ -6,7 +6,6 @@ made them. In JSON, the key `kind` tells the three apart.
 """
 
 import math
-import sys
 from collections.abc import Sequence
 from typing import Literal
 
@@ -19,8 +18,6 @@ from xla_ops.records.drift import ScopeDrift
 from xla_ops.records.measurements import Count, Distance, Finding, Measurement
 
 Verdict = Literal["pass", "known", "fail", "error", "skipped", "measured"]
-# JSON has no infinity, so a stored comparison holds an infinite score as the largest float64.
-INFINITE_SCORE = sys.float_info.max
 
 
 class Result(Measurement, frozen=True, kw_only=True, tag_field="kind", tag="check"):
@@ -121,7 +118,7 @@ def verdict_of(findings: Sequence[Finding]) -> Verdict:
 
 
 def stored_score(score: float) -> float:
-    return INFINITE_SCORE if math.isinf(score) else score
+    return comparisons.INFINITE_SCORE if math.isinf(score) else score
 
 
 def user_test(result: AnyResult) -> str | None:

@@ -66,6 +66,8 @@ class Change:
 def compare(old: Report, new: Report) -> list[Change]:
     """Returns a change for each case: the worse first, and among those the newly failing."""
     before, after = _by_name(old), _by_name(new)
+    _pair_crashes(before, after)
+    _pair_crashes(after, before)
     same_config = old.environment.config_digest == new.environment.config_digest
     same_seed = all(
         getattr(old.environment, name) == getattr(new.environment, name)
@@ -90,6 +92,23 @@ def _by_name(report: Report) -> dict[str, AnyResult]:
         "".join(r.id.rsplit(f"/{r.backend}", 1)) if one_backend and r.backend != "xla" else r.id: r
         for r in report.results
     }
+
+
+def _pair_crashes(cases: dict[str, AnyResult], others: dict[str, AnyResult]) -> None:
+    """Gives a test's crash in `cases` the key of the case in `others` that it kept from running.
+
+    A call that raises has no dtype, and so another id than it has when it works.
+    """
+    crashes = [key for key, r in cases.items() if r.verdict == "error" and not r.dtype]
+    for key in (key for key in crashes if key not in others):
+        test, op = user_test(cases[key]), cases[key].op
+        missing = [
+            name
+            for name, other in others.items()
+            if test and user_test(other) == test and name not in cases and op in ("", other.op)
+        ]
+        if missing:
+            cases[missing[0]] = cases.pop(key)
 
 
 def _change(
@@ -151,7 +170,7 @@ def _evidence(result: AnyResult) -> list[str | None]:
     if isinstance(result, Result) and not result.reason:
         findings = [f for f in result.findings if result.verdict == "known" or not f.cause]
         if findings:
-            return [f"{text.headline(finding)}, {finding.witness}" for finding in findings]
+            return [f"{text.headline(finding, result)}, {finding.witness}" for finding in findings]
     return [why_not_passed(result)]
 
 

@@ -6,6 +6,7 @@ have one, and a diff's have the old and the new.
 """
 
 import base64
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -19,6 +20,7 @@ from msgspec import structs
 from xla_ops.numbers import formats
 from xla_ops.numbers.notation import one_line, printable
 from xla_ops.records import drift, plots
+from xla_ops.records.comparisons import score_text
 from xla_ops.records.error_grid import Axis, FaultKind
 from xla_ops.records.reports import Report, differences
 from xla_ops.records.results import (
@@ -29,30 +31,58 @@ from xla_ops.records.results import (
     UserResult,
     user_test,
 )
-from xla_ops.reporting import diff, text
+from xla_ops.reporting import diff, glossary, text
 
 _Json = dict[str, Any]
 _WORST_FIRST = ("error", "fail", "known", "skipped", "measured", "pass")
 _COMMON_FIRST = sorted(formats.DTYPES, key=lambda d: (d in formats.RARE, d in formats.FLOAT8S))
+_NEWLY_FAILING = "newly failing"
+# A fault of these kinds ranks with an error of so many times the bound, and is drawn darkest.
+_GROSS_FAULTS, _GROSS = {"nan", "inf", "wrong"}, 1e6
+# The ticks of an axis that are closer than this share of it never both have room.
+_TICK_GAP = 0.02
 
 
 def render(report: Report) -> bytes:
-    cases = [_case(result, result.verdict, [_side(result)]) for result in report.results]
+    results = sorted(report.results, key=_severity, reverse=True)
+    cases = [_case(result, result.verdict, [_side(result)]) for result in results]
     return _page(text.totals(report), report.ok, {"": report}, _WORST_FIRST, cases)
 
 
 def render_diff(old: Report, new: Report, changes: Sequence[diff.Change]) -> bytes:
     cases = []
-    for change in changes:
+    for change in sorted(changes, key=lambda c: -_severity(c.result) if c.newly_failing else 0):
         sides = [_side(result) if result else None for result in (change.old, change.new)]
         reasons = [*change.reasons, "The inputs differ."] if change.other_inputs else change.reasons
-        case = _case(change.result, change.status, sides)
+        # A crash does not know its dtype, but the run before it does.
+        named = change.result if change.result.dtype else change.old or change.result
+        case = _case(named, _NEWLY_FAILING if change.newly_failing else change.status, sides)
+        case["tags"] = [*dict.fromkeys([case["status"], change.status])]
         cases.append(case | {"reasons": printable("\n".join(reasons))})
     counts = Counter(change.status for change in changes)
     headline = ", ".join(f"{counts[s]} {s}" for s in diff.STATUSES if counts[s] or s == "worse")
+    if failing := sum(change.newly_failing for change in changes):
+        headline += f"; {failing} {_NEWLY_FAILING}"
     changed = differences(old.environment, new.environment) or "The environments are the same."
     reports = {"old": old, "new": new}
-    return _page(headline, not counts["worse"], reports, diff.STATUSES, cases, changed)
+    ok = not (counts["worse"] or failing)
+    return _page(headline, ok, reports, (_NEWLY_FAILING, *diff.STATUSES), cases, changed)
+
+
+def _size_and_limit(result: AnyResult) -> tuple[float, float | None]:
+    if isinstance(result, ComparisonResult):
+        return result.score, result.limit
+    return (result.max_ulp, result.bound) if result.margin is None else (result.margin, 1)
+
+
+def _severity(result: AnyResult) -> float:
+    """The largest error as a multiple of its bound, which orders the cases and shades their cells."""
+    size, limit = _size_and_limit(result)
+    findings = result.findings if isinstance(result, Result) else ()
+    is_gross = any(finding.kind in _GROSS_FAULTS for finding in findings)
+    is_unmeasured = result.verdict in ("fail", "error") and not result.count
+    severity = min(size / (limit or 1), sys.float_info.max)
+    return max(severity, _GROSS) if is_gross or is_unmeasured else severity
 
 
 def _page(
@@ -72,7 +102,7 @@ def _page(
         undefined=jinja2.StrictUndefined,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    counts = Counter(case["status"] for case in cases)
+    counts = Counter(tag for case in cases for tag in case["tags"])
     runs = [
         {
             "title": title,
@@ -88,6 +118,7 @@ def _page(
     data = {
         "cases": sorted(cases, key=lambda case: statuses.index(case["status"])),
         "statuses": statuses,
+        "gross": _GROSS,
         "dtypes": {dtype.name: formats.names_of(dtype) for dtype in _COMMON_FIRST},
         "faults": [*zip(get_args(FaultKind), plots.FAULT_COLOURS, strict=True)],
     }
@@ -99,7 +130,7 @@ def _page(
             runs=runs,
             changed=printable(changed),
             counts={status: counts[status] for status in statuses if counts[status]},
-            faults=text.FAULTS,
+            glossary={k: v for k, v in glossary.GROUPS.items() if changed or k != "change"},
             data=data,
         )
         .encode()
@@ -110,46 +141,57 @@ def _case(result: AnyResult, status: str, sides: Sequence[_Json | None]) -> _Jso
     names = {"op": result.op, "label": text.label(result), "dtype": result.dtype}
     names |= {"context": result.context, "test": user_test(result) or ""}
     case: _Json = {key: one_line(name) for key, name in names.items()}
-    return case | {"id": result.id, "status": status, "sides": sides}
+    # A case's summary has these after its op and dtype, so the filter must know them.
+    gives = result.result_dtype if isinstance(result, Result) else None
+    case["phrases"] = [f"on {result.backend}", *([f"to {gives}"] if gives else [])]
+    return case | {"id": result.id, "status": status, "tags": [status], "sides": sides}
 
 
 def _side(result: AnyResult) -> _Json:
+    size, limit = _size_and_limit(result)
     side: _Json = {
         "verdict": result.verdict,
         "count": result.count,
         "coverage": text.coverage(result),
         "error": text.error(result),
         "bound": text.bound(result),
-        "summary": printable(str(result)),
-        "notes": [[part and printable(part) for part in note] for note in _notes(result)],
-        "file": f"{text.module_name(result)}.mlir",
-        "faults": [],
-        "scores": [],
-        "drift": [],
-        "plot": None,
+        "size": size,
+        "limit": limit,
+        "severity": _severity(result),
+        "faults": text.faults(result),
+        "notes": [{k: printable(v) for k, v in note.items()} for note in _notes(result)],
     }
-    if isinstance(result, ComparisonResult):
-        scores = [(printable(family), score) for family, score in result.scores.items()]
-        side["drift"] = [(*drift.cells(row), row.depth, row.share) for row in result.drift]
-        return side | {"size": result.score, "limit": result.limit, "scores": scores}
-    size, limit = (result.max_ulp, result.bound) if result.margin is None else (result.margin, 1)
-    return side | {"size": size, "limit": limit, "faults": [*result.faults], "plot": _plot(result)}
+    if isinstance(result, Result):
+        return side | {"plot": _plot(result)}
+    return side | {
+        "outcome": result.comparison_verdict,
+        "scores": [
+            (printable(family), score, score_text(score, result.limit))
+            for family, score in result.scores.items()
+        ],
+        "drift": [(*drift.cells(row), row.depth, row.share) for row in result.drift],
+    }
 
 
-def _notes(result: AnyResult) -> Iterator[tuple[str | None, ...]]:
-    """Yields the paragraphs below a case's summary, and any command or module that each has."""
+def _notes(result: AnyResult) -> Iterator[dict[str, str]]:
+    """Yields a case's paragraphs, code and modules. Why it fails comes before its summary."""
+    if isinstance(result, UserResult) and result.command:
+        yield {"caption": "Shell: run the test again", "code": result.command}
     if isinstance(result, Result):
         for finding in result.findings:
-            bare = structs.replace(finding, command=None, module=None)
-            yield text.describe(bare), finding.command, finding.module
+            again = text.runnable(finding)
+            bare = structs.replace(finding, command=None if again else finding.command, module=None)
+            yield {"text": text.describe(bare, result)}
+            if again:
+                yield {"caption": again[0], "code": again[1]}
+            if finding.module:
+                yield {"module": finding.module, "file": f"{text.module_name(result)}.mlir"}
         if isinstance(result, MeasurementResult) and result.failure and not result.findings:
-            yield result.failure, None
-        yield from ((note, None) for note in result.stale)
-    if isinstance(result, UserResult):
-        if result.explanation:
-            yield result.explanation, None
-        if result.command:
-            yield "", result.command
+            yield {"text": result.failure}
+        yield from ({"text": note} for note in result.stale)
+    yield {"text": str(result)}
+    if isinstance(result, UserResult) and result.explanation:
+        yield {"text": result.explanation}
 
 
 def _plot(result: Result) -> _Json | None:
@@ -160,11 +202,26 @@ def _plot(result: Result) -> _Json | None:
         "errors": base64.b64encode(profile.errors).decode(),
         "faults": base64.b64encode(profile.faults.rstrip(b"\0")).decode(),
         "quantity": "error in ULPs" if result.margin is None else "share of the allowance",
+        "limit": "bound" if result.margin is None else "allowance",
+        "worst": _worst(result, profile.axes),
+    }
+
+
+def _worst(result: Result, axes: Sequence[Axis]) -> _Json | None:
+    """Where on the plot the largest error lies, and that input in a few digits."""
+    witness = result.worst if result.margin is None else result.worst_margin
+    pairs = [*zip(axes, plots.coordinates(witness.inputs if witness else ()), strict=False)]
+    if len(pairs) < len(axes) or not _size_and_limit(result)[0]:
+        return None
+    return {
+        "place": [round(float(axis.position(part)[0]), 4) for axis, part in pairs],
+        "text": ", ".join(f"{printable(axis.name)} = {part[0]:.4g}" for axis, part in pairs),
+        "label": f"{pairs[0][1][0]:.3g}".replace("e+", "e"),
     }
 
 
 @cache
 def _axis(axis: Axis) -> _Json:
-    places, labels = plots.ticks(axis)
+    places, labels = plots.ticks(axis, _TICK_GAP)
     ticks = [*zip(np.round(places, 3).tolist(), labels, strict=True)]
-    return {"name": printable(axis.name), "cells": axis.cells, "ticks": ticks}
+    return {"title": printable(plots.axis_title(axis)), "cells": axis.cells, "ticks": ticks}

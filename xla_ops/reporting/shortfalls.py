@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from xla_ops.numbers import notation
+from xla_ops.records.comparisons import score_text
 from xla_ops.records.measurements import UNITS, Witness
-from xla_ops.records.results import INFINITE_SCORE, AnyResult, ComparisonResult, user_test
+from xla_ops.records.results import AnyResult, ComparisonResult, user_test
 from xla_ops.reporting.fault_places import Pair, by_chance
 
 
@@ -68,8 +69,8 @@ def _larger_errors(pair: Pair, same_seed: bool) -> Iterator[Shortfall]:
         # Each maximum may fall short of the true one by this much.
         limit = before + max(0.01, before / 1000) if is_strict else by_chance(before)
         if after > limit and not pair.was_faulty(witness):
-            size = f"{notation.ulps(after)} {UNITS[bad.unit]}"
-            yield Shortfall("max error", notation.ulps(before), size, witness)
+            size = f"{notation.ulps(after, bad.bound)} {UNITS[bad.unit]}"
+            yield Shortfall("max error", notation.ulps(before, good.bound), size, witness)
     if place := pair.new_large_error():
         yield Shortfall("errors at some inputs", "small", "large", place)
     yield from _larger_peaks(pair)
@@ -106,7 +107,8 @@ def _larger_scores(good: ComparisonResult, bad: ComparisonResult) -> Iterator[Sh
         # The largest of many rounding errors moves this much when only their order changes.
         if after > 1.5 * before + 0.25 or before <= bad.limit < after:
             witness = bad.worst if after == bad.score else None
-            yield Shortfall(f"score on {family} inputs", _score(before), _score(after), witness)
+            scores = score_text(before, good.limit), score_text(after, bad.limit)
+            yield Shortfall(f"score on {family} inputs", *scores, witness)
     if good.mean_score is None or bad.mean_score is None:
         return
     before, after = good.mean_score, bad.mean_score
@@ -114,7 +116,3 @@ def _larger_scores(good: ComparisonResult, bad: ComparisonResult) -> Iterator[Sh
     chance = 5 / math.sqrt(max(bad.count, 1))
     if good.scores.keys() == bad.scores.keys() and after > before * (1.05 + chance) + 0.001:
         yield Shortfall("mean score", f"{before:.3g}", f"{after:.3g}")
-
-
-def _score(score: float) -> str:
-    return "infinite" if score >= INFINITE_SCORE else notation.ulps(score)

@@ -101,7 +101,7 @@ class View:
             text.error(result) or "-",
             text.bound(result) or "-",
         )
-        kinds = " ".join(result.faults) if isinstance(result, Result) else ""
+        kinds = " ".join(text.faults(result))
         faults = textwrap.shorten(kinds, max(text.WIDTH - len(cells) - 9, 2), placeholder=" +")
         gap = " " * max(8 - len(result.verdict), 1) if faults else ""
         self._print(one_line(cells), (result.verdict, _STYLES[result.verdict]), gap + faults)

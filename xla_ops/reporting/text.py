@@ -15,10 +15,10 @@ from typing import get_args
 from xla_ops.numbers import notation
 from xla_ops.records import coverage as stablehlo
 from xla_ops.records import measurements
-from xla_ops.records.measurements import UNITS, Finding, Measurement
+from xla_ops.records.comparisons import INFINITE_SCORE, score_text
+from xla_ops.records.measurements import AGAIN_WITH, PASSES_ALONE, UNITS, Finding, Measurement
 from xla_ops.records.reports import Report
 from xla_ops.records.results import (
-    INFINITE_SCORE,
     AnyResult,
     ComparisonResult,
     Result,
@@ -31,11 +31,11 @@ from xla_ops.records.results import (
 WIDTH = 100
 
 FAULTS = {
-    "flushed": "a subnormal was flushed to zero",
+    "flushed": "a subnormal operand or result became zero",
     "nan": "a NaN is missing or unexpected",
     "inf": "an infinity is missing, unexpected or of the wrong sign",
     "zero_sign": "a zero has the wrong sign",
-    "wrong": "the result is wrong",
+    "wrong": "the result differs, and rounding cannot be the cause",
     "range": "the result lies outside the function's range",
 }
 
@@ -68,14 +68,25 @@ def coverage(result: AnyResult) -> str:
 def error(result: AnyResult) -> str:
     """Gives the largest error for a table's cell. An "x" marks a figure that is not in ULPs."""
     if isinstance(result, ComparisonResult):
+        score = score_text(result.score, result.limit)
         if result.score == INFINITE_SCORE:
-            return "inf"
-        return f"{notation.ulps(result.score)}x" if result.worst else ""
+            return score
+        return f"{score}x" if result.worst else ""
     if result.margin is not None:
-        return f"{notation.ulps(result.margin)}x"
+        return f"{notation.ulps(result.margin, 1)}x"
     if result.max_ulp == sys.float_info.max:
-        return "inf"
-    return notation.ulps(result.max_ulp) + _unit_mark(result) if result.worst else ""
+        return "infinite"
+    return notation.ulps(result.max_ulp, result.bound) + _unit_mark(result) if result.worst else ""
+
+
+def faults(result: AnyResult) -> list[str]:
+    """The kinds of fault in a case. A comparison keeps only its worst element, so it has that one's."""
+    if isinstance(result, Result):
+        return [*result.faults]
+    if result.score < INFINITE_SCORE or not result.worst:
+        return []
+    values = " ".join(map(notation.decimal, (result.worst.got, result.worst.want)))
+    return [kind for kind in ("nan", "inf") if kind in values][:1]
 
 
 def bound(result: AnyResult) -> str:
@@ -112,17 +123,28 @@ def setting(report: Report) -> str:
     return "\n".join(notation.one_line(line) for line in lines if line)
 
 
-def headline(finding: Finding) -> str:
+def headline(finding: Finding, measurement: Measurement | None = None) -> str:
+    """Says in one line what a finding of `measurement` is, in terms of the bound that was set."""
+    if finding.kind == "flushed" and finding.cause:
+        # The kind's name suggests a cause, and the known one may be another, such as double rounding.
+        return f"{FAULTS['flushed']}, which is counted as flushed whatever the cause"
     if finding.kind in FAULTS:
         return f"{finding.kind} fault: {FAULTS[finding.kind]}"
+    if finding.kind == "ulp" and measurement and measurement.margin is not None:
+        return f"{_excess(measurement.margin, 1)} times the allowance, {measurement.allowance}"
     assert finding.witness.ulp is not None
-    error = notation.ulps(finding.witness.ulp)
-    if finding.limit is not None and float(error) <= finding.limit:
-        error = f"just over {finding.limit:g}"
+    error = _excess(finding.witness.ulp, finding.limit)
     return f"{error} {UNITS[finding.kind]}, against a bound of {finding.limit:g}"
 
 
-def describe(finding: Finding, title: str | None = None) -> str:
+def _excess(error: float, bound: float | None) -> str:
+    """Writes an error that is known to be over its bound, though as a float it may equal that."""
+    if bound is not None and error <= bound:
+        return f"just over {bound:g}"
+    return notation.ulps(error, bound).replace(">", "just over ")
+
+
+def describe(finding: Finding, measurement: Measurement | None = None) -> str:
     """Describes a finding: its witness in decimal and hex, its cause and its command."""
     witness = finding.witness
     count = len(witness.inputs)
@@ -133,7 +155,7 @@ def describe(finding: Finding, title: str | None = None) -> str:
         ("want", witness.want),
     ]
     width = max(len(notation.decimal(value)) for _, value in values)
-    lines = [title or headline(finding)]
+    lines = [headline(finding, measurement)]
     if witness.context not in (None, "jit"):
         lines.append(f"  in    the {witness.context} context, {witness.setting}")
     if witness.place:
@@ -156,6 +178,22 @@ def describe(finding: Finding, title: str | None = None) -> str:
     if finding.module:
         lines.append("  --modules DIR writes it as a StableHLO module, with inputs and results")
     return "\n".join(lines)
+
+
+def runnable(finding: Finding) -> tuple[str, str] | None:
+    """Returns a caption and the code, for a shell or for Python, that shows a finding again."""
+    if not finding.command or finding.command == PASSES_ALONE:
+        return None
+    if not finding.command.startswith(AGAIN_WITH):
+        return "Shell: show it again", finding.command
+    # NumPy knows the name "bfloat16" only once ml_dtypes is imported.
+    code = (
+        f"import ml_dtypes, numpy as np\nagain = dict({finding.command.removeprefix(AGAIN_WITH)})"
+    )
+    return (
+        "Python: to try this input alone, give the test's call **again in place of its inputs",
+        code,
+    )
 
 
 def details(result: AnyResult, *, strict: bool) -> str:
@@ -210,11 +248,7 @@ def broken_properties(measurement: Measurement) -> list[str]:
 
 def problems(measurement: Measurement, findings: Sequence[Finding]) -> str:
     """Says why a measurement does not pass. The text is empty if it passes."""
-    over = None
-    if measurement.margin is not None:
-        share = notation.ulps(measurement.margin)
-        over = f"{share if float(share) > 1 else 'just over 1'} times the allowance, {measurement.allowance}"
-    lines = [describe(finding, over if finding.kind == "ulp" else None) for finding in findings]
+    lines = [describe(finding, measurement) for finding in findings]
     lines += broken_properties(measurement)
     if measurement.undecided:
         lines.append(

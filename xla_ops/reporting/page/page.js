@@ -1,11 +1,12 @@
 const byId = id => document.getElementById(id);
-const {cases, statuses, dtypes, faults} = JSON.parse(byId("data").textContent);
+const {cases, statuses, dtypes, faults, gross} = JSON.parse(byId("data").textContent);
 const [filter, verdict, table, grid, more] = ["filter", "verdict", "cases", "grid", "more"].map(byId);
 const isDiff = statuses.includes("worse"), PAGE = 200, GRID_ROWS = 250;
 // For each status, its mark and its hue in the overview.
 const LOOKS = {
   error: ["!", 4], fail: ["✗", 4], known: ["~", 42], skipped: ["–", null], measured: ["·", 211], pass: ["✓", 145],
-  worse: ["▲", 4], better: ["▼", 145], "changed in bits": ["≠", 42], new: ["+", 211], gone: ["–", null], same: ["=", null],
+  "newly failing": ["✗", 4],
+  worse: ["▲", 24], better: ["▼", 145], "changed in bits": ["≠", 42], new: ["+", 211], gone: ["–", null], same: ["=", null],
 };
 
 // Text only ever enters the page as text nodes.
@@ -15,35 +16,51 @@ function make(tag, properties, ...children) {
   return element;
 }
 
+// A line breaks inside a number or an option only if that is longer than the line.
+const unbroken = text => text.split(/(\s+)/).map(word => /[\d-]/.test(word) ? make("span", {className: "whole"}, word) : word);
+const paragraph = text => {
+  const element = make("pre", {});
+  for (const part of unbroken(text)) element.append(part);
+  return element;
+};
+
 const latest = item => item.sides.findLast(Boolean);
 const rank = item => statuses.indexOf(item.status);
 const kind = status => status.split(" ")[0];
-const used = item => latest(item).size / (latest(item).limit || 1);
-const both = field => item => item.sides.map(side => side ? side[field] || "–" : "none").join(" → ");
+const both = text => item => item.sides.map(side => side ? text(side) || "–" : "absent").join(" → ");
+const verdicts = both(side => side.verdict), errors = both(side => side.error);
+const faultsOf = item => {
+  const lists = item.sides.filter(Boolean).map(side => side.faults.join(", "));
+  return new Set(lists).size == 1 ? lists[0] : lists.map(list => list || "no fault").join(" → ");
+};
 
-// Each has a title, classes, a cell's text and what it sorts by.
+// Each has a title, classes, a cell's text and what it sorts by. A narrow screen hides the "wide"
+// ones, and shows the last entry of a column below its cell instead.
 const COLUMNS = [
-  ["op", "", item => item.op, item => item.test + item.op],
+  ["op", "", item => item.op, item => item.test + item.op, item => item.context == "jit" ? "" : item.context],
   ["dtype", "", item => item.dtype],
   ["context", "wide", item => item.context],
   ...isDiff ? [
-    ["max error", "number", both("error"), item => latest(item).size],
-    ["verdict", "wide", both("verdict")],
-    ["change", "status", item => item.status, rank],
+    ["max error", "number", errors, item => latest(item).size, faultsOf],
+    ["verdict", "wide", verdicts],
+    ["change", "status", item => item.status, rank, verdicts],
   ] : [
     ["coverage", "number wide", item => latest(item).coverage, item => latest(item).count],
-    ["max error", "number", item => latest(item).error, item => latest(item).size],
+    ["max error", "number", item => latest(item).error, item => latest(item).size, faultsOf],
     ["bound", "number wide", item => latest(item).bound, item => latest(item).limit ?? 0],
     ["verdict", "status", item => item.status, rank],
   ],
-  ["faults", "wide", item => latest(item).faults.join(", ")],
+  ["faults", "wide", faultsOf],
 ];
 
+// Commas and a closing colon are punctuation, so that a name can be pasted as the page writes it.
+const wordsIn = text => text.toLowerCase().replace(/:(\s|$)/g, " ").match(/(?:(?:to|on) )?[^\s,]+/g) ?? [];
+
 for (const item of cases) {
-  const types = item.dtype.split(",").flatMap(dtype => dtypes[dtype] ?? dtype);
-  const parts = item.test.split(/::|[/\[\]]/);
-  const words = [item.op, item.context, item.test, ...parts, ...types, ...item.status.split(" "), ...latest(item).faults];
-  item.words = words.filter(Boolean).map(word => word.toLowerCase());
+  const types = item.dtype.split(",").flatMap(dtype => dtypes[dtype] ?? dtype), now = item.sides.at(-1)?.verdict;
+  const outcomes = isDiff && now == "error" ? [now, "fail"] : [now];
+  const names = [item.op, item.context, item.test, ...item.test.split(/::|[/\[\]]/), ...types, ...item.phrases];
+  item.words = wordsIn([...names, ...item.tags, ...outcomes, ...latest(item).faults].join(","));
 }
 const WORDS = new Set(cases.flatMap(item => item.words));
 
@@ -72,23 +89,27 @@ function show() {
   if (filter.value != words) filter.value = words;
   verdict.value = state.get("verdict") ?? "";
   if (verdict.selectedIndex < 0) verdict.value = "";
-  const tests = words.toLowerCase().split(/\s+/).filter(Boolean).map(matcher);
-  matching = cases.filter(item => ["", item.status].includes(verdict.value) && tests.every(test => test(item)));
+  const tests = wordsIn(words).map(matcher), order = state.get("sort") ?? "";
+  matching = cases.filter(item => ["", ...item.tags].includes(verdict.value) && tests.every(test => test(item)));
   byId("shown").value = `${matching.length} of ${cases.length} case${cases.length == 1 ? "" : "s"}`;
-  if (overviewOf != (overviewOf = `${verdict.value}/${words}`)) showOverview();
-  sort(state.get("sort") ?? "");
+  // The overview's links carry the filter and the order.
+  if (overviewOf != (overviewOf = `${verdict.value}/${order}/${words}`)) showOverview();
+  sort(order);
 
-  const wanted = matching.findIndex(item => item.id == state.get("case"));
-  if (wanted >= PAGE) matching.unshift(...matching.splice(wanted, 1));
-  table.replaceChildren(table.tHead);
+  const id = state.get("case"), wanted = cases.find(item => item.id == id);
+  byId("missing").hidden = !id || Boolean(wanted);
+  byId("missing").textContent = `The link names a case that this page does not have: ${id}`;
+  if (wanted && !matching.slice(0, PAGE).includes(wanted)) matching = [wanted, ...matching.filter(item => item != wanted)];
+  // The head stays in place, or its button would lose the focus.
+  for (const body of [...table.tBodies]) body.remove();
   listed = 0;
   list(PAGE);
-  if (wanted >= 0) {
-    const body = table.tBodies[wanted >= PAGE ? 0 : wanted];
+  if (wanted) {
+    const body = table.tBodies[matching.indexOf(wanted)];
     body.toggle();
     body.scrollIntoView();
     body.querySelector("button").focus({preventScroll: true});
-  }
+  } else if (id) byId("missing").scrollIntoView();
 }
 
 function sort(order) {
@@ -108,9 +129,11 @@ function list(count) {
 
 function rowOf(item) {
   const opener = make("button", {ariaExpanded: false}, item.op || "test");
-  const cells = COLUMNS.map(([, classes, text]) => make("td", {className: classes.replace("status", kind(item.status))}, text(item)));
+  const cells = COLUMNS.map(([, classes, text]) => make("td", {className: classes.replace("status", kind(item.status))}, ...unbroken(text(item))));
   cells[0].replaceChildren(opener, ...item.test ? [make("span", {className: "test"}, item.test)] : []);
-  if (item.context != "jit") cells[0].append(make("span", {className: "test narrow"}, item.context));
+  COLUMNS.forEach((column, index) => {
+    if (column[4]?.(item)) cells[index].append(make("span", {className: "narrow"}, column[4](item)));
+  });
   const body = make("tbody", {}, make("tr", {className: "case"}, ...cells));
   body.dataset.verdict = item.status;
   body.toggle = () => {
@@ -136,34 +159,52 @@ function detailsOf(item) {
   const link = make("a", {href: linkTo(item)}, "Link to this case");
   const sides = item.sides.map((side, index) => make("div", {},
     ...isDiff ? [make("h2", {}, index ? "new" : "old")] : [],
-    ...side ? sideOf(side) : [make("p", {}, "It is not in this report.")]));
-  return make("tr", {}, make("td", {className: "details"},
+    ...side ? sideOf(side, item.sides) : [make("p", {}, "It is not in this report.")]));
+  const cell = make("td", {className: "details"},
     make("p", {}, link, " ", copyButton("Copy link", link.href, link)),
-    ...item.reasons ? [make("pre", {}, item.reasons)] : [],
-    make("div", {className: "sides"}, ...sides)));
+    ...item.reasons ? [paragraph(item.reasons)] : [],
+    make("div", {className: "sides"}, ...sides));
+  cell.append(meaningsOf(item, cell.textContent));
+  return make("tr", {}, cell);
 }
 
-function* sideOf(side) {
-  if (side.plot) {
-    const canvas = make("canvas", {role: "img", ariaLabel: `Largest ${side.plot.quantity} against the input`});
-    canvas.paint = () => draw(canvas, side.plot, side.limit, faults);
-    yield canvas;
-  }
-  yield make("pre", {}, side.summary);
-  if (side.scores.length) yield make("dl", {className: "scores"}, ...side.scores.flatMap(([family, score]) => [
-    make("dt", {}, family),
-    make("dd", {}, make("meter", {max: side.limit * 1.25, low: side.limit / 2, high: side.limit, optimum: 0, value: score, ariaLabel: family})),
-    make("dd", {className: score > side.limit ? "fail" : ""}, score > 1e300 ? "inf" : `${short(score)}x`),
-  ]));
-  for (const [note, command, module] of side.notes) {
-    if (note) yield make("pre", {}, note);
-    if (command) {
-      const text = make("pre", {}, command);
-      yield make("div", {className: "command"}, text, copyButton("Copy", command, text));
+// The entries of the glossary that a case uses, so that nobody has to leave the case to find them.
+function meaningsOf(item, text) {
+  const sides = item.sides.filter(Boolean);
+  const isUsed = {
+    figure: word => text.includes(word),
+    verdict: word => sides.some(side => side.verdict == word),
+    change: word => item.tags.includes(word),
+    fault: word => sides.some(side => side.faults.includes(word)),
+    outcome: word => sides.some(side => side.outcome == word),
+    context: word => item.context.split("_")[0] == word,
+    family: word => sides.some(side => side.scores?.some(([family]) => family == word || family.match(`^${word}( in |,| \\d)`))),
+  };
+  const terms = [...byId("glossary").querySelectorAll("dt")].filter(term => isUsed[term.parentNode.dataset.group](term.textContent));
+  return make("details", {className: "words"},
+    make("summary", {}, "What the words in this case mean"),
+    make("dl", {}, ...terms.flatMap(term => [term.cloneNode(true), term.nextElementSibling.cloneNode(true)])));
+}
+
+function* sideOf(side, sides) {
+  if (side.plot) yield figureOf(side, sides.filter(other => other?.plot?.quantity == side.plot.quantity), faults);
+  for (const {text, caption, code, module, file} of side.notes) {
+    if (text) yield paragraph(text);
+    if (code) {
+      const source = paragraph(code);
+      yield make("div", {className: "command"}, make("span", {className: "test"}, caption), source, copyButton("Copy", code, source));
     }
-    if (module) yield moduleOf(module, side.file);
+    if (module) yield moduleOf(module, file);
   }
-  if (side.drift.length) yield driftOf(side.drift);
+  if (side.scores?.length) {
+    yield make("p", {className: "test"}, "The largest score for each kind of input");
+    yield make("dl", {className: "scores"}, ...side.scores.flatMap(([family, value, text]) => [
+      make("dt", {}, family),
+      make("dd", {}, make("meter", {max: side.limit * 1.25, low: side.limit / 2, high: side.limit, optimum: 0, value, ariaLabel: family})),
+      make("dd", {className: value > side.limit ? "fail" : ""}, text),
+    ]));
+  }
+  if (side.drift?.length) yield driftOf(side.drift);
 }
 
 function moduleOf(module, file) {
@@ -202,21 +243,25 @@ function copyButton(title, text, source) {
 }
 
 // It is darker the more of its bound a case uses, or the further it is over.
-function cellOf(tag, status, share, properties) {
-  const [mark, hue] = LOOKS[status], isBad = hue == 4;
-  const depth = isBad ? 1 : status == "known" ? Math.min(Math.log10(1 + share) / 6, 1) : Math.min(share, 1);
-  const cell = make(tag, {className: "cell", ...properties}, mark);
-  cell.style.background = hue == null ? "#e3e7ec" : `hsl(${hue} ${isBad || hue == 42 ? 80 : 45}% ${isBad ? 42 : 90 - 34 * depth}%)`;
-  cell.style.color = isBad ? "#fff" : INK;
+function cellOf(tag, status, severity, properties) {
+  const [mark, hue] = LOOKS[status], isOver = hue != null && hue < 90;
+  const depth = Math.min(isOver ? Math.log1p(severity) / Math.log1p(gross) : severity, 1);
+  const lightness = isOver ? 82 - 52 * depth : 90 - 34 * depth, cell = make(tag, {className: "cell", ...properties}, mark);
+  cell.style.background = hue == null ? "#e3e7ec" : `hsl(${hue} ${isOver ? 80 : 45}% ${lightness}%)`;
+  cell.style.color = lightness < (hue == 4 ? 55 : 38) ? "#fff" : INK;
   return cell;
 }
+
+// A diff tells its cells apart by their change alone.
+const shadeOf = (status, severity) => !isDiff ? severity : status == "newly failing" ? gross : 0.5;
 
 function showOverview() {
   const rows = new Map(), present = new Set(matching.map(item => item.dtype));
   for (const item of matching) {
     const name = item.test ? `${item.op} in ${item.test.split("::").at(-1)}` : item.op;
-    const row = rows.get(name) ?? rows.set(name, new Map()).get(name), other = row.get(item.dtype);
-    if (!other || (rank(item) == rank(other) && used(item) > used(other))) row.set(item.dtype, item);
+    const row = rows.get(name) ?? rows.set(name, new Map()).get(name);
+    // The cases come with the worst first.
+    if (!row.has(item.dtype)) row.set(item.dtype, item);
   }
   const columns = [...new Set([...Object.keys(dtypes).filter(dtype => present.has(dtype)), ...present])];
   const cell = item => {
@@ -224,17 +269,17 @@ function showOverview() {
     const title = `${item.label} ${item.dtype}: ${item.status}` + (latest(item).error && `, error ${latest(item).error}`);
     const state = chosen();
     state.set("case", item.id);
-    return make("td", {}, cellOf("a", item.status, isDiff ? 0.5 : used(item), {href: `#${state}`, title, ariaLabel: title, tabIndex: -1}));
+    return make("td", {}, cellOf("a", item.status, shadeOf(item.status, latest(item).severity), {href: `#${state}`, title, ariaLabel: title, tabIndex: -1}));
   };
   grid.replaceChildren(
-    make("thead", {}, make("tr", {}, make("th"), ...columns.map(dtype => make("th", {scope: "col"}, make("span", {}, dtype))))),
+    make("thead", {}, make("tr", {}, make("th"), ...columns.map(dtype => make("th", {scope: "col"}, make("span", {}, dtype || "no dtype"))))),
     make("tbody", {}, ...[...rows].slice(0, GRID_ROWS).map(([name, row]) =>
       make("tr", {}, make("th", {scope: "row", title: name}, name), ...columns.map(dtype => cell(row.get(dtype)))))));
   grid.querySelector("a")?.setAttribute("tabindex", 0);
   const seen = statuses.filter(status => matching.some(item => item.status == status));
   byId("legend").replaceChildren(
-    ...seen.map(status => make("span", {}, cellOf("span", status, 0.4), ` ${status}`)),
-    isDiff ? "" : "Darker is a larger error, for its bound. ",
+    ...seen.map(status => make("span", {}, cellOf("span", status, shadeOf(status, 0.5)), ` ${status}`)),
+    isDiff ? "" : "Darker is a larger error, for its bound. A crash, or a NaN, an infinity or a wrong value that is not allowed, counts as a million times the bound. ",
     rows.size > GRID_ROWS ? `It shows ${GRID_ROWS} of ${rows.size} rows; filter for others.` : "");
 }
 
@@ -248,7 +293,11 @@ grid.onkeydown = event => {
     const next = cell.querySelector("a") ?? (move[0] && cell.parentNode.querySelector("a"));
     if (!next) continue;
     [event.target.tabIndex, next.tabIndex] = [-1, 0];
-    return next.focus();
+    // The heads stick to the top and to the left, and must not cover the cell.
+    const corner = grid.rows[0].cells[0];
+    grid.parentNode.style.scrollPadding = `${corner.offsetHeight + 6}px 0 0 ${corner.offsetWidth + 6}px`;
+    next.focus({preventScroll: true});
+    return next.scrollIntoView({block: "nearest", inline: "nearest"});
   }
 };
 
@@ -261,6 +310,11 @@ table.tHead.rows[0].append(...COLUMNS.map(([title, classes]) => {
   };
   return header;
 }));
+// The head sticks to the top, and the browser takes a row beneath it for one that is in view.
+table.addEventListener("focusin", ({target}) => {
+  const covered = table.tHead.rows[0].cells[0].getBoundingClientRect().bottom + 6 - target.getBoundingClientRect().top;
+  if (covered > 0 && target.matches("tbody :focus-visible")) scrollBy(0, -covered);
+});
 filter.oninput = verdict.onchange = () => {
   choose({q: filter.value, verdict: verdict.value, case: ""});
   show();
@@ -273,6 +327,7 @@ more.onclick = () => {
 };
 // A link to the case that is already chosen changes no address.
 grid.addEventListener("click", event => event.target.hash && event.target.hash == location.hash && show());
+for (const line of document.querySelectorAll(".run")) line.replaceChildren(...unbroken(line.textContent));
 addEventListener("hashchange", show);
 addEventListener("pageshow", event => event.persisted && show());
 addEventListener("resize", () => fit(table));
