@@ -254,7 +254,7 @@ class PageTest(parameterized.TestCase):
         errors, faults = profile.grids()
         errors[-1] = 1e16
         new = structs.replace(
-            old, max_ulp=1e16, profile=ErrorGrid.of(profile.axes, errors, faults), verdict="fail"
+            old, max_ulp=1e16, bound=1e16, profile=ErrorGrid.of(profile.axes, errors, faults)
         )
         self.show(*(structs.replace(self.logs, results=(r,)) for r in (old, new)), width=390)
         self.open_all()

@@ -36,7 +36,7 @@ CHANGES = {
     "same": "it has the same bits as before, or neither run measured it",
 }
 OUTCOMES = {
-    "wrong": "the function does not compute its formula, or overflows where that would not. This is not the kind of fault",
+    "wrong": "of a comparison, not a fault: the function does not compute its formula, or overflows where that would not",
     "unstable": "the mathematics is right, but the function loses more to rounding than the problem must",
     "undecided": "nothing failed, but a wrong answer would have passed too, or the formula has no value",
 }

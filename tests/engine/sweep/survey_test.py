@@ -85,7 +85,7 @@ class SurveyTest(parameterized.TestCase):
         rtol = xla_ops.measure(fn, like=name, inputs=(np.float32([at, domain[0]]),)).max_rel
         arguments = {"like": name, "inputs": "all", "domain": domain}
         self.assertLess(testing.assert_accurate(fn, rtol=rtol * 1.0001, **arguments).margin, 1)
-        with self.assertRaisesRegex(AssertionError, "just over 1 times"):
+        with self.assertRaisesRegex(AssertionError, r"^1\.0001 times"):
             testing.assert_accurate(fn, rtol=rtol * 0.9999, **arguments)
 
     def test_the_bitwise_sweep_says_what_it_samples(self):

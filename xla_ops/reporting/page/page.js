@@ -16,8 +16,10 @@ function make(tag, properties, ...children) {
   return element;
 }
 
-// A line breaks inside a number or an option only if that is longer than the line.
-const unbroken = text => text.split(/(\s+)/).map(word => /[\d-]/.test(word) ? make("span", {className: "whole"}, word) : word);
+// A line breaks inside such a piece only if that is longer than the line.
+const whole = text => make("span", {className: "whole"}, text);
+// Numbers and options stay whole.
+const unbroken = text => text.split(/(\s+)/).map(word => /[\d-]/.test(word) ? whole(word) : word);
 const paragraph = text => {
   const element = make("pre", {});
   for (const part of unbroken(text)) element.append(part);
@@ -52,6 +54,10 @@ const COLUMNS = [
   ],
   ["faults", "wide", faultsOf],
 ];
+const WIDTHS = {
+  dtype: "12%", context: "15%", coverage: "11%", bound: "7%", change: "13%", faults: "15%",
+  "max error": isDiff ? "16%" : "10%", verdict: isDiff ? "12%" : "10%",
+};
 
 // Commas and a closing colon are punctuation, so that a name can be pasted as the page writes it.
 const wordsIn = text => text.toLowerCase().replace(/:(\s|$)/g, " ").match(/(?:(?:to|on) )?[^\s,]+/g) ?? [];
@@ -130,7 +136,7 @@ function list(count) {
 function rowOf(item) {
   const opener = make("button", {ariaExpanded: false}, item.op || "test");
   const cells = COLUMNS.map(([, classes, text]) => make("td", {className: classes.replace("status", kind(item.status))}, ...unbroken(text(item))));
-  cells[0].replaceChildren(opener, ...item.test ? [make("span", {className: "test"}, item.test)] : []);
+  cells[0].replaceChildren(opener, ...item.test ? [make("span", {className: "test"}, ...item.test.split(/(?=::)/).map(whole))] : []);
   COLUMNS.forEach((column, index) => {
     if (column[4]?.(item)) cells[index].append(make("span", {className: "narrow"}, column[4](item)));
   });
@@ -302,7 +308,7 @@ grid.onkeydown = event => {
 };
 
 table.tHead.rows[0].append(...COLUMNS.map(([title, classes]) => {
-  const header = make("th", {className: classes, scope: "col"}, make("button", {}, title));
+  const header = make("th", {className: classes, scope: "col", style: `--width: ${WIDTHS[title] ?? "auto"}`}, make("button", {}, title));
   header.onclick = () => {
     const down = header.ariaSort ? header.ariaSort == "ascending" : classes.includes("number");
     choose({sort: (down ? "-" : "") + title, case: ""});

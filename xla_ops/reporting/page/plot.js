@@ -107,7 +107,9 @@ function draw(canvas, {plot, size, limit}, {level, marks}, kinds) {
   for (const [y, label] of spaced(sideMarks, () => 14 / height)) write(label, left - 6, up(y) + 4, 1);
   if (!isMap && limit != null) {
     box("#c4251b", 0, level(limit), 1, 0.002);
-    write(plot.limit, across(1) - 2, up(level(limit)) + (level(limit) > 0.85 ? 11 : -3), 1, "#c4251b");
+    const y = up(level(limit)) + (level(limit) > 0.85 ? 13 : -5);
+    fill("#fffc", across(1) - widthOf(plot.limit) - 4, y - 10, widthOf(plot.limit) + 4, 13);
+    write(plot.limit, across(1) - 2, y, 1, "#c4251b");
   }
   if (worst) {
     pen.lineWidth = 1.5;
