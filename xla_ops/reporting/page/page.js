@@ -32,7 +32,7 @@ const kind = status => status.split(" ")[0];
 const both = text => item => item.sides.map(side => side ? text(side) || "–" : "absent").join(" → ");
 const verdicts = both(side => side.verdict), errors = both(side => side.error);
 const faultsOf = item => {
-  const lists = item.sides.filter(Boolean).map(side => side.faults.join(", "));
+  const lists = item.sides.filter(side => side?.count).map(side => side.faults.join(", "));
   return new Set(lists).size == 1 ? lists[0] : lists.map(list => list || "no fault").join(" → ");
 };
 
