@@ -155,7 +155,11 @@ class Forms:
         for size, numbered in [*plans(self.asked, self.context, is_usual, self.is_full, rng)]:
             is_too_slow = size == "large" and max_inputs(self.device)
             trial = self._drawn("small" if is_too_slow else size, numbered, rng)
-            if size == "large" and numbered and self.op.compiles_slowly and not self.is_full:
+            # Folding large constants takes a compiler seconds.
+            is_slow = self.context == "constant" or (
+                numbered and self.op.compiles_slowly and not self.is_full
+            )
+            if size == "large" and is_slow:
                 continue
             if trial and str(trial.layout) not in seen:
                 seen.add(str(trial.layout))
