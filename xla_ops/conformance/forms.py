@@ -155,11 +155,10 @@ class Forms:
         for size, numbered in [*plans(self.asked, self.context, is_usual, self.is_full, rng)]:
             is_too_slow = size == "large" and max_inputs(self.device)
             trial = self._drawn("small" if is_too_slow else size, numbered, rng)
-            # Folding large constants takes a compiler seconds.
-            is_slow = self.context == "constant" or (
-                numbered and self.op.compiles_slowly and not self.is_full
-            )
-            if size == "large" and is_slow:
+            if size == "large" and self.context == "constant":
+                # Folding large constants takes a compiler seconds. A small default form stands in.
+                trial = self._drawn("small", {}, np.random.default_rng(self.seed))
+            elif size == "large" and numbered and self.op.compiles_slowly and not self.is_full:
                 continue
             if trial and str(trial.layout) not in seen:
                 seen.add(str(trial.layout))
