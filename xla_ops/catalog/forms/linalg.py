@@ -22,10 +22,6 @@ _LARGEST_ORDER = 130
 _product = partial(jnp.matmul, precision="highest")
 
 
-def _adjoint(x: Array) -> Array:
-    return x.conj().mT
-
-
 def _normal(c: Choices, shape: Shape) -> Array:
     real, imag = c.rng.normal(size=(2, *shape))
     return real + 1j * imag if c.dtype.kind == "c" else real
@@ -41,7 +37,7 @@ def _matrices(c: Choices, may_be_oblong: bool = False) -> Array:
 
 
 def _hermitian(a: Array) -> Array:
-    return (a + _adjoint(a)) / 2
+    return (a + a.conj().mT) / 2
 
 
 def _of_rotations(a: Array) -> int:

@@ -110,9 +110,7 @@ def _product_options(c: Choices) -> dict[str, Any]:
 
 def _arranged(x: Array, places: Shape) -> Array:
     """The array with its axis i moved to `places[i]`."""
-    return np.ascontiguousarray(x.transpose(np.argsort(places))).reshape(
-        np.take(x.shape, np.argsort(places))
-    )
+    return x.transpose(np.argsort(places)).copy()
 
 
 def dot_general(c: Choices) -> Form:

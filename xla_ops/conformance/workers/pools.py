@@ -172,9 +172,11 @@ class Processes:
         return described
 
     def run(self, jobs: Sequence[Job], timeout: float) -> Iterator[Result]:
-        collectives = [job for job in jobs if job.is_collective and self._for_all_devices]
-        yield from self._run([job for job in jobs if job not in collectives], timeout)
-        if collectives and self._for_all_devices:
+        if self._for_all_devices is None:
+            yield from self._run(jobs, timeout)
+            return
+        yield from self._run([job for job in jobs if not job.is_collective], timeout)
+        if collectives := [job for job in jobs if job.is_collective]:
             self.close()
             self._workers = [Worker(self._for_all_devices)]
             yield from self._run(collectives, timeout)
