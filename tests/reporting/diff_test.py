@@ -11,7 +11,7 @@ from tests.helpers import check, replace_op, run_cli, stored, thorough
 from tests.reporting.recording_test import recorded
 from xla_ops import ops
 from xla_ops.records.results import MeasurementResult
-from xla_ops.reporting import diff
+from xla_ops.reporting import diff, text
 
 NAN, INF = np.nan, np.inf
 
@@ -61,6 +61,45 @@ class CrashTest(absltest.TestCase):
         self.assertEqual([change.status for change in diff.compare(crash, works)], ["better"])
         elsewhere = diff.compare(works, edited(crash, test="another"))
         self.assertEqual([change.status for change in elsewhere], ["worse", "gone"])
+
+
+class StillFailingTest(parameterized.TestCase):
+    def report(self, verdict, error=None, *, strict=False, bound=1):
+        """A test's case with this largest error, or one that measured nothing."""
+        case = MeasurementResult(id="t", test="t", op="f", dtype="float16", verdict=verdict)
+        if error is not None:
+            digests = {"inputs_digest": "same", "outputs_digest": str(error)}
+            case = structs.replace(case, count=9, max_ulp=error, bound=bound, **digests)
+        return structs.replace(self.base, results=(case,), strict=strict)
+
+    @classmethod
+    def setUpClass(cls):
+        cls.base = measured("neg", dtype="f16")
+
+    @parameterized.parameters(
+        (("error",), ("fail", 9), False, "1 worse; 1 still failing"),
+        (("fail",), ("fail", 9), False, "1 worse; 1 still failing"),
+        (("error",), ("pass", 1), False, "1 better"),
+        (("error",), ("skipped",), False, "1 same"),
+        (("fail", 99), ("fail", 9), False, "1 failing by less; 1 still failing"),
+        (("fail", 9), ("fail", 9), False, "1 same; 1 still failing"),
+        (("fail", 9), ("known", 9), False, "1 better"),
+        (("fail", 9), ("known", 9), True, "1 failing by less; 1 still failing"),
+        (("skipped",), ("known", 9), True, "1 worse; 1 newly failing"),
+    )
+    def test_it_is_never_good_news(self, old, new, strict, totals):
+        reports = self.report(*old), self.report(*new, strict=strict)
+        changes = diff.compare(*reports)
+        self.assertEqual(diff.totals(changes, always=()), totals)
+        described = diff.describe(*reports, changes)
+        self.assertEqual("BETTER" in described, totals == "1 better")
+        self.assertEqual(described.endswith(" failing"), totals.endswith(" failing"))
+        self.assertEqual("t: f float16" in described, totals != "1 same")
+
+    def test_a_looser_bound_is_no_gain(self):
+        (change,) = diff.compare(self.report("fail", 9), self.report("pass", 9, bound=10))
+        self.assertEqual(change.status, "same")
+        self.assertIn("under another bound", change.reasons[0])
 
 
 class FaultsTest(parameterized.TestCase):
@@ -155,6 +194,18 @@ class VerdictTest(absltest.TestCase):
         status, out, _ = run_cli("diff", naive, sound)
         self.assertEqual(status, 0)
         self.assertRegex(out, r"BETTER \(1\)\n.*\n +verdict fail -> pass\n")
+
+    def test_a_fault_beside_the_worst_element_is_named_and_has_no_false_witness(self):
+        def run(fn):
+            x = jax.ShapeDtypeStruct((2, 8), "float32")
+            return recorded(lambda: xla_ops.compare(lambda x: fn(x), x, like=lambda x: 2 * x))
+
+        old, new = run(lambda x: 2 * x), run(lambda x: jnp.where(x > 50, NAN, 3 * x))
+        (change,) = diff.compare(old, new)
+        self.assertTrue(np.isfinite(change.new.worst.got))
+        self.assertEqual(text.faults(change.new), ["nan or inf"])
+        (witnessed,) = (reason for reason in change.reasons[1:] if "got" in reason)
+        self.assertStartsWith(witnessed, f"score on {change.new.worst.family} inputs")
 
     def test_newly_failing_cases_come_first(self):
         report = measured("atan", dtype="f16")

@@ -12,9 +12,11 @@ from absl.testing import absltest, parameterized
 from msgspec import structs
 from playwright.sync_api import sync_playwright
 
+import xla_ops
 from tests.conformance.forms_test import report_of_a_wrong_iota
 from tests.helpers import ROOT, check, run_cli, scratch, stored, thorough
 from tests.reporting.drift_test import ROWS, explained
+from tests.reporting.recording_test import recorded
 from xla_ops import testing
 from xla_ops.conformance import selectors
 from xla_ops.conformance.workers import machine
@@ -298,6 +300,50 @@ class PageTest(parameterized.TestCase):
             self.assertLen(self.column(1), count)
         self.page.fill("#filter", "fail")
         self.assertLen(self.column(1), 3)
+
+    def test_a_diff_of_failing_cases_is_not_green(self):
+        old, new = runs()
+        smaller = structs.replace(new.results[1], margin=2.0, outputs_digest="other")
+        self.show(new, structs.replace(new, results=(old.results[0], smaller, *new.results[2:])))
+        self.assertEndsWith(self.page.inner_text("h1.known"), "; 3 still failing")
+        self.assertEqual(self.column(6), [*["still failing"] * 3, "better"])
+        self.assertEqual(self.page.locator("td.fail").count(), 3)
+
+    def test_a_known_case_fails_on_a_strict_page(self):
+        report = sample()
+        verdicts = [result.verdict for result in report.results]
+        for strict in (False, True):
+            self.show(structs.replace(report, strict=strict))
+            self.page.fill("#filter", "fail")
+            failing = {"error", "fail", "known"} if strict else {"error", "fail"}
+            self.assertCountEqual(self.column(7), [each for each in verdicts if each in failing])
+            self.assertLen(self.column(7), self.page.locator("td.fail").count())
+
+    def test_a_row_says_why_it_fails_within_its_bound(self):
+        def run():
+            with contextlib.suppress(AssertionError):
+                testing.assert_accurate(jnp.exp, dtype="f16", max_ulp=9, properties=["odd"])
+            xla_ops.measure(lambda x: x + 1, like="neg", dtype="i8")
+
+        self.show(recorded(run))
+        self.assertEqual(self.column(8), ["odd broken", "wrong value"])
+        self.open_all()
+        terms = self.page.locator("td .words dt").all_text_contents()
+        self.assertContainsSubset(["broken", "wrong value"], terms)
+
+    def test_plots_over_other_domains_share_their_axis(self):
+        def run(domain):
+            return recorded(lambda: xla_ops.measure(jnp.exp, dtype="f16", domain=domain))
+
+        self.show(run((0, 1)), run((3, 4)))
+        self.open_all()
+        old, new = self.painted_labels()
+        self.assertEqual([old[tick] for tick in "024"], [new[tick] for tick in "024"])
+        has_ink = self.page.locator("canvas").evaluate_all(
+            """all => all.map(canvas => [0.25, 0.55, 0.9].map(share =>
+                canvas.getContext("2d").getImageData(share * canvas.width, 250, 1, 1).data[3] > 0))"""
+        )
+        self.assertEqual(has_ink, [[True, False, False], [False, False, True]])
 
     def test_the_focus_stays_in_sight_and_links_keep_the_order(self):
         first = self.logs.results[0]

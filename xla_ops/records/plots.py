@@ -26,8 +26,8 @@ if TYPE_CHECKING:
 
 FAULT_COLOURS = ("#8c8c8c", "#d62728", "#ff7f0e", "#9467bd", "#000000", "#e377c2")
 _MARKERS = "s", "x", "^", "o", "+", "D"
-# Larger errors are drawn at this height, so that they do not flatten the rest.
-_MAX_DRAWN = 1e9
+# Larger errors are drawn at this height, since matplotlib's scales overflow near the end of float64.
+_MAX_DRAWN = 1e100
 # Above this error, the scale of errors is logarithmic.
 _MAX_LINEAR = 50
 # Tick labels closer than this share of the axis would overlap.
@@ -47,6 +47,11 @@ _VECTOR_SIZE = re.compile(
 _QUANTITIES = re.compile(
     rb"error in ULPs|share of the allowance|score; red is over|of the final error"
 )
+
+
+def fault_name(kind: str) -> str:
+    """Names a kind of fault for a reader, to whom "wrong" alone is a comparison's verdict."""
+    return "wrong value" if kind == "wrong" else kind
 
 
 def _is_our_plot(data: bytes) -> bool:
@@ -122,7 +127,8 @@ class Plot:
 
     @property
     def _quantity(self) -> str:
-        return "share of the allowance" if self.allowance else "error in ULPs"
+        quantity = "share of the allowance" if self.allowance else "error in ULPs"
+        return f"{quantity} (cut off at {_MAX_DRAWN:g})" if self.peak > _MAX_DRAWN else quantity
 
     def draw(self, title: str, path: str | os.PathLike[str] | None) -> "Figure":
         profile = self.grid
@@ -154,7 +160,7 @@ class Plot:
                     "color": FAULT_COLOURS[bit],
                     "marker": _MARKERS[bit],
                     "s": 14,
-                    "label": f"{kind}: {self.counts[kind]:,}",
+                    "label": f"{fault_name(kind)}: {self.counts[kind]:,}",
                 },
             )
             for bit, kind in enumerate(get_args(FaultKind))
@@ -199,10 +205,8 @@ class Plot:
                 clip_on=False,
                 **style,
             )
-        label = self._quantity + (f" (cut off at {_MAX_DRAWN:g})" if self.peak > _MAX_DRAWN else "")
-        axes.set(
-            xlim=(0, 1), ylim=(0, top**1.25 if top > _MAX_LINEAR else top * 1.25), ylabel=label
-        )
+        headroom = top**1.25 if top > _MAX_LINEAR else top * 1.25
+        axes.set(xlim=(0, 1), ylim=(0, headroom), ylabel=self._quantity)
 
     def _draw_map(self, axes: "Axes", errors: Array, faults: Array) -> None:
         from matplotlib import colormaps, colors

@@ -2,12 +2,14 @@
 
 Cases are paired by their ids, and each pair gets a status such as "worse". A change of verdict
 decides the status where it can. Otherwise the figures do: `shortfalls` lists the losses, and with
-the runs swapped the gains. One loss makes a case worse, whatever it gained.
+the runs swapped the gains. One loss makes a case worse, whatever it gained, and a case that
+still fails is never better.
 """
 
 import textwrap
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 
 from xla_ops.numbers.notation import one_line, printable
 from xla_ops.records.reports import Report, differences
@@ -22,7 +24,8 @@ from xla_ops.records.results import (
 from xla_ops.reporting import text
 from xla_ops.reporting.shortfalls import Shortfall, shortfalls
 
-STATUSES = ("worse", "better", "changed in bits", "new", "gone", "same")
+STATUSES = ("worse", "failing by less", "better", "changed in bits", "new", "gone", "same")
+NEWLY_FAILING, STILL_FAILING = "newly failing", "still failing"
 _FAILING = ("fail", "error")
 
 
@@ -33,6 +36,8 @@ class Change:
     new: AnyResult | None
     reasons: tuple[str, ...] = ()
     """Each is a line, followed by lines with its witnesses."""
+    failing: str | None = None
+    """`NEWLY_FAILING` or `STILL_FAILING`, if the case fails now."""
 
     @property
     def result(self) -> AnyResult:
@@ -49,11 +54,6 @@ class Change:
             and self.new.count
             and self.old.inputs_digest != self.new.inputs_digest
         )
-
-    @property
-    def newly_failing(self) -> bool:
-        failed_before = self.old is not None and self.old.verdict in _FAILING
-        return self.new is not None and self.new.verdict in _FAILING and not failed_before
 
     @property
     def growth(self) -> float:
@@ -76,13 +76,24 @@ def compare(old: Report, new: Report) -> list[Change]:
     changes = (
         _change(before.get(key), after.get(key), same_config, same_seed) for key in after | before
     )
-    return sorted(changes, key=_urgency)
+    return sorted((_with_failure(change, new.strict) for change in changes), key=_urgency)
+
+
+def _with_failure(change: Change, strict: bool) -> Change:
+    """Marks a case that fails now, so that it cannot be taken for good news."""
+    if not (change.new and text.fails(change.new, strict=strict)):
+        return change
+    failed_before = change.old and text.fails(change.old, strict=strict)
+    status = change.status
+    if status == "better":
+        status = "failing by less" if failed_before else "worse"
+    return replace(change, status=status, failing=STILL_FAILING if failed_before else NEWLY_FAILING)
 
 
 def _urgency(change: Change) -> tuple[int, bool, bool, float]:
     same_verdict = change.old is not None and change.old.verdict == change.result.verdict
     size = change.growth if change.status == "better" else -change.growth
-    return STATUSES.index(change.status), not change.newly_failing, same_verdict, size
+    return STATUSES.index(change.status), change.failing != NEWLY_FAILING, same_verdict, size
 
 
 def _by_name(report: Report) -> dict[str, AnyResult]:
@@ -126,8 +137,8 @@ def _change(
         gains = [_as_gain(shortfall) for shortfall in shortfalls(new, old, same_seed)]
     status = _by_verdict(old, new, same_config)
     other_bound = _was_measured(old) and _was_measured(new) and _allowance(old) != _allowance(new)
-    if status == "better" and other_bound and losses:
-        # A bound that was loosened must not hide what it was loosened for.
+    if status == "better" and other_bound:
+        # A bound that was loosened is no gain, and must not hide what it was loosened for.
         status = None
     verdict = []
     if status or old.verdict != new.verdict:
@@ -150,11 +161,12 @@ def _by_verdict(old: AnyResult, new: AnyResult, same_config: bool) -> str | None
     if old.verdict == new.verdict:
         if _was_measured(old) == _was_measured(new):
             return None
-        return "better" if _was_measured(new) else "worse"
-    if old.verdict == "skipped":
-        return "worse" if new.verdict in _FAILING else "better"
-    if old.verdict == "error":
-        return "better"
+        return "better" if _was_measured(new) and new.verdict not in _FAILING else "worse"
+    if new.verdict == "skipped" and old.verdict == "error" and not _was_measured(old):
+        return None
+    if old.verdict in ("skipped", "error"):
+        # A failure that a skip or a crash had hidden is one that the old report does not hold.
+        return "worse" if new.verdict in (*_FAILING, "skipped") else "better"
     if new.verdict in ("skipped", "error") or not _was_measured(new):
         return "worse"
     if "measured" in (old.verdict, new.verdict):
@@ -202,9 +214,21 @@ def _same_bits(a: AnyResult, b: AnyResult) -> bool:
     return all(digests) and digests == (b.inputs_digest, b.outputs_digest)
 
 
-def totals(changes: list[Change]) -> str:
-    counts = Counter(change.status for change in changes)
-    return ", ".join(f"{counts[status]} {status}" for status in STATUSES)
+def totals(changes: Sequence[Change], always: Collection[str]) -> str:
+    """Counts the cases of each status that occurs or is in `always`, and then those that fail."""
+    counts = Counter(word for change in changes for word in (change.status, change.failing))
+    parts = (
+        ", ".join(f"{counts[word]} {word}" for word in words if counts[word] or word in always)
+        for words in (STATUSES, (NEWLY_FAILING, STILL_FAILING))
+    )
+    return "; ".join(filter(None, parts))
+
+
+def _name(change: Change) -> str:
+    # Among the worse cases, the change of verdict says that a case is newly failing.
+    is_plain = change.status == "worse" and change.failing == NEWLY_FAILING
+    remarks = [not is_plain and change.failing, change.other_inputs and "other inputs"]
+    return text.name(change.result) + "".join(f" ({remark})" for remark in remarks if remark)
 
 
 def describe(old: Report, new: Report, changes: list[Change]) -> str:
@@ -215,12 +239,13 @@ def describe(old: Report, new: Report, changes: list[Change]) -> str:
         if counts[status]
     ]
     lines.append(differences(old.environment, new.environment) or "the environments are the same")
-    for status in STATUSES[:-1]:
-        group = [change for change in changes if change.status == status]
+    for status in STATUSES:
+        group = [c for c in changes if c.status == status and (c.failing or status != "same")]
         if not group:
             continue
-        lines.append(f"\n{status.upper()} ({len(group)})")
-        names = [text.name(c.result) + (" (other inputs)" if c.other_inputs else "") for c in group]
+        title = "the same, and failing" if status == "same" else status
+        lines.append(f"\n{title.upper()} ({len(group)})")
+        names = [*map(_name, group)]
         if not any(change.reasons or user_test(change.result) for change in group):
             lines.append(
                 textwrap.fill(
@@ -239,5 +264,5 @@ def describe(old: Report, new: Report, changes: list[Change]) -> str:
         lines.append(
             f"\nIn {other_inputs} case(s) the two runs did not try the same inputs, which may explain a difference."
         )
-    lines.append(f"\n{totals(changes)}")
+    lines.append(f"\n{totals(changes, {*STATUSES} - {'failing by less'})}")
     return printable("\n".join(lines))

@@ -1,13 +1,13 @@
-"""The meaning of each word that the page uses, in groups, for a reader who is new to them.
+"""The meaning of each word that the page uses, in groups, for a reader who is new to them."""
 
-A word may stand in two groups: "wrong" is a kind of fault, and also a comparison's outcome.
-"""
-
+from xla_ops.records.plots import fault_name
 from xla_ops.reporting import text
 
 FIGURES = {
     "ULP": "a unit in the last place: the gap between two values of the dtype at the exact result. 0.5 is correct rounding",
-    "bound": "the largest error that passes",
+    "want": "the exact result, rounded to the dtype. What the function gave is called got",
+    "max abs": "the largest distance from the exact result. Max rel is the largest such distance over the result's size",
+    "bound": "the largest error that passes. A comparison calls it the limit",
     "allowance": "the error that a test's tolerance allows at one input: atol + rtol * |exact|, or max_ulp if that is more",
     "margin": "the largest error as a multiple of its allowance. Over 1 fails",
     "score": "an element's error as a multiple of the rounding noise, or infinite for a fault. Over the limit fails",
@@ -16,7 +16,12 @@ FIGURES = {
     "2.5x": "a figure marked x is not in ULPs, but a multiple of the allowance, the rounding noise or the forward bound",
     "coverage": "how many inputs or elements were judged. Unless it says “all”, the true error may be larger",
     "fault": "a result that no distance describes. Faults are counted apart from the error",
+    "broken": "a property that the test asked for, such as monotonic or odd, does not hold",
     "subnormal": "one of the numbers nearest to zero, which many devices read or write as zero",
+}
+FAULTS = {fault_name(kind): meaning for kind, meaning in text.FAULTS.items()} | {
+    "wrong value": f"{text.FAULTS['wrong']}. In configs and in Python this kind is called “wrong”",
+    "nan or inf": "a comparison has a fault, but not at the element that it shows. In an integer it is a wrong value",
 }
 VERDICTS = {
     "pass": "within the bound, and with no fault but those that are allowed, as flushing often is",
@@ -27,16 +32,18 @@ VERDICTS = {
     "measured": "it was held against no bound",
 }
 CHANGES = {
-    "newly failing": "its verdict is now fail or error, and was neither before",
-    "worse": "its verdict is worse, or it has a larger error or a new fault. It may still pass",
-    "better": "the reverse of worse, and nothing in it is worse",
+    "newly failing": "it fails or crashes now, and did not before. In a strict run, known counts as failing",
+    "still failing": "it fails or crashes in both runs",
+    "worse": "it has a worse verdict, a larger error, a new fault, or a failure that a crash had hidden. It may still pass",
+    "failing by less": "something in it has improved and nothing is worse, but it still fails",
+    "better": "the reverse of worse. Nothing in it is worse, and it does not fail",
     "changed in bits": "some results have other bits than before, but it is neither better nor worse",
     "new": "only the new report has it",
     "gone": "only the old report has it",
     "same": "it has the same bits as before, or neither run measured it",
 }
 OUTCOMES = {
-    "wrong": "of a comparison, not a fault: the function does not compute its formula, or overflows where that would not",
+    "wrong": "the function does not compute its formula, or overflows where that would not",
     "unstable": "the mathematics is right, but the function loses more to rounding than the problem must",
     "undecided": "nothing failed, but a wrong answer would have passed too, or the formula has no value",
 }
@@ -89,7 +96,7 @@ GROUPS = {
     "figure": ("Figures", FIGURES),
     "verdict": ("Verdicts", VERDICTS),
     "change": ("Changes between two reports", CHANGES),
-    "fault": ("Kinds of fault", text.FAULTS),
+    "fault": ("Kinds of fault", FAULTS),
     "outcome": ("Why a comparison of arrays fails", OUTCOMES),
     "context": ("Contexts: how the function was compiled", CONTEXTS),
     "family": ("Kinds of input in a comparison of arrays", FAMILIES),

@@ -36,7 +36,9 @@ from xla_ops.reporting import diff, glossary, text
 _Json = dict[str, Any]
 _WORST_FIRST = ("error", "fail", "known", "skipped", "measured", "pass")
 _COMMON_FIRST = sorted(formats.DTYPES, key=lambda d: (d in formats.RARE, d in formats.FLOAT8S))
-_NEWLY_FAILING = "newly failing"
+_CHANGES = (diff.NEWLY_FAILING, "worse", diff.STILL_FAILING, *diff.STATUSES[1:])
+_HEADLINE_COLOURS = {diff.NEWLY_FAILING: "fail", "worse": "fail", diff.STILL_FAILING: "known"}
+_FAULT_NAMES = [plots.fault_name(kind) for kind in get_args(FaultKind)]
 # A fault of these kinds ranks with an error of so many times the bound, and is drawn darkest.
 _GROSS_FAULTS, _GROSS = {"nan", "inf", "wrong"}, 1e6
 # The ticks of an axis that are closer than this share of it never both have room.
@@ -45,28 +47,25 @@ _TICK_GAP = 0.02
 
 def render(report: Report) -> bytes:
     results = sorted(report.results, key=_severity, reverse=True)
-    cases = [_case(result, result.verdict, [_side(result)]) for result in results]
-    return _page(text.totals(report), report.ok, {"": report}, _WORST_FIRST, cases)
+    cases = [_case(result, [result.verdict], [_side(result, report)]) for result in results]
+    colour = "pass" if report.ok else "fail"
+    return _page(text.totals(report), colour, {"": report}, _WORST_FIRST, cases)
 
 
 def render_diff(old: Report, new: Report, changes: Sequence[diff.Change]) -> bytes:
     cases = []
-    for change in sorted(changes, key=lambda c: -_severity(c.result) if c.newly_failing else 0):
-        sides = [_side(result) if result else None for result in (change.old, change.new)]
+    for change in sorted(changes, key=lambda c: -_severity(c.result) if c.failing else 0):
+        runs = (change.old, old, change.new), (change.new, new, change.old)
+        sides = [_side(own, report, beside) if own else None for own, report, beside in runs]
         reasons = [*change.reasons, "The inputs differ."] if change.other_inputs else change.reasons
         # A crash does not know its dtype, but the run before it does.
         named = change.result if change.result.dtype else change.old or change.result
-        case = _case(named, _NEWLY_FAILING if change.newly_failing else change.status, sides)
-        case["tags"] = [*dict.fromkeys([case["status"], change.status])]
-        cases.append(case | {"reasons": printable("\n".join(reasons))})
-    counts = Counter(change.status for change in changes)
-    headline = ", ".join(f"{counts[s]} {s}" for s in diff.STATUSES if counts[s] or s == "worse")
-    if failing := sum(change.newly_failing for change in changes):
-        headline += f"; {failing} {_NEWLY_FAILING}"
+        tags = [tag for tag in _CHANGES if tag in (change.status, change.failing)]
+        cases.append(_case(named, tags, sides) | {"reasons": printable("\n".join(reasons))})
+    gravest = min((case["status"] for case in cases), key=_CHANGES.index, default="same")
     changed = differences(old.environment, new.environment) or "The environments are the same."
-    reports = {"old": old, "new": new}
-    ok = not (counts["worse"] or failing)
-    return _page(headline, ok, reports, (_NEWLY_FAILING, *diff.STATUSES), cases, changed)
+    headline, colour = diff.totals(changes, ["worse"]), _HEADLINE_COLOURS.get(gravest, "pass")
+    return _page(headline, colour, {"old": old, "new": new}, _CHANGES, cases, changed)
 
 
 def _size_and_limit(result: AnyResult) -> tuple[float, float | None]:
@@ -87,7 +86,7 @@ def _severity(result: AnyResult) -> float:
 
 def _page(
     headline: str,
-    ok: bool,
+    colour: str,
     reports: dict[str, Report],
     statuses: Sequence[str],
     cases: list[_Json],
@@ -120,13 +119,13 @@ def _page(
         "statuses": statuses,
         "gross": _GROSS,
         "dtypes": {dtype.name: formats.names_of(dtype) for dtype in _COMMON_FIRST},
-        "faults": [*zip(get_args(FaultKind), plots.FAULT_COLOURS, strict=True)],
+        "faults": [*zip(_FAULT_NAMES, plots.FAULT_COLOURS, strict=True)],
     }
     return (
         environment.get_template("page.html.j2")
         .render(
             headline=headline,
-            ok=ok,
+            colour=colour,
             runs=runs,
             changed=printable(changed),
             counts={status: counts[status] for status in statuses if counts[status]},
@@ -137,20 +136,21 @@ def _page(
     )
 
 
-def _case(result: AnyResult, status: str, sides: Sequence[_Json | None]) -> _Json:
+def _case(result: AnyResult, tags: Sequence[str], sides: Sequence[_Json | None]) -> _Json:
     names = {"op": result.op, "label": text.label(result), "dtype": result.dtype}
     names |= {"context": result.context, "test": user_test(result) or ""}
     case: _Json = {key: one_line(name) for key, name in names.items()}
     # A case's summary has these after its op and dtype, so the filter must know them.
     gives = result.result_dtype if isinstance(result, Result) else None
     case["phrases"] = [f"on {result.backend}", *([f"to {gives}"] if gives else [])]
-    return case | {"id": result.id, "status": status, "tags": [status], "sides": sides}
+    return case | {"id": result.id, "status": tags[0], "tags": tags, "sides": sides}
 
 
-def _side(result: AnyResult) -> _Json:
+def _side(result: AnyResult, report: Report, beside: AnyResult | None = None) -> _Json:
     size, limit = _size_and_limit(result)
     side: _Json = {
         "verdict": result.verdict,
+        "fails": text.fails(result, strict=report.strict),
         "count": result.count,
         "coverage": text.coverage(result),
         "error": text.error(result),
@@ -158,11 +158,11 @@ def _side(result: AnyResult) -> _Json:
         "size": size,
         "limit": limit,
         "severity": _severity(result),
-        "faults": text.faults(result),
+        "faults": [*text.faults(result), *_other_failures(result)],
         "notes": [{k: printable(v) for k, v in note.items()} for note in _notes(result)],
     }
     if isinstance(result, Result):
-        return side | {"plot": _plot(result)}
+        return side | {"plot": _plot(result, beside)}
     return side | {
         "outcome": result.comparison_verdict,
         "scores": [
@@ -171,6 +171,14 @@ def _side(result: AnyResult) -> _Json:
         ],
         "drift": [(*drift.cells(row), row.depth, row.share) for row in result.drift],
     }
+
+
+def _other_failures(result: AnyResult) -> Iterator[str]:
+    """Yields what fails a case besides its error and its faults, so that its row tells why."""
+    if isinstance(result, Result):
+        yield from (f"{name} broken" for name, each in result.properties.items() if each.count)
+    if result.undecided or getattr(result, "comparison_verdict", None) == "undecided":
+        yield "undecided"
 
 
 def _notes(result: AnyResult) -> Iterator[dict[str, str]]:
@@ -194,17 +202,26 @@ def _notes(result: AnyResult) -> Iterator[dict[str, str]]:
         yield {"text": result.explanation}
 
 
-def _plot(result: Result) -> _Json | None:
+def _plot(result: Result, beside: AnyResult | None) -> _Json | None:
     if (profile := result.profile) is None or not (result.worst or result.faults):
         return None
+    drawn = profile.axes
+    if isinstance(beside, Result) and beside.profile and len(beside.profile.axes) == len(drawn):
+        drawn = tuple(map(_spanning, drawn, beside.profile.axes))
     return {
-        "axes": [*map(_axis, profile.axes)],
+        "axes": [*map(_axis, profile.axes, drawn)],
         "errors": base64.b64encode(profile.errors).decode(),
         "faults": base64.b64encode(profile.faults.rstrip(b"\0")).decode(),
         "quantity": "error in ULPs" if result.margin is None else "share of the allowance",
         "limit": "bound" if result.margin is None else "allowance",
-        "worst": _worst(result, profile.axes),
+        "worst": _worst(result, drawn),
     }
+
+
+def _spanning(axis: Axis, other: Axis) -> Axis:
+    """Returns an axis that covers the domains of both runs. It is logarithmic if either is."""
+    low, high = min(axis.low, other.low), max(axis.high, other.high)
+    return structs.replace(axis, low=low, high=high, exponents=axis.exponents or other.exponents)
 
 
 def _worst(result: Result, axes: Sequence[Axis]) -> _Json | None:
@@ -221,7 +238,12 @@ def _worst(result: Result, axes: Sequence[Axis]) -> _Json | None:
 
 
 @cache
-def _axis(axis: Axis) -> _Json:
-    places, labels = plots.ticks(axis, _TICK_GAP)
+def _axis(axis: Axis, drawn: Axis) -> _Json:
+    """Describes the axis that is drawn, and where the grid's cells lie on it if it is another."""
+    places, labels = plots.ticks(drawn, _TICK_GAP)
     ticks = [*zip(np.round(places, 3).tolist(), labels, strict=True)]
-    return {"title": printable(plots.axis_title(axis)), "cells": axis.cells, "ticks": ticks}
+    described = {"title": printable(plots.axis_title(drawn)), "cells": axis.cells, "ticks": ticks}
+    if drawn == axis:
+        return described
+    edges = np.array([axis.low, *map(axis.edge, range(1, axis.cells)), axis.high])
+    return described | {"edges": np.round(drawn.position(edges), 4).tolist()}

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from xla_ops.numbers import notation
 from xla_ops.records.comparisons import score_text
 from xla_ops.records.measurements import UNITS, Witness
+from xla_ops.records.plots import fault_name
 from xla_ops.records.results import AnyResult, ComparisonResult, user_test
 from xla_ops.reporting.fault_places import Pair, by_chance
 
@@ -43,7 +44,7 @@ def _new_faults(pair: Pair) -> Iterator[Shortfall]:
     for kind, fault in pair.bad.faults.items():
         before = pair.good.faults[kind].count if kind in pair.good.faults else 0
         if place := pair.new_fault(kind):
-            what = f"{kind} faults"
+            what = f"{fault_name(kind)} faults"
             if before and fault.count <= before:
                 what += " at other inputs,"
             yield Shortfall(what, f"{before:,}", f"{fault.count:,}", place)
@@ -106,7 +107,7 @@ def _larger_scores(good: ComparisonResult, bad: ComparisonResult) -> Iterator[Sh
         before = good.scores.get(family, math.inf)
         # The largest of many rounding errors moves this much when only their order changes.
         if after > 1.5 * before + 0.25 or before <= bad.limit < after:
-            witness = bad.worst if after == bad.score else None
+            witness = bad.worst if bad.worst and bad.worst.family == family else None
             scores = score_text(before, good.limit), score_text(after, bad.limit)
             yield Shortfall(f"score on {family} inputs", *scores, witness)
     if good.mean_score is None or bad.mean_score is None:

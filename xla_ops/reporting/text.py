@@ -12,11 +12,12 @@ from collections.abc import Sequence
 from datetime import UTC
 from typing import get_args
 
-from xla_ops.numbers import notation
+from xla_ops.numbers import formats, notation
 from xla_ops.records import coverage as stablehlo
 from xla_ops.records import measurements
 from xla_ops.records.comparisons import INFINITE_SCORE, score_text
 from xla_ops.records.measurements import AGAIN_WITH, PASSES_ALONE, UNITS, Finding, Measurement
+from xla_ops.records.plots import fault_name
 from xla_ops.records.reports import Report
 from xla_ops.records.results import (
     AnyResult,
@@ -80,13 +81,21 @@ def error(result: AnyResult) -> str:
 
 
 def faults(result: AnyResult) -> list[str]:
-    """The kinds of fault in a case. A comparison keeps only its worst element, so it has that one's."""
+    """Names the kinds of fault in a case."""
     if isinstance(result, Result):
-        return [*result.faults]
+        return [*map(fault_name, result.faults)]
+    # A comparison keeps only its worst element, but a fault at any element makes its score infinite.
     if result.score < INFINITE_SCORE or not result.worst:
         return []
+    if not formats.is_inexact(result.worst.got.dtype):
+        return [fault_name("wrong")]
     values = " ".join(map(notation.decimal, (result.worst.got, result.worst.want)))
-    return [kind for kind in ("nan", "inf") if kind in values][:1]
+    return [next((kind for kind in ("nan", "inf") if kind in values), "nan or inf")]
+
+
+def fails(result: AnyResult, *, strict: bool) -> bool:
+    """Whether a case makes its run fail."""
+    return result.verdict in ("fail", "error") or (strict and result.verdict == "known")
 
 
 def bound(result: AnyResult) -> str:
@@ -129,7 +138,7 @@ def headline(finding: Finding, measurement: Measurement | None = None) -> str:
         # The kind's name suggests a cause, and the known one may be another, such as double rounding.
         return f"{FAULTS['flushed']}, which is counted as flushed whatever the cause"
     if finding.kind in FAULTS:
-        return f"{finding.kind} fault: {FAULTS[finding.kind]}"
+        return f"{fault_name(finding.kind)} fault: {FAULTS[finding.kind]}"
     if finding.kind == "ulp" and measurement and measurement.margin is not None:
         return f"{_excess(measurement.margin, 1)} times the allowance, {measurement.allowance}"
     assert finding.witness.ulp is not None

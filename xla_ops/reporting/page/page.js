@@ -2,10 +2,11 @@ const byId = id => document.getElementById(id);
 const {cases, statuses, dtypes, faults, gross} = JSON.parse(byId("data").textContent);
 const [filter, verdict, table, grid, more] = ["filter", "verdict", "cases", "grid", "more"].map(byId);
 const isDiff = statuses.includes("worse"), PAGE = 200, GRID_ROWS = 250;
+const failsNow = item => item.sides.at(-1)?.fails, knownFails = cases.some(item => item.status == "known" && failsNow(item));
 // For each status, its mark and its hue in the overview.
 const LOOKS = {
-  error: ["!", 4], fail: ["✗", 4], known: ["~", 42], skipped: ["–", null], measured: ["·", 211], pass: ["✓", 145],
-  "newly failing": ["✗", 4],
+  error: ["!", 4], fail: ["✗", 4], known: ["~", knownFails ? 4 : 42], skipped: ["–", null], measured: ["·", 211], pass: ["✓", 145],
+  "newly failing": ["✗", 4], "still failing": ["✗", 4],
   worse: ["▲", 24], better: ["▼", 145], "changed in bits": ["≠", 42], new: ["+", 211], gone: ["–", null], same: ["=", null],
 };
 
@@ -16,8 +17,8 @@ function make(tag, properties, ...children) {
   return element;
 }
 
-// A line breaks inside such a piece only if that is longer than the line.
-const whole = text => make("span", {className: "whole"}, text);
+// A line breaks inside such a piece only if that is longer than the line, and then after an underscore.
+const whole = text => make("span", {className: "whole"}, ...text.split(/(?<=_)/).flatMap((part, index) => index ? [make("wbr"), part] : part));
 // Numbers and options stay whole.
 const unbroken = text => text.split(/(\s+)/).map(word => /[\d-]/.test(word) ? whole(word) : word);
 const paragraph = text => {
@@ -28,7 +29,7 @@ const paragraph = text => {
 
 const latest = item => item.sides.findLast(Boolean);
 const rank = item => statuses.indexOf(item.status);
-const kind = status => status.split(" ")[0];
+const colourOf = item => failsNow(item) ? "fail" : item.status.split(" ")[0];
 const both = text => item => item.sides.map(side => side ? text(side) || "–" : "absent").join(" → ");
 const verdicts = both(side => side.verdict), errors = both(side => side.error);
 const faultsOf = item => {
@@ -50,12 +51,14 @@ const COLUMNS = [
     ["coverage", "number wide", item => latest(item).coverage, item => latest(item).count],
     ["max error", "number", item => latest(item).error, item => latest(item).size, faultsOf],
     ["bound", "number wide", item => latest(item).bound, item => latest(item).limit ?? 0],
-    ["verdict", "status", item => item.status, rank],
+    ["verdict", "status", item => item.status, rank, item => latest(item).bound && `bound ${latest(item).bound}`],
   ],
   ["faults", "wide", faultsOf],
 ];
+// Names get the room that the longest of them needs, and the op gets the rest.
+const roomFor = name => `${Math.min(4 + 0.7 * cases.reduce((most, item) => Math.max(most, item[name].length), 7), 16)}%`;
 const WIDTHS = {
-  dtype: "12%", context: "15%", coverage: "11%", bound: "7%", change: "13%", faults: "15%",
+  dtype: roomFor("dtype"), context: roomFor("context"), coverage: "11%", bound: "7%", change: "13%", faults: "15%",
   "max error": isDiff ? "16%" : "10%", verdict: isDiff ? "12%" : "10%",
 };
 
@@ -63,8 +66,8 @@ const WIDTHS = {
 const wordsIn = text => text.toLowerCase().replace(/:(\s|$)/g, " ").match(/(?:(?:to|on) )?[^\s,]+/g) ?? [];
 
 for (const item of cases) {
-  const types = item.dtype.split(",").flatMap(dtype => dtypes[dtype] ?? dtype), now = item.sides.at(-1)?.verdict;
-  const outcomes = isDiff && now == "error" ? [now, "fail"] : [now];
+  const types = item.dtype.split(",").flatMap(dtype => dtypes[dtype] ?? dtype);
+  const outcomes = [item.sides.at(-1)?.verdict, failsNow(item) ? "fail" : ""];
   const names = [item.op, item.context, item.test, ...item.test.split(/::|[/\[\]]/), ...types, ...item.phrases];
   item.words = wordsIn([...names, ...item.tags, ...outcomes, ...latest(item).faults].join(","));
 }
@@ -135,7 +138,7 @@ function list(count) {
 
 function rowOf(item) {
   const opener = make("button", {ariaExpanded: false}, item.op || "test");
-  const cells = COLUMNS.map(([, classes, text]) => make("td", {className: classes.replace("status", kind(item.status))}, ...unbroken(text(item))));
+  const cells = COLUMNS.map(([, classes, text]) => make("td", {className: classes.replace("status", colourOf(item))}, ...unbroken(text(item))));
   cells[0].replaceChildren(opener, ...item.test ? [make("span", {className: "test"}, ...item.test.split(/(?=::)/).map(whole))] : []);
   COLUMNS.forEach((column, index) => {
     if (column[4]?.(item)) cells[index].append(make("span", {className: "narrow"}, column[4](item)));
@@ -178,7 +181,7 @@ function detailsOf(item) {
 function meaningsOf(item, text) {
   const sides = item.sides.filter(Boolean);
   const isUsed = {
-    figure: word => text.includes(word),
+    figure: word => word == "2.5x" ? sides.some(side => side.bound.endsWith("x")) : text.includes(word),
     verdict: word => sides.some(side => side.verdict == word),
     change: word => item.tags.includes(word),
     fault: word => sides.some(side => side.faults.includes(word)),
@@ -264,7 +267,7 @@ const shadeOf = (status, severity) => !isDiff ? severity : status == "newly fail
 function showOverview() {
   const rows = new Map(), present = new Set(matching.map(item => item.dtype));
   for (const item of matching) {
-    const name = item.test ? `${item.op} in ${item.test.split("::").at(-1)}` : item.op;
+    const name = item.test ? [item.op, item.test.split("::").at(-1)].filter(Boolean).join(" in ") : item.op;
     const row = rows.get(name) ?? rows.set(name, new Map()).get(name);
     // The cases come with the worst first.
     if (!row.has(item.dtype)) row.set(item.dtype, item);
@@ -284,7 +287,8 @@ function showOverview() {
   grid.querySelector("a")?.setAttribute("tabindex", 0);
   const seen = statuses.filter(status => matching.some(item => item.status == status));
   byId("legend").replaceChildren(
-    ...seen.map(status => make("span", {}, cellOf("span", status, shadeOf(status, 0.5)), ` ${status}`)),
+    ...seen.map(status => make("span", {}, cellOf("span", status, shadeOf(status, 0.5)), ` ${status}`,
+      status == "known" && knownFails ? ", which fails a strict run" : "")),
     isDiff ? "" : "Darker is a larger error, for its bound. A crash, or a NaN, an infinity or a wrong value that is not allowed, counts as a million times the bound. ",
     rows.size > GRID_ROWS ? `It shows ${GRID_ROWS} of ${rows.size} rows; filter for others.` : "");
 }

@@ -45,6 +45,7 @@ function figureOf(side, peers, faultKinds) {
   const caption = [
     `Largest ${quantity}${scale.isLog ? ", on a logarithmic scale" : ""}.`,
     isMap && `Upward: ${axes[1].title}.`,
+    axes.some(axis => axis.edges) && "White lies outside this run's domain.",
     worst && `○ is the worst: ${side.error} at ${worst.text}.`,
   ].filter(Boolean).join(" ");
   const canvas = make("canvas", {role: "img", ariaLabel: caption});
@@ -55,10 +56,10 @@ function figureOf(side, peers, faultKinds) {
 // Faults get lanes of their own above a curve, and a map gets a colour scale below it.
 function draw(canvas, {plot, size, limit}, {level, marks}, kinds) {
   const {axes, worst} = plot, errors = errorsOf(plot.errors), faults = bytesOf(plot.faults);
-  const isMap = axes.length == 2, columns = axes[0].cells, rows = isMap ? axes[1].cells : 1;
+  const isMap = axes.length == 2, rows = isMap ? axes[1].cells : 1;
   const pen = canvas.getContext("2d"), font = pen.font = "11px system-ui, sans-serif";
   const widthOf = text => pen.measureText(text).width, sideMarks = isMap ? axes[1].ticks : marks;
-  const whole = canvas.clientWidth, left = 8 + Math.max(...[...sideMarks.map(mark => mark[1]), "zero_sign"].map(widthOf));
+  const whole = canvas.clientWidth, left = 8 + Math.max(...[...sideMarks.map(mark => mark[1]), ...kinds.map(kind => kind[0]), "zero_sign"].map(widthOf));
   const ticks = worst && limit != null && size > limit ? [[worst.place[0], worst.label], ...axes[0].ticks] : axes[0].ticks;
   const right = Math.max(8, ...axes[0].ticks.map(tick => widthOf(tick[1]) / 2));
   const width = whole - left - right, top = 12 + 13 * kinds.length, height = isMap ? Math.min(width, 380) : 160;
@@ -76,7 +77,7 @@ function draw(canvas, {plot, size, limit}, {level, marks}, kinds) {
   };
   // Places run from 0 to 1, with y upward.
   const across = x => left + x * width, up = y => top + (1 - y) * height;
-  const box = (colour, x, y, w, h) => fill(colour, across(x), up(y + h), w * width + 0.4, h * height + 0.4);
+  const box = (colour, x, y, w, h) => fill(colour, across(x), up(y + h), Math.max(w * width + 0.4, 1), h * height + 0.4);
   const shade = share => `hsl(211 45% ${92 - 62 * share}%)`;
   const labelsBelow = (labels, length, y) => {
     for (const [x, label] of spaced(labels, (a, b) => (8 + (widthOf(a) + widthOf(b)) / 2) / length)) {
@@ -84,19 +85,26 @@ function draw(canvas, {plot, size, limit}, {level, marks}, kinds) {
       write(label, left + x * length, y + 14, 0.5);
     }
   };
+  // Where some cells start on an axis, and their length. A curve has no second axis.
+  const edge = (axis, cell) => axis.edges?.[cell] ?? cell / axis.cells;
+  const span = (axis, first, count) => axis ? [edge(axis, first), edge(axis, first + count) - edge(axis, first)] : [0, 1];
 
-  box("#f3f5f8", 0, 0, 1, 1);
-  errors.forEach((error, cell) => {
+  const [[x0, w0], [y0, h0]] = [0, 1].map(index => span(axes[index], 0, axes[index]?.cells));
+  box("#f3f5f8", x0, y0, w0, h0);
+  // Cells may share a pixel, so the worse are drawn later.
+  const gravity = cell => faults[cell] ? Number.MAX_VALUE : errors[cell] || 0;
+  for (const cell of [...errors.keys()].sort((a, b) => gravity(a) - gravity(b))) {
+    const [x, w] = span(axes[0], Math.floor(cell / rows), 1), [y, h] = span(axes[1], cell % rows, 1);
     // The grid holds an error to about half a percent.
-    const x = Math.floor(cell / rows) / columns, y = cell % rows / rows, over = limit != null && error > limit * 1.005;
-    if (error >= 0 && isMap) box(over ? OVER : shade(level(error)), x, y, 1 / columns, 1 / rows);
-    if (error >= 0 && !isMap) box(over ? OVER : "#4c78a8", x, 0, 1 / columns, level(error));
+    const error = errors[cell], over = limit != null && error > limit * 1.005;
+    if (error >= 0 && isMap) box(over ? OVER : shade(level(error)), x, y, w, h);
+    if (error >= 0 && !isMap) box(over ? OVER : "#4c78a8", x, 0, w, level(error));
     kinds.forEach(([, colour, bit], lane) => {
       if (!(faults[cell] >> bit & 1)) return;
-      if (isMap) box(colour, x + (0.1 + bit % 3 * 0.28) / columns, y + (bit < 3 ? 0.55 : 0.1) / rows, 0.22 / columns, 0.35 / rows);
-      else fill(colour, across(x), 3 + 13 * lane, Math.max(width / columns + 0.4, 2), 9);
+      if (isMap) box(colour, x + (0.1 + bit % 3 * 0.28) * w, y + (bit < 3 ? 0.55 : 0.1) * h, 0.22 * w, 0.35 * h);
+      else fill(colour, across(x), 3 + 13 * lane, Math.max(w * width + 0.4, 2), 9);
     });
-  });
+  }
   kinds.forEach(([kind, colour, bit], lane) => {
     if (!faults.some(bits => bits >> bit & 1)) return;
     if (isMap) write(`■ ${kind}`, left, 11 + 13 * lane, 0, colour);
