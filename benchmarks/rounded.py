@@ -16,6 +16,7 @@ from xla_ops import catalog
 from xla_ops.conformance import rounded
 
 LENGTH, SIDE = 1 << 22, 1024
+MEDIAN_TARGET = 2 if jax.__version_info__ >= (0, 12) else 3
 FUNCTIONS = "exp exp2 expm1 log log2 log1p logistic tanh erf sin cos pow rsqrt".split()  # noqa: SIM905
 OTHERS = "add mul fma div sqrt sum softmax matmul".split()  # noqa: SIM905
 _PLAIN = {"fma": lambda x, y, z: x * y + z, "matmul": partial(jnp.matmul, precision="highest")}
@@ -76,14 +77,14 @@ def main() -> None:
     ]
     called, integers = ([single[name][0][form] for name in FUNCTIONS] for form in (0, -1))
     targets = [
-        ("float32 functions, median", statistics.median(called), 2.5),
+        (f"float32 median, jax {jax.__version__}", statistics.median(called), MEDIAN_TARGET),
         ("float32 functions, worst", max(called), 5),
         ("in integers, median", statistics.median(integers), 10),
         ("in integers, worst", max(integers), 25),
         ("16-bit unary functions, worst", max(ratios[0] for ratios, _ in halves), 2),
         *(
             (name, single[name][0][0], limit)
-            for name, limit in (("div", 3), ("sqrt", 3), ("sum", 10), ("matmul", 8))
+            for name, limit in (("pow", 5), ("div", 3), ("sqrt", 3), ("sum", 10), ("matmul", 8))
         ),
         ("longest compilation, seconds", max(wait for _, wait in [*single.values(), *halves]), 1),
     ]

@@ -33,6 +33,16 @@ auto = jax.make_mesh((4,), ("d",), (AxisType.Auto,), devices=jax.devices("cpu"))
 for spec in (P("d"), P(None, "d")):
     product = jax.jit(rounded.matmul)(jax.device_put(wide, NamedSharding(auto, spec)), ones)
     assert np.array_equal(product, above_tie)
+# The power of these two is too near a tie for float64.
+bases, exponents = np.tile(np.abs([x, w]), (8, 9))
+bases[5, 6], exponents[5, 6] = np.uint32([0x402C99DE, 0x42AFF7E9]).view("f")
+powers = np.asarray(rounded.pow(bases, exponents))
+spec = P(None, "d")
+pair = jax.device_put((bases, exponents), NamedSharding(auto, spec))
+for power in (rounded.pow, jax.shard_map(rounded.pow, mesh=auto, in_specs=spec, out_specs=spec)):
+    program = jax.jit(power).lower(*pair).compile()
+    assert np.array_equal(program(*pair), powers) and "all-gather" not in program.as_text()
+    assert ("f64[" in program.as_text()) == (power is not rounded.pow)
 with jax.set_mesh(mesh):
     shards = jax.device_put(wide, NamedSharding(mesh, P("d")))
     by_rows = jax.shard_map(rounded.matmul, in_specs=(P("d"), P()), out_specs=P("d"))

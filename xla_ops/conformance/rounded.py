@@ -46,8 +46,8 @@ def require(ops: Iterable[Op], dtypes: Iterable[DTypeLike]) -> None:
         raise UsageError(f"xla_ops.rounded takes {', '.join(map(str, DTYPES))}; not {others[0]}")
 
 
-def forms(op: Op) -> tuple[str, ...]:
-    return FORMS if op.name in (*_elementwise.WITH_FAST_PATH, "matmul") else FORMS[:1]
+def forms(op: Op, dtype: DType = FLOAT32) -> tuple[str, ...]:
+    return FORMS if op.name == "matmul" or _elementwise.has_fast_path(op.name, dtype) else FORMS[:1]
 
 
 def function(op: Op, form: str) -> Callable[..., jax.Array]:

@@ -2,7 +2,7 @@
 
 An op's *integer form* defines it: it reads the operands as float32 bit patterns, computes in fixed
 point and rounds once. On a CPU, the unary ops and `div` take a fast path that gives the same bits:
-a table of all results for a 16-bit unary op, and otherwise float64.
+a table of all results for a 16-bit unary op, and otherwise float64. So does `pow` in float32.
 """
 
 from collections.abc import Callable, Sequence
@@ -52,7 +52,10 @@ IN_INTEGERS: dict[str, Callable[..., Word]] = {
     "convert": _arithmetic.convert,
     **{name: function.in_integers for name, function in UNARY.items()},
 }
-WITH_FAST_PATH = (*UNARY, "div")
+
+
+def has_fast_path(name: str, dtype: DType) -> bool:
+    return name in UNARY or name == "div" or (name == "pow" and dtype == FLOAT32)
 
 
 def bits_of(x: jax.Array) -> Word:
@@ -83,11 +86,13 @@ def computed(name: str, operands: Sequence[jax.Array], dtype: DType, *, fast: bo
         result_bits = entry(_all_results(name, dtype), bits_of(*operands))
         return lax.bitcast_convert_type(result_bits, dtype)
     patterns = [*map(pattern_of, operands)]
-    if not (fast and name in WITH_FAST_PATH):
+    if not (fast and has_fast_path(name, dtype)):
         return float_of(IN_INTEGERS[name](*patterns, dtype), dtype)
     with jax.enable_x64(True):
         if name == "div":
             return float_of(_roots.fast_div(*patterns), dtype)
+        if name == "pow":
+            return float_of(_power.fast_pow(*patterns), dtype)
         (x,), function = patterns, UNARY[name]
         masks = [
             np.uint32(int(mask, 16)) for mask in tables.stored(tables.HARD_INPUTS)[name]["masks"]

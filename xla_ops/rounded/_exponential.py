@@ -139,15 +139,19 @@ def float64_expm1(value: jax.Array) -> jax.Array:
     return scale * p + float64.fenced(scale - 1)
 
 
+def float64_exp2(value: jax.Array) -> jax.Array:
+    k = jnp.rint(value)
+    scale, p = _scale_and_expm1(k, float64.fenced(value - k) * tables.doubles("fast_ln2")[:2].sum())
+    return scale * p + scale
+
+
 def fast_exp(x: Word, nudge: float64.Nudge) -> Word:
     scale, p = _split_exp(_clamped_value(x))
     return where(is_nan(x), NAN, float64.nearest(scale * p + scale, nudge))
 
 
 def fast_exp2(x: Word, nudge: float64.Nudge) -> Word:
-    k = jnp.rint(value := _clamped_value(x))
-    scale, p = _scale_and_expm1(k, float64.fenced(value - k) * tables.doubles("fast_ln2")[:2].sum())
-    return where(is_nan(x), NAN, float64.nearest(scale * p + scale, nudge))
+    return where(is_nan(x), NAN, float64.nearest(float64_exp2(_clamped_value(x)), nudge))
 
 
 def fast_expm1(x: Word, nudge: float64.Nudge) -> Word:

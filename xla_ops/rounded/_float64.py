@@ -28,6 +28,8 @@ Nudge: TypeAlias = jax.Array | np.int64 | int
 SMALLEST, _TINY = 2.0**-149, 2.0**-126
 # The powers of this number scramble a key's bits, so that each further mask can set 32 more parities.
 _SCRAMBLER = 0x9E3779B1
+# With this many, no polynomial here errs by 0.1 ULP more than by Horner's rule alone (calibrated).
+_HORNER_TERMS = 4
 
 
 class UnaryForms(NamedTuple):
@@ -46,12 +48,20 @@ def scrambled(key: Word, count: int) -> list[Word]:
     return [key * np.uint32(pow(_SCRAMBLER, power, 1 << 32)) for power in range(count)]
 
 
+def _parity(word: Word) -> Word:
+    """Returns -1 where an odd number of bits is set, and else 0. AVX2 has no instruction to count."""
+    pairs = word ^ word >> 1
+    nibbles = (pairs ^ pairs >> 2) & 0x11111111
+    # The product adds the eight nibbles' parities in its top bit, which no carry reaches.
+    return signed(nibbles * np.uint32(0x88888888)) >> 31
+
+
 def nudge_of(function: UnaryForms, x: Word, masks: Sequence[Word]) -> Nudge:
     if not len(masks):
         return np.int64(0)
     picked = map(operator.and_, scrambled(function.key(x), len(masks)), masks)
-    parity = signed(lax.population_count(functools.reduce(operator.xor, picked)) & 1)
-    return (parity * (2 * function.error_ulps) - function.error_ulps).astype(np.int64)
+    is_odd = _parity(functools.reduce(operator.xor, picked))
+    return ((is_odd & 2 * function.error_ulps) - function.error_ulps).astype(np.int64)
 
 
 def bits_of(value: jax.Array) -> jax.Array:
@@ -103,6 +113,25 @@ def fenced(value: jax.Array) -> jax.Array:
     return from_bits(bits_of(value) & -2)
 
 
+def quotient(a: jax.Array, b: jax.Array) -> jax.Array:
+    """Returns a / b in such a way that it stays in one loop with the operations around it.
+
+    With jax 0.10.2, XLA writes a quotient to memory if it is used more than once. Here its one use
+    is a flip of the sign bit, which XLA does not see through and LLVM cancels.
+    """
+    return from_bits(bits_of(-a / b) ^ np.int64(-1 << 63))
+
+
 def polynomial(coefficients: Array, x: jax.Array) -> jax.Array:
-    """Evaluates a polynomial by Horner's rule. The constant term comes first."""
-    return functools.reduce(lambda total, c: total * x + c, coefficients[::-1])
+    """Evaluates a polynomial whose constant term comes first.
+
+    The first terms decide the rounding error, so they are added by Horner's rule. The others are
+    added in pairs, by Estrin's scheme, whose steps need not wait for each other.
+    """
+    terms, power = [*coefficients[_HORNER_TERMS:]], x
+    while len(terms) > 1:
+        pairs = [low + high * power for low, high in zip(terms[::2], terms[1::2], strict=False)]
+        terms, power = pairs + terms[2 * len(pairs) :], power * power
+    return functools.reduce(
+        lambda total, c: total * x + c, coefficients[:_HORNER_TERMS][::-1], *terms
+    )

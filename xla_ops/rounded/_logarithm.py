@@ -128,7 +128,7 @@ def _split_log(value: jax.Array) -> tuple[jax.Array, jax.Array]:
     bits = float64.bits_of(value)
     e = (bits - _ROOT_OF_ONE_HALF) >> 52
     m = float64.from_bits(bits - (e << 52))
-    s = (m - 1) / (m + 1)
+    s = float64.quotient(m - 1, m + 1)
     square = s * s
     rest = s * square * float64.polynomial(tables.doubles("fast_log"), square)
     return e.astype(np.int32).astype(np.float64), 2 * s + rest
@@ -139,6 +139,11 @@ def _float64_log(value: jax.Array) -> jax.Array:
     return e * tables.doubles("fast_ln2")[:2].sum() + rest
 
 
+def float64_log2(value: jax.Array) -> jax.Array:
+    e, rest = _split_log(value)
+    return e + rest * tables.doubles("fast_ln2")[2]
+
+
 def fast_log(x: Word, nudge: float64.Nudge) -> Word:
     return _special_log(
         float64.nearest_normal(_float64_log(float64.value_of(magnitude_of(x))), nudge), x
@@ -146,8 +151,8 @@ def fast_log(x: Word, nudge: float64.Nudge) -> Word:
 
 
 def fast_log2(x: Word, nudge: float64.Nudge) -> Word:
-    e, rest = _split_log(float64.value_of(magnitude_of(x)))
-    return _special_log(float64.nearest_normal(e + rest * tables.doubles("fast_ln2")[2], nudge), x)
+    value = float64_log2(float64.value_of(magnitude_of(x)))
+    return _special_log(float64.nearest_normal(value, nudge), x)
 
 
 def fast_log1p(x: Word, nudge: float64.Nudge) -> Word:

@@ -41,6 +41,14 @@ def require_static(operands: Sequence[Any]) -> None:
             raise TypeError(f"xla_ops.rounded takes no symbolic shape, got {x.shape}")
 
 
+def _may_be_partitioned(context: mlir.LoweringRuleContext) -> bool:
+    """Tells whether the compiler may split this equation's arrays over several devices."""
+    axes = context.module_context.axis_context
+    if isinstance(axes, mlir.SPMDAxisContext):
+        return not axes.manual_axes >= set(axes.mesh.axis_names)
+    return axes.num_devices > 1
+
+
 def _lowering(kernel: Callable[..., Any], *, fast: bool) -> Callable[..., Any]:
     """Lowers a kernel on unsharded shapes. How the compiler shards it cannot change the bits."""
 
@@ -50,7 +58,10 @@ def _lowering(kernel: Callable[..., Any], *, fast: bool) -> Callable[..., Any]:
             [ShapedArray(aval.shape, aval.dtype) for aval in avals]
             for avals in (context.avals_in, context.avals_out)
         )
-        lower = mlir.lower_fun(lambda *args: jax.tree.leaves(kernel(*args, fast=fast, **params)))
+        # The fast pow loops over blocks of its operands, and would gather their shards for each.
+        gathers = context.primitive is ELEMENTWISE["pow"] and _may_be_partitioned(context)
+        chosen = functools.partial(kernel, fast=fast and not gathers, **params)
+        lower = mlir.lower_fun(lambda *args: jax.tree.leaves(chosen(*args)))
         with (
             jax.sharding.use_abstract_mesh(_NO_MESH),
             jax.enable_x64(True),

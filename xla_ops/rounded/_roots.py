@@ -76,7 +76,7 @@ def fast_div(x: Word, y: Word) -> Word:
     Float32 has over twice the bits of the 16-bit formats, so for those it is safe to round again.
     """
     a, b = (float64.value_of(words.clip(magnitude_of(z), 1, INF - 1)) for z in (x, y))
-    value, offset = float64.lifted(a / b)
+    value, offset = float64.lifted(float64.quotient(a, b))
     snapped = float64.from_bits((float64.bits_of(value) + 4) & -8)
     return _special_quotient(float64.nearest_normal(snapped, 0) - offset, x, y)
 

@@ -62,7 +62,9 @@ def _fast_sine(x: Word, quarters: int, nudge: float64.Nudge) -> Word:
     near = float64.fenced(first - float64.fenced(k - quarters / 2))
     u = float64.fenced(near + second) + third
     value = u * float64.polynomial(tables.doubles("fast_sine"), u * u)
-    return float64.nearest_normal(value, nudge) ^ words.unsigned(k.astype(np.int32)) << 31
+    # An odd k flips the sign. Adding 2^52 moves k to the last bits, faster than a cast does.
+    sign = float64.bits_of(k + 2.0**52) << 63
+    return float64.nearest_normal(float64.from_bits(float64.bits_of(value) ^ sign), nudge)
 
 
 def _special_cases(result: Word, x: Word, near_zero: Word) -> Word:
