@@ -202,7 +202,10 @@ class Noisy(Domain[Array]):
         if arithmetic.compensates:
             # A compensated sum still rounds each term once, as it adds the correction to it.
             cut = max(cut, min(usual, arithmetic.finest))
-        brought = max(map(self._rounding_of, equation.cache.get(_SOURCES, ())), default=0.0)
+        sources = sources_of_operands(equation)
+        brought = max(
+            (sure_rounding(arithmetic, each, self.rounds_all) for each in sources), default=0.0
+        )
         # Beside an operand's own errors, those of a sixteenth their size change the noise by under 1%.
         if 16 * cut >= brought:
             operands = [self.errors.relative(x, GAIN * cut) for x in operands]
@@ -250,14 +253,26 @@ class Noisy(Domain[Array]):
             return np.asarray(result)
         return self.errors.absolute(result, GAIN * spread)
 
-    def _rounding_of(self, equation: Equation) -> float:
-        """The relative error that `apply` is sure to put into each element of the result."""
-        rounding, deliberate = rounding_of(equation), self.arithmetic.deliberate(equation)[0]
-        if rounding is Rounding.CAST and not is_quantisation(equation):
-            return deliberate
-        if not (rounding.is_arithmetic and self.arithmetic.rounds_sums and equation.result.ndim):
-            return 0.0
-        return max(deliberate, self.arithmetic.of_equation(equation) if self.rounds_all else 0.0)
+
+def sure_rounding(arithmetic: Arithmetic, equation: Equation, rounds_all: bool = True) -> float:
+    """The relative error that `Noisy` is sure to put into each element of an equation's result."""
+    rounding, deliberate = rounding_of(equation), arithmetic.deliberate(equation)[0]
+    if rounding is Rounding.CAST and not is_quantisation(equation):
+        return deliberate
+    is_relative = rounding.is_arithmetic and rounding is not Rounding.NORMWISE
+    if not (is_relative and arithmetic.rounds_sums and equation.result.ndim):
+        return 0.0
+    if not rounds_all:
+        return deliberate
+    roundings = _FUNCTION_ROUNDINGS if rounding is Rounding.FUNCTION else 0
+    return max(
+        deliberate, arithmetic.of_equation(equation), roundings * arithmetic.finest_of(equation)
+    )
+
+
+def sources_of_operands(dot: Equation) -> list[Equation]:
+    """What `mark_sources_of_dots` noted, or nothing if it was not called."""
+    return dot.cache.get(_SOURCES, [])
 
 
 def mark_sources_of_dots(program: Program) -> None:

@@ -81,6 +81,11 @@ class Noise:
         scores = scores if scores.cause else with_ties_judged(output, scores)
         self.scorer.has_failed |= scores.cause is not None
         self.scorer.has_gap |= scores.has_gap
+        if scores.evidence and not output.call.operands.exponent:
+            known = self.scorer.sensitivities
+            known[output.number] = min(
+                scores.evidence.sensitivity, known.get(output.number, np.inf)
+            )
         return scores
 
     def tally(self, outcome: Outcome, focus: Focus) -> Tally:

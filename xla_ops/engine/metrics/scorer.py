@@ -54,6 +54,8 @@ class Scorer:
     """Once it has, the remaining inputs are judged with fewer samples."""
     has_gap: bool = False
     """Once it is known to be other mathematics, no further sample can change the verdict or its cause."""
+    sensitivities: dict[int, float] = field(default_factory=dict)
+    """By the number of an output, the smallest relative fault that would have failed so far."""
     _masked_anyway: int = 0
     """How many values the formula masks by itself, as a causal attention does."""
     _call: "Call | None" = field(default=None, repr=False)
@@ -161,6 +163,10 @@ class Call:
             extended=self.is_ordinary,
             threads=plan.threads,
             piece=piece,
+            # The noise is seldom asked for at a far scale, or of the function's own equations.
+            bounds_dots=not (
+                formula is self.scorer.own or self.operands.exponent or self.scorer.is_of_op
+            ),
         )
 
     @cached_property

@@ -76,7 +76,7 @@ def _finite_scores(output: Output) -> Scores:
     gap = output.gap()
     if gap and gap.exceeds.any():
         return output.failing_by(gap)
-    scored = output.against_formula()
+    scored = output.against_formula(may_skip_samples=True)
     score, undecided = scored.score, output.undecided | scored.unsure
     failing = (score > LIMIT) & ~undecided
     cause: Callable[[], FailureCause] | None = (

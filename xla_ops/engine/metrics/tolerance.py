@@ -29,11 +29,15 @@ from xla_ops.numbers.formats import Array, FloatFormat
 # How many samples of the noise are drawn, each with the score up to which so few clear an element.
 # Few samples may overstate the noise, so they clear only what is well within the limit.
 STAGES = ((2, 3.0), (4, 4.0), (8, 5.0), (16, 6.0), (32, LIMIT))
+# The same for a lower bound on the noise, which takes no sample.
+_BOUND_CLEARS = 3.0
 # Where a sample takes long, the same demands are tested more often.
 _HEAVY_STAGES = (*STAGES[:2], (6, 4.0), STAGES[2], (10, 5.0), (12, 5.0), *STAGES[3:])
 # Among a million normal errors of so many units, the largest is just within the limit.
 _BARELY_SOUND = 1.5
 _BLOCK = 1 << 20
+# An output that passes without samples gets them if they may improve its sensitivity by this factor.
+_WORTH_SHARPENING = 2
 # A score that more samples will not bring down to the limit, if many elements have it.
 _HOPELESS = 4 * LIMIT
 # Results may be off by these multiples of a rounding, and of the longest sum's error, at the output's
@@ -53,7 +57,7 @@ class NoiseScores:
     score: Array
     error: Array
     tolerance: Array
-    """The error at which each element would have failed."""
+    """The error at which each element would have failed. It is infinite if no noise was sampled."""
     is_zero: Array
     """Where the true value is zero, as far as the reference can tell."""
     unsure: Array
@@ -170,6 +174,11 @@ class NoiseTest:
     """Whether to stop drawing noise once a score is well over the limit, as no verdict rests on it."""
     is_exact: bool = False
     """Whether neither the function nor the formula rounds, so that no underflow can build up."""
+    starts_with_bound: bool = False
+    """Whether a lower bound on the noise clears the elements that it can, before any is sampled."""
+    known_sensitivity: float | None = None
+    """What earlier inputs showed of this output. Without it noise is always sampled, since only that
+    says which faults would have failed."""
     by_fft: tuple[Evaluation, int] | None = None
     """The function's own equations and this output's number there, if they use an FFT and the formula
     does not. No FFT is accurate in each element as a direct sum is, so its normwise error is granted."""
@@ -203,8 +212,21 @@ class NoiseTest:
         def unit(noise: Array | float) -> Array:
             return np.sqrt(np.square(np.asarray(noise, error.dtype)) + squared_rounding) + least
 
-        score: Array | None = None
+        score = np.full(error.shape, np.inf)
         pending, has_distance = judged & (error > 0), ~np.isinf(error)
+        if self.starts_with_bound:
+            bound = abs(want) * self.evaluation.least_noise(arithmetic, self.output)
+            units = unit(np.minimum(bound, floor) if self.capped else bound)
+            np.copyto(score, np.asarray(error / units, float), where=pending & has_distance)
+            pending &= score > _BOUND_CLEARS
+            if not pending.any() and not self._may_be_sharper(LIMIT * units, want, judged):
+                return NoiseScores(
+                    score=_with(_with(score, 0, where=error == 0), UNJUDGED, where=~judged),
+                    error=distances,
+                    tolerance=np.full(error.shape, np.inf),
+                    is_zero=abs(want) <= least,
+                    unsure=pending,
+                )
         for count, clears in _HEAVY_STAGES if formula.is_heavy else STAGES:
             spread = self.evaluation.under_rounding(arithmetic, count)[self.output]
             noise = allowed = _with(_noise(spread), np.inf, where=spread.left_domain)
@@ -221,13 +243,10 @@ class NoiseTest:
                 allowed = np.maximum(allowed, _noise(of_fft))
             units = unit(allowed)
             latest = _with(np.asarray(error / units, float), np.inf, where=~has_distance)
-            score = (
-                latest if score is None else np.where(pending, latest, np.minimum(score, latest))
-            )
+            score = np.where(pending, latest, np.minimum(score, latest))
             pending &= (latest > clears) & has_distance
             if self._is_settled(count, latest[pending], judged):
                 break
-        assert score is not None
         score = _with(np.minimum(score, sys.float_info.max), 0, where=error == 0)
         score = _with(score, np.inf, where=(score > LIMIT) & ~np.isfinite(got))
         # Noise that leaves the program's domain bounds nothing.
@@ -244,6 +263,13 @@ class NoiseTest:
             is_zero=abs(want) <= 2**9 * own_error + least,
             unsure=pending & (own_error * LIMIT > error),
         )
+
+    def _may_be_sharper(self, least_tolerance: Array, want: Array, judged: Array) -> bool:
+        """Whether samples could show that a far smaller fault would fail than earlier inputs did."""
+        if self.known_sensitivity is None or self.known_sensitivity >= 1:
+            return True
+        is_sharp = _WORTH_SHARPENING * least_tolerance < self.known_sensitivity * abs(want)
+        return bool((is_sharp & judged).any())
 
     def _is_settled(self, count: int, pending_scores: Array, judged: Array) -> bool:
         hopeless = np.count_nonzero(pending_scores > _HOPELESS)

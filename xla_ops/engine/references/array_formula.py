@@ -14,11 +14,12 @@ import numpy as np
 from xla_ops.catalog.primitives import linalg
 from xla_ops.catalog.primitives.complexes import name_of_primitive
 from xla_ops.catalog.recognition import read_formula
+from xla_ops.domains import least_noise
 from xla_ops.domains.arithmetic import Arithmetic, mark_recurrences, mark_what_feeds_a_dot
 from xla_ops.domains.complex_parts import in_parts
 from xla_ops.domains.differentiable import Differentiable, require_differentiable
 from xla_ops.domains.gram_matrices import mark_gram_matrices
-from xla_ops.domains.noise import mark_sources_of_dots
+from xla_ops.domains.noise import mark_sources_of_dots, sources_of_operands
 from xla_ops.domains.reals import dtype_for, is_quantisation, record_of, rounding_of
 from xla_ops.domains.stored import stored_variables
 from xla_ops.errors import UsageError
@@ -204,6 +205,8 @@ class ArrayFormula:
             mark_gram_matrices(program)
         if self.is_heavy:
             mark_sources_of_dots(program)
+        self.last_steps = least_noise.last_steps(program)
+        """For each output, the equations from which a lower bound on its noise follows."""
 
     @classmethod
     def of(cls, closed: Jaxpr, on_device: Container[str] = ()) -> "ArrayFormula":
@@ -222,6 +225,13 @@ class ArrayFormula:
         part = copy.copy(self)
         part.program = replace(self.program, results=results).pruned()
         return part
+
+    @property
+    def last_dots(self) -> set[Equation]:
+        """The dots among `last_steps` for which one more product is likely to spare several samples."""
+        if self.is_wide or self.stored:
+            return set()
+        return {step for steps in self.last_steps for step in steps if sources_of_operands(step)}
 
     @property
     def is_wide(self) -> bool:

@@ -7,6 +7,7 @@ from functools import cache, cached_property, partial
 import numpy as np
 
 from xla_ops.domains.arithmetic import FLOAT32_ROUNDOFF, Arithmetic
+from xla_ops.domains.least_noise import relative_noise
 from xla_ops.domains.loop_lengths import Bounded
 from xla_ops.domains.mirror import Mirrored
 from xla_ops.domains.noise import GAIN, Noisy, unrounded
@@ -70,11 +71,14 @@ class Evaluation:
         extended: bool,
         threads: int = 1,
         piece: tuple[Trunk, slice] | None = None,
+        bounds_dots: bool = False,
     ):
         """If `extended`, what leaves float64's range is tried again in `longdouble`. With a `piece`,
-        only those rows of one output are computed."""
+        only those rows of one output are computed. With `bounds_dots`, `least_noise` counts the terms
+        of a last dot, at the cost of one more product."""
         self.formula, self._operands = formula, operands[: formula.arity]
         self._threads, self._piece = threads, piece
+        self._last_dots = formula.last_dots if bounds_dots and not piece else set()
         self._is_stored = [parameter in formula.stored for parameter in formula.program.parameters]
         self._exact = Reals(formula.dtype, formula.literals)
         self._spreads: dict[Hashable, list[Spread]] = {}
@@ -96,7 +100,7 @@ class Evaluation:
 
     def _evaluate(self) -> None:
         self._number_system = type(self._exact), self._exact.dtype
-        watch = Watch()
+        watch = Watch(last_dots=self._last_dots)
         if self._piece:
             watch = self._piece[0].watches.setdefault(self._number_system, watch)
             with watch.noting_flags(self._exact.dtype):
@@ -106,6 +110,7 @@ class Evaluation:
             self.values = self._run("exact", _Observed(self._exact, watch))
         self._mirror, self._loops, self.masked = watch.mirror, watch.loops, watch.masked
         """How many values of -inf reach an equation that takes them as a mask."""
+        self._cancellations = watch.cancellations
         self.longest_sum = max([self.formula.longest_sum, *watch.passes.values()])
         """The formula's, or the passes of a `while` loop or of an unrolled one, if those are more."""
         is_finite, flags = all(np.isfinite(value).all() for value in self.values), watch.flags
@@ -163,6 +168,13 @@ class Evaluation:
         if not self._is_stored[position]:
             return usual
         return ErrorsByPlace([*seed, position + 1], given, self._operands[position])
+
+    def least_noise(self, arithmetic: Arithmetic, output: int) -> Array | float:
+        """A lower bound on an output's relative noise when every equation rounds, without `GAIN`."""
+        steps = self.formula.last_steps[output]
+        return (
+            relative_noise(steps, arithmetic, self._cancellations.get(steps[-1])) if steps else 0.0
+        )
 
     def under_rounding(self, arithmetic: Arithmetic, count: int) -> list[Spread]:
         """The spread of each output when every equation rounds. It is `GAIN` times too large."""

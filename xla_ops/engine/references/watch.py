@@ -1,11 +1,12 @@
 """What an exact run notes on its way: overflow and underflow, masks, and the lengths of loops."""
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 
 import numpy as np
 
 from xla_ops.domains.arithmetic import is_loop_test, recurrence_step
+from xla_ops.domains.least_noise import cancellation
 from xla_ops.domains.loop_lengths import LoopLengths
 from xla_ops.domains.mirror import Mirror
 from xla_ops.domains.reals import Reals, rounding_of
@@ -30,7 +31,10 @@ _ABSORBING = (
 class Watch:
     """An observer of an exact run. It may go on from that of a trunk."""
 
-    def __init__(self, earlier: "Watch | None" = None):
+    def __init__(self, earlier: "Watch | None" = None, last_dots: Container[Equation] = ()):
+        self._last_dots = last_dots
+        self.cancellations: dict[Equation, Array] = {}
+        """How much the terms cancel, in each of the `last_dots`."""
         self.mirror: Mirror = Mirror(earlier.mirror if earlier else None)
         self.loops: LoopLengths = LoopLengths(earlier.loops if earlier else None)
         self.flags: set[str] = {*earlier.flags} if earlier else set()
@@ -40,6 +44,8 @@ class Watch:
 
     def __call__(self, equation: Equation, args: list[Array], results: list[Array]) -> list[Array]:
         self.mirror.record(equation, args)
+        if equation in self._last_dots:
+            self.cancellations[equation] = cancellation(equation, args, results[0])
         if is_loop_test(equation):
             self.loops.note(equation, results[0])
         rounding = rounding_of(equation)
