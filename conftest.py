@@ -3,8 +3,12 @@
 import fnmatch
 import gc
 import inspect
+import os
 
 import pytest
+
+# The tests leave nothing in the cache of whoever runs them.
+os.environ["XLA_OPS_CACHE"] = "off"
 
 
 @pytest.hookimpl(wrapper=True)

@@ -14,7 +14,7 @@ from msgspec import structs
 
 from xla_ops import catalog
 from xla_ops.catalog.layouts import Layout
-from xla_ops.conformance import array_drafts, drafts, reproducers, shrinking
+from xla_ops.conformance import array_drafts, drafts, reproducers, shrinking, tallies
 from xla_ops.conformance.budget import Budget
 from xla_ops.conformance.cases import Case, Function, absence, experiment_of, forms_of, inputs_of
 from xla_ops.conformance.config import Config
@@ -136,7 +136,8 @@ class Job:
         case, op = self.case, catalog.ALL[self.case.op]
         budget = self.config.budget(op, case.dtype, case.variant)
         experiment = experiment or experiment_of(self._case(), self._function(), device, self.seed)
-        measurement, findings = budget.hold(replace(experiment, digests=True))
+        remembering = tallies.remembering(experiment, case, self.config)
+        measurement, findings = budget.hold(replace(remembering, digests=True))
         if measurement.undecided:
             reason = f"the right result is undecided at {measurement.undecided:,} inputs"
             return self.result("error", measurement, reason=reason)

@@ -25,6 +25,7 @@ from xla_ops.engine.metrics.ulps import Ulps
 from xla_ops.engine.sweep.run import Sweep
 from xla_ops.engine.targets.devices import backend_of
 from xla_ops.engine.targets.digests import Digest
+from xla_ops.engine.targets.outcome import Outcome
 from xla_ops.engine.targets.target import Target
 from xla_ops.errors import UsageError
 from xla_ops.numbers.formats import Array
@@ -55,6 +56,8 @@ class Experiment:
     into the same tally."""
     at_witness: Callable[..., "Experiment"] | None = None
     """Makes the experiment for a deviation's witness, if that is no scalar input."""
+    tally_of: Callable[[Metric, Outcome, Focus], Tally] = lambda metric, *args: metric.tally(*args)
+    """Has the metric judge an outcome. A check may remember the answer from an earlier run."""
 
     def run(
         self,
@@ -121,19 +124,17 @@ class Experiment:
         call = self.target.caller(self.inputs.length)
         focus = replace(focus, leaders=bool(self.search))
 
-        def tally_of(operands: Sequence[Array], focus: Focus) -> Tally:
+        def judged(operands: Sequence[Array], focus: Focus) -> Tally:
             found = Tally()
             inputs.add(*operands)
             for outcome in call(operands):
                 outputs.add(outcome.got)
-                found += self.metric.tally(outcome, focus.after(found))
+                found += self.tally_of(self.metric, outcome, focus.after(found))
             return found
 
         for operands in self.inputs.chunks():
             has_room = len(tally.marks) < FixedInputs.MAX_MARKS
-            tally += tally_of(
-                operands, replace(focus.after(tally), marks=self.digests and has_room)
-            )
+            tally += judged(operands, replace(focus.after(tally), marks=self.digests and has_room))
             advance(operands[0].size if operands else 0)
         if tally.marks:
             packed = zlib.compress(tally.marks[: FixedInputs.MAX_MARKS].rstrip(b"\0"))
@@ -141,7 +142,7 @@ class Experiment:
             tally = replace(tally, fixed_inputs=fixed)
         for nearby in self.search.rounds() if self.search else ():
             if tally.leaders and (operands := nearby(tally.leaders.operands))[0].size:
-                tally += tally_of(operands, focus.after(tally))
+                tally += judged(operands, focus.after(tally))
         return tally
 
     def summary(self, tally: Tally) -> Measurement:

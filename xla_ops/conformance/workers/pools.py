@@ -25,6 +25,7 @@ import psutil
 from xla_ops.conformance import trail
 from xla_ops.conformance.verdicts import Job
 from xla_ops.conformance.workers import machine, pinning
+from xla_ops.conformance.workers.cache import Cache
 from xla_ops.errors import UsageError
 from xla_ops.records.reports import Machine
 from xla_ops.records.results import Result
@@ -64,6 +65,8 @@ def _start_worker(parent: int) -> None:
     # Ctrl-C reaches the whole process group, and must not pass for a crash of the case.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     pinning.apply_device_flags()
+    # JAX compiles anew where it cannot use the cache, so that is no news for the user.
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
 
     def exit_with_parent() -> None:
         # On Windows getppid never changes, and in a virtual environment it is a launcher's.
@@ -147,11 +150,15 @@ class Processes:
     def __init__(self, limit: int | None):
         self._limit = limit
         self._workers: list[Worker] = []
+        self._cache = Cache()
         self._for_all_devices: dict[str, str] | None = None
         """The environment of a worker that runs the collectives, if the others see one device each."""
 
     def describe(self, platform: str | None, backend: object) -> Machine:
-        self._workers.append(Worker(pinning.inherited_settings(platform)))
+        # This worker goes on to run cases only on a CPU.
+        self._workers.append(
+            Worker(pinning.inherited_settings(platform) | self._cache.worker_settings("cpu"))
+        )
         try:
             described, devices = self._workers[0].call(machine.describe, platform, backend)
         except Lost as lost:
@@ -168,7 +175,9 @@ class Processes:
             # The first worker has seen, and may hold, all of the accelerators.
             self._workers.pop().close()
             self._for_all_devices = pinning.inherited_settings(platform) if devices > 1 else None
-        self._workers += [Worker(environment) for environment in settings[len(self._workers) :]]
+        self._cache.unpack(described)
+        cached = self._cache.worker_settings(described.platform)
+        self._workers += [Worker(each | cached) for each in settings[len(self._workers) :]]
         return described
 
     def run(self, jobs: Sequence[Job], timeout: float) -> Iterator[Result]:
@@ -177,7 +186,7 @@ class Processes:
             return
         yield from self._run([job for job in jobs if not job.is_collective], timeout)
         if collectives := [job for job in jobs if job.is_collective]:
-            self.close()
+            self._close_workers()
             self._workers = [Worker(self._for_all_devices)]
             yield from self._run(collectives, timeout)
 
@@ -201,6 +210,10 @@ class Processes:
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
 
-    def close(self) -> None:
+    def _close_workers(self) -> None:
         for worker in self._workers:
             worker.close()
+
+    def close(self) -> None:
+        self._close_workers()
+        self._cache.close()
