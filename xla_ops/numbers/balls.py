@@ -9,6 +9,7 @@ import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -26,6 +27,7 @@ PRECISIONS = (128, 640, 2400, 5120)
 _GUARD_BITS = 40
 # Stands for a distance, in ULPs, that is known not to be zero but is too small to matter.
 _EPSILON_ULPS = 2.0**-200
+_INTEGERS = (int, np.integer, np.bool_)
 _lock = threading.RLock()
 
 
@@ -143,8 +145,9 @@ def _round_easy_cases(
 ) -> tuple[Array, Array]:
     """Does the work of `_round` in NumPy, which is faster, and says for which values that is valid.
 
-    Each ball is read as the sum of two floats. The easy cases are accurate, well inside the
-    format's range, and either exact or away from a tie and from a power of two.
+    Each ball is read as the sum of two floats. The easy ones are accurate, well inside the format's
+    range, and either exact or away from a tie and from a power of two. Zeros, infinities and NaN are
+    easy too.
     """
     flat: list[float] = []
     for value in values:
@@ -152,6 +155,8 @@ def _round_easy_cases(
             first = float(value)
             bits = math.inf if value.is_exact() else value.rel_accuracy_bits()
             flat += first, float(value - first), bits
+        elif type(value) is float:
+            flat += value, 0.0, math.nan
         else:
             flat += _SKIPPED
     high, low, accuracy = np.array(flat, np.float64).reshape(-1, 3).T.copy()
@@ -166,7 +171,13 @@ def _round_easy_cases(
     easy &= (np.abs(high) > max(fmt.tiny, 2.0**-800)) & (np.abs(high) < fmt.max)
     easy &= exact | ~(at_edge | (near & thorough))
     margin = (near & ~exact) * 2.0 ** (5 - _GUARD_BITS)
-    return np.stack([units, residue, ulp, margin, np.zeros(ulp.size)], axis=1), easy
+    table, is_special = (
+        np.stack([units, residue, ulp, margin, np.zeros(ulp.size)], axis=1),
+        np.isnan(accuracy),
+    )
+    table[is_special] = _Rounded(0.0, 0.0, fmt.smallest)
+    table[is_special, 0] = high[is_special]
+    return table, easy | is_special
 
 
 def _round(
@@ -179,7 +190,7 @@ def _round(
     """Rounds one value in integer arithmetic, or raises `Undecided` if its ball is too wide."""
     if value is None:
         raise Undecided
-    if isinstance(value, int | np.integer | np.bool_):
+    if isinstance(value, _INTEGERS):
         value = arb(int(value))
     if isinstance(value, float):
         return _Rounded(value, 0.0, fmt.smallest, either_sign=isinstance(value, reals.EitherSign))
@@ -237,15 +248,20 @@ def _side(value: arb, point: arb, bounds: tuple[float, float], is_last_try: bool
     raise Undecided
 
 
+@cache
+def _power_of_two(exponent: int) -> arb:
+    return arb((1, exponent))
+
+
 def _round_out_of_range(
     value: arb, fmt: FloatFormat, bounds: tuple[float, float], is_last_try: bool
 ) -> _Rounded:
     """Rounds a ball that is too large or too small to need any accuracy."""
     if value.is_zero():
         return _Rounded(0.0, 0.0, fmt.smallest)
-    if abs(value) > arb((1, fmt.emax + 2)):
+    if (size := abs(value)) > _power_of_two(fmt.emax + 2):
         return _Rounded(reals.sign(value) * math.inf, 0.0, 2.0 ** (fmt.emax - fmt.precision + 1))
-    if not abs(value) < arb((1, fmt.emin - fmt.precision - 90)):
+    if not size < _power_of_two(fmt.emin - fmt.precision - 90):
         raise Undecided
     if bounds[0] == 0 or not value.contains(0):
         sign = 1.0 if bounds[0] == 0 else reals.sign(value)

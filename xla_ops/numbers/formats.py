@@ -6,6 +6,7 @@ cast would round some formats twice. A value's *rank* is its position in the for
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -38,12 +39,12 @@ class FloatFormat:
     rare: bool = False
     """Whether a quick check tries only a few ops in this format."""
 
-    @property
+    @cached_property
     def tiny(self) -> float:
         """The smallest normal number."""
         return 2.0**self.emin
 
-    @property
+    @cached_property
     def smallest(self) -> float:
         """The smallest positive number."""
         return 2.0 ** (self.emin - self.precision + 1)

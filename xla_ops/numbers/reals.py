@@ -189,10 +189,13 @@ def analytic(
     Where f(0) is 0, the result has the sign of the operand.
     """
 
+    # Comparing a ball with a float takes longer than many a function does.
+    is_bounded = domain != (-inf, inf)
+
     def exact(x: Real) -> Real:
         if isinstance(x, float) and x != 0:
             return nan if x != x else lift(float(limits[x > 0]))
-        if x < domain[0] or x > domain[1]:
+        if is_bounded and (x < domain[0] or x > domain[1]):
             return nan
         for place, value in (poles or {}).items():
             if x == place:

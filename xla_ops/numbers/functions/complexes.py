@@ -54,7 +54,8 @@ def div(z: Complex, w: Complex) -> Complex:
         return _scaled(z, with_sign_of(inf, w[0]))
     if is_infinite(w) and all(map(is_finite, z)):
         return EitherSign(0), EitherSign(0)
-    a, b = (reals.div(part, _norm(w)) for part in _product(z, conjugate))
+    norm = _norm(w)
+    a, b = (reals.div(part, norm) for part in _product(z, conjugate))
     if is_nan(a) and is_nan(b) and is_infinite(z) and all(map(is_finite, w)):
         return _scaled(_product(_direction(z), conjugate), inf)
     # The standard says nothing of the sign of a zero here.
