@@ -85,11 +85,12 @@ def find_gap(
         smallest_kept(fmt, magnitude, True) if fmt and fmt.bits > 8 else 0
     )
     gap = Gap(size, np.where(judged, rounding, np.inf))
-    if has_gap_elsewhere and _is_plain(
-        Gap(size, gap.limit + _BEYOND_DOUBT * magnitude.usual), judged
-    ):
-        return gap
-    is_heavy, may_tie = formula[0].formula.is_heavy, _may_tie(own[0], formula[0])
+    if has_gap_elsewhere:
+        # Only a tie could explain a plain gap, and it would do so in few elements.
+        share = _WIDESPREAD if own[0].formula.has_jumps or formula[0].formula.has_jumps else 0.0
+        if _is_plain(Gap(size, gap.limit + _BEYOND_DOUBT * magnitude.usual), judged, share):
+            return gap
+    spares_samples, may_tie = formula[0].formula.spares_samples, _may_tie(own[0], formula[0])
     counts = _SAMPLES if may_tie else _HEAVY_SAMPLES
     most = (2 if has_gap_elsewhere else 8) if has_failed else counts[-1]
     for count in counts if gap.exceeds.any() else ():
@@ -97,7 +98,7 @@ def find_gap(
         gap = Gap(size, np.where(judged, rounding + doubt, np.inf))
         if count == most or not gap.exceeds.any() or _is_plain(gap, judged):
             break
-        if is_heavy and (count >= 8 or not may_tie) and _is_beyond(doubt, count, gap, judged):
+        if spares_samples and (count >= 8 or not may_tie) and _is_beyond(doubt, count, gap, judged):
             break
     if gap.exceeds.any() and _device_sides_with_formula(gap, got, want):
         return Gap(np.zeros(got.shape), gap.limit)
@@ -106,7 +107,7 @@ def find_gap(
 
 def _may_tie(own: Evaluation, formula: Evaluation) -> bool:
     """In a light program, sampling for ties costs too little to ask whether there can be any."""
-    return not formula.formula.is_heavy or own.formula.has_jumps or formula.formula.has_jumps
+    return not formula.formula.spares_samples or own.formula.has_jumps or formula.formula.has_jumps
 
 
 def _is_beyond(doubt: Array, count: int, gap: Gap, judged: Array) -> bool:
@@ -116,10 +117,10 @@ def _is_beyond(doubt: Array, count: int, gap: Gap, judged: Array) -> bool:
     return bool(np.count_nonzero(judged) >= _MANY and is_beyond.any())
 
 
-def _is_plain(gap: Gap, judged: Array) -> bool:
-    return bool(
-        np.count_nonzero(gap.score > _PLAIN_SCORE) > _WIDESPREAD * np.count_nonzero(judged) >= 4
-    )
+def _is_plain(gap: Gap, judged: Array, share: float = _WIDESPREAD) -> bool:
+    """Whether several elements, and more than this share of them, are far beyond the limit."""
+    plain = np.count_nonzero(gap.score > _PLAIN_SCORE)
+    return bool(plain > max(share * np.count_nonzero(judged), 4))
 
 
 def _doubt(

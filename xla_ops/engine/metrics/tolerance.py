@@ -227,7 +227,7 @@ class NoiseTest:
                     is_zero=abs(want) <= least,
                     unsure=pending,
                 )
-        for count, clears in _HEAVY_STAGES if formula.is_heavy else STAGES:
+        for count, clears in _HEAVY_STAGES if formula.spares_samples else STAGES:
             spread = self.evaluation.under_rounding(arithmetic, count)[self.output]
             noise = allowed = _with(_noise(spread), np.inf, where=spread.left_domain)
             if self.capped:
@@ -274,7 +274,7 @@ class NoiseTest:
     def _is_settled(self, count: int, pending_scores: Array, judged: Array) -> bool:
         hopeless = np.count_nonzero(pending_scores > _HOPELESS)
         is_plain = bool(hopeless > np.count_nonzero(judged) / 4)
-        if self.evaluation.formula.is_heavy and count >= 4 and not is_plain:
+        if self.evaluation.formula.spares_samples and count >= 4 and not is_plain:
             if self.is_brief and not (pending_scores > LIMIT).any():
                 return True
             return not pending_scores.size or _are_beyond_chance(pending_scores, count, judged)

@@ -35,6 +35,8 @@ from xla_ops.program.program import Constant, Equation, Program, is_float
 MAX_WORK = 1 << 35
 # From this much work on, each sample of the noise takes a noticeable time.
 _HEAVY_WORK = 1 << 26
+# From this much on, dozens of samples do.
+_MODERATE_WORK = 1 << 22
 # Measured roughly: what Python spends on an equation, and how much faster BLAS does a product's terms.
 _OVERHEAD = 5000
 _BLAS_SPEEDUP = 32
@@ -55,7 +57,7 @@ _ORDERING = (
     ),
 )
 # These give floats that jump where an operand crosses some value.
-_STEPS = ("floor", "ceil", "round", "sign", "rem", "sort")
+_STEPS = ("floor", "ceil", "round", "sign", "rem", "sort", "atan2", "copysign")
 
 # A function of arrays alone, given as positional arguments.
 Flat = Callable[..., Any]
@@ -203,8 +205,7 @@ class ArrayFormula:
         mark_recurrences(program)
         if self.has_linalg:
             mark_gram_matrices(program)
-        if self.is_heavy:
-            mark_sources_of_dots(program)
+        mark_sources_of_dots(program)
         self.last_steps = least_noise.last_steps(program)
         """For each output, the equations from which a lower bound on its noise follows."""
 
@@ -245,6 +246,13 @@ class ArrayFormula:
     @property
     def is_heavy(self) -> bool:
         return self.work >= _HEAVY_WORK
+
+    @property
+    def spares_samples(self) -> bool:
+        """Whether sampling stops as soon as the scores are beyond chance. Where a rare sample may
+        flip a choice, only a heavy formula does that."""
+        is_smooth = not (self.has_jumps or self.has_linalg or self.has_complex)
+        return self.is_heavy or (is_smooth and self.work >= _MODERATE_WORK)
 
     def coarsest(self, arithmetic: Arithmetic) -> float:
         """The coarsest rounding that any equation is granted."""
