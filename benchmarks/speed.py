@@ -11,6 +11,8 @@ from importlib import import_module
 from typing import Any
 
 import baselines
+import checks
+import comparisons
 import jax
 import jax.numpy as jnp
 import loky
@@ -19,7 +21,7 @@ from baselines import Work, reference_for, timed
 from targets import HEADLINE, verdict
 
 import xla_ops
-from xla_ops import catalog, testing
+from xla_ops import catalog
 from xla_ops.conformance import config
 from xla_ops.conformance.workers import machine
 from xla_ops.engine.measure import prepare
@@ -133,44 +135,7 @@ def memory(_repeats: int) -> None:
         )
 
 
-def arrays(repeats: int, package: str) -> None:
-    kernels, common = import_module(package), import_module(f"{package}.common")
-    seconds = {k.name: median(repeats, lambda k=k: timed(k.compare)) for k in kernels.of(common)}
-    slowest = max(seconds, key=seconds.__getitem__)
-    print(
-        f"{'a small kernel':<24}{statistics.median(seconds.values()):7.1f} s, and at most "
-        f"{seconds[slowest]:.1f} ({slowest})  {verdict('5 s', seconds[slowest] < 5)}"
-    )
-    with loky.ProcessPoolExecutor(1) as fresh:
-        runs = [fresh.submit(_attention, package).result() for _ in range(repeats)]
-    taken, peak = map(statistics.median, zip(*runs, strict=True))
-    verdicts = verdict("30 s", taken < 30), verdict("4 GB", peak < 4000)
-    print(f"{'attention, 4x1024x64':<24}{taken:7.1f} s, {peak:.0f} MB  {', '.join(verdicts)}")
-    small, large = (
-        median(
-            repeats,
-            lambda rows=rows: timed(lambda: _passes(jax.nn.softmax, common.softmax, (rows, 1024))),
-        )
-        for rows in (200, 2000)
-    )
-    print(
-        f"{'softmax, 2000x1024':<24}{large:7.1f} s, {large / small:.1f} times that of a tenth  "
-        f"{verdict('15 times', large < 15 * small)}"
-    )
-
-
-def _passes(fn: Any, like: Any, *shapes: tuple[int, ...], dtype: Any = formats.FLOAT32) -> None:
-    testing.assert_matches(fn, *(jax.ShapeDtypeStruct(s, dtype) for s in shapes), like=like)
-
-
-def _attention(package: str) -> tuple[float, float]:
-    common = import_module(f"{package}.common")
-    fn, like = jax.vmap(common.flash), jax.vmap(common.attention)
-    seconds = timed(lambda: _passes(fn, like, *[(4, 1024, 64)] * 3, dtype=formats.BFLOAT16))
-    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-
-
-def explanations(_repeats: int, package: str) -> None:
+def explanations(package: str) -> None:
     runs = []
     for fn, args in import_module(f"{package}.planted").PLANTED.values():
         # As in a new process, since each step is compiled alone.
@@ -230,7 +195,17 @@ MORE: dict[str, Callable[[int], None]] = {
         full_check,
     )
 }
-ON_KERNELS = {"arrays": arrays, "explanations": explanations}
+ON_KERNELS = {
+    f.__name__: f
+    for f in (
+        comparisons.attention,
+        comparisons.large_kernels,
+        comparisons.small_kernels,
+        explanations,
+    )
+}
+WITH_ROWS = targets.SECTIONS | {"check": checks.check, "scaling": checks.scaling}
+DEFAULT = ["attention", "large_kernels", "small_kernels", *WITH_ROWS]
 
 
 def main() -> None:
@@ -238,15 +213,16 @@ def main() -> None:
     parser.add_argument(
         "sections",
         nargs="*",
-        help=f"default: {', '.join(targets.SECTIONS)}. On request: {', '.join(MORE | ON_KERNELS)}",
+        help=f"default: {', '.join(DEFAULT)}. On request: {', '.join(MORE)}, explanations",
     )
     parser.add_argument("--all-rows", action="store_true", help="not only the headline ones")
     parser.add_argument("--repeats", type=int, default=1, help="for medians, in those on request")
     parser.add_argument("--kernels", help="a package of array kernels, such as tests.kernels")
     args = parser.parse_args()
-    if ON_KERNELS.keys() & args.sections and not args.kernels:
-        parser.error(f"{' and '.join(ON_KERNELS)} need --kernels")
-    if unknown := set(args.sections) - {*targets.SECTIONS, *MORE, *ON_KERNELS}:
+    sections = args.sections or DEFAULT
+    if ON_KERNELS.keys() & sections and not args.kernels:
+        parser.error(f"{', '.join(ON_KERNELS)} need --kernels")
+    if unknown := set(args.sections) - {*WITH_ROWS, *MORE, *ON_KERNELS}:
         parser.error(f"no such section: {', '.join(unknown)}")
     sys.stdout.reconfigure(line_buffering=True)
     found = machine.describe(None)[0]
@@ -254,14 +230,14 @@ def main() -> None:
     print("Times count compilation. A sweep tries every input. The baselines are scaled:")
     print(f"(a), the plain loop, and (b), the tuned one, from 1 chunk in {baselines.HOST_STRIDE};")
     print(f"(c), the floor, from 1 in {baselines.FLOOR_STRIDE}.")
-    for name in args.sections or targets.SECTIONS:
+    for name in sections:
         print(f"\n== {name}")
         if name in MORE:
             MORE[name](args.repeats)
         elif name in ON_KERNELS:
-            ON_KERNELS[name](args.repeats, args.kernels)
+            ON_KERNELS[name](args.kernels)
         else:
-            targets.SECTIONS[name](args.all_rows)
+            WITH_ROWS[name](args.all_rows)
 
 
 if __name__ == "__main__":
