@@ -26,7 +26,7 @@ from xla_ops.records.reports import Machine
 
 VARIABLE = "XLA_OPS_CACHE"
 _MAX_ARCHIVES, _MAX_BYTES = 4, 1 << 27
-_PATTERN = "check-*.zip"
+_NAME, _KEY_LENGTH = "check-{}.zip", 32
 # The packages that references are computed with.
 _LIBRARIES = ("ml_dtypes", "msgspec", "numpy", "python-flint", "scipy")
 
@@ -48,7 +48,7 @@ def _key(machine: Machine) -> str:
             if path.is_file() and path.suffix != ".pyc":
                 with path.open("rb") as file:
                     digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()[:32]
+    return digest.hexdigest()[:_KEY_LENGTH]
 
 
 class Cache:
@@ -77,7 +77,7 @@ class Cache:
     def unpack(self, machine: Machine) -> None:
         if not self._folder:
             return
-        self._archive = self._folder / _PATTERN.replace("*", _key(machine))
+        self._archive = self._folder / _NAME.format(_key(machine))
         # Damage can show as nearly any error. Reading a member whole tests its checksum.
         with suppress(Exception), zipfile.ZipFile(self._archive) as archive:
             for name in archive.namelist():
@@ -104,6 +104,7 @@ def _pack(files: list[Path], target: Path) -> None:
                 if (room := room - path.stat().st_size) >= 0:
                     archive.write(path, path.name)
         packed.replace(target)
-    archives = sorted(target.parent.glob(_PATTERN), key=lambda path: path.stat().st_mtime)
+    ours = target.parent.glob(_NAME.format("[0-9a-f]" * _KEY_LENGTH))
+    archives = sorted(ours, key=lambda path: path.stat().st_mtime)
     for path in archives[:-_MAX_ARCHIVES]:
         path.unlink()
