@@ -94,10 +94,11 @@ class ArchiveTest(parameterized.TestCase):
         super().setUp()
         self.folder, self.machine = scratch(self), machine.describe("cpu")[0]
         self.enter_context(mock.patch.dict(os.environ, {cache.VARIABLE: str(self.folder / "kept")}))
-        for package in (cache.xla_ops, cache.jaxlib):
-            (path := self.folder / package.__name__).mkdir()
-            (path / "code").write_text("as built")
-            self.enter_context(mock.patch.object(package, "__path__", [str(path)]))
+        packages = [self.folder / package.name for package in cache._PACKAGES]
+        for package in packages:
+            package.mkdir()
+            (package / "code").write_text("as built")
+        self.enter_context(mock.patch.object(cache, "_PACKAGES", packages))
 
     def finds_entry(self, described):
         """Whether an earlier call left its entry for this machine."""

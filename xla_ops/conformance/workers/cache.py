@@ -20,13 +20,13 @@ import jaxlib
 import loky
 import platformdirs
 
-import xla_ops
 from xla_ops.conformance import tallies
 from xla_ops.records.reports import Machine
 
 VARIABLE = "XLA_OPS_CACHE"
 _MAX_ARCHIVES, _MAX_BYTES = 4, 1 << 27
 _NAME, _KEY_LENGTH = "check-{}.zip", 32
+_PACKAGES = (Path(__file__).parents[2], Path(jaxlib.__path__[0]))
 # The packages that references are computed with.
 _LIBRARIES = ("ml_dtypes", "msgspec", "numpy", "python-flint", "scipy")
 
@@ -43,8 +43,8 @@ def _key(machine: Machine) -> str:
     """Hashes the files themselves, since a jaxlib or a checkout can change and keep its version."""
     versions = [*map(metadata.version, _LIBRARIES)]
     digest = hashlib.sha256(repr((machine, loky.cpu_count(), sys.version, versions)).encode())
-    for package in (xla_ops, jaxlib):
-        for path in sorted(Path(package.__path__[0]).rglob("*")):
+    for package in _PACKAGES:
+        for path in sorted(package.rglob("*")):
             if path.is_file() and path.suffix != ".pyc":
                 with path.open("rb") as file:
                     digest.update(hashlib.file_digest(file, "sha256").digest())
