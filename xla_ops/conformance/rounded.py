@@ -119,9 +119,8 @@ def _softmax(rows: Array) -> Array:
 def _logsumexp(rows: Array) -> Array:
     x = rows.astype(FLOAT32)
     largest = np.nan_to_num(x.max(1, keepdims=True), posinf=0, neginf=0)
-    return formats.widen(
-        reference("add", reference("log", _exponentials_and_sum(x, largest)[1]), largest)
-    )[:, 0]
+    _, total = _exponentials_and_sum(x, largest)
+    return formats.widen(reference("add", reference("log", total), largest))[:, 0]
 
 
 _DEFINITIONS: dict[str, Callable[..., Array]] = {

@@ -37,17 +37,15 @@ def _sum(a: Unpacked, a_sign: Word, b: Unpacked, b_sign: Word, dtype: DType) -> 
     magnitude = packed(
         from_fixed_point(words.negated(total, b_is_larger), exponent, len(total) - 1), dtype
     )
-    return where(
-        words.any_set(total), magnitude | where(b_is_larger, b_sign, a_sign), a_sign & b_sign
-    )
+    larger_sign = where(b_is_larger, b_sign, a_sign)
+    return where(words.any_set(total), magnitude | larger_sign, a_sign & b_sign)
 
 
 def _special_sum(total: Word, x: Word, y: Word) -> Word:
     """Replaces `total` by IEEE 754's sum wherever x or y is not finite."""
     invalid = is_nan(x) | is_nan(y) | ((x ^ y == TOP) & (magnitude_of(x) == INF))
-    return where(
-        invalid, NAN, where(magnitude_of(x) == INF, x, where(magnitude_of(y) == INF, y, total))
-    )
+    unless_x_is_infinite = where(magnitude_of(y) == INF, y, total)
+    return where(invalid, NAN, where(magnitude_of(x) == INF, x, unless_x_is_infinite))
 
 
 def _special_product(magnitude: Word, x: Word, y: Word) -> Word:

@@ -132,9 +132,8 @@ def _transpose_mean(
     cotangent: jax.Array, x: ad.UndefinedPrimal, *, axes: tuple[int, ...]
 ) -> list[jax.Array]:
     count = float(math.prod(x.aval.shape[axis] for axis in axes))
-    return _transpose_sum(
-        convert(div(convert(cotangent, FLOAT32), count), x.aval.dtype), x, axes=axes
-    )
+    share = div(convert(cotangent, FLOAT32), count)
+    return _transpose_sum(convert(share, x.aval.dtype), x, axes=axes)
 
 
 def _transpose_broadcast(

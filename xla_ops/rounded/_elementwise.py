@@ -89,12 +89,10 @@ def computed(name: str, operands: Sequence[jax.Array], dtype: DType, *, fast: bo
     if not (fast and has_fast_path(name, dtype)):
         return float_of(IN_INTEGERS[name](*patterns, dtype), dtype)
     with jax.enable_x64(True):
-        if name == "div":
-            return float_of(_roots.fast_div(*patterns), dtype)
-        if name == "pow":
-            return float_of(_power.fast_pow(*patterns), dtype)
+        if name not in UNARY:
+            fast_form = _roots.fast_div if name == "div" else _power.fast_pow
+            return float_of(fast_form(*patterns), dtype)
         (x,), function = patterns, UNARY[name]
-        masks = [
-            np.uint32(int(mask, 16)) for mask in tables.stored(tables.HARD_INPUTS)[name]["masks"]
-        ]
+        in_hex = tables.stored(tables.HARD_INPUTS)[name]["masks"]
+        masks = [np.uint32(int(mask, 16)) for mask in in_hex]
         return float_of(function.in_float64(x, float64.nudge_of(function, x, masks)), dtype)

@@ -56,9 +56,8 @@ def _clamped(x: Word) -> Word:
 def _in_base_two(x: Word) -> Wide:
     """Returns |x| log2(e) in three words, of which the first is the integer part."""
     fraction, exponent = unpacked_normal(_clamped(x))
-    return words.scaled_down(
-        words.product(fraction, tables.constant("half_log2_e"), 3), 31 - exponent
-    )
+    halved = words.product(fraction, tables.constant("half_log2_e"), 3)
+    return words.scaled_down(halved, 31 - exponent)
 
 
 def exp(x: Word, dtype: DType) -> Word:
@@ -83,9 +82,8 @@ def expm1(x: Word, dtype: DType) -> Word:
     """
     negative, small = is_negative(x), magnitude_of(x) < pattern(2.0**-5)
     power, scale = power_of_two(_in_base_two(x), negative)
-    lesser = words.scaled_down(
-        words.choose(negative, power, [TOP, ZERO]), where(negative, -scale, scale - 1)
-    )
+    shift = where(negative, -scale, scale - 1)
+    lesser = words.scaled_down(words.choose(negative, power, [TOP, ZERO]), shift)
     difference = words.add(words.choose(negative, [ZERO, ZERO], power), words.flipped(lesser))
 
     fraction, exponent = unpacked_normal(magnitude_of(x))
@@ -109,9 +107,8 @@ def logistic(x: Word, dtype: DType) -> Word:
     inverse = inverse_root(words.add(words.scaled_down(u, 1 - exponent), [TOP]), 1, 2)
     negative = is_negative(x)
     value = words.choose(negative, words.product(u, inverse, 2), inverse)
-    return where(
-        is_nan(x), NAN, packed(from_fixed_point(value, where(negative, exponent, 0)), dtype)
-    )
+    result = packed(from_fixed_point(value, where(negative, exponent, 0)), dtype)
+    return where(is_nan(x), NAN, result)
 
 
 def _scale_and_expm1(k: jax.Array, r: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -155,17 +152,15 @@ def fast_exp2(x: Word, nudge: float64.Nudge) -> Word:
 
 
 def fast_expm1(x: Word, nudge: float64.Nudge) -> Word:
-    return like_identity(
-        float64.nearest_normal(float64_expm1(_clamped_value(x)), nudge), x, 2.0**-25
-    )
+    result = float64.nearest_normal(float64_expm1(_clamped_value(x)), nudge)
+    return like_identity(result, x, 2.0**-25)
 
 
 def fast_logistic(x: Word, nudge: float64.Nudge) -> Word:
     scale, p = _split_exp(-(value := _clamped_value(x)))
     near_one_half = 0.5 + value * (0.25 - 2.0**-27)
-    magnitude = jnp.where(
-        magnitude_of(x) < _NEAR_ONE_HALF, near_one_half, 1 / (scale * p + scale + 1)
-    )
+    elsewhere = 1 / (scale * p + scale + 1)
+    magnitude = jnp.where(magnitude_of(x) < _NEAR_ONE_HALF, near_one_half, elsewhere)
     return where(is_nan(x), NAN, float64.nearest(magnitude, nudge))
 
 

@@ -28,8 +28,6 @@ Nudge: TypeAlias = jax.Array | np.int64 | int
 SMALLEST, _TINY = 2.0**-149, 2.0**-126
 # The powers of this number scramble a key's bits, so that each further mask can set 32 more parities.
 _SCRAMBLER = 0x9E3779B1
-# With this many, no polynomial here errs by 0.1 ULP more than by Horner's rule alone (calibrated).
-_HORNER_TERMS = 4
 
 
 class UnaryForms(NamedTuple):
@@ -123,15 +121,5 @@ def quotient(a: jax.Array, b: jax.Array) -> jax.Array:
 
 
 def polynomial(coefficients: Array, x: jax.Array) -> jax.Array:
-    """Evaluates a polynomial whose constant term comes first.
-
-    The first terms decide the rounding error, so they are added by Horner's rule. The others are
-    added in pairs, by Estrin's scheme, whose steps need not wait for each other.
-    """
-    terms, power = [*coefficients[_HORNER_TERMS:]], x
-    while len(terms) > 1:
-        pairs = [low + high * power for low, high in zip(terms[::2], terms[1::2], strict=False)]
-        terms, power = pairs + terms[2 * len(pairs) :], power * power
-    return functools.reduce(
-        lambda total, c: total * x + c, coefficients[:_HORNER_TERMS][::-1], *terms
-    )
+    """Evaluates a polynomial by Horner's rule. The constant term comes first."""
+    return functools.reduce(lambda total, c: total * x + c, coefficients[::-1])

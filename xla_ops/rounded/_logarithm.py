@@ -65,14 +65,12 @@ def _magnitude_and_sign(total: Wide) -> tuple[Unpacked, Mask]:
 def binary_logarithm(x: Unpacked, length: int) -> tuple[Unpacked, Mask]:
     """Returns |log2(x)| in `length` words, and where the logarithm is negative."""
     power, row, z, below = _reduced(x)
-    slope = words.series(
-        tables.fractions("half_log2"), z, small=8, bits=32 * length - 2, negative=~below
-    )
+    coefficients = tables.fractions("half_log2")
+    slope = words.series(coefficients, z, small=8, bits=32 * length - 2, negative=~below)
     small = words.product(words.shifted_left(z, 1), slope, length + 1)
     large = tables.looked_up(tables.fractions("binary_logarithms"), row, length)
-    (fraction, exponent), negative = _magnitude_and_sign(
-        words.add(words.negated([ZERO, *small], below), [power, *large])
-    )
+    total = words.add(words.negated([ZERO, *small], below), [power, *large])
+    (fraction, exponent), negative = _magnitude_and_sign(total)
     return Unpacked(fraction[:length], exponent), negative
 
 
@@ -118,9 +116,8 @@ def log1p(x: Word, dtype: DType) -> Word:
     common = words.maximum(exponent, 1) + 1
     one = words.scaled_down([TOP, ZERO], common - 1)
     term = words.negated(words.scaled_down([*fraction, ZERO], common - exponent), is_negative(x))
-    return _special_log1p(
-        _natural_logarithm(from_fixed_point(words.add(one, term), common), dtype), x
-    )
+    result = _natural_logarithm(from_fixed_point(words.add(one, term), common), dtype)
+    return _special_log1p(result, x)
 
 
 def _split_log(value: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -145,9 +142,8 @@ def float64_log2(value: jax.Array) -> jax.Array:
 
 
 def fast_log(x: Word, nudge: float64.Nudge) -> Word:
-    return _special_log(
-        float64.nearest_normal(_float64_log(float64.value_of(magnitude_of(x))), nudge), x
-    )
+    value = _float64_log(float64.value_of(magnitude_of(x)))
+    return _special_log(float64.nearest_normal(value, nudge), x)
 
 
 def fast_log2(x: Word, nudge: float64.Nudge) -> Word:

@@ -63,17 +63,14 @@ def _snapped(fraction: Wide, may_be_exact: Mask) -> Wide:
     return words.choose(near, words.padded([first], len(fraction)), fraction)
 
 
-def _is_extreme(x: Word, y: Word) -> Mask:
-    return (magnitude_of(x) == 0) | (magnitude_of(x) == INF) | (magnitude_of(y) == INF)
-
-
 def pow(x: Word, y: Word, dtype: DType) -> Word:
     length, base, y_magnitude = 3 if dtype == FLOAT32 else 2, magnitude_of(x), magnitude_of(y)
     logarithm, below_one = binary_logarithm(unpacked(words.maximum(base, 1)), length)
     factor = unpacked(y_magnitude)
+    extreme = (base == 0) | (base == INF) | (y_magnitude == INF)
     scale = words.minimum(logarithm.exponent + factor.exponent, _OUT_OF_RANGE)
     t = words.product(factor.fraction, logarithm.fraction, length + 1)
-    t = words.scaled_down(t, 32 - where(_is_extreme(x, y), _OUT_OF_RANGE, scale))
+    t = words.scaled_down(t, 32 - where(extreme, _OUT_OF_RANGE, scale))
     fraction, exponent = power_of_two(t, below_one ^ is_negative(y))
     magnitude = packed(Unpacked(_snapped(fraction, y & 0xFFFF == 0), exponent), dtype)
     return _special_cases(magnitude, x, y)
@@ -82,14 +79,12 @@ def pow(x: Word, y: Word, dtype: DType) -> Word:
 def _special_cases(magnitude: Word, x: Word, y: Word) -> Word:
     """Gives |x|^y its sign, and C's special values."""
     factor = unpacked(magnitude_of(y))
-    _, *after_point = words.scaled_down(
-        [*factor.fraction, ZERO], words.clip(32 - factor.exponent, 0, 63), sticky=True
-    )
+    shift = words.clip(32 - factor.exponent, 0, 63)
+    _, *after_point = words.scaled_down([*factor.fraction, ZERO], shift, sticky=True)
     y_is_integer = ~words.any_set(after_point)
-    y_is_odd = y_is_integer & (
-        factor.fraction[0] << unsigned(words.clip(factor.exponent - 1, 0, 31)) == TOP
-    )
-    invalid = is_nan(x) | is_nan(y) | (is_negative(x) & ~y_is_integer & ~_is_extreme(x, y))
+    from_units_bit = factor.fraction[0] << unsigned(words.clip(factor.exponent - 1, 0, 31))
+    y_is_odd = y_is_integer & (from_units_bit == TOP)
+    invalid = is_nan(x) | is_nan(y) | ((x > TOP) & (x < INF | TOP) & ~y_is_integer)
     result = where(invalid, NAN, magnitude | where(y_is_odd, sign_of(x), 0))
     return where((x == ONE) | (magnitude_of(y) == 0), ONE, result)
 
@@ -142,15 +137,13 @@ def fast_pow(x: Word, y: Word) -> Word:
         def block(z: jax.Array) -> jax.Array:
             return lax.dynamic_slice_in_dim(z, index * _BLOCK, _BLOCK)
 
-        def in_doubt() -> Mask:
-            return block(results) == signed(_IN_DOUBT)
-
         def in_integers() -> jax.Array:
             bases, exponents = (lax.bitcast_convert_type(block(z), ZERO.dtype) for z in operands)
             # The other results stay, so that a test of the whole op tests the float64 form too.
-            return where(in_doubt(), signed(pow(bases, exponents, FLOAT32)), block(results))
+            return where(in_doubt, signed(pow(bases, exponents, FLOAT32)), block(results))
 
-        settled = lax.cond(in_doubt().any(), in_integers, lambda: block(results))
+        in_doubt = block(results) == signed(_IN_DOUBT)
+        settled = lax.cond(in_doubt.any(), in_integers, lambda: block(results))
         return lax.dynamic_update_slice_in_dim(results, settled, index * _BLOCK, 0)
 
     return unsigned(lax.fori_loop(0, -(-x.size // _BLOCK), settle, estimates)).reshape(x.shape)

@@ -197,9 +197,8 @@ def _elementwise(name: str) -> core.Primitive:
         ]
         return primitive.bind(*_broadcast_together(leading), **params), 0
 
-    return _primitive(
-        "convert_element_type" if name == "convert" else name, type_of, kernel, batched
-    )
+    name_in_lax = "convert_element_type" if name == "convert" else name
+    return _primitive(name_in_lax, type_of, kernel, batched)
 
 
 ELEMENTWISE = {name: _elementwise(name) for name in IN_INTEGERS}
@@ -211,9 +210,8 @@ def apply(name: str, *operands: Any) -> jax.Array:
     A Python float takes the dtype of the arrays. JAX passes such floats to derivative rules too.
     """
     dtype = next((x.dtype for x in operands if not isinstance(x, float)), FLOAT32)
-    return ELEMENTWISE[name].bind(
-        *_broadcast_together([dtype.type(x) if isinstance(x, float) else x for x in operands])
-    )
+    typed = [dtype.type(x) if isinstance(x, float) else x for x in operands]
+    return ELEMENTWISE[name].bind(*_broadcast_together(typed))
 
 
 def convert(x: Any, dtype: DType) -> jax.Array:
@@ -223,9 +221,8 @@ def convert(x: Any, dtype: DType) -> jax.Array:
 
 def _reduction(name: str, kernel: Callable[..., jax.Array]) -> core.Primitive:
     def type_of(x: ShapedArray, *, axes: tuple[int, ...]) -> ShapedArray:
-        return _shaped(
-            x, [size_and_spec for axis, size_and_spec in enumerate(_axes(x)) if axis not in axes]
-        )
+        kept = [size_and_spec for axis, size_and_spec in enumerate(_axes(x)) if axis not in axes]
+        return _shaped(x, kept)
 
     def batched(
         primitive: core.Primitive,
@@ -234,9 +231,8 @@ def _reduction(name: str, kernel: Callable[..., jax.Array]) -> core.Primitive:
         *,
         axes: tuple[int, ...],
     ) -> tuple[jax.Array, int]:
-        return primitive.bind(
-            jnp.moveaxis(args[0], dims[0], 0), axes=tuple(axis + 1 for axis in axes)
-        ), 0
+        shifted = tuple(axis + 1 for axis in axes)
+        return primitive.bind(jnp.moveaxis(args[0], dims[0], 0), axes=shifted), 0
 
     return _primitive(name, type_of, lambda x, fast, axes: kernel(x, axes), batched)
 

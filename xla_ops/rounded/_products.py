@@ -89,9 +89,8 @@ def _with_infinities(result: Word, a: Word, b: Word) -> Word:
     in_rows = (magnitude_of(a) >= INF).sum(2, np.int32)
     in_columns = (magnitude_of(b) >= INF).sum(1, np.int32)
     count = in_rows[..., None] + in_columns[:, None]
-    return where(
-        count == 0, result, where(votes == count, INF, where(votes == -count, INF | TOP, NAN))
-    )
+    not_finite = where(votes == count, INF, where(votes == -count, INF | TOP, NAN))
+    return where(count == 0, result, not_finite)
 
 
 def _stacked(a: Word, b: Word, dtype: DType, *, fast: bool) -> Word:

@@ -62,9 +62,8 @@ def div(x: Word, y: Word, dtype: DType) -> Word:
     # It is 2^26 a / b, and the remainder is small enough to be known from its last 32 bits.
     estimate = words.high_product(a, *inverse_root([b], 1, 1)) >> 5
     quotient = corrected(estimate, (a << 18) - estimate * (b >> 8), b >> 8)
-    return _special_quotient(
-        packed(from_fixed_point([quotient], a_exponent - b_exponent + 5), dtype), x, y
-    )
+    magnitude = packed(from_fixed_point([quotient], a_exponent - b_exponent + 5), dtype)
+    return _special_quotient(magnitude, x, y)
 
 
 def fast_div(x: Word, y: Word) -> Word:
@@ -100,9 +99,8 @@ def sqrt(x: Word, dtype: DType) -> Word:
 
 def fast_sqrt(x: Word, nudge: float64.Nudge) -> Word:
     """Needs no nudge, since a square root is over 2 float64 ULPs from any float32 tie."""
-    return _special_sqrt(
-        float64.nearest_normal(jnp.sqrt(float64.value_of(magnitude_of(x))), nudge), x
-    )
+    value = jnp.sqrt(float64.value_of(magnitude_of(x)))
+    return _special_sqrt(float64.nearest_normal(value, nudge), x)
 
 
 def _special_rsqrt(magnitude: Word, x: Word) -> Word:

@@ -40,9 +40,8 @@ def _piecewise(name: str, x: Word, dtype: DType) -> Word:
         if total:
             # A negative total reads as 1 more than it is.
             excess = words.choose(is_negative(total[0]), h[:length], [ZERO] * length)
-            coefficient = words.add(
-                coefficient, words.subtract(words.product(h, total, length), excess)
-            )
+            rest = words.subtract(words.product(h, total, length), excess)
+            coefficient = words.add(coefficient, rest)
         total = coefficient
     return packed(from_fixed_point(words.product(fraction, total, 2), exponent + 2), dtype)
 
@@ -56,9 +55,8 @@ def erf(x: Word, dtype: DType) -> Word:
 
 
 def fast_tanh(x: Word, nudge: float64.Nudge) -> Word:
-    growth = float64_expm1(
-        2 * float64.value_of_normal(words.minimum(magnitude_of(x), _LAST["tanh"]))
-    )
+    value = float64.value_of_normal(words.minimum(magnitude_of(x), _LAST["tanh"]))
+    growth = float64_expm1(2 * value)
     return like_identity(float64.nearest_normal(growth / (growth + 2), nudge), x, 2.0**-13)
 
 

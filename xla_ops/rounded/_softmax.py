@@ -43,9 +43,8 @@ def _softmax_jvp(
 def logsumexp(axes: Axes, x: jax.Array) -> jax.Array:
     maximum = max_p.bind(x, axes=axes)
     maximum = jnp.where(magnitude_of(pattern_of(maximum)) < INF, maximum, 0)
-    return apply(
-        "add", apply("log", sum_p.bind(_shifted_exp(x, maximum, axes), axes=axes)), maximum
-    )
+    sum_of_exps = sum_p.bind(_shifted_exp(x, maximum, axes), axes=axes)
+    return apply("add", apply("log", sum_of_exps), maximum)
 
 
 @logsumexp.defjvp

@@ -25,11 +25,8 @@ def stored(path: Path) -> dict[str, Any]:
 
 def words(texts: list[str]) -> Array:
     """Returns a row of uint32 words for each number in hex."""
-    return (
-        np.frombuffer(bytes.fromhex("".join(texts)), ">u4")
-        .astype(np.uint32)
-        .reshape(len(texts), -1)
-    )
+    big_endian = np.frombuffer(bytes.fromhex("".join(texts)), ">u4")
+    return big_endian.astype(np.uint32).reshape(len(texts), -1)
 
 
 @cache

@@ -48,9 +48,8 @@ def _sine(x: Word, quarters: int, dtype: DType) -> Word:
     square = words.product(u, u, 2)
     slope = words.series(tables.fractions("half_sine"), square, small=0, bits=62, negative=True)
     fraction, exponent = from_fixed_point(u, 1)
-    return packed(from_fixed_point(words.product(fraction, slope, 2), exponent), dtype) | sign_of(
-        turn[0]
-    )
+    magnitude = packed(from_fixed_point(words.product(fraction, slope, 2), exponent), dtype)
+    return magnitude | sign_of(turn[0])
 
 
 def _fast_sine(x: Word, quarters: int, nudge: float64.Nudge) -> Word:

@@ -187,9 +187,8 @@ def series(coefficients: Array, x: Wide, *, small: int, bits: int, negative: Mas
     """
     total: Wide = []
     for k, coefficient in reversed([*enumerate(coefficients)]):
-        exponent = int.from_bytes(coefficient.astype(">u4").tobytes()).bit_length() - 32 * len(
-            coefficient
-        )
+        integer = int.from_bytes(coefficient.astype(">u4").tobytes())
+        exponent = integer.bit_length() - 32 * len(coefficient)
         if exponent - small * k > -bits:
             length = -(-(bits - small * k) // 32)
             rest = product(x, total, length) if total else []
