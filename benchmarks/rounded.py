@@ -50,7 +50,7 @@ def seconds(programs: Sequence[Any], operands: Sequence[jax.Array]) -> list[floa
 def row(name: str, dtype: str) -> tuple[list[float], float]:
     """The multiple of XLA's time for each form, and the longest compilation."""
     op, operands = catalog.ALL[name], operands_of(name, dtype)
-    forms = rounded.forms(op) if dtype == "float32" else rounded.FORMS[:1]
+    forms = rounded.forms(op, np.dtype(dtype)) if dtype == "float32" else rounded.FORMS[:1]
     plain = compiled(_PLAIN.get(name) or getattr(lax, name), operands)[0]
     programs, waits = zip(
         *(compiled(rounded.function(op, form), operands) for form in forms), strict=True

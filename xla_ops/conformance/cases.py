@@ -260,7 +260,7 @@ def experiment_of(case: Case, fn: Function, device: Device, seed: int) -> Experi
 
 def _rounded_cases(op: Op, case: Case) -> Iterator[Case]:
     if op.name in rounded.OPS and case.dtype in ROUNDED_DTYPES:
-        yield from (replace(case, rounded=form) for form in rounded.forms(op))
+        yield from (replace(case, rounded=form) for form in rounded.forms(op, case.dtype))
         if case.depth == "full" and op.elementwise:
             yield from (replace(case, rounded=ROUNDED, context=context) for context in CONTEXTS[1:])
 

@@ -46,7 +46,7 @@ def require(ops: Iterable[Op], dtypes: Iterable[DTypeLike]) -> None:
         raise UsageError(f"xla_ops.rounded takes {', '.join(map(str, DTYPES))}; not {others[0]}")
 
 
-def forms(op: Op, dtype: DType = FLOAT32) -> tuple[str, ...]:
+def forms(op: Op, dtype: DType) -> tuple[str, ...]:
     return FORMS if op.name == "matmul" or _elementwise.has_fast_path(op.name, dtype) else FORMS[:1]
 
 
