@@ -23,6 +23,7 @@ from xla_ops.engine.sweep.chunks import BLOCK
 from xla_ops.engine.targets.target import Target
 from xla_ops.numbers import formats
 from xla_ops.numbers.notation import one_line
+from xla_ops.numbers.reference import ROWS_AT_ONCE, UNSURE
 
 _MIN_INPUTS_FOR_BAR = 1 << 22
 _LONG_SECONDS = 60
@@ -47,11 +48,11 @@ def announce_if_long(target: Target, inputs: Inputs, metric: Metric, *, on_devic
         for space in spaces
     ]
     if on_device and reference.in_rows:
-        ys = operands[1][:64]
-        if (unsure := reference.in_rows(formats.bits(ys))[1]) is None:
-            return
-        unscreened = unsure[np.arange(_TIMED_INPUTS) % ys.size, formats.bits(operands[0])]
-        operands = [operands[0][unscreened], np.resize(ys, _TIMED_INPUTS)[unscreened]]
+        xs, groups = formats.bits(operands[0]), formats.bits(operands[1][:8]) // ROWS_AT_ONCE
+        ys = np.add.outer(groups * ROWS_AT_ONCE, np.arange(ROWS_AT_ONCE, dtype=np.uint16)).ravel()
+        values = reference.in_rows(ys)[np.arange(xs.size) % ys.size, xs]
+        unsure = formats.bits(values) == UNSURE.view(np.uint32)
+        operands = [operands[0][unsure], np.resize(ys, xs.size).view(operands[1].dtype)[unsure]]
     elif on_device:
         starts = formats.bits(operands[0]) // BLOCK * BLOCK
         operands = [operands[0][~blocks.fit(reference, starts).fits]]

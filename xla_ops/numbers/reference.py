@@ -21,6 +21,10 @@ from xla_ops.numbers.truncation import Truncated
 
 # What NumPy's and SciPy's float64 functions are trusted to: about 1,000 of their ULPs.
 FAST_ERROR = 2.0**-42
+# `Reference.in_rows` takes aligned groups of this many consecutive bit patterns.
+ROWS_AT_ONCE = 32
+# The NaN by which `Reference.in_rows` says that it does not know a value.
+UNSURE = np.int32(-1).view(np.float32)
 
 
 def library_error(value: Array, *_operands: Array) -> Array:
@@ -76,9 +80,9 @@ class Reference:
     in_strides: Callable[[Array, float, int], tuple[Array, Any]] | None = None
     """A quicker `approximate` for the inputs `first + k * stride`, with k below a count. It takes an
     array of first inputs, the stride and the count, and gives a row for each first input."""
-    in_rows: Callable[[Array], tuple[Array, Array | None]] | None = None
+    in_rows: Callable[[Array], Array] | None = None
     """For two 16-bit operands, from bit patterns of y: a row for each, with the value at every x in
-    float32. Each is within 2^-23 of the exact one before it underflows, unless the mask marks it."""
+    float32. Each is within 2^-23 of the exact one before it underflows, or else is `UNSURE`."""
     unspecified: Callable[..., Array] | None = None
     """Which inputs have no right result, since JAX leaves it to the device. It gets them widened."""
     limit: Callable[[Sequence[Array], DType], ExactValues] | None = None
@@ -226,8 +230,8 @@ class Paired(Reference):
         xs, ys = (formats.widen(np.arange(1 << 16, dtype=np.uint16).view(d)) for d in dtypes)
 
         @np.errstate(all="ignore")
-        def in_rows(patterns: Array) -> tuple[Array, None]:
-            return np.array([self.fast(xs, y) for y in ys[patterns]], np.float32), None
+        def in_rows(patterns: Array) -> Array:
+            return np.array([self.fast(xs, y) for y in ys[patterns]], np.float32)
 
         return replace(self, in_rows=in_rows)
 

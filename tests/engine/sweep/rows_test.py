@@ -29,6 +29,18 @@ def extremes(x, y):
     return -(jnp.exp(x) / jnp.exp(50 * y))
 
 
+def log_sum_exp(x, y):
+    return jnp.log(jnp.exp(x) + jnp.exp(y))
+
+
+def cosine(x, y):
+    return x / jnp.sqrt(x * x + y * y)
+
+
+def huber(x, y):
+    return jnp.where(abs(x - y) < 1, 0.5 * (x - y) ** 2, abs(x - y) - 0.5)
+
+
 def in_float32(formula):
     return lambda x, y: formula(x.astype("float32"), y.astype("float32")).astype(x.dtype)
 
@@ -47,13 +59,35 @@ class PairsTest(parameterized.TestCase):
             np.testing.assert_allclose(*(getattr(m, figure) or 0 for m in (swept, plain)), 0.03)
         self.assertEqual(*({region.kind for region in m.regions} for m in (swept, plain)))
 
-    @parameterized.product(formula=[swiglu, cross_entropy], dtype=["f16", "bf16"])
-    @thorough(except_for=["1"])
+    @parameterized.product(formula=[swiglu, cosine, cross_entropy, huber], dtype=["f16", "bf16"])
+    @thorough(except_for=["1", "2"])
     def test_the_paths_agree(self, formula, dtype):
         fmt = formats.FORMATS[formats.dtype_named(dtype)]
         for y in ((-fmt.smallest, 0), (0.011, 0.0112), (fmt.max, np.inf)):
             y = tuple(map(float, stepped(fmt.round([y[0]] * 2), np.arange(2))))
             self.assert_agree(in_float32(formula), formula, dtype, y, Allowance())
+
+    @parameterized.product(
+        formula=[cosine, log_sum_exp],
+        dtype=["f16", "bf16"],
+        place=[(0.3, 1.5), (-700, -702), (900, 1e-3)],
+    )
+    @thorough(except_for=["7"])
+    def test_one_wrong_pair_of_a_formula_that_is_no_product(self, formula, dtype, place):
+        dtype = formats.dtype_named(dtype)
+        x, y = (np.array([value], dtype) for value in place)
+        wrong = stepped(xla_ops.reference(formula, x, y), 3)
+        careful = in_float32(
+            {cosine: lambda a, b: a / jnp.hypot(a, b), log_sum_exp: jnp.logaddexp}[formula]
+        )
+
+        def fn(a, b):
+            return jnp.where((a == x) & (b == y), wrong, careful(a, b))
+
+        domain = [None, tuple(sorted(map(float, stepped(np.repeat(y, 2), np.arange(2)))))]
+        options = {"like": formula, "dtype": dtype, "inputs": "all", "domain": domain, "max_ulp": 2}
+        m = xla_ops.measure(fn, **options)
+        self.assertIn((x[0], y[0]), [r.witness.inputs for r in m.regions if r.kind == "ulp"])
 
     @thorough
     def test_factors_that_are_both_out_of_range(self):

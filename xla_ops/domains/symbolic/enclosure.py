@@ -34,7 +34,7 @@ def _around(value: float) -> Interval:
     return intervals.hull([intervals.ZERO], [np.float64(value)], error=4 * intervals.ROUNDING)
 
 
-def _enclose_one(expr: Expression, args: Sequence[Interval]) -> Interval:
+def enclose_one(expr: Expression, args: Sequence[Interval]) -> Interval:
     if expr.op == "number":
         return intervals.between(np.float64(expr.value), np.float64(expr.value))
     if expr.op in ("constant", "ratio"):
@@ -65,7 +65,7 @@ def ends(operands: Sequence[Array]) -> tuple[list[Array], list[Array]]:
 def enclose(root: Expression, lows: Sequence[Array], highs: Sequence[Array]) -> Interval:
     """What the formula can be while each input stays from its low to its high."""
     if lows[0].size <= _CHUNK_SIZE:
-        return _broadcast(enclose_each(root, lows, highs)[root], lows[0].size)
+        return broadcast(enclose_each(root, lows, highs)[root], lows[0].size)
     pieces = (slice(first, first + _CHUNK_SIZE) for first in range(0, lows[0].size, _CHUNK_SIZE))
     parts = [enclose(root, [x[p] for x in lows], [x[p] for x in highs]) for p in pieces]
     return Interval(*map(np.concatenate, zip(*(vars(f).values() for f in parts), strict=True)))
@@ -84,7 +84,7 @@ def enclose_each(
         if expr.op == "input":
             values[expr] = intervals.between(lows[expr.value], highs[expr.value])
         else:
-            values[expr] = _enclose_one(expr, [values[arg] for arg in expr.args])
+            values[expr] = enclose_one(expr, [values[arg] for arg in expr.args])
     return values
 
 
@@ -101,17 +101,17 @@ def within_runs(root: Expression, low: Array, high: Array, samples: Array) -> In
         if expr.op == "input":
             value = intervals.between(*(np.append(end, samples) for end in (low, high)))
         else:
-            value = _enclose_one(expr, [values[arg] for arg in expr.args])
+            value = enclose_one(expr, [values[arg] for arg in expr.args])
         if not np.all(smooth := np.ravel(value.smooth)[:runs]):
-            fields = vars(_broadcast(value, rows * runs)).values()
+            fields = vars(broadcast(value, rows * runs)).values()
             throughout = Interval(*(np.tile(field[:runs], rows) for field in fields))
             value = intervals.select(np.resize(~smooth, rows * runs), throughout, value)
             value = replace(value, smooth=value.smooth | np.isfinite(value.width))
         values[expr] = value
     return Interval(
-        *(field[runs:] for field in vars(_broadcast(values[root], rows * runs)).values())
+        *(field[runs:] for field in vars(broadcast(values[root], rows * runs)).values())
     )
 
 
-def _broadcast(interval: Interval, size: int) -> Interval:
+def broadcast(interval: Interval, size: int) -> Interval:
     return Interval(*(np.broadcast_to(field, size) for field in vars(interval).values()))

@@ -7,6 +7,7 @@ device takes, and a batch is the chunks that one worker thread filters in one go
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -61,3 +62,10 @@ def operands_at(patterns: Array, dtypes: Sequence[DType]) -> list[Array]:
         return [patterns.view(dtypes[0])]
     halves = (patterns, patterns >> 16)
     return [half.astype(np.uint16).view(dtype) for half, dtype in zip(halves, dtypes, strict=True)]
+
+
+@cache
+@np.errstate(all="ignore")
+def in_float32(dtype: DType) -> Array:
+    """Returns every value of a 16-bit float as a float32, indexed by its bit pattern."""
+    return np.arange(PATTERNS_16_BIT, dtype=np.uint16).view(dtype).astype(np.float32)

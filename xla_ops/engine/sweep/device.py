@@ -24,6 +24,7 @@ from xla_ops.engine.targets.foreign import Foreign
 from xla_ops.engine.targets.outcome import Outcome, other_results
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array, DType
+from xla_ops.numbers.reference import UNSURE
 
 # XLA's CPU row maximum is slow, so slices are first folded with an elementwise one.
 _FOLDS = 16
@@ -227,10 +228,9 @@ def beyond_limits(results: jax.Array, wanted: Array, limits: Array, flushable: A
     over = (distance > limit) | (above >> bits > 0) | (size >= infinity)
     subnormal = flushable[: len(got), np.newaxis] | flushable[len(got) :]
     over |= ((size == 0) | subnormal) & (distance > 0.49)
-    over = jnp.where(integer_part >= infinity, size != infinity, over) | (
-        got >> 15 != (wanted >> 31 & 1)
-    )
-    return jnp.where(wide > 0x7F800000, size <= infinity, over)
+    over = jnp.where(integer_part >= infinity, size != infinity, over)
+    over |= got >> 15 != (wanted >> 31 & 1)
+    return jnp.where(wide > 0x7F800000, size <= infinity, over) | (wanted == UNSURE.view(np.int32))
 
 
 def programs() -> Iterator[tuple[str, Callable[..., object], list[object]]]:

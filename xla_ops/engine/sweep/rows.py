@@ -18,7 +18,7 @@ from xla_ops.engine.metrics.piles import Pile, PileKey
 from xla_ops.engine.metrics.survey import Details
 from xla_ops.engine.metrics.tally import NO_DISTANCE, Tally, Zone
 from xla_ops.engine.sweep import device
-from xla_ops.engine.sweep.chunks import PATTERNS_16_BIT, Chunk
+from xla_ops.engine.sweep.chunks import PATTERNS_16_BIT, Chunk, in_float32
 from xla_ops.engine.sweep.filtered import PEAK_SLACK, FilteredBatch
 from xla_ops.engine.sweep.sampling import concatenated, sample_of
 from xla_ops.engine.targets.outcome import Outcome
@@ -26,8 +26,7 @@ from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array, DType, FloatFormat
 from xla_ops.numbers.reference import Reference, flush, subnormal
 
-# The bit patterns of +0 and -0.
-_ZEROS = [0, PATTERNS_16_BIT // 2]
+_ZEROS = np.array([0.0, -0.0])
 
 
 def filter_batch(
@@ -35,34 +34,20 @@ def filter_batch(
 ) -> FilteredBatch:
     assert reference.in_rows is not None
     filtered, flushable = FilteredBatch(), _subnormal_patterns(lane.dtypes[0])
-    kept, limits = [], None
-    for chunk in batch:
-        results, ys = (
-            lane.run(chunk),
-            np.arange(chunk.length // PATTERNS_16_BIT) + chunk.start // PATTERNS_16_BIT,
-        )
-        want, unsure = reference.in_rows(ys)
-        if limits is None:
-            limits = _limits(formats.format_of(results.dtype), focus)
-        flushable_rows = flushable[ys]
-        flushable_rows &= flushable_rows.any() and _has_other_than_zeros(
-            *reference.in_rows(np.array(_ZEROS))
-        )
-        at_zeros = want[:, _ZEROS], None if unsure is None else unsure[:, _ZEROS]
-        flushable_rows_and_columns = np.append(
-            flushable_rows, flushable & _has_other_than_zeros(*at_zeros)
-        )
-        marked = np.asarray(
-            device.beyond_limits(results, want.view(np.int32), limits, flushable_rows_and_columns)
-        )
-        places = np.flatnonzero(marked if unsure is None else marked | unsure)
+    ys = [c.start // PATTERNS_16_BIT + np.arange(c.length // PATTERNS_16_BIT) for c in batch]
+    every = formats.widen(in_float32(lane.dtypes[0]))
+    kept, wants = [], np.split(reference.in_rows(np.concatenate(ys)), len(batch))
+    for chunk, rows, want in zip(batch, ys, wants, strict=True):
+        results, in_y = lane.run(chunk), flushable[rows]
+        in_y &= in_y.any() and _has_other_than_zeros(reference, every, _ZEROS)
+        in_x = flushable & _has_other_than_zeros(reference, _ZEROS, every[rows])
+        limits = _limits(formats.format_of(results.dtype), focus)
+        marked = device.beyond_limits(results, want.view(np.int32), limits, np.append(in_y, in_x))
+        places = np.flatnonzero(np.asarray(marked))
         places = places[chunk.counts(places + chunk.start)]
         got = np.asarray(results)
         outcome = lane.outcome((places + chunk.start).astype(np.uint32), got[places])
-        values = want.ravel()[places]
-        if unsure is not None:
-            values[unsure.ravel()[places]] = np.nan
-        inner, counted = _flushed_stretches(outcome, values, reference, focus)
+        inner, counted = _flushed_stretches(outcome, want.ravel()[places], reference, focus)
         kept.append(outcome.at(~inner))
         filtered.counted += counted
         filtered.samples += sample_of(lane, chunk, got, focus)
@@ -73,12 +58,14 @@ def filter_batch(
     return filtered
 
 
-def _has_other_than_zeros(values: Array, unsure: Array | None) -> bool:
+@np.errstate(all="ignore")
+def _has_other_than_zeros(reference: Reference, xs: Array, ys: Array) -> bool:
     """Tells whether the formula may be other than zero or NaN where an operand is zero.
 
     If not, flushing a subnormal operand gives a zero or a NaN, which the device marks in any case.
     """
-    return bool((np.abs(values) > 0).any() or (unsure is not None and unsure.any()))
+    value, error = reference.approximate(*map(np.ravel, np.meshgrid(xs, ys)))
+    return bool(np.any((np.abs(value) > 0) | (error > 0)))
 
 
 @np.errstate(all="ignore")
@@ -106,13 +93,8 @@ def _flushed_stretches(
     flushed &= (np.abs(size - tolerance) > 0.01 * tolerance) & (size < np.inf)
     tolerated = size < tolerance
 
-    follows = (
-        flushed[1:]
-        & flushed[:-1]
-        & (np.diff(patterns) == 1)
-        & (xs[1:] % (PATTERNS_16_BIT // 2) > 0)
-    )
-    follows &= tolerated[1:] == tolerated[:-1]
+    follows = flushed[1:] & flushed[:-1] & (tolerated[1:] == tolerated[:-1])
+    follows &= (np.diff(patterns) == 1) & (xs[1:] % (PATTERNS_16_BIT // 2) > 0)
     inner = np.zeros(size.size, bool)
     inner[1:-1] = follows[1:] & follows[:-1]
     # Zone 0 holds the results that lie in no section.

@@ -154,13 +154,17 @@ def _typical(operands: Sequence[Array]) -> tuple[Array, Array]:
         np.searchsorted(np.exp2(edges), np.abs(x), "right") + (x < 0) * (sizes.size // 2)
         for x in operands
     ]
-    codes.append(np.abs(operands[0]) > np.abs(operands[-1]))
-    shape = (*[sizes.size] * len(operands), 2)
+    first, last = np.abs(operands[0]), np.abs(operands[-1])
+    # Large operands that are close have exponentials of like size.
+    close = (np.abs(first - last) < 128) & (np.minimum(first, last) >= 2.0 ** edges[-1])
+    codes += [first > last, close & (len(operands) == 2)]
+    shape = (*[sizes.size] * len(operands), 2, 2)
     keys, which = np.unique(np.ravel_multi_index(codes, shape), return_inverse=True)
-    *indices, first_larger = np.unravel_index(keys, shape)
+    *indices, first_larger, are_close = np.unravel_index(keys, shape)
     # Odd factors keep clear of round thresholds and of ties between operands.
     factors = np.tile([1.37, 1.71, 1.53][: len(operands)], (keys.size, 1))
     factors[first_larger == 1, 0] = 1.93
+    factors[are_close == 1, 0] = 1.71 + (first_larger[are_close == 1] - 0.5) * 2.0**-38
     return sizes[np.array(indices).T] * factors, which
 
 

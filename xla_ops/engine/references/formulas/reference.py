@@ -10,7 +10,7 @@ from xla_ops.domains.symbolic import exact, expressions
 from xla_ops.domains.symbolic.expressions import Expression
 from xla_ops.engine.references.formulas import indeterminate
 from xla_ops.engine.references.formulas.estimates import REACH, Estimates, Estimator
-from xla_ops.engine.references.formulas.products import Products
+from xla_ops.engine.references.formulas.pairs import Pairs
 from xla_ops.engine.references.formulas.runs import TIGHT, Runs
 from xla_ops.numbers import formats
 from xla_ops.numbers.exact_values import ExactValues
@@ -87,9 +87,10 @@ class _FormulaReference(Reference):
         return replace(self, table=lambda x: runs.at(*x), smooth=lambda low, _: runs.covers(low))
 
     def for_pairs(self, dtypes: Sequence[DType]) -> Reference:
-        is_plain = not (self.partial or self.unspecified)
-        products = Products.of(self.estimator.root, dtypes) if is_plain else None
-        return replace(self, table=products.at, in_rows=products.rows) if products else self
+        if self.partial or self.unspecified:
+            return self
+        pairs = Pairs(self.estimator, dtypes[0])
+        return replace(self, table=pairs.at, in_rows=pairs.rows)
 
     def rounded(self, operands: Sequence[Array], dtype: DType) -> Array:
         if dtype.kind == "b":
