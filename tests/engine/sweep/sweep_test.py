@@ -212,6 +212,14 @@ class PathsAgreeTest(parameterized.TestCase):
         for centre, atol in ((-10, np.exp(-10)), (-90, np.exp(-90))):
             self.assert_agree(lambda x: x * 0, "exp", around(centre), atol=atol)
 
+    @parameterized.parameters(1.0, np.nan, -0.0, np.sqrt(np.float32(1e-40)))
+    def test_one_other_result_among_flushed_subnormals(self, value):
+        def flushing(x):
+            return jnp.where(lax.bitcast_convert_type(x, np.int32) < 1 << 23, 0, jnp.sqrt(x))
+
+        found = self.assert_agree(planted(flushing, 1e-40, value), "sqrt", (1e-42, 2e-40))
+        self.assertEqual(found.faults["flushed"].count, found.count - 1)
+
     def test_a_formula_of_subnormals(self):
         # The result for zero is within a ULP or two of the right one, and yet a fault.
         def formula(x):
