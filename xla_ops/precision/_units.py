@@ -22,8 +22,6 @@ class Unit:
     adders: Mapping[str, Adder] = field(compare=False)
     """By the operands' dtype. That for float32 reads 11 bits of each."""
     platform: str = "gpu"
-    is_measured: bool = True
-    """Whether the model has been held against results from the hardware."""
     other_kinds: str = ""
     """A pattern for the `device_kind` of further devices of the same architecture."""
 
@@ -78,7 +76,6 @@ UNITS = (
     Unit(
         names=("MI200",),
         adders={"float16": Pairwise(block=4), "bfloat16": Pairwise(block=2)},
-        is_measured=False,
         other_kinds=r"MI2[15]0X?",
     ),
     Unit(
@@ -88,10 +85,9 @@ UNITS = (
             "float32": LateAccumulator(block=4),
             **dict.fromkeys(_AMD_FLOAT8S, LateAccumulator(block=16, lanes=2)),
         },
-        is_measured=False,
         other_kinds=r"MI3(00|25)[AX]",
     ),
-    Unit(names=("TPU",), adders={"bfloat16": Pairwise(block=1)}, platform="tpu", is_measured=False),
+    Unit(names=("TPU",), adders={"bfloat16": Pairwise(block=1)}, platform="tpu"),
 )
 BY_NAME = {name.lower(): unit for unit in UNITS for name in unit.names}
 NAMES = [name for unit in UNITS for name in unit.names]

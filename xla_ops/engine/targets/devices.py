@@ -152,10 +152,9 @@ def refusal(device: Device, function: Callable[..., object], dtypes: Sequence[DT
     """Says why a device's compiler refuses an elementwise function, or None if it does not."""
     if isinstance(device, Foreign) or not _responds(device):
         return None
-    sharding = jax.sharding.SingleDeviceSharding(device)
-    operands = [jax.ShapeDtypeStruct((64,), dtype, sharding=sharding) for dtype in dtypes]
+    operands = [jax.ShapeDtypeStruct((64,), dtype) for dtype in dtypes]
     try:
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), jax.default_device(device):
             jax.jit(function).lower(*operands).compile()
     except jax.errors.JaxRuntimeError as error:
         return _reason(f"{device.device_kind} cannot compile it", error)
