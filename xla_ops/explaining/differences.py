@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from xla_ops.domains.reals import rounding_of
+from xla_ops.engine.metrics.magnitudes import usual_size
 from xla_ops.engine.metrics.output import same_values
 from xla_ops.engine.metrics.scorer import Scorer
-from xla_ops.engine.metrics.tolerance import usual_size
 from xla_ops.explaining import constants, contrast, diagnosis
 from xla_ops.explaining.agreement import Agreement, is_same_step, use_the_same_axes
 from xla_ops.explaining.fingerprints import FLOAT64_AGREEMENT, distances

@@ -11,7 +11,7 @@ import numpy as np
 
 from xla_ops.engine.measure import reference
 from xla_ops.engine.metrics.array_scores import LIMIT, ScoredOutput
-from xla_ops.engine.metrics.tolerance import usual_size
+from xla_ops.engine.metrics.magnitudes import usual_size
 from xla_ops.engine.references.derivative import derivative
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array

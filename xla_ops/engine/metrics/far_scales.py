@@ -8,12 +8,9 @@ import numpy as np
 
 from xla_ops.engine.metrics.array_scores import LIMIT, UNJUDGED, Scores
 from xla_ops.engine.metrics.causes import cause_of
+from xla_ops.engine.metrics.magnitudes import distance, smallest_kept
 from xla_ops.engine.metrics.output import Output, holds_for_most
 from xla_ops.engine.metrics.scores import scores_of
-from xla_ops.engine.metrics.tolerance import (
-    distance,
-    smallest_kept,
-)
 from xla_ops.numbers.formats import Array
 
 # Between these powers of two, a gap or a broken gradient at any scale is a failure. The lower one is

@@ -12,7 +12,7 @@ import numpy as np
 
 from xla_ops.domains.arithmetic import FLOAT32_ROUNDOFF, FLOAT64_ROUNDOFF, Arithmetic
 from xla_ops.engine.metrics.array_scores import LIMIT
-from xla_ops.engine.metrics.tolerance import Magnitude, distance, smallest_kept
+from xla_ops.engine.metrics.magnitudes import Magnitude, distance, smallest_kept
 from xla_ops.engine.references.evaluation import Evaluation
 from xla_ops.numbers import formats, quad
 from xla_ops.numbers.formats import Array

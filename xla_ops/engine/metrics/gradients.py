@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from xla_ops.domains.arithmetic import FLOAT32_ROUNDOFF, FLOAT64_ROUNDOFF
-from xla_ops.engine.metrics.tolerance import usual_size
+from xla_ops.engine.metrics.magnitudes import usual_size
 from xla_ops.engine.references.evaluation import Evaluation
 from xla_ops.numbers.formats import FLOAT64, Array
 

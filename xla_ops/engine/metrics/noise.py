@@ -11,13 +11,13 @@ from xla_ops.engine.inputs.families import Drawn
 from xla_ops.engine.metrics.array_scores import ArrayScores, ScoredOutput, Scores
 from xla_ops.engine.metrics.far_scales import at_a_far_scale
 from xla_ops.engine.metrics.ill_posed import unless_ill_posed
+from xla_ops.engine.metrics.magnitudes import Magnitude
 from xla_ops.engine.metrics.metric import Focus
 from xla_ops.engine.metrics.output import Output
 from xla_ops.engine.metrics.scorer import Call, Scorer
 from xla_ops.engine.metrics.scores import scores_of
 from xla_ops.engine.metrics.tally import NO_DISTANCE, Tally, Zone
 from xla_ops.engine.metrics.ties import with_ties_judged
-from xla_ops.engine.metrics.tolerance import Magnitude
 from xla_ops.engine.references.pieces import rows_of
 from xla_ops.engine.targets.outcome import Outcome
 from xla_ops.numbers import formats

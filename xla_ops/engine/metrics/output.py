@@ -6,8 +6,9 @@ from xla_ops.engine.inputs.families import GIVEN
 from xla_ops.engine.metrics.array_scores import LIMIT, UNJUDGED, Scores
 from xla_ops.engine.metrics.gap import Gap, find_gap
 from xla_ops.engine.metrics.gradients import slopes_at
+from xla_ops.engine.metrics.magnitudes import Magnitude, distance
 from xla_ops.engine.metrics.scorer import Call
-from xla_ops.engine.metrics.tolerance import Magnitude, NoiseScores, NoiseTest, distance
+from xla_ops.engine.metrics.tolerance import NoiseScores, NoiseTest
 from xla_ops.engine.references.evaluation import Evaluation
 from xla_ops.numbers import formats, quad
 from xla_ops.numbers.formats import Array

@@ -17,8 +17,9 @@ import numpy as np
 from xla_ops.engine.metrics.array_scores import LIMIT, UNJUDGED, Evidence, Scores
 from xla_ops.engine.metrics.causes import cause_of, cause_of_special
 from xla_ops.engine.metrics.gap import Gap
+from xla_ops.engine.metrics.magnitudes import Magnitude
 from xla_ops.engine.metrics.output import Output, same_values
-from xla_ops.engine.metrics.tolerance import Magnitude, NoiseScores
+from xla_ops.engine.metrics.tolerance import NoiseScores
 from xla_ops.numbers import quad
 from xla_ops.numbers.formats import Array
 from xla_ops.records.comparisons import FailureCause

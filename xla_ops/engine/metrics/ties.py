@@ -15,8 +15,8 @@ from xla_ops.catalog.primitives.linalg import POSITION_OF_VALUES
 from xla_ops.domains.random_errors import RandomErrors
 from xla_ops.domains.reals import record_of, rounding_of
 from xla_ops.engine.metrics.array_scores import LIMIT, Scores
+from xla_ops.engine.metrics.magnitudes import distance
 from xla_ops.engine.metrics.output import Output, holds_for_most
-from xla_ops.engine.metrics.tolerance import distance
 from xla_ops.engine.references.array_formula import ArrayFormula
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array

@@ -9,18 +9,16 @@ only the inputs are off, plus a few roundings of the output's usual size. So a f
 than its problem must does not excuse a kernel.
 """
 
-import math
 import sys
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import norm
 from scipy.special import stdtr
 
 from xla_ops.domains.arithmetic import FLOAT32_ROUNDOFF, FLOAT64_ROUNDOFF, Arithmetic
 from xla_ops.domains.noise import GAIN
 from xla_ops.engine.metrics.array_scores import LIMIT, UNJUDGED
+from xla_ops.engine.metrics.magnitudes import Magnitude, distance, smallest_kept
 from xla_ops.engine.references.evaluation import Evaluation
 from xla_ops.engine.references.spread import Spread
 from xla_ops.numbers import formats, quad
@@ -35,7 +33,6 @@ _BOUND_CLEARS = 3.0
 _HEAVY_STAGES = (*STAGES[:2], (6, 4.0), STAGES[2], (10, 5.0), (12, 5.0), *STAGES[3:])
 # Among a million normal errors of so many units, the largest is just within the limit.
 _BARELY_SOUND = 1.5
-_BLOCK = 1 << 20
 # An output that passes without samples gets them if they may improve its sensitivity by this factor.
 _WORTH_SHARPENING = 2
 # A score that more samples will not bring down to the limit, if many elements have it.
@@ -44,12 +41,6 @@ _HOPELESS = 4 * LIMIT
 # usual size. Without that, the top of a log_softmax would be held to its own tiny value. Both are
 # calibrated by `make verdicts`.
 _USUAL_ROUNDINGS, _USUAL_SUMS = 2, 64
-# A flushed intermediate of 1e-38 may be multiplied by large inputs afterwards, and summed.
-_FLUSHED_AND_SCALED = 1e-26
-# The same for one of 1e-308.
-_FLUSHED_AND_SCALED_FLOAT64 = 1e-296
-# A mask such as -1e30 is at least this large, and this many binades above all real values.
-_MASK_EXPONENT, _MASK_GAP = 12, 10
 
 
 @dataclass(frozen=True)
@@ -62,73 +53,6 @@ class NoiseScores:
     """Where the true value is zero, as far as the reference can tell."""
     unsure: Array
     """Where the reference's own rounding is too large to say."""
-
-
-def _finite_sizes(values: Array) -> Iterator[Array]:
-    """In blocks, so that a large output is not copied."""
-    flat = values.reshape(-1)
-    for start in range(0, flat.size, _BLOCK):
-        sizes = np.abs(flat[start : start + _BLOCK].astype(float, copy=False))
-        is_finite = np.isfinite(sizes)
-        yield sizes if is_finite.all() else sizes[is_finite]
-
-
-@dataclass(frozen=True)
-class Magnitude:
-    """Of the finite values of a whole output, even where only a piece of it is being judged."""
-
-    usual: float
-    """Their root mean square, without those that are masks."""
-    largest: float
-
-    @classmethod
-    def of(cls, want: Array) -> "Magnitude":
-        largest = max((float(sizes.max(initial=0)) for sizes in _finite_sizes(want)), default=0.0)
-        blocks = _finite_sizes(want)
-        if largest > 2.0**_MASK_EXPONENT:
-            found = [np.unique(np.frexp(sizes[sizes > 0])[1]) for sizes in _finite_sizes(want)]
-            exponents = np.unique(np.concatenate(found))
-            is_gap = (np.diff(exponents) > _MASK_GAP) & (exponents[1:] > _MASK_EXPONENT)
-            if is_gap.any():
-                blocks = (
-                    sizes[sizes / 2 < 2.0 ** (exponents[is_gap.argmax()] - 1)] for sizes in blocks
-                )
-        length, count = 0.0, 0
-        for sizes in blocks:
-            # Unlike a sum of squares, these neither overflow nor underflow.
-            length = math.hypot(length, norm(sizes / _BLOCK, check_finite=False))
-            count += sizes.size
-        return cls(length / math.sqrt(max(count, 1)) * _BLOCK, largest)
-
-
-def usual_size(want: Array) -> float:
-    return Magnitude.of(want).usual
-
-
-def distance(got: Array, want: Array) -> Array:
-    """|got - want| for finite true values. An overflow is as far off as the largest number would be,
-    unless the true value is that very number, as it is where the formula saturates."""
-    wide, fmt = formats.widen(got), formats.FORMATS.get(got.dtype)
-    error = np.asarray(abs(wide.astype(float, copy=False) - want))
-    if fmt is None:
-        return np.where(wide == want, 0, np.maximum(error, 1))
-    if not fmt.has_nan:
-        # It saturates, so its largest number is the right result for all that lies beyond.
-        return np.asarray(abs(wide - np.minimum(np.maximum(want, fmt.min), fmt.max)))
-    if np.isfinite(error).all():
-        return error
-    overflowed = np.isinf(wide) if fmt.has_inf else np.isnan(wide)
-    side = np.sign(wide if fmt.has_inf else want)
-    error = np.where(overflowed, np.maximum(fmt.max - side * want, 0), error)
-    return np.where(np.isnan(error) | (overflowed & (abs(want) == fmt.max)), np.inf, error)
-
-
-def smallest_kept(fmt: FloatFormat, magnitude: Magnitude, flushes: bool) -> float:
-    """The absolute error that underflow, of the result or of an intermediate, may cause."""
-    least = fmt.tiny if flushes else fmt.smallest
-    if fmt.dtype == formats.FLOAT64:
-        return least + min(FLOAT64_ROUNDOFF**2 * magnitude.largest, _FLUSHED_AND_SCALED_FLOAT64)
-    return least + min(FLOAT32_ROUNDOFF**2 * magnitude.largest, _FLUSHED_AND_SCALED)
 
 
 def _with(fresh: Array, value: float, *, where: Array) -> Array:
@@ -156,6 +80,31 @@ def _are_beyond_chance(scores: Array, samples: int, judged: Array) -> bool:
     high, highest = 1.5 * LIMIT, float(scores.max())
     are_many = np.count_nonzero(scores > high) > 10 * expected_over(high) + 8
     return bool(are_many or (highest > _HOPELESS and expected_over(highest) < 1e-6))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Errors:
+    """The errors of a float output, and all that their unit depends on apart from the noise."""
+
+    distance: Array
+    counted: Array
+    """The part of the distance that is scored."""
+    squared_rounding: Array
+    """Of the result's own rounding."""
+    least: float
+    """What underflow may take."""
+    floor: float
+    """The part of the cap that takes no sample: a few roundings of the output's usual size."""
+    arithmetic: Arithmetic
+
+    def unit(self, noise: Array | float) -> Array:
+        squared_noise = np.square(np.asarray(noise, self.counted.dtype))
+        return np.sqrt(squared_noise + self.squared_rounding) + self.least
+
+    @np.errstate(all="ignore")
+    def scores(self, units: Array | float) -> Array:
+        score = _with(np.asarray(self.counted / units, float), 0, where=self.counted == 0)
+        return _with(score, np.inf, where=np.isinf(self.counted))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -188,81 +137,100 @@ class NoiseTest:
         fmt = formats.FORMATS.get(got.dtype)
         return self._floats(fmt, got, want, judged) if fmt else self._integers(got, want, judged)
 
-    def _floats(self, fmt: FloatFormat, got: Array, want: Array, judged: Array) -> NoiseScores:
-        formula, arithmetic, error = self.evaluation.formula, self.arithmetic, distance(got, want)
-        distances, rounding = error, 2.0**-fmt.precision * abs(want)
+    def _errors(self, fmt: FloatFormat, got: Array, want: Array) -> _Errors:
+        formula, arithmetic = self.evaluation.formula, self.arithmetic
+        error = counted = distance(got, want)
+        roundoff = 2.0**-fmt.precision
         if fmt.bits <= 8:
             # So few bits are held to their own rounding, and not to a multiple of it.
-            error, rounding = np.maximum(error - fmt.ulp(want.astype(float)) / 2, 0), rounding * 0
-        elif (
-            formula.is_one_sum and FLOAT32_ROUNDOFF < arithmetic.intermediate <= 2.0**-fmt.precision
-        ):
+            counted, roundoff = np.maximum(error - fmt.ulp(want.astype(float)) / 2, 0), 0.0
+        elif formula.is_one_sum and FLOAT32_ROUNDOFF < arithmetic.intermediate <= roundoff:
             # Its one rounding is the result's own, so it is held to a few of those.
-            rounding, arithmetic = rounding / 2, replace(arithmetic, rounds_sums=False)
+            roundoff, arithmetic = roundoff / 2, replace(arithmetic, rounds_sums=False)
         elif not self.capped and fmt.bits >= 32:
             # A derivative rule that starts from the rounded result, as y (1 - y) does, loses two bits.
-            rounding = 4 * rounding
+            roundoff *= 4
         least = smallest_kept(fmt, self.magnitude, self.flushes)
-        if fmt.bits <= 8 or self.is_exact:
-            least /= LIMIT
         sums = _USUAL_SUMS * sum(arithmetic.summation(self.evaluation.longest_sum))
-        floor = (_USUAL_ROUNDINGS * formula.coarsest(arithmetic) + sums) * self.magnitude.usual
-        squared_rounding = np.square(rounding)
+        return _Errors(
+            distance=error,
+            counted=counted,
+            squared_rounding=np.square(roundoff * want),
+            least=least / LIMIT if fmt.bits <= 8 or self.is_exact else least,
+            floor=(_USUAL_ROUNDINGS * formula.coarsest(arithmetic) + sums) * self.magnitude.usual,
+            arithmetic=arithmetic,
+        )
 
-        def unit(noise: Array | float) -> Array:
-            return np.sqrt(np.square(np.asarray(noise, error.dtype)) + squared_rounding) + least
+    def _floats(self, fmt: FloatFormat, got: Array, want: Array, judged: Array) -> NoiseScores:
+        errors = self._errors(fmt, got, want)
+        if not self.starts_with_bound:
+            return self._sampled(errors, got, want, judged, 0.0)
+        bound = abs(want) * self.evaluation.least_noise(errors.arithmetic, self.output)
+        units = errors.unit(np.minimum(bound, errors.floor) if self.capped else bound)
+        score = errors.scores(units)
+        is_cleared = (score <= _BOUND_CLEARS) | ~judged
+        if not is_cleared.all() or self._may_be_sharper(LIMIT * units, want, judged):
+            return self._sampled(errors, got, want, judged, units)
+        return NoiseScores(
+            score=_with(score, UNJUDGED, where=~judged),
+            error=errors.distance,
+            tolerance=np.full(score.shape, np.inf),
+            is_zero=abs(want) <= errors.least,
+            unsure=np.zeros(score.shape, bool),
+        )
 
-        score = np.full(error.shape, np.inf)
-        pending, has_distance = judged & (error > 0), ~np.isinf(error)
-        if self.starts_with_bound:
-            bound = abs(want) * self.evaluation.least_noise(arithmetic, self.output)
-            units = unit(np.minimum(bound, floor) if self.capped else bound)
-            np.copyto(score, np.asarray(error / units, float), where=pending & has_distance)
-            pending &= score > _BOUND_CLEARS
-            if not pending.any() and not self._may_be_sharper(LIMIT * units, want, judged):
-                return NoiseScores(
-                    score=_with(_with(score, 0, where=error == 0), UNJUDGED, where=~judged),
-                    error=distances,
-                    tolerance=np.full(error.shape, np.inf),
-                    is_zero=abs(want) <= least,
-                    unsure=pending,
-                )
+    def _sampled(
+        self, errors: _Errors, got: Array, want: Array, judged: Array, least_units: Array | float
+    ) -> NoiseScores:
+        """Draws noise for as long as an element is in doubt that `least_units` have not cleared."""
+        formula, error, score = self.evaluation.formula, errors.counted, errors.scores(least_units)
+        pending, has_distance = judged & (score > _BOUND_CLEARS), ~np.isinf(error)
         for count, clears in _HEAVY_STAGES if formula.spares_samples else STAGES:
-            spread = self.evaluation.under_rounding(arithmetic, count)[self.output]
-            noise = allowed = _with(_noise(spread), np.inf, where=spread.left_domain)
-            if self.capped:
-                allowed = np.minimum(noise, floor)
-                is_capped = pending & (noise > floor)
-                if is_capped.any() and (is_capped & (error > clears * unit(floor))).any():
-                    inputs = self.evaluation.under_input_errors(arithmetic, count)[self.output]
-                    allowed = np.minimum(noise, floor + _noise(inputs))
-            if self.by_fft:
-                # The function's own narrow casts are no part of what is granted.
-                own, plain = self.by_fft[0], replace(arithmetic, allows_casts=False)
-                of_fft = own.under_input_errors(plain, count)[self.by_fft[1]]
-                allowed = np.maximum(allowed, _noise(of_fft))
-            units = unit(allowed)
-            latest = _with(np.asarray(error / units, float), np.inf, where=~has_distance)
+            noise, allowed = self._allowed(errors, pending, count, clears)
+            units = errors.unit(allowed)
+            latest = errors.scores(units)
             score = np.where(pending, latest, np.minimum(score, latest))
             pending &= (latest > clears) & has_distance
             if self._is_settled(count, latest[pending], judged):
                 break
-        score = _with(np.minimum(score, sys.float_info.max), 0, where=error == 0)
+        score = np.minimum(score, sys.float_info.max)
         score = _with(score, np.inf, where=(score > LIMIT) & ~np.isfinite(got))
         # Noise that leaves the program's domain bounds nothing.
         judged = judged & (np.isfinite(allowed) | (error == 0) | ~has_distance)
         # The reference has the same noise as the arithmetic, scaled down by its unit roundoff.
         own_roundoff = 2.0**-quad.PRECISION if formula.is_wide else FLOAT64_ROUNDOFF
-        own_error = _with(
-            noise * (own_roundoff / arithmetic.intermediate), 0, where=~np.isfinite(noise)
-        )
+        share = own_roundoff / errors.arithmetic.intermediate
+        own_error = _with(noise * share, 0, where=~np.isfinite(noise))
         return NoiseScores(
             score=_with(score, UNJUDGED, where=~judged),
-            error=distances,
-            tolerance=LIMIT * units,
-            is_zero=abs(want) <= 2**9 * own_error + least,
+            error=errors.distance,
+            tolerance=LIMIT * np.maximum(units, least_units),
+            is_zero=abs(want) <= 2**9 * own_error + errors.least,
             unsure=pending & (own_error * LIMIT > error),
         )
+
+    def _allowed(
+        self, errors: _Errors, pending: Array, count: int, clears: float
+    ) -> tuple[Array, Array]:
+        """The noise in so many samples, and how much of it is allowed."""
+        arithmetic, floor = errors.arithmetic, errors.floor
+        spread = self.evaluation.under_rounding(arithmetic, count)[self.output]
+        noise = allowed = _with(_noise(spread), np.inf, where=spread.left_domain)
+        if self.capped:
+            allowed = np.minimum(noise, floor)
+            is_capped = pending & (noise > floor)
+            if (
+                is_capped.any()
+                and (is_capped & (errors.counted > clears * errors.unit(floor))).any()
+            ):
+                inputs = self.evaluation.under_input_errors(arithmetic, count)[self.output]
+                allowed = np.minimum(noise, floor + _noise(inputs))
+        if self.by_fft:
+            # The function's own narrow casts are no part of what is granted.
+            own, plain = self.by_fft[0], replace(arithmetic, allows_casts=False)
+            of_fft = own.under_input_errors(plain, count)[self.by_fft[1]]
+            allowed = np.maximum(allowed, _noise(of_fft))
+        return noise, allowed
 
     def _may_be_sharper(self, least_tolerance: Array, want: Array, judged: Array) -> bool:
         """Whether samples could show that a far smaller fault would fail than earlier inputs did."""

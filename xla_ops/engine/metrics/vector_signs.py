@@ -11,8 +11,8 @@ import numpy as np
 
 from xla_ops.catalog.primitives.complexes import WHOLE, name_of_primitive
 from xla_ops.catalog.primitives.linalg import POSITION_OF_VALUES
+from xla_ops.engine.metrics.magnitudes import distance
 from xla_ops.engine.metrics.output import Output
-from xla_ops.engine.metrics.tolerance import distance
 from xla_ops.numbers.formats import Array
 from xla_ops.program.program import Equation
 
