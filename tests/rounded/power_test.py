@@ -105,6 +105,13 @@ class PowerTest(parameterized.TestCase):
             gaps = [float(abs(mpmath.power(a, b) - value)) for a, b, value in rows]
         self.assertLess(max(gaps / np.spacing(values)), _power._ERROR_ULPS)
 
+    def test_a_subnormal_base_has_its_slope_in_the_exponent(self):
+        slope = jax.jit(jax.grad(lambda x, y: rounded.pow(x, y).sum(), 1))
+        base = float(np.float32(1e-40))
+        for length in (_power._BLOCK - 1, _power._BLOCK):
+            got = slope(*(np.full(length, value, np.float32) for value in (base, 0.5)))
+            np.testing.assert_allclose(got, base**0.5 * np.log(base), rtol=1e-6)
+
     @thorough
     def test_doubts_are_settled_under_transformations(self):
         x, y = np.tile(HARD, 5)

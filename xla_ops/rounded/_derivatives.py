@@ -37,14 +37,20 @@ def _magnitude(x: jax.Array) -> jax.Array:
     return magnitude_of(pattern_of(lax.stop_gradient(x)))
 
 
+def _is_zero(x: jax.Array) -> jax.Array:
+    """LLVM may turn a test of the bits into a float comparison, for which a subnormal is zero too.
+    So subnormals are first scaled into the normal range."""
+    return _magnitude(mul(lax.stop_gradient(x), 2.0**24)) < TINY
+
+
 def _slope_by_base(x: jax.Array, y: jax.Array) -> jax.Array:
     """Returns the derivative of x^y in x. That of x^0 is zero, even where 1 / x is not finite."""
-    flat = (_magnitude(y) == 0) & ((_magnitude(x) < TINY) | (_magnitude(x) > INF))
+    flat = _is_zero(y) & ((_magnitude(x) < TINY) | (_magnitude(x) > INF))
     return mul(y, apply("pow", jnp.where(flat, 1, x), add(y, -1.0)))
 
 
 def _slope_by_exponent(power: jax.Array, x: jax.Array) -> jax.Array:
-    flat = _magnitude(x) == 0
+    flat = _is_zero(x)
     return mul(jnp.where(flat, 0, power), apply("log", jnp.where(flat, 1, x)))
 
 
