@@ -36,7 +36,7 @@ def _folder() -> Path | None:
     chosen = os.environ.get(VARIABLE, "").strip()
     if chosen.lower() in ("off", "0", "false", "no", "none"):
         return None
-    return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("xla_ops")
+    return Path(os.path.expanduser(chosen)) if chosen else platformdirs.user_cache_path("xla_ops")
 
 
 def _key(machine: Machine) -> str:
