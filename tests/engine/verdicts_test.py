@@ -338,6 +338,25 @@ class PassTest(absltest.TestCase):
         off = in_a_callback(lambda x: (x * np.float32(3 + 6 * found.sensitivity)).astype(BF16))
         self.assertFalse(compare(off, x, like=lambda x: 3 * x, inputs="given"))
 
+    def test_a_fault_of_twice_the_sensitivity_fails(self):
+        def product(a, b):
+            return (a * a) @ b
+
+        for like, *shapes in [
+            (product, (3, 16), (16, 5)),
+            (product, (64, 16), (16, 64)),
+            (lambda a, b: product(a, b).sum(), (3, 16), (16, 5)),
+        ]:
+            args = [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes]
+            factor = 1 + 2 * compare(like, *args, like=like).sensitivity
+            scaled = in_a_callback(
+                lambda y, factor=factor: (np.float64(y) * factor).astype(y.dtype)
+            )
+            off = compare(
+                lambda *args, like=like, scaled=scaled: scaled(like(*args)), *args, like=like
+            )
+            self.assertEqual(off.verdict, "wrong", shapes)
+
     def test_it_states_its_range_and_a_domain_demands_one(self):
         fn = partial(jnp.linalg.norm, axis=-1)
         found = compare(fn, ROWS)

@@ -79,6 +79,9 @@ class Setup:
     """The one that was in context."""
     on_device: frozenset[str] = frozenset()
     """Primitives of the formula that are left to the device. No verdict may rest on those."""
+    is_reported: bool = False
+    """Whether its scores go into a report. A `diff` needs their unit to be the same for any result, so
+    the noise is then always sampled."""
     is_of_op: bool = False
     """Whether `fn` is an op in a check. Only its results are judged then, on the basic families."""
 
@@ -129,6 +132,7 @@ class Setup:
             unit_use=granted.unit_use,
             is_own_formula=is_own_formula,
             is_of_op=self.is_of_op,
+            starts_with_bound=not (self.is_reported or self.is_of_op or formula.is_light),
             own_arithmetic=granted.of_function(takes, results),
             arithmetic=cache(partial(granted.of_formula, takes, results, cut)),
             flushes=partial(flushes, self.device),

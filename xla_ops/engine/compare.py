@@ -71,7 +71,7 @@ def compare(
         raise UsageError(f"inputs must be 'hard' or 'given', got {inputs!r}")
     with recording.entry(fn) as entry:
         setup = setup_of(fn, like, grad, inside, accumulator, seed, device, backend)
-        setup = replace(setup, hard=inputs.strip().lower() == "hard")
+        setup = replace(setup, hard=inputs.strip().lower() == "hard", is_reported=entry.wanted)
         arguments = parsing.parse(args, fixed, domain)
         if not setup.hard and any(slot.given is None for slot in arguments.slots):
             raise UsageError("inputs='given' needs arrays, and a ShapeDtypeStruct has no values")
@@ -82,22 +82,22 @@ def compare(
             status.working(setup.name),
             memory.guarded(f"judging {setup.name}"),
         ):
-            found = _compare(setup, arguments, others, entry.wanted)
+            found = _compare(setup, arguments, others)
         found = replace(found, backend=backend_of(setup.device))
         entry.compared(found, [slot.given_dtype for slot in arguments.slots], grad, setup.device)
     return found
 
 
-def _compare(
-    setup: Setup, arguments: Arguments, lengths: list[tuple[int, int]], digests: bool
-) -> Comparison:
+def _compare(setup: Setup, arguments: Arguments, lengths: list[tuple[int, int]]) -> Comparison:
     def at_other_lengths() -> Iterator[Experiment]:
         for old, new in lengths:
             yield setup.experiment(arguments.resized(old, new), f" at length {new}")[0]
 
     try:
         experiment, names = setup.experiment(arguments)
-        experiment = replace(experiment, at_other_shapes=at_other_lengths, digests=digests)
+        experiment = replace(
+            experiment, at_other_shapes=at_other_lengths, digests=setup.is_reported
+        )
         tally = experiment.run(Focus())
     except Mismatch as mismatch:
         output, what, got, want = mismatch.args

@@ -60,6 +60,7 @@ def explain(
     """
     with recording.entry(fn) as entry:
         setup = setup_of(fn, like, grad, inside, accumulator, seed, device)
+        setup = replace(setup, is_reported=entry.wanted)
         arguments = parsing.parse(args)
         loaded = None if recorded is None else recordings.load(recorded)
         with _working(setup.name):

@@ -11,9 +11,9 @@ from absl.testing import absltest, parameterized
 import xla_ops
 from tests.kernels import common
 from xla_ops.domains.noise import GAIN
-from xla_ops.engine import arguments
+from xla_ops.engine import arguments, recording
 from xla_ops.engine.array_experiment import setup_of
-from xla_ops.engine.metrics import tolerance
+from xla_ops.engine.references import array_formula
 from xla_ops.engine.references.evaluation import Evaluation
 
 QKV = [jax.ShapeDtypeStruct((64, 32), jnp.bfloat16)] * 3
@@ -34,10 +34,16 @@ def counting_samples():
 
 
 def sampling_always():
-    return mock.patch.object(tolerance, "_BOUND_CLEARS", 0.0)
+    return mock.patch.object(array_formula, "_MODERATE_WORK", 1 << 60)
 
 
-class BoundTest(parameterized.TestCase):
+class AsIfLarge(parameterized.TestCase):
+    def setUp(self):
+        super().setUp()
+        self.enter_context(mock.patch.object(array_formula, "_MODERATE_WORK", 0))
+
+
+class BoundTest(AsIfLarge):
     @parameterized.product(
         formula=[
             common.attention,
@@ -63,7 +69,7 @@ class BoundTest(parameterized.TestCase):
         np.testing.assert_array_compare(np.less_equal, bound, 1.25 * sampled)
 
 
-class VerdictTest(parameterized.TestCase):
+class VerdictTest(AsIfLarge):
     def judged(self, fn):
         with counting_samples() as run:
             found = xla_ops.compare(fn, *QKV, like=common.attention)
@@ -76,8 +82,14 @@ class VerdictTest(parameterized.TestCase):
         for found in (quick, plain):
             self.assertEqual((found.verdict, found.range), ("pass", plain.range))
         self.assertEqual((quick.scores.keys(), quick.count), (plain.scores.keys(), plain.count))
-        self.assertBetween(quick.sensitivity / plain.sensitivity, 0.9, 2)
+        self.assertBetween(quick.sensitivity / plain.sensitivity, 0.5, 2)
         self.assertLess(few, many / 2)
+
+    def test_the_scores_in_a_report_are_all_sampled(self):
+        with recording.into(recording.Recording(lambda: ("test", None))):
+            reported = self.judged(common.flash)[0]
+        with sampling_always():
+            self.assertEqual(reported.scores, self.judged(common.flash)[0].scores)
 
     def test_one_wrong_element_in_a_late_family_fails_alike(self):
         def spoiled(result, v):

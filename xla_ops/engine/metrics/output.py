@@ -103,9 +103,8 @@ class Output:
             has_gap_elsewhere=self.scorer.has_gap and not in_any_case,
         )
 
-    def against_formula(self, *, may_skip_samples: bool = False) -> NoiseScores:
-        """With `may_skip_samples`, the tolerance of an output that passes may be left unknown."""
-        sensitivity = 0.0 if self.scorer.has_failed else self.scorer.sensitivities.get(self.number)
+    def against_formula(self, *, least_samples: int = 2, for_evidence: bool = False) -> NoiseScores:
+        """With no `least_samples`, the tolerance of an output that passes may be left unknown."""
         has_fft = self.scorer.own is not None and self.scorer.own.has_fft
         own = self.call.own if has_fft and not self.scorer.formula.has_fft else None
         test = NoiseTest(
@@ -118,8 +117,9 @@ class Output:
             is_exact=all(x and x.is_exact for x in (self.formula.formula, self.scorer.own)),
             flushes=self.flushes,
             is_brief=self.scorer.has_failed or self.scorer.is_brief,
-            starts_with_bound=not self.scorer.is_of_op,
-            known_sensitivity=sensitivity if may_skip_samples else None,
+            starts_with_bound=self.scorer.starts_with_bound,
+            least_samples=least_samples,
+            for_evidence=for_evidence,
         )
         return test.scored(self.got, self.want, self.judged)
 

@@ -50,6 +50,8 @@ class Scorer:
     plan: Plan
     is_brief: bool = False
     """Whether few samples will do throughout, as they do for an explanation."""
+    starts_with_bound: bool = False
+    """Whether a lower bound on the noise clears what it can, before any is sampled."""
     has_failed: bool = False
     """Once it has, the remaining inputs are judged with fewer samples."""
     has_gap: bool = False
@@ -164,9 +166,8 @@ class Call:
             threads=plan.threads,
             piece=piece,
             # The noise is seldom asked for at a far scale, or of the function's own equations.
-            bounds_dots=not (
-                formula is self.scorer.own or self.operands.exponent or self.scorer.is_of_op
-            ),
+            bounds_dots=self.scorer.starts_with_bound
+            and not (formula is self.scorer.own or self.operands.exponent),
         )
 
     @cached_property

@@ -16,11 +16,9 @@ import numpy as np
 
 from xla_ops.engine.metrics.array_scores import LIMIT, UNJUDGED, Evidence, Scores
 from xla_ops.engine.metrics.causes import cause_of, cause_of_special
-from xla_ops.engine.metrics.gap import Gap
+from xla_ops.engine.metrics.evidence import evidence_of, largest_share
 from xla_ops.engine.metrics.magnitudes import Magnitude
 from xla_ops.engine.metrics.output import Output, same_values
-from xla_ops.engine.metrics.tolerance import NoiseScores
-from xla_ops.numbers import quad
 from xla_ops.numbers.formats import Array
 from xla_ops.records.comparisons import FailureCause
 
@@ -77,7 +75,11 @@ def _finite_scores(output: Output) -> Scores:
     gap = output.gap()
     if gap and gap.exceeds.any():
         return output.failing_by(gap)
-    scored = output.against_formula(may_skip_samples=True)
+    # Only samples tell which faults would have failed, and a pass must know that of some inputs.
+    is_telling = output.scorer.sensitivities.get(output.number, np.inf) < 1
+    scored = output.against_formula(
+        least_samples=0 if is_telling or output.scorer.has_failed else 2
+    )
     score, undecided = scored.score, output.undecided | scored.unsure
     failing = (score > LIMIT) & ~undecided
     cause: Callable[[], FailureCause] | None = (
@@ -95,8 +97,8 @@ def _finite_scores(output: Output) -> Scores:
         score=score,
         undecided=undecided,
         cause=cause,
-        evidence=_evidence(output, scored, gap),
-        approximation=_largest_share(gap.size, output, np.isfinite(gap.limit))
+        evidence=evidence_of(output, scored, gap),
+        approximation=largest_share(gap.size, output, np.isfinite(gap.limit))
         if gap and output.call.is_ordinary
         else 0.0,
     )
@@ -129,28 +131,3 @@ def _with_special_values(output: Output, score: Array) -> Array:
                 must_be_nan &= ~(abs(a - c) <= _FFT_ERROR * Magnitude.of(a).largest)
         score = np.where(must_be_nan, np.where(np.isnan(output.wide), 0, np.inf), score)
     return score
-
-
-def _evidence(output: Output, scored: NoiseScores, gap: Gap | None) -> Evidence:
-    judged, size = scored.score >= 0, abs(quad.wide(output.want))
-    error, nonzero = scored.error, judged & ~scored.is_zero
-    is_same = output.scorer.is_own_formula and not output.is_gradient
-    tolerance = scored.tolerance + output.slack
-    # An index of 0 is as telling as any other.
-    size = size if output.fmt else np.maximum(size, 1)
-    return Evidence(
-        nonzero=bool(nonzero.any()),
-        sensitivity=float(np.min((tolerance + error) / size, initial=np.inf, where=nonzero)),
-        formula_sensitivity=float(
-            np.min((gap.limit + output.slack) / size, initial=np.inf, where=nonzero)
-        )
-        if gap and not is_same
-        else np.inf,
-        max_abs=float(np.max(error, initial=0, where=judged)),
-        max_rel=_largest_share(error, output, judged),
-    )
-
-
-def _largest_share(error: Array, output: Output, among: Array) -> float:
-    shares = error / (abs(quad.wide(output.want)) + output.magnitude.usual)
-    return float(np.max(shares, initial=0, where=among & (error > 0)))

@@ -33,8 +33,6 @@ _BOUND_CLEARS = 3.0
 _HEAVY_STAGES = (*STAGES[:2], (6, 4.0), STAGES[2], (10, 5.0), (12, 5.0), *STAGES[3:])
 # Among a million normal errors of so many units, the largest is just within the limit.
 _BARELY_SOUND = 1.5
-# An output that passes without samples gets them if they may improve its sensitivity by this factor.
-_WORTH_SHARPENING = 2
 # A score that more samples will not bring down to the limit, if many elements have it.
 _HOPELESS = 4 * LIMIT
 # Results may be off by these multiples of a rounding, and of the longest sum's error, at the output's
@@ -125,9 +123,10 @@ class NoiseTest:
     """Whether neither the function nor the formula rounds, so that no underflow can build up."""
     starts_with_bound: bool = False
     """Whether a lower bound on the noise clears the elements that it can, before any is sampled."""
-    known_sensitivity: float | None = None
-    """What earlier inputs showed of this output. Without it noise is always sampled, since only that
-    says which faults would have failed."""
+    least_samples: int = 2
+    for_evidence: bool = False
+    """Whether each element gets all the tolerance that it would get if it were near the limit. The
+    samples for that change no later score."""
     by_fft: tuple[Evaluation, int] | None = None
     """The function's own equations and this output's number there, if they use an FFT and the formula
     does not. No FFT is accurate in each element as a direct sum is, so its normwise error is granted."""
@@ -169,7 +168,7 @@ class NoiseTest:
         units = errors.unit(np.minimum(bound, errors.floor) if self.capped else bound)
         score = errors.scores(units)
         is_cleared = (score <= _BOUND_CLEARS) | ~judged
-        if not is_cleared.all() or self._may_be_sharper(LIMIT * units, want, judged):
+        if self.least_samples or not is_cleared.all():
             return self._sampled(errors, got, want, judged, units)
         return NoiseScores(
             score=_with(score, UNJUDGED, where=~judged),
@@ -213,31 +212,23 @@ class NoiseTest:
         self, errors: _Errors, pending: Array, count: int, clears: float
     ) -> tuple[Array, Array]:
         """The noise in so many samples, and how much of it is allowed."""
-        arithmetic, floor = errors.arithmetic, errors.floor
-        spread = self.evaluation.under_rounding(arithmetic, count)[self.output]
+        arithmetic, floor, count = errors.arithmetic, errors.floor, max(count, self.least_samples)
+        spread = self.evaluation.under_rounding(arithmetic, count, self.for_evidence)[self.output]
         noise = allowed = _with(_noise(spread), np.inf, where=spread.left_domain)
         if self.capped:
             allowed = np.minimum(noise, floor)
-            is_capped = pending & (noise > floor)
-            if (
-                is_capped.any()
-                and (is_capped & (errors.counted > clears * errors.unit(floor))).any()
-            ):
-                inputs = self.evaluation.under_input_errors(arithmetic, count)[self.output]
-                allowed = np.minimum(noise, floor + _noise(inputs))
+            needs_more = self.for_evidence or pending & (
+                errors.counted > clears * errors.unit(floor)
+            )
+            if (needs_more & (noise > floor)).any():
+                inputs = self.evaluation.under_input_errors(arithmetic, count, self.for_evidence)
+                allowed = np.minimum(noise, floor + _noise(inputs[self.output]))
         if self.by_fft:
             # The function's own narrow casts are no part of what is granted.
             own, plain = self.by_fft[0], replace(arithmetic, allows_casts=False)
             of_fft = own.under_input_errors(plain, count)[self.by_fft[1]]
             allowed = np.maximum(allowed, _noise(of_fft))
         return noise, allowed
-
-    def _may_be_sharper(self, least_tolerance: Array, want: Array, judged: Array) -> bool:
-        """Whether samples could show that a far smaller fault would fail than earlier inputs did."""
-        if self.known_sensitivity is None or self.known_sensitivity >= 1:
-            return True
-        is_sharp = _WORTH_SHARPENING * least_tolerance < self.known_sensitivity * abs(want)
-        return bool((is_sharp & judged).any())
 
     def _is_settled(self, count: int, pending_scores: Array, judged: Array) -> bool:
         hopeless = np.count_nonzero(pending_scores > _HOPELESS)

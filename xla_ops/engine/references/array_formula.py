@@ -248,11 +248,15 @@ class ArrayFormula:
         return self.work >= _HEAVY_WORK
 
     @property
+    def is_light(self) -> bool:
+        return self.work < _MODERATE_WORK
+
+    @property
     def spares_samples(self) -> bool:
         """Whether sampling stops as soon as the scores are beyond chance. Where a rare sample may
         flip a choice, only a heavy formula does that."""
         is_smooth = not (self.has_jumps or self.has_linalg or self.has_complex)
-        return self.is_heavy or (is_smooth and self.work >= _MODERATE_WORK)
+        return self.is_heavy or (is_smooth and not self.is_light)
 
     def coarsest(self, arithmetic: Arithmetic) -> float:
         """The coarsest rounding that any equation is granted."""

@@ -176,8 +176,13 @@ class Evaluation:
             relative_noise(steps, arithmetic, self._cancellations.get(steps[-1])) if steps else 0.0
         )
 
-    def under_rounding(self, arithmetic: Arithmetic, count: int) -> list[Spread]:
-        """The spread of each output when every equation rounds. It is `GAIN` times too large."""
+    def under_rounding(
+        self, arithmetic: Arithmetic, count: int, apart: bool = False
+    ) -> list[Spread]:
+        """The spread of each output when every equation rounds. It is `GAIN` times too large.
+
+        Samples that are drawn `apart` leave the spreads of all other callers as they are.
+        """
 
         def sample(number: int) -> list[Array]:
             errors = RandomErrors([number, 1])
@@ -199,9 +204,11 @@ class Evaluation:
             bounded = Bounded(mirrored, self._loops)
             return self._run(("rounding", arithmetic, number), bounded, narrowed)
 
-        return self._sampled(("rounding", arithmetic), sample, count)
+        return self._sampled(("rounding", arithmetic, apart), sample, count)
 
-    def under_input_errors(self, arithmetic: Arithmetic, count: int) -> list[Spread]:
+    def under_input_errors(
+        self, arithmetic: Arithmetic, count: int, apart: bool = False
+    ) -> list[Spread]:
         """The same when only the inputs are off, by what a backward stable method may move them:
         two roundings, and the error of the longest sum. It measures the problem's conditioning."""
 
@@ -220,7 +227,7 @@ class Evaluation:
             noisy = Noisy(self._exact, arithmetic, errors, rounds_all=False)
             return self._run(("inputs", arithmetic, number), Bounded(noisy, self._loops), moved)
 
-        return self._sampled(("inputs", arithmetic), sample, count)
+        return self._sampled(("inputs", arithmetic, apart), sample, count)
 
     def under_literal_errors(self, count: int) -> list[Spread]:
         """The spread when each literal that tracing may have rounded is off by half of its ULP."""
