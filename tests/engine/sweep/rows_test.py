@@ -89,6 +89,41 @@ class PairsTest(parameterized.TestCase):
         m = xla_ops.measure(fn, **options)
         self.assertIn((x[0], y[0]), [r.witness.inputs for r in m.regions if r.kind == "ulp"])
 
+    @parameterized.product(
+        case=[(cosine, "f16"), (cosine, "bf16"), (huber, "bf16")],
+        allowance=[Allowance(), Allowance(0.5), Allowance(rtol=0.01), Allowance(2, 1e-3, 1e-3)],
+    )
+    @thorough(except_for=["0"])
+    def test_a_function_that_fails_at_many_pairs(self, case, allowance):
+        formula, dtype = case
+        fmt = formats.FORMATS[formats.dtype_named(dtype)]
+        for y in (7 * fmt.smallest, 2.0**-12, 300):
+            y = tuple(map(float, stepped(fmt.round([y] * 2), np.arange(2))))
+            self.assert_agree(formula, formula, dtype, y, allowance)
+
+    @parameterized.parameters((1000, np.nan), (1000, -1), (1000, 1), (1e-4, np.nan), (1e-4, 1e4))
+    @thorough(except_for=["1"])
+    def test_one_other_result_in_a_stretch_of_failures(self, x, value):
+        x, y = np.float16(x), np.float16(1e-4)
+
+        def fn(a, b):
+            usual = jnp.where(a < 0.01, np.inf, jnp.where(a > 256, 0, in_float32(cosine)(a, b)))
+            return jnp.where((a == x) & (b == y), np.float16(value), usual)
+
+        self.assert_agree(fn, cosine, "f16", (float(y), float(stepped(y, 1))), Allowance())
+
+    def test_the_worst_error_is_at_a_value_just_below_a_power_of_two(self):
+        def formula(x, y):
+            return 1 - jnp.exp(-40 - (x * y) ** 2)
+
+        def fn(x, y):
+            return jnp.where((x == 3) & (y > 1.101), 0, 1 + 0 * jnp.sign(x))
+
+        m = xla_ops.measure(
+            fn, like=formula, dtype="f16", inputs="all", domain=[None, (1.1, 1.103)]
+        )
+        self.assertAlmostEqual(m.max_ulp, 2048)
+
     @thorough
     def test_factors_that_are_both_out_of_range(self):
         self.assert_agree(extremes, extremes, "bf16", (20, 20.2), Allowance())

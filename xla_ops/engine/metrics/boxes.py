@@ -46,7 +46,7 @@ class FailureBoxes:
             ruler.ranks([operand[end] for operand in outcome.operands])
             for end in (starts, starts + counts - 1)
         )
-        worst_index = _argmax_per_run(score, starts)
+        worst_index = argmax_per_run(score, starts)
         worst, shape = outcome.at(worst_index), np.empty((), object)
         shape[()] = outcome.shape
         return cls(
@@ -81,7 +81,7 @@ class FailureBoxes:
     def merged(self, separate: Array) -> Self:
         """Merges each box with the next, except where the two are marked `separate`."""
         starts = _starts(separate)
-        worst_index = _argmax_per_run(self.score, starts)
+        worst_index = argmax_per_run(self.score, starts)
         return replace(
             self,
             low=np.minimum.reduceat(self.low, starts, 1),
@@ -148,7 +148,7 @@ def _consecutive(operands: Sequence[Array]) -> Array:
     return follows
 
 
-def _argmax_per_run(score: Array, starts: Array) -> Array:
+def argmax_per_run(score: Array, starts: Array) -> Array:
     """Returns the index of the first highest score in each run, given where the runs start."""
     best = np.repeat(np.maximum.reduceat(score, starts), np.diff(starts, append=score.size))
     ties = np.flatnonzero(score == best)

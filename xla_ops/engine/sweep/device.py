@@ -28,6 +28,8 @@ from xla_ops.numbers.reference import UNSURE
 
 # XLA's CPU row maximum is slow, so slices are first folded with an elementwise one.
 _FOLDS = 16
+# The classes of a 16-bit result.
+HARMLESS, UNCLEAR, NAN, INF = range(4)
 # Maps a chunk's operands, and a buffer that it may overwrite, to the chunk's results.
 ChunkProgram = Callable[[Sequence[jax.Array], jax.Array], jax.Array]
 
@@ -203,12 +205,12 @@ def misrounded_rows(results: jax.Array, wanted: Array) -> jax.Array:
 
 
 @jax.jit
-def beyond_limits(results: jax.Array, wanted: Array, limits: Array, flushable: Array) -> jax.Array:
-    """Marks the 16-bit results that may be faults, or are too far from the patterns in `wanted`.
+def classify(results: jax.Array, wanted: Array, limits: Array, special: Array) -> jax.Array:
+    """Gives each 16-bit result a class: `UNCLEAR` if it may be a fault or is too far from `wanted`.
 
     `wanted` holds float32 patterns, and `limits` the ULPs allowed for each of their exponent
-    fields. `flushable` tells for each row and then each column whether its operand is subnormal, in
-    which case any wrong result could be a fault.
+    fields. `special` tells for each row and then each column whether its operand is subnormal or
+    NaN. There any wrong result is unclear, while elsewhere the plainest faults are `NAN` or `INF`.
 
     Patterns count ULPs. A step in the binade above the exact value's is worth two, and a result
     that is further up is marked. A value at the very bottom of its binade could truly lie in the
@@ -226,11 +228,14 @@ def beyond_limits(results: jax.Array, wanted: Array, limits: Array, flushable: A
     distance = jnp.where(wide & 0x7FFFFF < 4, 2 * distance, distance)
     limit = jnp.asarray(limits).at[wide >> 23].get(mode="promise_in_bounds")
     over = (distance > limit) | (above >> bits > 0) | (size >= infinity)
-    subnormal = flushable[: len(got), np.newaxis] | flushable[len(got) :]
-    over |= ((size == 0) | subnormal) & (distance > 0.49)
+    is_special = special[: len(got), np.newaxis] | special[len(got) :]
+    over |= ((size == 0) | is_special) & (distance > 0.49)
     over = jnp.where(integer_part >= infinity, size != infinity, over)
     over |= got >> 15 != (wanted >> 31 & 1)
-    return jnp.where(wide > 0x7F800000, size <= infinity, over) | (wanted == UNSURE.view(np.int32))
+    over = jnp.where(wide > 0x7F800000, size <= infinity, over) | (wanted == UNSURE.view(np.int32))
+    # In the top binade, an infinity has a distance.
+    is_plain = ~is_special & (integer_part < infinity - (1 << bits) - 1) & (size >= infinity)
+    return jnp.where(is_plain, jnp.where(size > infinity, NAN, INF), over).astype(np.uint8)
 
 
 def programs() -> Iterator[tuple[str, Callable[..., object], list[object]]]:
@@ -246,8 +251,8 @@ def programs() -> Iterator[tuple[str, Callable[..., object], list[object]]]:
         halves, by_exponent = array((BATCH,), dtype), array((256,), np.float32)
         yield f"make_inputs/{dtype}", make_inputs, [limits, [halves, halves]]
         yield f"misrounded_rows/{dtype}", misrounded_rows, [halves, wanted]
-        flushable = array((rows + PATTERNS_16_BIT,), bool)
-        yield f"beyond_limits/{dtype}", beyond_limits, [halves, wanted, by_exponent, flushable]
+        special = array((rows + PATTERNS_16_BIT,), bool)
+        yield f"classify/{dtype}", classify, [halves, wanted, by_exponent, special]
     for dtype in formats.DTYPES:
         if dtype.kind != "c" and not formats.needs_x64(dtype) and dtype not in formats.RARE:
             yield f"checksums/{dtype}", checksums, [array((BATCH,), dtype)]

@@ -18,7 +18,7 @@ from xla_ops.engine.metrics.metric import NEGLIGIBLE, SLACK, Focus
 from xla_ops.engine.metrics.survey import Survey
 from xla_ops.engine.metrics.tally import Tally
 from xla_ops.engine.metrics.ulps import Ulps
-from xla_ops.engine.sweep.chunks import BLOCK, IN_BLOCK
+from xla_ops.engine.sweep.chunks import BLOCK, IN_BLOCK, Chunk
 from xla_ops.engine.targets.outcome import Outcome
 from xla_ops.numbers import formats
 from xla_ops.numbers.formats import Array
@@ -184,6 +184,8 @@ class FilteredBatch:
     samples: list[Outcome] = field(default_factory=list)
     counted: Tally = field(default_factory=Tally)
     """The faults that the filter counted itself, and that need no judging."""
+    postponed: dict[Chunk, float] = field(default_factory=dict)
+    """For each chunk, a bound on the errors that can wait until the worst of all is known."""
 
     def tally(self, metric: Ulps, focus: Focus) -> Tally:
         """Judges on the host what still matters."""

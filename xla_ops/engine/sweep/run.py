@@ -74,6 +74,7 @@ class Sweep:
         focus = replace(focus, survey=survey and replace(survey, counting=False))
         samples: list[Outcome] = []
         unjudged: list[UnjudgedBlocks] = []
+        postponed: dict[Chunk, float] = {}
         inputs.add(np.array([space.ranks for space in self.spaces]))
         length = chunks.length_on(target.device.platform)
         all_chunks = chunks.chunks_of(self.spaces, length)
@@ -104,6 +105,7 @@ class Sweep:
             count = sum(chunk.last - chunk.first + 1 for chunk in batch)
             batch_tally = filtered.tally(self.metric, focus.after(tally))
             samples.extend(filtered.samples)
+            postponed.update(filtered.postponed)
             if survey and filtered.screened:
                 unjudged.append(filtered.screened.unjudged(survey))
             outputs.add(*checksums)
@@ -119,6 +121,11 @@ class Sweep:
         filtered_batches = in_order(partial(work, _filter_for(reference)), batches, threads)
         for batch, outcome in zip(batches, filtered_batches, strict=True):
             tally += tally_of(batch, *outcome)
+        for chunk, ceiling in postponed.items():
+            if ceiling > max(focus.harmless(focus.after(tally).worst(0)), 0):
+                filtered, _ = work(partial(rows.filter_batch, postpones=False), [chunk])
+                again = replace(filtered, counted=Tally()).tally(self.metric, focus.after(tally))
+                tally += Tally(zones=(again * 0).zones)
         if survey:
             # A weight of 0 keeps the sample's histogram and errors, but counts no result twice.
             counting = replace(focus.after(tally), survey=survey)
