@@ -16,7 +16,7 @@ import numpy as np
 from xla_ops.domains.symbolic import enclosure
 from xla_ops.domains.symbolic.expressions import Expression, in_order, operand, shared
 from xla_ops.engine.references.formulas import running_errors
-from xla_ops.engine.references.formulas.estimates import REACH, Estimates, Estimator
+from xla_ops.engine.references.formulas.estimates import REACH, Estimates, Estimator, enclose_ranges
 from xla_ops.engine.references.formulas.running_errors import NEGLIGIBLE, Approximation
 from xla_ops.numbers import formats, intervals
 from xla_ops.numbers.formats import Array, DType
@@ -55,7 +55,9 @@ class _Table:
 
         # At the operands that are left out, the next pattern stands in.
         inner = _taken(points, (np.arange(every.size) + left_out).reshape(-1, SIDE))
-        sides = intervals.between(inner.low.min(1), inner.high.max(1), inner.nonzero.all(1))
+        low, high = inner.low.min(1), inner.high.max(1)
+        # Interval arithmetic takes an interval that is not zero to have one sign.
+        sides = intervals.between(low, high, inner.nonzero.all(1) & ((low >= 0) | (high <= 0)))
         # No interval holds a zero's sign, an infinity or a NaN together with other values.
         special = (inner.zero | inner.infinite | inner.nan).any(axis=1)
         same = formats.identical(inner.low, inner.low[:, :1]) & inner.exact
@@ -137,7 +139,7 @@ class _Tiles:
         known = {expr: _taken(table.sides, sides[table.operand]) for expr, table in tables.items()}
         self.enclosures = {
             expr: enclosure.broadcast(value, sides.shape[1])
-            for expr, value in enclosure.enclose_each(root, (), (), known).items()
+            for expr, value in enclose_ranges(root, known).items()
         }
         self._middles, self._constant, self._in_range = {}, {}, {}
         for expr, value in self.enclosures.items():

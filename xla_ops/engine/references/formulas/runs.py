@@ -11,9 +11,14 @@ from functools import partial
 import numpy as np
 
 from xla_ops.domains.symbolic import enclosure
-from xla_ops.domains.symbolic.expressions import Expression
-from xla_ops.engine.references.formulas.estimates import Estimates, Estimator, in_arb
-from xla_ops.numbers import formats
+from xla_ops.domains.symbolic.expressions import Expression, operand
+from xla_ops.engine.references.formulas.estimates import (
+    Estimates,
+    Estimator,
+    enclose_ranges,
+    in_arb,
+)
+from xla_ops.numbers import formats, intervals
 from xla_ops.numbers.formats import FLOAT32, Array
 from xla_ops.numbers.intervals import Interval
 
@@ -124,7 +129,8 @@ class Runs:
     ) -> _Stretch:
         """Returns the runs over which every step is smooth, but which need better samples."""
         low, high = runs.ends
-        whole = enclosure.enclose(root, [low], [high])
+        whole = enclose_ranges(root, {operand(0): intervals.between(low, high)})[root]
+        whole = enclosure.broadcast(whole, low.size)
         found = read(whole)
         level = found.within(TIGHT / 2) & ~(np.abs(np.abs(found.value) - _OVERFLOW) < found.error)
         self._keep_level(runs.at(level), Estimates(found.value[level], found.error[level]))
