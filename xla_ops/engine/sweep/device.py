@@ -181,7 +181,9 @@ def _as_16_bit_pattern(wanted: Array, dtype: DType) -> tuple[jax.Array, jax.Arra
     lowest_normal = info.minexp + 127
     # Below the lowest normal binade the hidden bit is spelt out, and more bits are dropped.
     binade = jnp.clip(size >> 23, 1, lowest_normal)
-    return size - ((binade - 1) << 23), jnp.minimum(23 - info.nmant + lowest_normal - binade, 30)
+    dropped = 23 - info.nmant + lowest_normal - binade
+    # An int32 has room for 30 of them, so any more are shifted out.
+    return (size - ((binade - 1) << 23)) >> jnp.clip(dropped - 30, 0, 31), jnp.minimum(dropped, 30)
 
 
 def _patterns(results: jax.Array, shape: tuple[int, ...]) -> tuple[jax.Array, int]:
@@ -230,6 +232,8 @@ def classify(results: jax.Array, wanted: Array, limits: Array, special: Array) -
     over = (distance > limit) | (above >> bits > 0) | (size >= infinity)
     is_special = special[: len(got), np.newaxis] | special[len(got) :]
     over |= ((size == 0) | is_special) & (distance > 0.49)
+    # Just above the largest float, a value may round to infinity, which is then what counts.
+    over |= integer_part == infinity - 1
     over = jnp.where(integer_part >= infinity, size != infinity, over)
     over |= got >> 15 != (wanted >> 31 & 1)
     over = jnp.where(wide > 0x7F800000, size <= infinity, over) | (wanted == UNSURE.view(np.int32))
