@@ -13,6 +13,7 @@ from xla_ops import testing
 from xla_ops.engine.measure import prepare
 from xla_ops.engine.metrics import ulps
 from xla_ops.engine.metrics.allowance import Allowance
+from xla_ops.engine.sweep import device, sampling
 from xla_ops.engine.sweep.run import Sweep
 from xla_ops.numbers import formats
 
@@ -50,6 +51,11 @@ def counts(measurement):
 
 
 class PairsTest(parameterized.TestCase):
+    def setUp(self):
+        super().setUp()
+        # The histogram's sample would take in most of a few rows, and hide what the filter misses.
+        self.enter_context(mock.patch.object(sampling, "_SAMPLE_SIZE", 16))
+
     def assert_agree(self, fn, like, dtype, y, allowance):
         experiment = prepare(fn, like=like, dtype=dtype, inputs="all", domain=[None, y])
         self.assertIsNotNone(Sweep.of(experiment.target, experiment.inputs, experiment.metric))
@@ -111,6 +117,60 @@ class PairsTest(parameterized.TestCase):
             return jnp.where((a == x) & (b == y), np.float16(value), usual)
 
         self.assert_agree(fn, cosine, "f16", (float(y), float(stepped(y, 1))), Allowance())
+
+    @parameterized.parameters(Allowance(8), Allowance(atol=1000))
+    @thorough(except_for=["0"])
+    def test_the_largest_absolute_error_is_not_the_worst_in_ulps(self, allowance):
+        y = np.float16(3.5)
+
+        def fn(a, b):
+            steps = jnp.where(a == 1.25, 6, jnp.where(a == 10000, 3, 0)) * (b == y)
+            usual = in_float32(swiglu)(a, b)
+            return (usual.view(np.int16) + steps.astype(np.int16)).view(np.float16)
+
+        self.assert_agree(fn, swiglu, "f16", (3.5, 3.503), allowance)
+
+    @parameterized.named_parameters(
+        ("factor_that_changes_sign", lambda x, y: jnp.exp(-400 * y * y) * jnp.sin(x)),
+        ("rounding", lambda x, y: jnp.round(x - y)),
+        ("minimum", lambda x, y: jnp.minimum(jnp.ceil(x * y - 2), 0)),
+        ("pole", lambda x, y: jnp.maximum(y / (x - 1.3), 200)),
+    )
+    def test_tiles_in_which_a_sign_changes(self, formula):
+        experiment = prepare(formula, like=formula, dtype="f16", inputs="all")
+        reference, every = experiment.metric.reference, np.arange(1 << 16, dtype=np.uint16)
+        ys = np.float16(1.28125).view(np.uint16) + np.arange(32)
+        rows = reference.for_pairs([formats.FLOAT16] * 2).in_rows(ys)
+        x, y = (
+            a.ravel().view(np.float16) for a in np.meshgrid(every[0x3C00:0x6400], every[ys[13]])
+        )
+        got, want = rows[13, 0x3C00:0x6400], reference.rounded([x, y], formats.FLOAT32)
+        known = ~np.isnan(got)
+        self.assertGreater(known.mean(), 0.5)
+        np.testing.assert_allclose(got[known], want[known], rtol=2.0**-22)
+        np.testing.assert_array_equal(np.signbit(got[known]), np.signbit(want[known]))
+
+    def test_zeros_of_both_signs_in_a_run_of_one_operand(self):
+        def formula(x):
+            return jnp.round(x - 1.2998046875)
+
+        options = {"like": formula, "inputs": "all", "domain": (1.28, 1.32)}
+        self.assertEqual(counts(xla_ops.measure(formula, **options)), {})
+        below = int((1.2998046875 - np.float32(1.28)) * 2**23)
+        unsigned = xla_ops.measure(lambda x: abs(formula(x)), **options)
+        self.assertAlmostEqual(counts(unsigned)["zero_sign"], below, delta=1)
+
+    @parameterized.parameters((65504, 65521, 0.75), (2.0**-24, 2.0**-40 * 1.99, 0.99))
+    def test_the_device_marks_an_error_of_one_ulp_at_the_ends_of_float16(self, got, value, limit):
+        wanted, limits = np.float32([[value]]).view(np.int32), np.full(256, limit, np.float32)
+        classes = device.classify(np.float16([got]), wanted, limits, np.zeros(2, bool))
+        self.assertEqual(classes.item(), device.UNCLEAR)
+
+    def test_infinities_for_values_just_below_the_top_binade(self):
+        def formula(x, y):
+            return 32764 + jnp.tanh(x * y)
+
+        self.assert_agree(lambda x, y: x * y + np.inf, formula, "f16", (1, 1.001), Allowance())
 
     def test_the_worst_error_is_at_a_value_just_below_a_power_of_two(self):
         def formula(x, y):

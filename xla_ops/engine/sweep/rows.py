@@ -49,12 +49,10 @@ def filter_batch(
         if focus.sections:
             judged = np.flatnonzero(classes)
         else:
-            judged, counted, (ceiling, close) = thinned(
-                classes, outcome_at, want.ravel(), reference, focus
-            )
-            filtered.counted += counted
-            filtered.postponed[chunk] = ceiling
-            judged = judged if postpones else np.union1d(judged, close)
+            left = thinned(classes, outcome_at, want.ravel(), reference, focus)
+            filtered.counted += left.faults_elsewhere
+            filtered.postponed[chunk] = left.close_ceiling
+            judged = left.to_judge if postpones else np.union1d(left.to_judge, left.close_calls)
         kept.append(outcome_at(judged))
         filtered.samples += sample_of(lane, chunk, got, focus)
         del got, outcome_at

@@ -8,6 +8,7 @@ rest are counted. A result is also judged if its class is unclear, or if it may 
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,6 +35,68 @@ _KINDS: dict[int, RegionKind] = {NAN: "nan", INF: "inf", _OVER_BOUND: "ulp"}
 _KINDS |= {_FLUSHED: "flushed", _TOLERATED_FLUSHED: "flushed"}
 
 
+class Thinned(NamedTuple):
+    to_judge: Array
+    faults_elsewhere: Tally
+    close_calls: Array
+    """Places whose errors reach up to `close_ceiling` if their values lie just below a power of two."""
+    close_ceiling: float
+
+
+class _Errors:
+    """Each error lies from `least` ULPs of the size `coarse` to `most` ULPs of the size `fine`."""
+
+    def __init__(self, got: Array, value: Array, fmt: FloatFormat):
+        self.got, self.value, self.fmt, self.size = got, value, fmt, formats.widen(np.abs(value))
+        floor, beyond = np.maximum(self.size, fmt.tiny), 2.0 ** (fmt.emax + 1)
+        # The gap is within `margin` of |got - exact|. An infinity counts as the next power of two.
+        self.gap = np.abs(np.clip(formats.widen(got), -beyond, beyond) - value)
+        self.margin = margin = floor * 2.0**-22
+        self.coarse, self.fine = fmt.ulp(floor + margin), fmt.ulp(floor - margin)
+        self.least, self.most = (self.gap - margin) / self.coarse, (self.gap + margin) / self.fine
+
+
+class _Sorted(NamedTuple):
+    classes: Array
+    severity: Array
+    may_set_record: Array
+    close_ceilings: Array
+    """A bound on the error of each close call, and 0 for any other result."""
+
+    def mark_worst(self, errors: _Errors, among: Array, zone: int, focus: Focus) -> None:
+        """Marks the results that could be the worst of their zone, some of them as close calls."""
+        most, worst = errors.most, focus.worst(zone)
+        at = np.flatnonzero(among & (most > worst))
+        harmless = focus.harmless(self._mark_best(at, np.maximum(errors.least[at], 0), worst))
+        at = at[most[at] > harmless]
+        close = (errors.fine[at] < errors.coarse[at]) & (most[at] / 2 <= harmless) & (zone == 0)
+        self.close_ceilings[at[close]], self.may_set_record[at[~close]] = most[at[close]], True
+
+    def mark_peaks(self, errors: _Errors, among: Array, focus: Focus) -> None:
+        """Marks the results that could raise a peak. A tolerance makes the margin the severity."""
+        peak = {name: focus.peaks.get(name, -1) for name in ("abs", "rel", "margin")}
+        relative = peak["rel"] * (1 + PEAK_SLACK / 2) * np.maximum(errors.size, errors.fmt.tiny)
+        higher = (errors.gap > peak["abs"]) | (errors.gap > relative)
+        at = np.flatnonzero(among & (higher | focus.allowance.tolerant))
+        size, fmt = errors.size[at], errors.fmt
+
+        def peaks(error: Array, ulp: Array) -> dict[str, Array]:
+            found = Distances.at(np.maximum(error[at], 0), ulp[at], size, fmt, size < fmt.tiny)
+            return focus.allowance.peaks(replace(found, infinite=np.isinf(errors.got[at])))
+
+        lower, upper = peaks(errors.least, errors.coarse), peaks(errors.most - SLACK, errors.fine)
+        for name in lower:
+            reached = self._mark_best(at, lower[name], peak[name])
+            self.may_set_record[at] |= upper[name] > reached * (1 + PEAK_SLACK)
+        self.severity[at] = lower.get("margin", errors.least[at])
+
+    def _mark_best(self, at: Array, lower_bounds: Array, record: float) -> float:
+        """Marks the best of some results if it surely beats the record, and returns the new one."""
+        if at.size and lower_bounds.max() > record:
+            self.may_set_record[at[lower_bounds.argmax()]] = True
+        return float(lower_bounds.max(initial=record))
+
+
 @np.errstate(all="ignore")
 def thinned(
     classes: Array,
@@ -41,48 +104,39 @@ def thinned(
     values: Array,
     reference: Reference,
     focus: Focus,
-) -> tuple[Array, Tally, tuple[float, Array]]:
-    """Sorts a chunk's results, given the device's classes and the reference's values.
-
-    Returns:
-      The places that must be judged, a tally of the faults elsewhere, and the close calls, as a bound
-      on their errors and their places. Their values are all but powers of two, and they
-      set a record only if the ULP of the binade below applies.
-    """
+) -> Thinned:
+    """Sorts a chunk's results, given the device's classes and the reference's values."""
     marked = np.flatnonzero(classes == UNCLEAR)
     outcome, values = outcome_at(marked), values[marked]
-    got, fmt = (
-        in_float32(outcome.got.dtype)[formats.bits(outcome.got)],
-        formats.format_of(outcome.got.dtype),
-    )
+    fmt = formats.format_of(outcome.got.dtype)
+    got = in_float32(outcome.got.dtype)[formats.bits(outcome.got)]
     flushes = (got == 0) & (np.abs(values) < fmt.tiny)
     flushes |= _right_if_flushed(outcome, ~flushes, reference)
     # A NaN operand has regions of its own, and may be a signalling one.
     infinity = formats.bits(np.array(np.inf, outcome.operands[0].dtype))
     values[np.maximum(*(formats.bits(x) & 0x7FFF for x in outcome.operands)) > infinity] = np.nan
     pieces = (slice(first, first + _PIECE) for first in range(0, got.size + 1, _PIECE))
-    found = [_classify(got[p], values[p], flushes[p], fmt, focus) for p in pieces]
-    own, severity, chosen, close_calls = map(np.concatenate, zip(*found, strict=True))
-    classes[marked] = own
-    chosen |= own == UNCLEAR
-    if (over := np.flatnonzero(own == _OVER_BOUND)).size:
+    parts = [_sort(_Errors(got[p], values[p], fmt), flushes[p], focus) for p in pieces]
+    found = _Sorted(*map(np.concatenate, zip(*parts, strict=True)))
+    classes[marked] = found.classes
+    chosen = found.may_set_record | (found.classes == UNCLEAR)
+    if (over := np.flatnonzero(found.classes == _OVER_BOUND)).size:
         firsts = np.flatnonzero(np.diff(marked[over], prepend=-2) > 1)
-        chosen[over[argmax_per_run(severity[over], firsts)]] = True
+        chosen[over[argmax_per_run(found.severity[over], firsts)]] = True
 
     # Each sign of x ends with NaNs, so no stretch runs on into another sign or row.
     starts = np.append(0, np.flatnonzero(classes[1:] != classes[:-1]) + 1)
     ends = np.append(starts[1:], classes.size) - 1
     starts, ends = (places[classes[starts] > UNCLEAR] for places in (starts, ends))
     judged = np.unique(np.concatenate([marked[chosen], starts, ends]))
-    left = (
-        ends + 1 - starts - (np.searchsorted(judged, ends, "right") - judged.searchsorted(starts))
-    )
+    left = ends + 1 - starts - (judged.searchsorted(ends, "right") - judged.searchsorted(starts))
     tally = Tally()
     for each in np.unique(classes[starts[left > 0]]).tolist():
         some = (classes[starts] == each) & (left > 0)
-        bounds = outcome_at(starts[some]), outcome_at(ends[some])
-        tally += _counted(*bounds, left[some], each, focus.survey)
-    return judged, tally, (close_calls.max(initial=0), marked[close_calls > 0])
+        first, last = outcome_at(starts[some]), outcome_at(ends[some])
+        tally += _counted(first, last, left[some], each, focus.survey)
+    close_calls = marked[found.close_ceilings > 0]
+    return Thinned(judged, tally, close_calls, found.close_ceilings.max(initial=0))
 
 
 def _right_if_flushed(outcome: Outcome, among: Array, reference: Reference) -> Array:
@@ -98,75 +152,47 @@ def _right_if_flushed(outcome: Outcome, among: Array, reference: Reference) -> A
     return explained
 
 
-def _classify(
-    got: Array, value: Array, flushes: Array, fmt: FloatFormat, focus: Focus
-) -> tuple[Array, Array, Array, Array]:
-    """Follows the rules of `judge.py`, with a lower and an upper bound on each error.
+def _sort(errors: _Errors, flushes: Array, focus: Focus) -> _Sorted:
+    """Sorts some marked results. `flushes` says where a wrong result is flushed."""
+    classes, tolerated = _classify(errors, flushes, focus)
+    measured = (classes == HARMLESS) | (classes == _OVER_BOUND)
+    found = _Sorted(classes, errors.least.copy(), np.zeros_like(measured), np.zeros(classes.size))
+    found.mark_worst(errors, measured & ~tolerated, 0, focus)
+    found.mark_worst(errors, measured & tolerated, NEGLIGIBLE, focus)
+    if focus.survey:
+        found.mark_peaks(errors, measured, focus)
+    return found
 
-    It returns each result's class and severity, whether it may set a record, and a bound on its
-    error if it is a close call. `flushes` says where a wrong result is flushed.
-    """
-    allowance, size, top = focus.allowance, np.abs(value), 2.0**fmt.emax
-    is_nan, is_inf, same_sign = np.isnan(got), np.isinf(got), np.signbit(got) == np.signbit(value)
-    overflowed = is_inf & ~(same_sign & (size > top))
-    # The rules change at these sizes, and for a value that overflows, is NaN or may be zero.
-    clear = (size < 0.99 * fmt.max) & (np.abs(size - top) > top * 2.0**-20)
-    clear &= np.abs(size - fmt.tiny) > fmt.tiny * 2.0**-20
-    nonzero, size = size > 0, formats.widen(size)
-    floor = np.maximum(size, fmt.tiny)
-    margin, gap = floor * 2.0**-22, np.abs(np.clip(formats.widen(got), -2 * top, 2 * top) - value)
-    coarse, fine = fmt.ulp(floor + margin), fmt.ulp(floor - margin)
-    least, most = (gap - margin) / coarse, (gap + margin) / fine
 
-    right, wrong = (most < 0.5) & same_sign, ((least > 0.5) | ~same_sign) & nonzero
+def _classify(errors: _Errors, flushes: Array, focus: Focus) -> tuple[Array, Array]:
+    """Returns each result's class by the rules of `judge.py`, and whether it is tolerated."""
+    got, value, size, fmt = errors.got, errors.value, errors.size, errors.fmt
+    allowance, top = focus.allowance, 2.0**fmt.emax
+    same_sign, nonzero = np.signbit(got) == np.signbit(value), size > 0
+    right, wrong = (errors.most < 0.5) & same_sign, ((errors.least > 0.5) | ~same_sign) & nonzero
     flushed, tolerated = flushes & ~right, np.zeros(size.size, bool)
+    overflowed = np.isinf(got) & ~(same_sign & (size > top))
+    # The rules change at these sizes, and for a value that overflows, is NaN or may be zero.
+    clear = (size < 0.99 * fmt.max) & (np.abs(size - top) > top * 2.0**-fmt.precision)
+    clear &= np.abs(size - fmt.tiny) > fmt.tiny * 2.0**-20
     clear &= right | wrong | (nonzero & ~flushed)
     if allowance.tolerant:
-        excess = np.where(is_inf, np.inf, gap - allowance.tolerance(size))
+        excess = np.where(np.isinf(got), np.inf, errors.gap - allowance.tolerance(size))
         spared = allowance.spares_underflow & (size < fmt.tiny)
         tolerated = (excess < 0) | (spared & right)
-        clear &= (np.abs(excess) > 8 * margin * (1 + allowance.rtol)) & (right | wrong | ~spared)
+        clear &= np.abs(excess) > 8 * errors.margin * (1 + allowance.rtol)
+        clear &= right | wrong | ~spared
     bound = focus.survey.bound if focus.survey else np.inf
-    measured = clear & ~(flushed | overflowed | is_nan)
-    measured &= tolerated | (least > bound) | (most <= bound)
+    has_distance = clear & ~(flushed | overflowed | np.isnan(got))
 
     classes = np.full(size.size, UNCLEAR, np.uint8)
-    classes[measured] = HARMLESS
-    classes[measured & ~tolerated & (least > bound)] = _OVER_BOUND
+    classes[has_distance & (tolerated | (errors.most <= bound))] = HARMLESS
+    classes[has_distance & ~tolerated & (errors.least > bound)] = _OVER_BOUND
     classes[clear & overflowed] = INF
-    classes[is_nan & ~flushed & ~np.isnan(value)] = NAN
+    classes[np.isnan(got) & ~flushed & ~np.isnan(value)] = NAN
     classes[clear & flushed] = _FLUSHED
     classes[clear & flushed & tolerated] = _TOLERATED_FLUSHED
-
-    records, severity = np.zeros(size.size, bool), least
-
-    def best_of(among: Array, lower: Array, known: float) -> float:
-        """Keeps the best of some results if it surely sets a record, and returns the record."""
-        if among.size and lower.max() > known:
-            records[among[lower.argmax()]] = True
-        return float(lower.max(initial=known))
-
-    close_calls = np.zeros(size.size)
-    for zone, inside in ((0, measured & ~tolerated), (NEGLIGIBLE, measured & tolerated)):
-        at = np.flatnonzero(inside & (most > focus.worst(zone)))
-        harmless = focus.harmless(best_of(at, np.maximum(least[at], 0), focus.worst(zone)))
-        at = at[most[at] > harmless]
-        close = (fine[at] < coarse[at]) & (most[at] / 2 <= harmless) & (zone == 0)
-        close_calls[at[close]], records[at[~close]] = most[at[close]], True
-    if focus.survey:
-        peak = {name: focus.peaks.get(name, -1) for name in ("abs", "rel", "margin")}
-        higher = (gap > peak["abs"]) | (gap > peak["rel"] * (1 + PEAK_SLACK / 2) * floor)
-        at = np.flatnonzero(measured & (higher | allowance.tolerant))
-
-        def peaks(error: Array, ulp: Array) -> dict[str, Array]:
-            found = Distances.at(np.maximum(error, 0), ulp, size[at], fmt, size[at] < fmt.tiny)
-            return allowance.peaks(replace(found, infinite=is_inf[at]))
-
-        lower, upper = peaks(least[at], coarse[at]), peaks(most[at] - SLACK, fine[at])
-        for name in lower:
-            records[at] |= upper[name] > best_of(at, lower[name], peak[name]) * (1 + PEAK_SLACK)
-        severity[at] = lower.get("margin", least[at])
-    return classes, severity, records, close_calls
+    return classes, tolerated
 
 
 def _counted(
