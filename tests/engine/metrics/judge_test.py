@@ -48,6 +48,7 @@ class JudgeTest(parameterized.TestCase):
         ("log", [2], nan, "nan"),
         ("exp", [100], MAX, "inf"),
         ("exp", [80], inf, "inf"),
+        ("add", [2.0**127, -1], inf, "inf"),  # It only rounds up into the top binade.
         ("mul", [MAX, 1.5], -inf, "inf"),
         ("log", [0], inf, "inf"),
         ("sin", [-0.0], 0.0, "zero_sign"),

@@ -17,6 +17,8 @@ from xla_ops.numbers.intervals import UNKNOWN, Interval
 
 # The intermediate values of this many inputs stay in cache.
 _CHUNK_SIZE = 1 << 14
+# These ops can give -0 and +0 over one range of operands, and nothing else.
+_EITHER_ZERO = ("round", "round_nearest_even", "ceil", "floor", "maximum", "minimum")
 _WITHOUT_RECORD: dict[str, Callable[..., Interval]] = {
     "square": intervals.square,
     "chain": lambda slope, rate: intervals.select(rate.zero, rate, intervals.mul(slope, rate)),
@@ -43,7 +45,11 @@ def enclose_one(expr: Expression, args: Sequence[Interval]) -> Interval:
         return integer_ops.enclosed(*expr.value, *args)
     if expr.op in _WITHOUT_RECORD:
         return _WITHOUT_RECORD[expr.op](*args)
-    return catalog.ALL[expr.op].enclose(expr.reference, *args)
+    found = catalog.ALL[expr.op].enclose(expr.reference, *args)
+    # An interval from -0 to +0 would pass for one exact zero.
+    for arg in args if expr.op in _EITHER_ZERO else ():
+        found = intervals.select(found.zero & ~(arg.nonzero | arg.exact), UNKNOWN, found)
+    return found
 
 
 def ends(operands: Sequence[Array]) -> tuple[list[Array], list[Array]]:

@@ -201,10 +201,10 @@ def _faults(
     if not wrong.any():
         return {}
     fmt, want = formats.format_of(dtype), exact_values.want
-    size = np.abs(exact_values.units)
+    # A value that only rounds up into the top binade has the ULP of the one below, and is not near.
     near_overflow = (
-        (size * exact_values.ulp >= 2.0**fmt.emax)
-        & np.isfinite(size)
+        (exact_values.ulp >= 2.0 ** (fmt.emax - fmt.precision + 1))
+        & np.isfinite(exact_values.units)
         & (np.signbit(got) == np.signbit(want))
     )
     low, high = fmt.round(reference.range).astype(np.float64)

@@ -15,9 +15,9 @@ import numpy as np
 from flint import arb
 
 from xla_ops.domains.symbolic import enclosure, exact, regimes
-from xla_ops.domains.symbolic.expressions import Expression, in_order, shared
+from xla_ops.domains.symbolic.expressions import Expression, shared
 from xla_ops.domains.symbolic.regimes import Form
-from xla_ops.numbers import balls, intervals, reals
+from xla_ops.numbers import balls, reals
 from xla_ops.numbers.formats import Array
 from xla_ops.numbers.intervals import ROUNDING, Interval
 
@@ -26,8 +26,6 @@ REACH = 2.0**200
 # For each number of inputs, the exponents of two at which a new regime starts.
 _EDGES = {1: (-12, -4, -1, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 16, 24), 2: (-2, 4), 3: (0,)}
 _MAX_ANCHOR = 16
-# These ops can give -0 and +0 over one range of operands, and nothing else.
-_EITHER_ZERO = ("round", "round_nearest_even", "ceil", "floor", "maximum", "minimum")
 
 
 @dataclass
@@ -144,25 +142,6 @@ class Estimator:
                 # A hair more than half, so that the anchor itself is seen to be left out.
                 found.value[places] = anchor + side * half * 1.01
                 found.error[places] = half * np.abs(side)
-
-
-@np.errstate(all="ignore")
-def enclose_ranges(
-    root: Expression, known: dict[Expression, Interval]
-) -> dict[Expression, Interval]:
-    """Adds the interval of each expression under `root` to `known`, which has those of the inputs.
-
-    An interval from -0 to +0 would pass for one exact zero, so it is made unknown.
-    """
-    for expr in in_order(root, known):
-        args = [known[arg] for arg in expr.args]
-        found = enclosure.enclose_one(expr, args)
-        for arg in args if expr.op in _EITHER_ZERO else ():
-            found = intervals.select(
-                found.zero & ~(arg.nonzero | arg.exact), intervals.UNKNOWN, found
-            )
-        known[expr] = found
-    return known
 
 
 def _typical(operands: Sequence[Array]) -> tuple[Array, Array]:

@@ -16,7 +16,7 @@ import numpy as np
 from xla_ops.domains.symbolic import enclosure
 from xla_ops.domains.symbolic.expressions import Expression, in_order, operand, shared
 from xla_ops.engine.references.formulas import running_errors
-from xla_ops.engine.references.formulas.estimates import REACH, Estimates, Estimator, enclose_ranges
+from xla_ops.engine.references.formulas.estimates import REACH, Estimates, Estimator
 from xla_ops.engine.references.formulas.running_errors import NEGLIGIBLE, Approximation
 from xla_ops.numbers import formats, intervals
 from xla_ops.numbers.formats import Array, DType
@@ -139,7 +139,7 @@ class _Tiles:
         known = {expr: _taken(table.sides, sides[table.operand]) for expr, table in tables.items()}
         self.enclosures = {
             expr: enclosure.broadcast(value, sides.shape[1])
-            for expr, value in enclose_ranges(root, known).items()
+            for expr, value in enclosure.enclose_each(root, (), (), known).items()
         }
         self._middles, self._constant, self._in_range = {}, {}, {}
         for expr, value in self.enclosures.items():

@@ -11,14 +11,13 @@ from functools import partial
 import numpy as np
 
 from xla_ops.domains.symbolic import enclosure
-from xla_ops.domains.symbolic.expressions import Expression, operand
+from xla_ops.domains.symbolic.expressions import Expression
 from xla_ops.engine.references.formulas.estimates import (
     Estimates,
     Estimator,
-    enclose_ranges,
     in_arb,
 )
-from xla_ops.numbers import formats, intervals
+from xla_ops.numbers import formats
 from xla_ops.numbers.formats import FLOAT32, Array
 from xla_ops.numbers.intervals import Interval
 
@@ -129,8 +128,7 @@ class Runs:
     ) -> _Stretch:
         """Returns the runs over which every step is smooth, but which need better samples."""
         low, high = runs.ends
-        whole = enclose_ranges(root, {operand(0): intervals.between(low, high)})[root]
-        whole = enclosure.broadcast(whole, low.size)
+        whole = enclosure.enclose(root, [low], [high])
         found = read(whole)
         level = found.within(TIGHT / 2) & ~(np.abs(np.abs(found.value) - _OVERFLOW) < found.error)
         self._keep_level(runs.at(level), Estimates(found.value[level], found.error[level]))
