@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -24,20 +24,25 @@ def released() -> Iterator[Path]:
         yield Path(folder)
 
 
+@contextmanager
+def _confined(cores: int) -> Iterator[None]:
+    """A scope in which new processes get only so many cores."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(allowed)[:cores])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
 def output_of(package: Path, *words: str | Path, cores: int = 0, **environment: str) -> str:
     """What `python WORDS` prints with the xla_ops in that folder, on so many cores or on all."""
     environment["PYTHONPATH"] = os.pathsep.join(map(str, (package, CHECKOUT)))
-
-    def confine() -> None:
-        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
-
-    return subprocess.check_output(
-        [sys.executable, *words],
-        cwd=package,
-        env=os.environ | environment,
-        text=True,
-        preexec_fn=confine if cores else None,
-    )
+    with _confined(cores) if cores else nullcontext():
+        command = [sys.executable, *words]
+        return subprocess.check_output(
+            command, cwd=package, env=os.environ | environment, text=True
+        )
 
 
 def result_of(package: Path, script: str, *arguments: str | Path, **options: Any) -> Any:

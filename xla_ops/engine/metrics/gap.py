@@ -106,8 +106,10 @@ def find_gap(
 
 
 def _may_tie(own: Evaluation, formula: Evaluation) -> bool:
-    """In a light program, sampling for ties costs too little to ask whether there can be any."""
-    return not formula.formula.spares_samples or own.formula.has_jumps or formula.formula.has_jumps
+    """In light programs, sampling for ties costs too little to ask whether there can be any."""
+    a, b = own.formula, formula.formula
+    are_slow = b.spares_samples or (a.spares_samples and not (b.has_linalg or b.has_complex))
+    return not are_slow or a.has_jumps or b.has_jumps
 
 
 def _is_beyond(doubt: Array, count: int, gap: Gap, judged: Array) -> bool:
