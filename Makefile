@@ -34,7 +34,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# About ten minutes. ARGS=--all-rows takes about half an hour.
+# Each figure beside its target, in about a quarter of an hour. ARGS=--all-rows takes an hour.
 bench: $(VENV)/.runtime
 	$(BIN)/python benchmarks/speed.py --kernels tests.kernels $(ARGS)
 	$(BIN)/python benchmarks/calls.py

@@ -4,6 +4,7 @@ import resource
 import statistics
 from importlib import import_module
 from typing import Any
+from unittest import mock
 
 import jax
 import loky
@@ -13,6 +14,7 @@ from release import CHECKOUT, RELEASE, released, result_of
 from targets import verdict
 
 import xla_ops
+from xla_ops.engine.metrics.noise import Noise
 
 _ATTENTION = (4, 1024, 64)
 # Sizes at which the formula, and not the compiler, takes most of the time.
@@ -29,26 +31,30 @@ def _plain_attention(q: np.ndarray, k: np.ndarray, v: np.ndarray) -> np.ndarray:
     return weights / weights.sum(-1, keepdims=True) @ v
 
 
-def _attention(package: str) -> tuple[float, int, float]:
-    """The seconds, the number of families that were scored, and the peak memory in MB."""
+def _attention(package: str) -> tuple[float, int, int, float]:
+    """The seconds, how many families ran, how many of those have a score, and the peak memory in MB."""
     common, found = import_module(f"{package}.common"), []
     fn, like = jax.vmap(common.flash), jax.vmap(common.attention)
     args = [jax.ShapeDtypeStruct(_ATTENTION, "bfloat16")] * 3
-    seconds = timed(lambda: found.append(xla_ops.compare(fn, *args, like=like)))
+    with mock.patch.object(Noise, "tally", autospec=True, side_effect=Noise.tally) as judged:
+        seconds = timed(lambda: found.append(xla_ops.compare(fn, *args, like=like)))
     assert found[0].verdict == "pass"
-    return seconds, len(found[0].scores), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return seconds, judged.call_count, len(found[0].scores), peak
 
 
 def attention(package: str) -> None:
     with loky.ProcessPoolExecutor(1) as fresh:
-        seconds, families, peak = fresh.submit(_attention, package).result()
+        seconds, ran, scored, peak = fresh.submit(_attention, package).result()
     operands = np.random.default_rng(0).normal(size=(3, *_ATTENTION))
     plain = statistics.median(timed(lambda: _plain_attention(*operands)) for _ in range(9))
-    evaluations = seconds / families / plain
-    print(
-        f"{seconds:.1f} s and {peak:.0f} MB for {families} families. Plain NumPy takes {plain:.3f} s"
-    )
-    print(f"{evaluations:.1f} evaluations for each family  {verdict('4', evaluations <= 4)}")
+    print(f"{seconds:.1f} s and {peak:.0f} MB. Plain NumPy takes {plain:.3f} s")
+    # The far scales have no score, and only find the range of inputs that holds.
+    for count, which in ((ran, "that ran"), (scored, "with a score")):
+        each = seconds / count / plain
+        print(
+            f"{each:.1f} evaluations for each of the {count} families {which}  {verdict('4', each <= 4)}"
+        )
 
 
 def _failing_over_passing(seconds: dict[str, float], kernels: list[Any]) -> None:
