@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from xla_ops.domains.arithmetic import Arithmetic
-from xla_ops.domains.noise import sources_of_operands, sure_rounding
+from xla_ops.domains.noise import rounding_in_operands, sure_rounding
 from xla_ops.domains.reals import is_quantisation, record_of
 from xla_ops.numbers.formats import Array
 from xla_ops.program.program import Equation, Program, Variable
@@ -61,6 +61,4 @@ def relative_noise(
             assert evaluate
             of_dot = np.asarray(evaluate(step, of_dot))
         of_dot = np.broadcast_to(of_dot, step.result.shape)
-    sources = sources_of_operands(steps[-1])
-    in_terms = max((sure_rounding(arithmetic, source) for source in sources), default=0.0)
-    return np.hypot(own, in_terms * of_dot)
+    return np.hypot(own, rounding_in_operands(arithmetic, steps[-1]) * of_dot)

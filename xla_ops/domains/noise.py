@@ -202,10 +202,7 @@ class Noisy(Domain[Array]):
         if arithmetic.compensates:
             # A compensated sum still rounds each term once, as it adds the correction to it.
             cut = max(cut, min(usual, arithmetic.finest))
-        sources = sources_of_operands(equation)
-        brought = max(
-            (sure_rounding(arithmetic, each, self.rounds_all) for each in sources), default=0.0
-        )
+        brought = rounding_in_operands(arithmetic, equation, self.rounds_all)
         # Beside an operand's own errors, those of a sixteenth their size change the noise by under 1%.
         if 16 * cut >= brought:
             operands = [self.errors.relative(x, GAIN * cut) for x in operands]
@@ -270,8 +267,14 @@ def sure_rounding(arithmetic: Arithmetic, equation: Equation, rounds_all: bool =
     )
 
 
+def rounding_in_operands(arithmetic: Arithmetic, dot: Equation, rounds_all: bool = True) -> float:
+    """The larger `sure_rounding` of the equations that computed a dot's operands."""
+    roundings = (sure_rounding(arithmetic, each, rounds_all) for each in sources_of_operands(dot))
+    return max(roundings, default=0.0)
+
+
 def sources_of_operands(dot: Equation) -> list[Equation]:
-    """What `mark_sources_of_dots` noted, or nothing if it was not called."""
+    """What `mark_sources_of_dots` noted, which is nothing for any other equation."""
     return dot.cache.get(_SOURCES, [])
 
 

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Collection, Container, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -206,8 +207,6 @@ class ArrayFormula:
         if self.has_linalg:
             mark_gram_matrices(program)
         mark_sources_of_dots(program)
-        self.last_steps = least_noise.last_steps(program)
-        """For each output, the equations from which a lower bound on its noise follows."""
 
     @classmethod
     def of(cls, closed: Jaxpr, on_device: Container[str] = ()) -> "ArrayFormula":
@@ -226,6 +225,11 @@ class ArrayFormula:
         part = copy.copy(self)
         part.program = replace(self.program, results=results).pruned()
         return part
+
+    @cached_property
+    def last_steps(self) -> list[list[Equation]]:
+        """For each output, the equations from which a lower bound on its noise follows."""
+        return least_noise.last_steps(self.program)
 
     @property
     def last_dots(self) -> set[Equation]:
